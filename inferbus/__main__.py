@@ -1,0 +1,3 @@
+from inferbus.cli.main import main
+
+main(prog_name="inferbus")

@@ -1,0 +1,61 @@
+"""Turns validation errors into lines that give the place, the fault and the nearest right spelling."""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from inferbus.config.settings import Config
+from inferbus.config.source import KeyPath, Source
+
+
+def explain(error: ValidationError, source: Source) -> str:
+    lines = []
+    for details in error.errors():
+        path = tuple(str(part) for part in details["loc"] if part != "[key]")
+        parts = source.place_of(path), ".".join(path), _fault(details, path)
+        lines.append(": ".join(part for part in parts if part))
+    return "\n".join(lines)
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    known = list(choices)
+    close = get_close_matches(word.lower(), known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
+
+
+def _fault(details: ErrorDetails, path: KeyPath) -> str:
+    # The value itself is shown only where it cannot be a secret.
+    match details["type"]:
+        case "extra_forbidden":
+            return f"unknown key; {nearest(path[-1], _keys_at(Config, path[:-1]))}"
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", details["ctx"]["expected"])
+            return f"unknown value {details['input']!r}; {nearest(str(details['input']), choices)}"
+        case "missing":
+            return "this key is required"
+        case "model_type" | "dict_type":
+            return "expected keys with values here"
+        case "list_type":
+            return "expected a list here, such as [a, b]"
+        case "int_parsing":
+            return f"{details['input']!r} is not a whole number"
+        case _:
+            return details["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+
+
+def _keys_at(annotation: Any, path: KeyPath) -> Iterator[str]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        if not path:
+            yield from fields
+        elif path[0] in fields:
+            yield from _keys_at(fields[path[0]].annotation, path[1:])
+    elif get_origin(annotation) in (dict, list):
+        yield from _keys_at(get_args(annotation)[-1], path[1:])
+    else:
+        for member in get_args(annotation):
+            yield from _keys_at(member, path)

@@ -1,0 +1,51 @@
+"""The kinds of value that settings take."""
+
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
+_QUANTITY = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)")
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,248}")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, coerce_numbers_to_str=True)
+
+
+def parse_duration(value: object) -> float:
+    """Seconds. A bare number is refused: `deadline: 500` could be meant in either unit."""
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if match and (match[2] in _SECONDS or float(match[1]) == 0):
+        return float(match[1]) * _SECONDS.get(match[2], 0)
+    raise ValueError(f"{value!r} is not a duration; give a number and a unit, such as 500ms, 30s, 5m or 1h")
+
+
+def parse_size(value: object) -> int:
+    match = _QUANTITY.fullmatch(str(value).strip().lower())
+    if match and match[2] in _BYTES:
+        return int(float(match[1]) * _BYTES[match[2]])
+    raise ValueError(f"{value!r} is not a size; give bytes, or a number and a unit, such as 512KiB or 8MB")
+
+
+def is_name(value: str) -> bool:
+    """Whether the value is safe as a topic name and as a part of a URL."""
+    return _NAME.fullmatch(value) is not None
+
+
+def check_name(value: str) -> str:
+    if not is_name(value):
+        raise ValueError(f"{value!r} is not a valid name; use letters, digits, '_', '.' and '-'")
+    return value
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
+Count = Annotated[int, Field(ge=1)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+Name = Annotated[str, AfterValidator(check_name)]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
+HeaderValue = Annotated[str, BeforeValidator(lambda value: str(value).strip()), Field(pattern=r"^[ -~]*$")]

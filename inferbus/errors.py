@@ -1,0 +1,25 @@
+"""Errors that a user can act on. Each message names the cause and the fix."""
+
+
+class InferbusError(Exception):
+    """Shown on the command line as a message, with no stack trace."""
+
+
+class ConfigError(InferbusError):
+    pass
+
+
+class ResultTimeout(InferbusError, TimeoutError):
+    """No outcome came in time. The request is still on its topic, and will get one."""
+
+    def __init__(self, message: str, request_id: str) -> None:
+        super().__init__(message)
+        self.request_id = request_id
+
+
+class InvalidRequest(InferbusError):
+    """A record that cannot be sent to a model. It becomes an `invalid_request` outcome."""
+
+
+def missing_extra(feature: str, extra: str) -> InferbusError:
+    return InferbusError(f"{feature} needs the `{extra}` extra; in a clone, run: pip install '.[{extra}]'")

@@ -1,0 +1,108 @@
+"""JSON handled as text, so that no number is rounded or respelled on its way through.
+
+Payloads are cut into `Raw` slices and spliced together again. Model servers also send two things
+that the parser refuses: bare NaN or Infinity, and half a surrogate pair. Those are masked for
+parsing, and `encode` puts them back.
+"""
+
+import json
+import re
+import secrets
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Raw
+from msgspec.json import Decoder
+
+T = TypeVar("T")
+
+ANY = Decoder(Raw)
+OBJECT = Decoder(dict[str, Raw])
+ARRAY = Decoder(list[Raw])
+
+_MASK = secrets.token_hex(12).encode()  # unguessable, so that no payload holds it
+_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
+_ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
+_MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
+_encode = msgspec.json.Encoder().encode
+
+
+class NotJson(ValueError):
+    pass
+
+
+class WrongShape(NotJson):
+    """Valid JSON, but not of the type that was asked for."""
+
+
+def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
+    try:
+        if type(text) is bytes and not text.isascii():
+            text.decode()  # the parser does not check the bytes that it skips
+        try:
+            return decoder.decode(text)
+        except msgspec.DecodeError:
+            return decoder.decode(_mask(bytes(text)))
+    except msgspec.ValidationError as error:
+        raise WrongShape(str(error)) from None
+    except msgspec.DecodeError as error:
+        raise NotJson(str(error).removeprefix("JSON is malformed: ")) from None
+    except UnicodeDecodeError as error:
+        raise NotJson(f"byte {error.start} is not UTF-8") from None
+    except RecursionError:
+        raise NotJson("it is nested too deeply") from None
+
+
+def encode(value: Any) -> bytes:
+    """Encodes a value that may hold slices from `decode`."""
+    return unmask(_encode(value))
+
+
+def unmask(text: bytes) -> bytes:
+    if _MASK not in text:
+        return text
+    return _MASKED.sub(lambda match: match[1] or rb"\u" + match[2], text)
+
+
+def strict_line(text: bytes) -> bytes:
+    """Valid JSON on one line, with bare NaN and Infinity turned into strings."""
+    if b"N" in text or b"I" in text:
+        try:
+            ANY.decode(text)
+        except msgspec.DecodeError:
+            text = _quote_non_finite(text, b"")
+    # A line break in valid JSON is never inside a string.
+    return text.replace(b"\n", b"").replace(b"\r", b"")
+
+
+def loads(text: bytes) -> Any:
+    """Python values, for code that has to look inside. Integers keep their size."""
+    try:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.DecodeError:
+            return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise NotJson(str(error)) from None
+
+
+def dumps(value: Any) -> bytes:
+    """The reverse of `loads`. NaN stays NaN, and numpy arrays become lists."""
+    return json.dumps(value, separators=(",", ":"), default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
+
+
+def _mask(text: bytes) -> bytes:
+    text = _quote_non_finite(text, _MASK + b"=")
+    return _ESCAPE_OR_SURROGATE.sub(lambda match: _MASK + match[1] if match[1] else match[0], text)
+
+
+def _quote_non_finite(text: bytes, prefix: bytes) -> bytes:
+    return _STRING_OR_NON_FINITE.sub(lambda match: b'"%b%b"' % (prefix, match[1]) if match[1] else match[0], text)

@@ -1,0 +1,49 @@
+"""Content types, and how a body of each kind is held in JSON."""
+
+import base64
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Raw
+
+from inferbus import jsontext
+
+JSON = "application/json"
+TEXT = "text/plain; charset=utf-8"
+BINARY = "application/octet-stream"
+
+
+@lru_cache(maxsize=256)
+def kind_of(content_type: str) -> Literal["json", "text", "binary"]:
+    essence = content_type.partition(";")[0].strip().lower()
+    if essence == JSON or essence.endswith("+json"):
+        return "json"
+    return "text" if essence.startswith("text/") else "binary"
+
+
+def is_utf8(body: bytes) -> bool:
+    try:
+        body.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def sniff(body: bytes) -> str:
+    """The content type of a body that came without one."""
+    try:
+        jsontext.decode(body, jsontext.ANY)
+    except jsontext.NotJson:
+        return TEXT if is_utf8(body) else BINARY
+    return JSON
+
+
+def embed(body: bytes, content_type: str) -> Raw | str:
+    """JSON as it is, text as a string, and anything else as base64."""
+    match kind_of(content_type):
+        case "json":
+            return Raw(jsontext.strict_line(body))
+        case "text":
+            return body.decode()
+        case "binary":
+            return base64.b64encode(body).decode()

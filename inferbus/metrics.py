@@ -1,0 +1,72 @@
+"""The one catalogue of metrics. The reference page is made from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+SIZES = tuple(2**power for power in range(11))
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: str
+    labels: tuple[str, ...]
+    meaning: str
+
+
+CATALOGUE: list[Entry] = []
+
+
+def counter(name: str, meaning: str, *labels: str) -> Counter:
+    CATALOGUE.append(Entry(f"inferbus_{name}_total", "counter", labels, meaning))
+    return Counter(f"inferbus_{name}", meaning, labels)
+
+
+def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    CATALOGUE.append(Entry(f"inferbus_{name}", "gauge", labels, meaning))
+    return Gauge(f"inferbus_{name}", meaning, labels)
+
+
+def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+    CATALOGUE.append(Entry(f"inferbus_{name}", "histogram", labels, meaning))
+    return Histogram(f"inferbus_{name}", meaning, labels, buckets=buckets)
+
+
+_STEP = "model", "stage"  # a forwarder's stage is its model's name
+
+RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
+OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
+RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
+IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
+PENDING = gauge("pending", "Requests held in memory, from fetch to acknowledged outcome.", *_STEP)
+LAG = gauge("lag", "Requests with no outcome yet, in this replica's partitions.", *_STEP)
+PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
+BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)
+QUEUE_TIME = histogram("queue_seconds", "From arrival to call, for the first request of each call.", SECONDS, *_STEP)
+MODEL_TIME = histogram("model_seconds", "How long a call took.", SECONDS, *_STEP)
+
+
+class StepMetrics:
+    """The series of one forwarder or stage. Labels are looked up once, not for each request."""
+
+    def __init__(self, model: str, stage: str) -> None:
+        self.labels = model, stage
+        self.received = RECEIVED.labels(model, stage)
+        self.in_flight = IN_FLIGHT.labels(model, stage)
+        self.pending = PENDING.labels(model, stage)
+        self.lag = LAG.labels(model, stage)
+        self.paused = PAUSED.labels(model, stage)
+        self.batch_size = BATCH_SIZE.labels(model, stage)
+        self.queue_time = QUEUE_TIME.labels(model, stage)
+        self.model_time = MODEL_TIME.labels(model, stage)
+        self.ok = OUTCOMES.labels(model, stage, "ok", "")
+
+    def count_failure(self, status: str, code: str) -> None:
+        OUTCOMES.labels(*self.labels, status, code).inc()
+
+    def count_retries(self, cause: str, requests: int) -> None:
+        RETRIES.labels(*self.labels, cause).inc(requests)
