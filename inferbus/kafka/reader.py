@@ -1,0 +1,92 @@
+"""Reads a topic outside any consumer group, for clients and tools."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from time import monotonic
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+
+from inferbus.config import KafkaSettings
+from inferbus.errors import InferbusError
+from inferbus.kafka.connect import REQUEST_TIMEOUT, open_consumer
+from inferbus.kafka.records import Position, Record
+from inferbus.kafka.topics import partitions_of
+
+Offsets = Mapping[TopicPartition, int]
+
+
+class Reader:
+    def __init__(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> None:
+        self._consumer = consumer
+        self.partitions = partitions
+
+    async def first_offsets(self) -> dict[TopicPartition, int]:
+        return dict(await self._consumer.beginning_offsets(self.partitions))
+
+    async def end_offsets(self) -> dict[TopicPartition, int]:
+        return dict(await self._consumer.end_offsets(self.partitions))
+
+    async def offsets_at(self, epoch_ms: int) -> dict[TopicPartition, int]:
+        ends = await self.end_offsets()
+        found = await self._consumer.offsets_for_times(dict.fromkeys(self.partitions, max(0, epoch_ms)))
+        return {partition: at.offset if at else ends[partition] for partition, at in found.items()}
+
+    async def stream(self, *, from_beginning: bool, follow: bool) -> AsyncIterator[list[Record]]:
+        """The starting point is fixed by the time that this returns."""
+        ends = await self.end_offsets()
+        starts = await self.first_offsets() if from_beginning else ends
+        return self.follow(starts) if follow else self.between(starts, ends)
+
+    async def follow(self, starts: Offsets) -> AsyncIterator[list[Record]]:
+        """Never ends. It yields an empty list now and then, so that its reader can keep time."""
+        topic = self.partitions[0].topic
+        self._seek(starts)
+        while True:
+            fetched = await self._consumer.getmany(timeout_ms=200, max_records=1000)
+            yield [record for records in fetched.values() for record in records]
+            count = len(self._consumer.partitions_for_topic(topic) or ())
+            if count > len(self.partitions):
+                positions = {at: await self._consumer.position(at) for at in self.partitions}
+                self.partitions = [TopicPartition(topic, number) for number in range(count)]
+                self._seek(dict.fromkeys(self.partitions, 0) | positions)
+
+    async def record_at(self, position: Position) -> Record | None:
+        at = TopicPartition(position.topic, position.partition)
+        if at in self.partitions and position.offset < (await self.end_offsets())[at]:
+            async for records in self.between({at: position.offset}, {at: position.offset + 1}):
+                if records:
+                    return records[0]
+        return None
+
+    async def between(self, starts: Offsets, ends: Offsets) -> AsyncIterator[list[Record]]:
+        left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
+        if left:
+            self._seek({partition: starts[partition] for partition in left})
+        heard_at = monotonic()
+        while left:
+            fetched = await self._consumer.getmany(timeout_ms=100, max_records=1000)
+            for partition, records in fetched.items():
+                yield [record for record in records if record.offset < ends[partition]]
+                heard_at = monotonic()
+            # By position, because a partition may end in a gap.
+            for partition in [p for p, end in left.items() if await self._consumer.position(p) >= end]:
+                self._consumer.pause(partition)
+                del left[partition]
+            if monotonic() - heard_at > 2 * REQUEST_TIMEOUT:
+                raise InferbusError("Kafka stopped answering in the middle of a topic; check the brokers")
+
+    def _seek(self, offsets: Offsets) -> None:
+        self._consumer.assign(list(offsets))
+        for partition, offset in offsets.items():
+            self._consumer.seek(partition, offset)
+
+
+@asynccontextmanager
+async def open_reader(admin: AIOKafkaAdminClient, kafka: KafkaSettings, topic: str) -> AsyncIterator[Reader]:
+    partitions = [TopicPartition(topic, number) for number in await partitions_of(admin, topic)]
+    if not partitions:
+        raise InferbusError(f"the topic {topic} does not exist; check the name, or start its service first")
+    async with open_consumer(kafka) as consumer:
+        consumer.assign(partitions)
+        yield Reader(consumer, partitions)

@@ -1,0 +1,57 @@
+"""Records as inferbus reads and writes them."""
+
+import re
+from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from inferbus_schemas.headers import Headers
+
+
+class Record(Protocol):
+    """What is used of aiokafka's ConsumerRecord."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class Message(Struct, gc=False):
+    """A record to write. With no `partition`, its key decides; with no key, any will do."""
+
+    topic: str
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+    partition: int | None = None
+    origin: Any = None  # the writer's caller finds its way back from an unwritten message by this
+
+
+class Position(NamedTuple):
+    topic: str
+    partition: int
+    offset: int
+
+
+def size_of(record: Record) -> int:
+    size = len(record.value or b"") + len(record.key or b"")
+    for name, value in record.headers:
+        size += len(name) + len(value or b"") + 100  # with the objects that hold it
+    return size
+
+
+def position_of(record: Record) -> str:
+    return f"{record.topic}-{record.partition}-{record.offset}"
+
+
+def parse_position(text: str) -> Position | None:
+    match = re.fullmatch(r"(.+)-([0-9]{1,9})-([0-9]{1,18})", text)
+    return Position(match[1], int(match[2]), int(match[3])) if match else None
+
+
+def without(headers: Headers, names: frozenset[str]) -> list[tuple[str, bytes | None]]:
+    return [header for header in headers if header[0].lower() not in names]

@@ -1,0 +1,40 @@
+"""Creates the topics that are missing, and leaves the others alone."""
+
+import asyncio
+from collections.abc import Iterable
+
+from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
+
+from inferbus.config import KafkaSettings
+from inferbus.errors import InferbusError
+
+
+async def ensure_topics(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: Iterable[str]) -> None:
+    # Asking for all topics: asking for one by name would let the broker auto-create it.
+    missing = set(names) - set(await admin.list_topics())
+    if not missing:
+        return
+    replicas = kafka.replication_factor or -1
+    assignments: dict[int, list[int]] | None = {} if replicas == -1 else None
+    response = await admin.create_topics(
+        [NewTopic(name, kafka.partitions, replicas, assignments) for name in sorted(missing)]
+    )
+    for name, code, *message in response.topic_errors:
+        if for_code(code) not in (NoError, TopicAlreadyExistsError):
+            reason = next(filter(None, message), for_code(code).__name__).rstrip(".")
+            raise InferbusError(
+                f"the topic {name} does not exist and could not be created ({reason}); create it, or allow inferbus to"
+            )
+    for _ in range(100):
+        if missing <= set(await admin.list_topics()):
+            return
+        await asyncio.sleep(0.05)
+
+
+async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
+    """No partitions means that the topic does not exist."""
+    if topic not in await admin.list_topics():
+        return []
+    (description,) = await admin.describe_topics([topic])
+    return sorted(partition["partition"] for partition in description["partitions"])

@@ -1,0 +1,117 @@
+"""Writes many messages at once, in order within a partition, and says which were not written."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import (
+    CorruptRecordException,
+    InvalidTopicError,
+    KafkaConnectionError,
+    KafkaError,
+    MessageSizeTooLargeError,
+    RecordListTooLargeError,
+    TopicAuthorizationFailedError,
+    UnknownError,
+    UnknownTopicOrPartitionError,
+)
+from aiokafka.partitioner import murmur2
+
+from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.records import Message
+
+Unwritten = list[tuple[Message, Exception]]
+
+TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+INVALID = (CorruptRecordException, UnknownError)  # aiokafka has no class for INVALID_RECORD
+NO_SUCH_TOPIC = (UnknownTopicOrPartitionError, TopicAuthorizationFailedError, InvalidTopicError)
+
+
+def partition_for(key: bytes, partitions: int) -> int:
+    """The partition that Java's producer would choose."""
+    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+
+
+def explain_unwritten(message: Message, error: Exception) -> str:
+    if isinstance(error, TOO_LARGE):
+        size = len(message.value or b"")
+        return f"{size:,} bytes are too many for the topic {message.topic}; raise its max.message.bytes"
+    return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
+
+
+class Writer:
+    def __init__(self, producer: AIOKafkaProducer) -> None:
+        self._producer = producer
+        self._turns: defaultdict[str, count[int]] = defaultdict(count)
+
+    async def write(self, messages: Sequence[Message]) -> Unwritten:
+        """Returns when the broker has acknowledged every message but those in the answer."""
+        by_topic: defaultdict[str, list[Message]] = defaultdict(list)
+        for message in messages:
+            by_topic[message.topic].append(message)
+        if len(by_topic) == 1:
+            return await self._write_topic(*by_topic.popitem())
+        failures = await asyncio.gather(*(self._write_topic(*item) for item in by_topic.items()))
+        return [failure for some in failures for failure in some]
+
+    async def _write_topic(self, topic: str, messages: list[Message]) -> Unwritten:
+        try:
+            partitions = await self._count_partitions(topic)
+        except KafkaError as error:
+            return [(message, error) for message in messages]
+        spare = next(self._turns[topic]) % partitions
+        by_partition: defaultdict[int, list[Message]] = defaultdict(list)
+        for message in messages:
+            if message.partition is not None:
+                by_partition[message.partition % partitions].append(message)
+            elif message.key is None:
+                by_partition[spare].append(message)
+            else:
+                by_partition[partition_for(message.key, partitions)].append(message)
+        if len(by_partition) == 1:
+            return await self._write_partition(topic, *by_partition.popitem())
+        failures = await asyncio.gather(*(self._write_partition(topic, *item) for item in by_partition.items()))
+        return [failure for some in failures for failure in some]
+
+    async def _count_partitions(self, topic: str) -> int:
+        client = self._producer.client
+        # A topic that the broker is creating gets a second to appear, but only the first time.
+        for attempt in range(2 if topic in self._turns else 20):
+            if partitions := client.cluster.partitions_for_topic(topic):
+                return len(partitions)
+            client.add_topic(topic)
+            if not await client.force_metadata_update():
+                raise KafkaConnectionError("no broker answers")
+            if attempt > 1:
+                await asyncio.sleep(0.05)
+        self._turns.setdefault(topic, count())
+        denied = topic in client.cluster.unauthorized_topics
+        raise TopicAuthorizationFailedError(topic) if denied else UnknownTopicOrPartitionError(topic)
+
+    async def _write_partition(self, topic: str, partition: int, messages: list[Message]) -> Unwritten:
+        """The topic's size limit is found by trying, so it needs no right to read configs and may change."""
+        unwritten: Unwritten = []
+        start, most = 0, len(messages)
+        while start < len(messages):
+            batch = self._producer.create_batch()
+            for message in messages[start : start + most]:
+                if not batch.append(key=message.key, value=message.value, headers=message.headers, timestamp=None):
+                    break
+            batch.close()
+            size = batch.record_count()
+            try:
+                async with asyncio.timeout(2 * REQUEST_TIMEOUT):
+                    await (await self._producer.send_batch(batch, topic, partition=partition))
+            except TOO_LARGE + INVALID as error:
+                if size > 1:
+                    most = size // 2
+                    continue
+                unwritten.append((messages[start], error))
+            except (KafkaError, TimeoutError) as error:
+                return unwritten + [(message, error) for message in messages[start:]]
+            else:
+                most += most // 4 + 1
+            start += size
+        return unwritten

@@ -1,0 +1,1 @@
+"""Connections to model servers, shared by the protocols."""

@@ -1,0 +1,61 @@
+"""Spreads calls over the addresses of a host name, as they change.
+
+Connection pools do not: they stay with the addresses that they first reached for as long as those
+are healthy, so a new replica behind a headless Service would get no calls.
+"""
+
+import asyncio
+import logging
+import socket
+from time import monotonic
+
+from inferbus.transport.faults import Cause, Fault
+
+log = logging.getLogger(__name__)
+
+REFRESH_INTERVAL = 5.0
+LOOKUP_TIMEOUT = 5.0
+
+
+class Addresses:
+    def __init__(self, host: str, port: int) -> None:
+        self._host = host
+        self._port = port
+        self.known: list[str] = []
+        self._working: list[str] = []
+        self._turn = 0
+        self._stale_at = 0.0
+        self._lookup: asyncio.Task[None] | None = None
+        self._problem = "it has no address"
+
+    async def next(self) -> str:
+        """An address as `host:port`. Only a caller with no address to use waits for DNS."""
+        if not self._working or monotonic() >= self._stale_at:
+            if not self._lookup or self._lookup.done():
+                self._lookup = asyncio.create_task(self._refresh())
+            if not self._working:
+                await asyncio.shield(self._lookup)
+            if not self._working:
+                raise Fault(Cause.UNREACHABLE, f"cannot resolve {self._host}: {self._problem}")
+        self._turn += 1
+        return self._working[self._turn % len(self._working)]
+
+    def set_aside(self, address: str) -> bool:
+        """Skips an address until the next lookup. Says whether another is left to try."""
+        self._working = [other for other in self._working if other != address]
+        return bool(self._working)
+
+    async def _refresh(self) -> None:
+        try:
+            async with asyncio.timeout(LOOKUP_TIMEOUT):
+                # The blocking call, in a thread: it alone follows the system's whole resolver set-up.
+                found = await asyncio.to_thread(socket.getaddrinfo, self._host, self._port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError) as error:
+            # A failed lookup says nothing about the servers, so the known addresses stay.
+            self._problem = str(error) or "the lookup timed out"
+            log.debug("cannot resolve %s: %s", self._host, self._problem)
+        else:
+            hosts = {str(address[0]) for *_, address in found}
+            self.known = sorted(f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}" for host in hosts)
+        self._working = self.known
+        self._stale_at = monotonic() + REFRESH_INTERVAL

@@ -1,0 +1,129 @@
+"""HTTP to a model server: aiohttp for calls, where its low cost matters, and httpx for the rest."""
+
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from functools import cached_property, lru_cache
+from urllib.parse import urlsplit
+
+import aiohttp
+import httpx
+from msgspec import Struct
+from yarl import URL
+
+from inferbus.config import ModelSettings
+from inferbus.transport.addresses import Addresses
+from inferbus.transport.credentials import Credentials, tls_context
+from inferbus.transport.faults import Cause, Fault, reply_too_large
+
+CONNECT_TIMEOUT = 5.0
+PROBE_TIMEOUT = 5.0
+
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Response(Struct, gc=False):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class HttpTransport:
+    def __init__(self, settings: ModelSettings, credentials: Credentials) -> None:
+        url = urlsplit(settings.url)
+        secure = url.scheme in ("https", "grpcs")
+        self._settings = settings
+        self._credentials = credentials
+        self._scheme = "https" if secure else "http"
+        self._authority = url.netloc.rpartition("@")[2]
+        self._server_name = (settings.tls.server_name or url.hostname) if secure else None
+        self._addresses = Addresses(url.hostname or "", url.port or (443 if secure else 80))
+        self._tls = tls_context(settings.tls) if secure or "https://" in (settings.health or "") else None
+        # Protocols put the URL's own path before their routes, so a server may sit behind a gateway.
+        self.base_path = url.path.rstrip("/")
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or False),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+            headers={"host": self._authority, "user-agent": "inferbus", "accept-encoding": "identity"},
+        )
+
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        # Neither client reads proxy variables, so that a probe sees what a call sees.
+        return httpx.AsyncClient(verify=self._tls or False, trust_env=False, timeout=PROBE_TIMEOUT)
+
+    async def post(self, path: str, body: bytes, content_type: str, extra: Mapping[str, str] = {}) -> Response:
+        headers = {"content-type": content_type, **extra, **self._credentials.headers()}
+        while True:
+            address = await self._addresses.next()
+            try:
+                async with self._session.post(
+                    _url(self._scheme, address, path),
+                    data=body,
+                    headers=headers,
+                    allow_redirects=False,
+                    server_hostname=self._server_name,
+                ) as response:
+                    return Response(response.status, response.headers, await self._read(response))
+            except _NOT_CONNECTED as error:
+                if not self._addresses.set_aside(address):
+                    raise Fault(Cause.UNREACHABLE, f"cannot connect to {self._authority}: {_why(error)}") from None
+            except (aiohttp.ClientError, OSError) as error:
+                if "ALERT" in str(error):  # TLS 1.3 refuses a client certificate after the handshake
+                    raise Fault(Cause.DENIED, f"{self._authority} refused the TLS session: {error}") from None
+                raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {_why(error)}") from None
+
+    async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
+        """A readiness or management request."""
+        own = path_or_url.startswith("/")
+        try:
+            response = await self._client.request(
+                method,
+                f"{self._scheme}://{self._authority}{path_or_url}" if own else path_or_url,
+                headers=self._credentials.headers(),
+                timeout=timeout,
+                extensions={"sni_hostname": self._server_name} if own and self._server_name else {},
+            )
+        except (httpx.HTTPError, OSError) as error:
+            where = self._authority if own else path_or_url
+            raise Fault(Cause.UNREACHABLE, f"no answer from {where}: {_why(error)}") from None
+        return Response(response.status_code, response.headers, response.content)
+
+    async def close(self) -> None:
+        if "_session" in vars(self):
+            await self._session.close()
+        if "_client" in vars(self):
+            await self._client.aclose()
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        limit, size, chunks = self._settings.max_reply_bytes, 0, []
+        while chunk := await response.content.readany():
+            size += len(chunk)
+            if size > limit:
+                raise reply_too_large(limit)
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+
+@lru_cache(maxsize=1024)
+def _url(scheme: str, address: str, path: str) -> URL:
+    return URL(f"{scheme}://{address}{path}", encoded=True)
+
+
+def _why(error: Exception) -> str:
+    cause = getattr(error, "os_error", error)
+    return str(cause) or type(cause).__name__
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Seconds, from a Retry-After header that holds either seconds or a date."""
+    value = headers.get("retry-after", "").strip()
+    try:
+        seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return None
+    return max(0.0, seconds)
