@@ -1,0 +1,1 @@
+"""The engine that every request passes through. Start with `engine.py`."""

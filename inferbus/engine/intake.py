@@ -1,0 +1,122 @@
+"""Reads a request record of format 1, and checks what it asks for against the operator's settings."""
+
+import codecs
+import logging
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from inferbus import media
+from inferbus.clock import epoch_ms
+from inferbus.config import Topics
+from inferbus.config.values import is_name
+from inferbus.engine.ledger import Ledger
+from inferbus.engine.request import Failure, Request
+from inferbus.errors import InvalidRequest
+from inferbus.kafka.records import Record
+from inferbus.protocols.base import ModelProtocol, Query, Target
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import ErrorCode
+
+log = logging.getLogger(__name__)
+
+MAX_ID_BYTES = 1024
+
+Fields = dict[str, bytes | None]
+
+
+class Intake:
+    def __init__(self, protocol: ModelProtocol, topics: Topics) -> None:
+        settings = protocol.settings
+        self._protocol = protocol
+        self._topics = topics
+        self._allow = settings.allow
+        self._deadline_ms = None if settings.deadline is None else round(settings.deadline * 1000)
+        self._unread = Query(protocol.target, b"", media.JSON)
+
+    def read(self, record: Record, ledger: Ledger) -> tuple[Request, Failure | None]:
+        default_id = b"%b-%d-%d" % (record.topic.encode(), record.partition, record.offset)
+        arrival_ms = record.timestamp if record.timestamp > 0 else epoch_ms()
+        request = Request(record, ledger, default_id, arrival_ms, self._unread)
+        try:
+            self.fill(request, dict(record.headers), record.value)
+        except InvalidRequest as error:
+            return request, Failure(ErrorCode.INVALID_REQUEST, str(error))
+        except Exception:
+            log.exception("cannot read request %s", default_id.decode())
+            return request, Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
+        return request, None
+
+    def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
+        """Id and reply topic come first, so that a refusal for anything else reaches its sender."""
+        target, content_type = self._protocol.target, media.JSON
+        if fields:
+            self._read_address(request, fields)
+            if h.ARRIVAL in fields:
+                request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
+            if h.DEADLINE in fields:
+                request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
+            if h.VERSION in fields or h.METHOD in fields:
+                target = self._read_target(fields)
+            content_type = _read_content_type(fields)
+        if self._deadline_ms is not None and request.deadline_ms is None:
+            request.deadline_ms = request.arrival_ms + self._deadline_ms
+        if not value:
+            raise InvalidRequest("the record has no value; put the model's request body in it")
+        if value.startswith(codecs.BOM_UTF8) and media.kind_of(content_type) == "json":
+            value = value.removeprefix(codecs.BOM_UTF8)
+        request.query = self._protocol.prepare(target, value, content_type)
+
+    def _read_address(self, request: Request, fields: Fields) -> None:
+        given = fields.get(h.ID)
+        if given and len(given) <= MAX_ID_BYTES:
+            request.id = given
+        if h.REPLY_TO in fields:
+            request.reply_to = self._reply_topic(_text(fields, h.REPLY_TO))
+        if h.ID in fields and request.id is not given:
+            raise InvalidRequest(f"the {h.ID} header must hold 1 to {MAX_ID_BYTES} bytes")
+
+    def _reply_topic(self, topic: str) -> str | None:
+        if topic == self._topics.results:
+            return None
+        if topic in self._topics.all or not _allowed(topic, self._topics.replies):
+            raise InvalidRequest(f"the reply topic {_shown(topic)} is not allowed; add it to allow.reply_topics")
+        return topic
+
+    def _read_target(self, fields: Fields) -> Target:
+        model, version, method = self._protocol.target
+        if h.METHOD in fields and (method := _text(fields, h.METHOD)) not in self._protocol.methods:
+            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self._protocol.methods)}")
+        if h.VERSION in fields and (asked := _text(fields, h.VERSION)) != version:
+            if not _allowed(asked, self._allow.versions):
+                raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
+            version = asked
+        return Target(model, version, method)
+
+
+def _read_content_type(fields: Fields) -> str:
+    content_type = _text(fields, h.CONTENT_TYPE) or _text(fields, "Content-Type")
+    if len(content_type) > 256 or not content_type.isprintable() or "\\" in content_type or not content_type.isascii():
+        raise InvalidRequest(f"the {h.CONTENT_TYPE} header must be a media type, such as image/png")
+    return content_type or media.JSON
+
+
+def _allowed(name: str, patterns: Iterable[str]) -> bool:
+    return is_name(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def _text(fields: Fields, name: str) -> str:
+    return h.as_text(fields.get(name) or b"").strip()
+
+
+def _epoch_ms(fields: Fields, name: str) -> int:
+    value = (fields[name] or b"").strip()
+    if not value.isdigit() or len(value) > 15:
+        raise InvalidRequest(
+            f"the {name} header must be epoch milliseconds in digits, such as 1798171200000, "
+            f"not {_shown(h.as_text(value))}"
+        )
+    return int(value)
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:80] + "…")

@@ -1,0 +1,153 @@
+"""Calls the model, and knows whether it is up."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from time import monotonic
+
+from inferbus.clock import Alarm
+from inferbus.engine.retry import Health
+from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply
+from inferbus.transport.faults import Cause, Fault
+from inferbus_schemas.result import ErrorCode
+
+log = logging.getLogger(__name__)
+
+PROBE_TIMEOUT = 10.0
+IDLE_PROBE_INTERVAL = 5.0
+MAX_PROBE_INTERVAL = 1.0
+MAX_TRIAL_INTERVAL = 5.0
+
+_OUTAGE_LIKE = (Cause.UNAVAILABLE, Cause.DENIED)
+
+
+class Model:
+    def __init__(self, protocol: ModelProtocol, on_resume: Callable[[], None]) -> None:
+        self._protocol = protocol
+        self._timeout = protocol.settings.timeout
+        self._on_resume = on_resume
+        self.paused = True
+        # Why the model cannot be used. It outlasts `paused`, which lifts to let calls try.
+        self.problem: str | None = "the model has not been asked yet"
+        self._refusals = 0
+        self._not_before = 0.0
+        self._alarm = Alarm()
+        self._asking = asyncio.Lock()
+        self._readiness, self._asked_at = Readiness(None), 0.0
+        self._witness: Query | None = None
+        self._witness_served, self._witness_sent_at = False, 0.0
+        self._active_at = 0.0
+
+    async def call(self, queries: list[Query]) -> list[Reply]:
+        """One reply for each query. Raises Fault or Unsplittable."""
+        protocol = self._protocol
+        if len(queries) == 1:
+            replies = [await self._send(queries[0])]
+        else:
+            replies = protocol.split(await self._send(protocol.merge(queries)), queries)
+        if queries[0].target == protocol.target:
+            self._witness = queries[0]
+        if self.problem and not self.paused:
+            self._recovered()
+        return replies
+
+    async def diagnose(self, fault: Fault) -> Health:
+        """A status code cannot tell a bad request from an outage, so the server is asked how it is."""
+        if fault.cause is Cause.OVERLOADED:
+            return Health.UP
+        failed_at = monotonic()
+        ready, detail = await self._ask_readiness(failed_at)
+        if ready is False:
+            self._pause(detail)
+            return Health.DOWN
+        if fault.cause in _OUTAGE_LIKE and self._witness:
+            healthy = await self._serves(self._witness, failed_at)
+        elif fault.cause is Cause.UNAVAILABLE:
+            healthy = bool(ready)
+        else:
+            healthy = fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
+        if healthy:
+            return Health.UP
+        if not self.paused:
+            self._refusals += 1
+            wait = min(0.05 * 2 ** min(self._refusals, 10), MAX_TRIAL_INTERVAL)
+            self._not_before = failed_at + max(
+                wait, min(fault.retry_after or 0, self._protocol.settings.retry.max_retry_after)
+            )
+        self._pause(f"HTTP {fault.http_status}: {fault.message}" if fault.http_status else fault.message)
+        return Health.REFUSING
+
+    async def watch(self) -> None:
+        """Lifts a pause when the model is back, and notices an outage while there is nothing to call."""
+        while True:
+            if self.paused:
+                await self._wait_until_ready()
+            await self._alarm.sleep(IDLE_PROBE_INTERVAL)
+            if not self.paused and monotonic() - self._active_at >= IDLE_PROBE_INTERVAL:
+                ready, detail = await self._ask_readiness(monotonic())
+                if ready is False:
+                    self._pause(detail)
+
+    async def _wait_until_ready(self) -> None:
+        await asyncio.sleep(self._not_before - monotonic())
+        interval = 0.05
+        while (readiness := await self._ask_readiness(monotonic())).ready is False:
+            self._pause(readiness.detail)
+            await asyncio.sleep(interval)
+            interval = min(interval * 2, MAX_PROBE_INTERVAL)
+        self.paused = False
+        if not self._refusals:
+            self._recovered()
+        self._on_resume()
+
+    async def _send(self, query: Query) -> Reply:
+        self._active_at = monotonic()
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._protocol.call(query)
+        except TimeoutError:
+            message = f"the model did not answer within {self._timeout:g}s; raise `timeout` if it needs longer"
+            raise Fault(Cause.FAILED, message, code=ErrorCode.TIMEOUT) from None
+        except Fault as fault:
+            fault.message = self._protocol.credentials.scrub(fault.message)
+            raise
+
+    async def _ask_readiness(self, since: float) -> Readiness:
+        """Failures that come together share one probe, which starts after all of them."""
+        async with self._asking:
+            if self._asked_at <= since:
+                asked_at = monotonic()
+                try:
+                    async with asyncio.timeout(PROBE_TIMEOUT):
+                        ready, detail = await self._protocol.readiness()
+                except (Fault, TimeoutError) as error:
+                    ready, detail = False, str(error) or "the readiness probe timed out"
+                self._readiness = Readiness(ready, self._protocol.credentials.scrub(detail))
+                self._asked_at = asked_at
+            return self._readiness
+
+    async def _serves(self, witness: Query, since: float) -> bool:
+        """Repeats a prediction that worked. If it works again, the failure was the other request's own."""
+        async with self._asking:
+            if self._witness_sent_at <= since:
+                sent_at = monotonic()
+                try:
+                    await self._send(witness)
+                except Fault as fault:
+                    self._witness_served = fault.cause is Cause.REJECTED
+                else:
+                    self._witness_served = True
+                self._witness_sent_at = sent_at
+            return self._witness_served
+
+    def _pause(self, problem: str) -> None:
+        if problem != self.problem:
+            log.warning("the model is not serving, so requests wait in Kafka: %s", problem)
+        self.problem = problem
+        self.paused = True
+        self._alarm.ring()
+
+    def _recovered(self) -> None:
+        log.info("the model is ready")
+        self.problem = None
+        self._refusals = 0

@@ -1,0 +1,121 @@
+"""The one owner of outcomes. It alone writes them, and it alone marks their offsets finished.
+
+Outcomes go out in rounds. A round ends when the broker has acknowledged all of it, so whatever
+gathers meanwhile makes the next round, and order is kept.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from inferbus.clock import Alarm, epoch_ms
+from inferbus.engine.request import Failure, Outcome
+from inferbus.engine.route import Route
+from inferbus.kafka.records import Message
+from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.metrics import StepMetrics
+from inferbus.protocols.base import Reply
+from inferbus_schemas.result import ErrorCode
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    def __init__(
+        self, writer: Writer, route: Route, metrics: StepMetrics, max_bytes: int, after_round: Callable[[], None]
+    ) -> None:
+        self._writer = writer
+        self._route = route
+        self._metrics = metrics
+        self._max_bytes = max_bytes
+        self._after_round = after_round
+        self._waiting: list[Outcome] = []
+        self._waiting_bytes = 0
+        self._alarm = Alarm()
+        self._round = asyncio.Lock()
+        self._held = False
+        self.problem: str | None = None
+
+    @property
+    def congested(self) -> bool:
+        return self._waiting_bytes >= self._max_bytes
+
+    @property
+    def idle(self) -> bool:
+        return not self._waiting and not self._round.locked()
+
+    def add(self, outcome: Outcome) -> None:
+        if not self._waiting:
+            self._alarm.ring()
+        self._waiting.append(outcome)
+        if isinstance(outcome.answer, Reply):
+            self._waiting_bytes += len(outcome.answer.body)
+
+    async def run(self) -> None:
+        while True:
+            await self._alarm.sleep()
+            if self._waiting and not self._held:
+                async with self._round:
+                    outcomes = [outcome for outcome in self._waiting if not outcome.request.ledger.fenced]
+                    self._waiting, self._waiting_bytes = [], 0
+                    await self._publish(outcomes)
+                self._after_round()
+
+    async def hold(self, timeout: float) -> None:
+        """Starts no more rounds and waits for the current one, so that a commit covers all that was written."""
+        self._held = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout), self._round:
+                pass
+
+    def resume(self) -> None:
+        self._held = False
+        self._alarm.ring()
+
+    async def _publish(self, outcomes: list[Outcome]) -> None:
+        now_ms = epoch_ms()
+        messages: list[Message] = []
+        for outcome in outcomes:
+            for message in self._messages(outcome, now_ms):
+                message.origin = outcome
+                messages.append(message)
+        await self._write(messages)
+        ok = 0
+        for outcome in outcomes:
+            request, answer = outcome.request, outcome.answer
+            request.ledger.finish(request.record.offset)
+            if isinstance(answer, Failure):
+                self._metrics.count_failure(answer.status, answer.code)
+            else:
+                ok += 1
+        self._metrics.ok.inc(ok)
+
+    def _messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
+        try:
+            return self._route.messages(outcome, now_ms)
+        except Exception:
+            log.exception("cannot write out the reply to request %r", outcome.request.id)
+            outcome.answer = Failure(ErrorCode.MODEL_ERROR, "the reply could not be written out; the log says why")
+            return self._route.messages(outcome, now_ms)
+
+    async def _write(self, messages: list[Message]) -> None:
+        """Never gives up on a partition that is still ours: carrying on would lose an outcome."""
+        while messages and (unwritten := await self._writer.write(messages)):
+            messages, problem = [], None
+            for message, error in unwritten:
+                outcome = message.origin
+                if outcome.request.ledger.fenced:
+                    continue
+                replacements = self._route.amend(outcome, message, error, epoch_ms())
+                if replacements is None:
+                    replacements, problem = [message], explain_unwritten(message, error)
+                for replacement in replacements:
+                    replacement.origin = outcome
+                messages += replacements
+            if problem:
+                if problem != self.problem:
+                    log.warning("%s; trying again until it works", problem)
+                self.problem = problem
+                await asyncio.sleep(0.5)
+        self.problem = None

@@ -1,0 +1,49 @@
+"""A request on its way through the engine, and how it ends."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from inferbus.engine.ledger import Ledger
+from inferbus.kafka.records import Record
+from inferbus.protocols.base import Query, Reply
+from inferbus_schemas.result import ErrorCode, Status
+
+
+class Request(Struct, gc=False, eq=False):
+    record: Record
+    ledger: Ledger
+    id: bytes
+    arrival_ms: int
+    query: Query
+    deadline_ms: int | None = None
+    reply_to: str | None = None
+    context: Any = None  # the route's own notes
+
+    queued_at: float = 0.0
+    failures: int = 0  # on a healthy server
+    overloads: int = 0
+    crashes: int = 0  # calls during which the server went away
+
+    # Of the last call.
+    start_ms: int = 0
+    end_ms: int = 0
+    batch_size: int = 0
+
+
+Batch = list[Request]
+
+
+class Failure(Struct, frozen=True):
+    code: ErrorCode
+    message: str
+    http_status: int | None = None
+
+    @property
+    def status(self) -> Status:
+        return "dropped" if self.code is ErrorCode.DEADLINE_EXCEEDED else "error"
+
+
+class Outcome(Struct, gc=False, eq=False):
+    request: Request
+    answer: Reply | Failure

@@ -1,0 +1,173 @@
+"""Everything between admitting a request and calling the model, with no I/O.
+
+A request is in exactly one place: behind another in its lane, in the batcher, waiting for a retry,
+waiting to be isolated, or in a call. It leaves through `finish`, once.
+"""
+
+import heapq
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import count
+from random import Random
+
+from msgspec import Struct
+
+from inferbus.config import ModelSettings
+from inferbus.engine.batcher import Batcher
+from inferbus.engine.ordering import Lanes
+from inferbus.engine.request import Batch, Failure, Outcome, Request
+from inferbus.engine.retry import Health, RetryPolicy, Verdict
+from inferbus.engine.throttle import Throttle
+from inferbus.protocols.base import Reply
+from inferbus.transport.faults import Cause, Fault
+from inferbus_schemas.result import ErrorCode
+
+
+class Call(Struct, gc=False, eq=False):
+    batch: Batch
+    started: float
+    isolated: bool = False
+
+
+class Scheduler:
+    def __init__(self, settings: ModelSettings, on_outcome: Callable[[Outcome], None], random: Random) -> None:
+        self._on_outcome = on_outcome
+        self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
+        self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
+        self._policy = RetryPolicy(settings.retry, random)
+        self.throttle = Throttle(settings.concurrency)
+        self._retries: list[tuple[float, int, Batch]] = []
+        self._tiebreak = count()
+        self._suspects: deque[Request] = deque()
+        self._isolating = False
+        self._refusals: dict[Request, Failure] = {}
+
+    def admit(self, request: Request, refusal: Failure | None, now: float) -> None:
+        if self._lanes and not self._lanes.enter(request):
+            if refusal:  # even a refusal keeps its place in the order
+                self._refusals[request] = refusal
+        elif refusal:
+            self.finish(request, refusal, now)
+        else:
+            self._batcher.add(request, now)
+
+    def finish(self, request: Request, answer: Reply | Failure, now: float) -> None:
+        self._on_outcome(Outcome(request, answer))
+        while self._lanes and (following := self._lanes.leave(request)):
+            if following not in self._refusals:
+                self._batcher.add(following, now)
+                return
+            request = following
+            self._on_outcome(Outcome(request, self._refusals.pop(request)))
+
+    def start_call(self, now: float, now_ms: int) -> Call | None:
+        """The next call to make, if there is room. End it with `succeeded`, `failed` or `abandon`."""
+        while self.throttle.has_room(now) and not self._isolating and (call := self._next_call(now)):
+            late = [request for request in call.batch if _is_late(request, now_ms)]
+            if late:
+                self._drop(late, now, now_ms)
+                call.batch = [request for request in call.batch if not _is_late(request, now_ms)]
+            if call.batch:
+                self.throttle.in_flight += 1
+                self._isolating = call.isolated
+                return call
+        return None
+
+    def succeeded(self, call: Call, replies: Sequence[Reply], now: float) -> None:
+        self.abandon(call)
+        self.throttle.succeeded()
+        for request, reply in zip(call.batch, replies, strict=True):
+            self.finish(request, reply, now)
+
+    def unmerge(self, call: Call, now: float) -> None:
+        self.abandon(call)
+        for request in call.batch:
+            self._retry([request], now)
+
+    def failed(self, call: Call, fault: Fault, health: Health, now: float) -> Verdict:
+        batch = call.batch
+        verdict = self._policy.judge(batch, fault, health, isolated=call.isolated)
+        if fault.cause is Cause.OVERLOADED:
+            self._slow_down(call, fault, now)
+        self.abandon(call)
+        match verdict:
+            case Verdict.RETRY:
+                self._retry(batch, now + self._policy.delay(batch[0], fault))
+            case Verdict.SPLIT:
+                due, half = now + self._policy.retry_after(fault), len(batch) // 2
+                self._retry(batch[:half], due)
+                self._retry(batch[half:], due)
+            case Verdict.REQUEUE:
+                for request in _owned(batch):
+                    request.query.group = None
+                    self._batcher.add(request, now)
+            case Verdict.ISOLATE:
+                self._suspects.extend(_owned(batch))
+            case Verdict.GIVE_UP:
+                for request in batch:
+                    self.finish(request, Failure(fault.code, fault.message, fault.http_status), now)
+        return verdict
+
+    def abandon(self, call: Call) -> None:
+        self.throttle.in_flight -= 1
+        self._isolating = False
+
+    def next_due(self, now: float) -> float | None:
+        """When a call may become possible with nothing else happening."""
+        if now < self.throttle.held_until:
+            return self.throttle.held_until
+        times = [self._batcher.next_due(), self._retries[0][0] if self._retries else None]
+        return min((time for time in times if time is not None and time > now), default=None)
+
+    def drop_late(self, now: float, now_ms: int) -> int:
+        """Drops waiting requests that are late, without waiting for a free call. Says how many."""
+        late = self._remove(lambda request: _is_late(request, now_ms))
+        self._drop(late, now, now_ms)
+        return len(late)
+
+    def forget_fenced(self) -> None:
+        self._remove(lambda request: request.ledger.fenced)
+        self._refusals = {request: why for request, why in self._refusals.items() if not request.ledger.fenced}
+        if self._lanes:
+            self._lanes.forget_fenced()
+
+    def _next_call(self, now: float) -> Call | None:
+        if self._suspects:
+            return None if self.throttle.in_flight else Call([self._suspects.popleft()], now, isolated=True)
+        if self._retries and self._retries[0][0] <= now:
+            return Call(heapq.heappop(self._retries)[2], now)
+        batch = self._batcher.take(now)
+        return Call(batch, now) if batch else None
+
+    def _retry(self, batch: Batch, due: float) -> None:
+        if owned := _owned(batch):
+            heapq.heappush(self._retries, (due, next(self._tiebreak), owned))
+
+    def _slow_down(self, call: Call, fault: Fault, now: float) -> None:
+        # Only a first refusal cuts the limit: one request that is always refused must not slow the rest.
+        if call.batch[0].overloads == 1:
+            if self.throttle.limit < 2:
+                self.throttle.hold(now + self._policy.delay(call.batch[0], fault))
+            self.throttle.overloaded(call.started, now)
+        self.throttle.hold(now + self._policy.retry_after(fault))
+
+    def _remove(self, unwanted: Callable[[Request], bool]) -> list[Request]:
+        removed = self._batcher.remove(unwanted)
+        for waiting in (self._suspects, *(batch for _, _, batch in self._retries)):
+            for request in [request for request in waiting if unwanted(request)]:
+                waiting.remove(request)
+                removed.append(request)
+        return removed
+
+    def _drop(self, requests: list[Request], now: float, now_ms: int) -> None:
+        for request in requests:
+            late_by = now_ms - (request.deadline_ms or 0)
+            self.finish(request, Failure(ErrorCode.DEADLINE_EXCEEDED, f"its deadline passed {late_by} ms ago"), now)
+
+
+def _is_late(request: Request, now_ms: int) -> bool:
+    return request.deadline_ms is not None and now_ms > request.deadline_ms
+
+
+def _owned(batch: Batch) -> Batch:
+    return [request for request in batch if not request.ledger.fenced]

@@ -1,0 +1,160 @@
+"""The consumer: which partitions are ours, their records, and their committed offsets.
+
+Kafka takes every partition away at a rebalance and hands most of them straight back. A partition
+that comes back keeps its ledger, and so its running calls. The ledger of any other is fenced.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import suppress
+
+from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetMetadataTooLargeError
+
+from inferbus.engine.ledger import Ledger
+from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.records import Record
+from inferbus_schemas.commit import MAX_LENGTH
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+
+
+class Source(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(
+        self,
+        consumer: AIOKafkaConsumer,
+        admin: AIOKafkaAdminClient,
+        topic: str,
+        group: str,
+        *,
+        before_rebalance: Callable[[], Awaitable[None]],
+        after_rebalance: Callable[[], None],
+        wake: Callable[[], None],
+    ) -> None:
+        self._consumer = consumer
+        self._admin = admin
+        self._topic = topic
+        self._group = group
+        self._before_rebalance = before_rebalance
+        self._after_rebalance = after_rebalance
+        self._wake = wake
+        self.ledgers: dict[int, Ledger] = {}
+        self.settled = False  # whether `ledgers` matches the group's assignment
+        self._assigned: list[TopicPartition] | None = None
+        self._committed: dict[Ledger, tuple[int, str]] = {}
+        self._max_metadata = MAX_LENGTH
+        consumer.subscribe([topic], listener=self)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        self._assigned = None
+        await self._before_rebalance()
+        self.settled = False
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        # aiokafka swallows a listener's errors, so `poll` does the work.
+        self._consumer.pause(*assigned)
+        self._assigned = sorted(assigned)
+        self._wake()
+
+    async def poll(self, ledgers: Collection[Ledger], max_records: int) -> list[tuple[Ledger, Sequence[Record]]]:
+        """Call this even with no room, to stay in the group. Records that are left stay buffered."""
+        # Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
+        numbers = [ledger.partition for ledger in ledgers] if self.settled else []
+        fetched = await self._consumer.getmany(
+            *[TopicPartition(self._topic, number) for number in numbers or [-1]],
+            timeout_ms=POLL_SECONDS * 1000 if numbers else 0,
+            max_records=max_records or 1,
+        )
+        if self._assigned is not None and not self.settled:
+            await self._settle(self._assigned)
+            return []
+        return [(self._ledger_for(at.partition, records[0].offset), records) for at, records in fetched.items()]
+
+    async def commit(self) -> None:
+        """A commit that fails is not an error: the next one covers it, or a new owner repeats some work."""
+        if not self.settled:
+            return
+        with suppress(CommitFailedError, IllegalStateError):
+            try:
+                async with asyncio.timeout(REQUEST_TIMEOUT):
+                    await self._commit_changes()
+            except OffsetMetadataTooLargeError:
+                self._max_metadata //= 2
+            except TimeoutError:
+                log.warning("Kafka does not answer, so offsets are not being committed")
+
+    async def lag(self) -> int | None:
+        ledgers = list(self.ledgers.values())
+        partitions = [TopicPartition(self._topic, ledger.partition) for ledger in ledgers]
+        try:
+            async with asyncio.timeout(2):
+                firsts = await self._consumer.beginning_offsets(partitions)
+                ends = await self._consumer.end_offsets(partitions)
+        except (KafkaError, TimeoutError):
+            return None
+        return sum(
+            ledger.pending + max(0, ends[at] - max(ledger.next_offset or 0, firsts[at]))
+            for ledger, at in zip(ledgers, partitions, strict=True)
+        )
+
+    async def _commit_changes(self) -> None:
+        changes = {}
+        for ledger in list(self.ledgers.values()):
+            if ledger.next_offset is not None:
+                await self._pass_trailing_gap(ledger)
+            checkpoint = ledger.checkpoint(self._max_metadata)
+            if checkpoint and checkpoint != self._committed.get(ledger):
+                changes[ledger] = checkpoint
+        if changes and self.settled and not any(ledger.fenced for ledger in changes):
+            await self._consumer.commit(
+                {TopicPartition(self._topic, ledger.partition): at for ledger, at in changes.items()}
+            )
+            self._committed.update(changes)
+
+    async def _pass_trailing_gap(self, ledger: Ledger) -> None:
+        """Without this, a transaction's closing marker would read as a lag of one for ever."""
+        position = await self._consumer.position(TopicPartition(self._topic, ledger.partition))
+        ledger.pass_gap(position)
+
+    async def _settle(self, assigned: list[TopicPartition]) -> None:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                commits = await committed_offsets(self._admin, self._group, assigned)
+        except (KafkaError, TimeoutError) as error:
+            log.warning("cannot read the committed offsets yet: %r", error)
+            return
+        if self._assigned is not assigned:  # another rebalance began meanwhile
+            return
+        before, self.ledgers = self.ledgers, {}
+        for at in assigned:
+            offset, metadata = commits.get(at, (-1, ""))
+            ledger = before.get(at.partition)
+            checkpoint = ledger and ledger.checkpoint()
+            if not ledger or not checkpoint or offset > checkpoint[0]:  # new, or another owner got further
+                ledger = Ledger(at.partition, offset if offset >= 0 else None, metadata)
+            self.ledgers[at.partition] = ledger
+            if ledger.next_offset is not None:
+                self._consumer.seek(at, ledger.next_offset)
+        self._consumer.resume(*assigned)
+        self.settled = True
+        log.info("serving %s, partitions %s", self._topic, sorted(self.ledgers) or "none: other replicas have them all")
+        self._fence([ledger for ledger in before.values() if self.ledgers.get(ledger.partition) is not ledger])
+
+    def _ledger_for(self, partition: int, first_offset: int) -> Ledger:
+        ledger = self.ledgers[partition]
+        if first_offset < (ledger.next_offset or 0):
+            log.warning("partition %d was truncated or made anew; reading it from offset %d", partition, first_offset)
+            self.ledgers[partition] = Ledger(partition)
+            self._fence([ledger])
+        return self.ledgers[partition]
+
+    def _fence(self, ledgers: list[Ledger]) -> None:
+        for ledger in ledgers:
+            ledger.fenced = True
+            self._committed.pop(ledger, None)
+        self._after_rebalance()

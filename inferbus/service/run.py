@@ -1,0 +1,55 @@
+"""Runs an engine as a service, from connecting to a clean stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from inferbus.config import KafkaSettings, ModelSettings
+from inferbus.engine.engine import Engine
+from inferbus.engine.route import Route
+from inferbus.kafka.connect import open_clients
+from inferbus.kafka.topics import ensure_topics
+from inferbus.metrics import StepMetrics
+from inferbus.protocols.base import ModelProtocol
+
+log = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def open_engine(
+    kafka: KafkaSettings,
+    protocol: ModelProtocol,
+    route: Route,
+    metrics: StepMetrics,
+    *,
+    group: str,
+    reads: str,
+    writes: Iterable[str],
+) -> AsyncIterator[Engine]:
+    try:
+        async with open_clients(kafka, group) as clients:
+            await ensure_topics(clients.admin, kafka, [reads, *writes])
+            await protocol.start()
+            yield Engine(clients, kafka, reads, protocol, route, metrics)
+    finally:
+        await protocol.close()
+
+
+async def serve(engine: Engine, settings: ModelSettings) -> None:
+    """Returns after SIGTERM or SIGINT, once the engine has drained."""
+    stop = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    async with AsyncExitStack() as stack:
+        if settings.http_port is not None:
+            from inferbus.service.endpoints import serve_endpoints  # aiohttp's server is slow to import
+
+            await stack.enter_async_context(serve_endpoints(engine, settings.http_host, settings.http_port))
+        # Thousands of live records would set off a collection every few fetches, for no garbage.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        await engine.run(stop)
+    log.info("stopped")

@@ -1,0 +1,1 @@
+"""The forwarder: request topic, model server, result topic."""

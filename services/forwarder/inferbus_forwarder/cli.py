@@ -1,0 +1,27 @@
+"""`inferbus forwarder`."""
+
+import click
+
+from inferbus.cli.options import Invocation, command
+
+FLAGS = (
+    "url", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery",
+    "timeout", "deadline", "http_port", "http_host",
+)  # fmt: skip
+
+
+@command(model_flags=FLAGS)
+@click.argument("name")
+def forwarder(invocation: Invocation, name: str) -> None:
+    """Send a topic's requests to a model server.
+
+    Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
+    also a key under models.NAME in the config file, and --set reaches the other keys.
+    """
+    from inferbus.loop import run
+    from inferbus.service.logs import set_up_logging
+    from inferbus_forwarder.service import run_forwarder
+
+    config = invocation.config_for_model(name)
+    set_up_logging(config.log, f"forwarder {name}")
+    run(run_forwarder(config, name))
