@@ -1,0 +1,1 @@
+"""The `inferbus` program. A command imports what it needs when it runs, so `--help` stays quick."""

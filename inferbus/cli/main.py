@@ -1,0 +1,39 @@
+"""The `inferbus` program. Subcommands are entry points, so this package imports no service."""
+
+import logging
+import signal
+from importlib.metadata import entry_points
+
+import click
+
+from inferbus.errors import InferbusError
+
+
+class _Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(entry_points(group="inferbus.commands").names)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        found = entry_points(group="inferbus.commands", name=cmd_name)
+        return next((entry.load() for entry in found), None)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except InferbusError as error:
+            raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            ctx.exit(130)
+        except Exception as error:
+            if not type(error).__module__.startswith("aiokafka"):
+                raise
+            raise click.ClickException(f"Kafka failed: {error}") from None
+
+
+@click.group(cls=_Program)
+@click.version_option(package_name="inferbus", message="inferbus %(version)s")
+def main() -> None:
+    """Put model servers behind Kafka. Try `inferbus demo`."""
+    # A command that started other processes must get to stop them.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())

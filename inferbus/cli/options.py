@@ -1,0 +1,146 @@
+"""The options that every command takes, and the flags that are derived from settings."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, get_args
+
+import click
+
+from inferbus.errors import ConfigError
+
+if TYPE_CHECKING:
+    from inferbus.config import Config
+    from inferbus.config.load import Override
+
+_COMMON = {"bootstrap": ("kafka", "bootstrap"), "log_format": ("log", "format"), "log_level": ("log", "level")}
+
+
+@dataclass
+class Invocation:
+    """The settings given to a command. Flags are kept as their value and where it came from."""
+
+    file: str | None
+    assignments: Sequence[str]
+    flags: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    def config(self) -> Config:
+        from inferbus.config import load_config
+
+        return load_config(self.file, self._overrides(None))
+
+    def config_for_model(self, name: str) -> Config:
+        """The config, with the command's flags applied to the named model."""
+        from inferbus.config import load_config
+        from inferbus.config.explain import nearest
+
+        config = load_config(self.file, self._overrides(("models", name)))
+        if name not in config.models:
+            hint = f"; {nearest(name, config.models)}" if config.models else ""
+            raise ConfigError(f"no model is named {name}: give --url, or add it under `models` in the config{hint}")
+        return config
+
+    def as_arguments(self) -> list[str]:
+        """The same settings, for a child process."""
+        arguments = [f"--config={self.file}"] if self.file else []
+        arguments += [f"{_flag(name)}={value}" for name, (value, _) in self.flags.items() if name in _COMMON]
+        return arguments + [f"--set={assignment}" for assignment in self.assignments]
+
+    def _overrides(self, section: tuple[str, ...] | None) -> Iterator[Override]:
+        from inferbus.config import Config
+        from inferbus.config.load import Override
+        from inferbus.config.source import parse_value
+
+        flags = [
+            Override(_COMMON.get(name) or (*(section or ()), name), value, place)
+            for name, (value, place) in self.flags.items()
+            if section or name in _COMMON
+        ]
+        yield from (flag for flag in flags if not flag.place.startswith("--"))
+        for assignment in self.assignments:
+            key, equals, text = assignment.partition("=")
+            if not equals or not key:
+                raise ConfigError(f"--set {key}: write it as KEY=VALUE, such as --set kafka.partitions=8")
+            path = tuple(key.split("."))
+            if section and path[0] not in Config.model_fields:
+                path = (*section, *path)
+            yield Override(path, parse_value(text, f"--set {key}"), "--set")
+        yield from (flag for flag in flags if flag.place.startswith("--"))
+
+
+class _Command(click.Command):
+    """Builds its settings flags only when it is chosen, since that imports pydantic."""
+
+    model_flags: Sequence[str] = ()
+
+    @functools.cached_property
+    def _settings_options(self) -> list[click.Parameter]:
+        from inferbus.config import Config, ModelSettings
+
+        options: list[click.Parameter] = [_option(name, ModelSettings.model_fields[name]) for name in self.model_flags]
+        for name, (section, key) in _COMMON.items():
+            options.append(_option(name, type(Config.model_fields[section].default).model_fields[key]))
+        config_help = "The config file. Unset means ./inferbus.yaml, if there is one."
+        set_help = "Set any config key, such as kafka.partitions=8. May be repeated."
+        return [
+            *options,
+            click.Option(["--config"], metavar="FILE", envvar="INFERBUS_CONFIG", help=config_help),
+            click.Option(["--set", "assignments"], metavar="KEY=VALUE", multiple=True, help=set_help),
+        ]
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        own = super().get_params(ctx)
+        return [*own[:-1], *self._settings_options, own[-1]]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        invocation = Invocation(ctx.params.pop("config"), ctx.params.pop("assignments"))
+        for name in (*self.model_flags, *_COMMON):
+            if (value := ctx.params.pop(name)) is not None:
+                typed = ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
+                invocation.flags[name] = value, _flag(name) if typed else _variable(name)
+        ctx.params["invocation"] = invocation
+        return super().invoke(ctx)
+
+
+def command(name: str | None = None, model_flags: Sequence[str] = ()) -> Callable[[Callable[..., None]], click.Command]:
+    """Like `click.command`. The function is also given an `invocation`."""
+
+    def decorate(function: Callable[..., None]) -> click.Command:
+        made = click.command(name, cls=_Command)(function)
+        made.model_flags = model_flags
+        return made
+
+    return decorate
+
+
+class DurationType(click.ParamType[float]):
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from inferbus.config.values import parse_duration
+
+        try:
+            return value if isinstance(value, float) else parse_duration(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def _option(name: str, declared: Any) -> click.Option:
+    choices = [choice for choice in get_args(declared.annotation) if isinstance(choice, str)]
+    default = "" if declared.is_required() or declared.default is None else f"  [default: {declared.default}]"
+    return click.Option(
+        [_flag(name)],
+        metavar="|".join(choices) or "VALUE",
+        envvar=_variable(name),
+        help=declared.description.replace("`", "") + default,
+    )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _variable(name: str) -> str:
+    return f"INFERBUS_{name.upper()}"

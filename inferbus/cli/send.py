@@ -1,0 +1,64 @@
+"""`inferbus send`."""
+
+from __future__ import annotations
+
+import sys
+from typing import IO, TYPE_CHECKING, Any
+
+import click
+
+from inferbus.cli.options import DurationType, Invocation, command
+
+if TYPE_CHECKING:
+    from inferbus.config import Config
+
+
+@command()
+@click.argument("name")
+@click.argument("body", required=False)
+@click.option("--file", "-f", type=click.File("rb"), help="Read the body from a file.")
+@click.option("--content-type", help="The body's type.  [default: application/json]")
+@click.option("--key", help="The record's key.")
+@click.option("--id", "id", help="The request's id. Unset means a new one.")
+@click.option("--method", help="predict, explain, feedback, or a route that the config names.")
+@click.option("--version", help="A model version or label.")
+@click.option("--header", "-H", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated.")
+@click.option("--deadline", type=DurationType(), help="Drop the request if it is not served within this time.")
+@click.option("--timeout", type=DurationType(), default="30s", show_default=True, help="How long to wait.")
+@click.option("--wait/--no-wait", default=True, help="With --no-wait, print the id and return.")
+def send(
+    invocation: Invocation, name: str, body: str | None, file: IO[bytes] | None, headers: list[str], **options: Any
+) -> None:
+    """Send one request, and print its result.
+
+    The body is BODY, --file or standard input. The exit status is 0 only if the result is ok.
+    """
+    from inferbus.loop import run
+
+    if body not in (None, "-") and file:
+        raise click.UsageError("give the body as an argument or with --file, not both")
+    if body is None and not file and sys.stdin.isatty():
+        raise click.UsageError("""give a body, such as '{"instances": [[1, 2]]}', or --file""")
+    if malformed := [header for header in headers if "=" not in header]:
+        raise click.UsageError(f"write --header {malformed[0]} as NAME=VALUE")
+    value = _bytes(body) if body is not None and body != "-" else (file or sys.stdin.buffer).read()
+    options["headers"] = {key: _bytes(text) for key, _, text in (header.partition("=") for header in headers)}
+    run(_send(invocation.config(), name, value, **options))
+
+
+async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout: float, **options: Any) -> None:
+    from inferbus import jsontext
+    from inferbus.client import AsyncClient
+
+    async with AsyncClient(config=config) as client:
+        if not wait:
+            click.echo(await client.send(name, value, **options))
+            return
+        result = await client.infer(name, value, timeout=timeout, **options)
+    click.echo(jsontext.dumps(result))
+    if result.error:
+        raise click.ClickException(f"{result.error.code}: {result.error.message}")
+
+
+def _bytes(argument: str) -> bytes:
+    return argument.encode(errors="surrogateescape")

@@ -1,0 +1,36 @@
+"""`inferbus up`."""
+
+from contextlib import ExitStack, suppress
+
+import click
+
+from inferbus.cli.options import Invocation, command
+from inferbus.errors import ConfigError
+
+
+@command()
+def up(invocation: Invocation) -> None:
+    """Run every service in a config file, until Ctrl-C.
+
+    Each is a process of its own. With no bootstrap set, they share embedded Kafka on port 9092,
+    where the other commands look by default.
+    """
+    from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
+    from inferbus.local.folders import default_data_dir
+    from inferbus.local.processes import Children
+
+    config = invocation.config()
+    services = {f"forwarder {name}": ["forwarder", name] for name in config.models}
+    if not services:
+        raise ConfigError("there is nothing to run; list `models` in inferbus.yaml, or name a file with --config")
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        watched = []
+        if not config.kafka.bootstrap:
+            broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
+            click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
+            watched.append(broker.check)
+        longest_drain = max(model.drain_timeout for model in config.models.values())
+        children = stack.enter_context(Children(grace=longest_drain + 15))
+        for label, arguments in services.items():
+            children.start_inferbus(label, *arguments, *invocation.as_arguments())
+        children.supervise(*watched)

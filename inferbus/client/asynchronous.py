@@ -1,0 +1,170 @@
+"""The client, for asyncio."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import AsyncExitStack
+from typing import Any, Self, Unpack
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from inferbus.client.records import RequestOptions, parse_result, request_message
+from inferbus.client.waiters import Waiters
+from inferbus.config import Config, load_config
+from inferbus.config.load import Override
+from inferbus.errors import InferbusError, ResultTimeout
+from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.groups import count_members
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.records import Message
+from inferbus.kafka.topics import ensure_topics
+from inferbus.kafka.writer import explain_unwritten
+from inferbus_schemas.result import Result
+
+log = logging.getLogger(__name__)
+
+ConfigSource = Config | str | os.PathLike[str] | None
+
+
+class AsyncClient:
+    """Sends requests to models and reads their results. It connects on first use.
+
+    With no arguments it finds Kafka as the commands do: INFERBUS_BOOTSTRAP, then ./inferbus.yaml,
+    then 127.0.0.1:9092.
+    """
+
+    def __init__(self, bootstrap: str | None = None, *, config: ConfigSource = None) -> None:
+        if not isinstance(config, Config):
+            config = load_config(
+                config, [Override(("kafka", "bootstrap"), bootstrap, "bootstrap")] if bootstrap else []
+            )
+        elif bootstrap:
+            config = config.model_copy(update={"kafka": config.kafka.model_copy(update={"bootstrap": bootstrap})})
+        self.config = config
+        self._stack = AsyncExitStack()
+        self._setting_up = asyncio.Lock()
+        self._connections: tuple[AIOKafkaAdminClient, AIOKafkaProducer] | None = None
+        self._ensured: set[str] = set()
+        self._waiters: dict[str, Waiters] = {}
+
+    async def __aenter__(self) -> Self:
+        await self._connect()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+        self._connections = None
+        self._waiters.clear()
+
+    async def send(self, name: str, payload: Any, **options: Unpack[RequestOptions]) -> str:
+        """Returns the request's id once Kafka has it, without waiting for its result."""
+        request_id, message = self._message(name, payload, options)
+        await self._write(message)
+        return request_id
+
+    async def infer(self, name: str, payload: Any, *, timeout: float = 60, **options: Unpack[RequestOptions]) -> Result:
+        """Sends a request and waits for its outcome. An `error` or `dropped` outcome is returned, not raised."""
+        request_id, message = self._message(name, payload, options)
+        waiters = await self._waiters_on(options.get("reply_to") or self.config.topics(name).results)
+        with waiters.expect(request_id) as record:
+            await self._write(message)
+            try:
+                async with asyncio.timeout(timeout):
+                    return parse_result(await record)
+            except TimeoutError:
+                reason = await self._why_no_result(name)
+                raise ResultTimeout(
+                    f"request {request_id} has no result after {timeout:g}s: {reason}", request_id
+                ) from None
+
+    async def infer_many(
+        self,
+        name: str,
+        payloads: Iterable[Any],
+        *,
+        window: int = 256,
+        timeout: float = 60,
+        **options: Unpack[RequestOptions],
+    ) -> AsyncGenerator[Result]:
+        """One result for each payload, in their order, with up to `window` requests under way."""
+        if options.get("id"):
+            raise InferbusError("each request needs an id of its own; leave out `id`")
+        running: deque[asyncio.Task[Result]] = deque()
+        try:
+            for payload in payloads:
+                running.append(asyncio.create_task(self.infer(name, payload, timeout=timeout, **options)))
+                if len(running) >= window:
+                    yield await running.popleft()
+            while running:
+                yield await running.popleft()
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    async def results(self, name: str, *, from_beginning: bool = True, follow: bool = True) -> AsyncGenerator[Result]:
+        """Every result of a model. Without `follow`, it ends at the topic's present end."""
+        topic = self.config.topics(name).results
+        admin, _ = await self._connect(topic)
+        async with open_reader(admin, self.config.kafka, topic) as reader:
+            async for records in await reader.stream(from_beginning=from_beginning, follow=follow):
+                for record in records:
+                    try:
+                        result = parse_result(record)
+                    except InferbusError as error:
+                        log.warning("skipping a record: %s", error)
+                    else:
+                        yield result
+
+    def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
+        if not options.get("protocol") and name in self.config.models:
+            options["protocol"] = self.config.models[name].protocol
+        return request_message(self.config.topics(name).requests, payload, options)
+
+    async def _write(self, message: Message) -> None:
+        _, producer = await self._connect(message.topic)
+        try:
+            await producer.send_and_wait(message.topic, message.value, message.key, headers=message.headers)
+        except KafkaError as error:
+            raise InferbusError(explain_unwritten(message, error)) from None
+
+    async def _connect(self, topic: str | None = None) -> tuple[AIOKafkaAdminClient, AIOKafkaProducer]:
+        if self._connections and topic in self._ensured:
+            return self._connections
+        kafka = self.config.kafka
+        async with self._setting_up:
+            if not self._connections:
+                admin = await self._stack.enter_async_context(open_admin(kafka))
+                self._connections = admin, await self._stack.enter_async_context(open_producer(kafka))
+            if topic and topic not in self._ensured:
+                await ensure_topics(self._connections[0], kafka, [topic])
+                self._ensured.add(topic)
+        return self._connections
+
+    async def _waiters_on(self, topic: str) -> Waiters:
+        if topic not in self._waiters:
+            admin, _ = await self._connect(topic)
+            async with self._setting_up:
+                if topic not in self._waiters:
+                    reader = await self._stack.enter_async_context(open_reader(admin, self.config.kafka, topic))
+                    self._waiters[topic] = Waiters(await reader.stream(from_beginning=False, follow=True))
+                    self._stack.push_async_callback(self._waiters[topic].close)
+        return self._waiters[topic]
+
+    async def _why_no_result(self, name: str) -> str:
+        admin, _ = await self._connect()
+        try:
+            async with asyncio.timeout(2):
+                members = await count_members(admin, self.config.topics(name).group)
+        except (KafkaError, TimeoutError):
+            return "Kafka does not answer"
+        if members:
+            return f"the model is down or busy; see `inferbus status {name}` and the service's log"
+        return f"nothing serves {name}; check the name, or start `inferbus forwarder {name} --url URL`"

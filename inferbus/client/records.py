@@ -1,0 +1,74 @@
+"""A request record from Python values, and a Result from a result record."""
+
+import secrets
+import uuid
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import msgspec
+
+from inferbus import jsontext
+from inferbus.client.arrays import array_request
+from inferbus.clock import epoch_ms
+from inferbus.errors import InferbusError
+from inferbus.kafka.records import Message, Record
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import Result
+
+_RESULT = msgspec.json.Decoder(Result)
+
+
+class RequestOptions(TypedDict, total=False):
+    id: str | None
+    key: str | bytes | None
+    deadline: float | None  # seconds from now
+    method: str | None
+    version: str | None
+    reply_to: str | None
+    content_type: str | None
+    headers: Mapping[str, str | bytes] | None
+    protocol: str | None  # which body a bare numpy array becomes
+
+
+def new_id() -> str:
+    """A version 7 UUID. It holds its time, which tells where in a topic to look for its outcome."""
+    bits = epoch_ms() << 80 | 0x7 << 76 | secrets.randbits(12) << 64 | 0b10 << 62 | secrets.randbits(62)
+    return str(uuid.UUID(int=bits))
+
+
+def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
+    """Bytes and text are sent as they are, and anything else as JSON. Also gives the request's id."""
+    if unknown := options.keys() - RequestOptions.__optional_keys__:
+        raise TypeError(f"unknown option {min(unknown)}; use: {', '.join(sorted(RequestOptions.__optional_keys__))}")
+    deadline, key = options.get("deadline"), options.get("key")
+    given = {
+        h.ID: options.get("id"),
+        h.DEADLINE: None if deadline is None else str(epoch_ms() + round(deadline * 1000)),
+        h.METHOD: options.get("method"),
+        h.VERSION: options.get("version"),
+        h.REPLY_TO: options.get("reply_to"),
+        h.CONTENT_TYPE: options.get("content_type"),
+    }
+    headers = {name: _bytes(value) for name, value in (options.get("headers") or {}).items()}
+    headers |= {name: _bytes(value) for name, value in given.items() if value is not None}
+    headers[h.ID] = headers.get(h.ID) or new_id().encode()
+    if hasattr(payload, "__array__"):
+        payload = array_request(payload.__array__(), options.get("protocol") or "v1")
+    value = _bytes(payload) if isinstance(payload, str | bytes) else jsontext.dumps(payload)
+    message = Message(topic, None if key is None else _bytes(key), value, list(headers.items()))
+    return h.as_text(headers[h.ID]), message
+
+
+def parse_result(record: Record) -> Result:
+    value = record.value or b""
+    try:
+        try:
+            return _RESULT.decode(value)
+        except msgspec.DecodeError:  # such as 1e999, which only the slower parser takes
+            return msgspec.convert(jsontext.loads(value), Result)
+    except (jsontext.NotJson, msgspec.ValidationError, RecursionError) as error:
+        raise InferbusError(f"offset {record.offset} of {record.topic} is not an inferbus result: {error}") from None
+
+
+def _bytes(value: object) -> bytes:
+    return value if isinstance(value, bytes) else str(value).encode(errors="surrogateescape")

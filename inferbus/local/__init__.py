@@ -1,0 +1,1 @@
+"""Running on one machine: embedded Kafka, child processes and the demo."""

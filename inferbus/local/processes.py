@@ -1,0 +1,80 @@
+"""Child processes that never outlive their parent."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+from inferbus.errors import InferbusError
+
+
+class Child:
+    """A process that is told to stop when this one ends, even by SIGKILL."""
+
+    def __init__(self, arguments: Sequence[str], **options: Any) -> None:
+        # Sessions of their own keep Ctrl-C from reaching them, so that they stop in the right order.
+        self.process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, start_new_session=True, **options)
+        # The tether's read returns only when our end of the pipe closes.
+        self._tether = subprocess.Popen(
+            ["/bin/sh", "-c", 'read _; kill "$0"', str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def stop(self, grace: float) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(grace)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            self.process.kill()
+            self.process.wait()
+            self._tether.kill()
+            self._tether.communicate()
+
+
+class Children:
+    """Processes that run together and stop together."""
+
+    def __init__(self, grace: float) -> None:
+        self._grace = grace
+        self._children: dict[str, Child] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._children.values():
+            child.process.terminate()
+        for child in self._children.values():
+            child.stop(self._grace)
+
+    def start(self, label: str, *arguments: str, **options: Any) -> Child:
+        self._children[label] = Child(arguments, **options)
+        return self._children[label]
+
+    def start_inferbus(self, label: str, *arguments: str, **options: Any) -> Child:
+        return self.start(label, sys.executable, "-P", "-m", "inferbus", *arguments, **options)
+
+    def check(self) -> None:
+        for label, child in self._children.items():
+            if (status := child.process.poll()) is not None:
+                raise InferbusError(f"{label} ended with status {status}; its own message says why")
+
+    def supervise(self, *checks: Callable[[], None]) -> None:
+        """Ends only by raising, when a child or another check fails."""
+        while True:
+            for check in (self.check, *checks):
+                check()
+            time.sleep(0.2)
+
+
+def free_port(wanted: int = 0) -> int:
+    """Raises OSError if the wanted port is taken."""
+    with socket.create_server(("127.0.0.1", wanted)) as listener:
+        return int(listener.getsockname()[1])
