@@ -22,6 +22,8 @@ bench: .venv/installed
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --upgrade \
 		--no-header --no-annotate -o constraints.txt
+	for wanted in tests/servers/*.in; do $(BIN)/uv pip compile -q $$wanted --universal --python-version 3.11 \
+		--upgrade --no-header --no-annotate -o $${wanted%.in}.txt; done
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[dev]'

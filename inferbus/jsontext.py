@@ -21,7 +21,7 @@ OBJECT = Decoder(dict[str, Raw])
 ARRAY = Decoder(list[Raw])
 
 _MASK = secrets.token_hex(12).encode()  # unguessable, so that no payload holds it
-_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
+_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)(?!\s*:)', re.DOTALL)
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
 _encode = msgspec.json.Encoder().encode

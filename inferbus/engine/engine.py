@@ -157,7 +157,7 @@ class Engine:
     # Off the main path: failures, deadlines, rebalances and the end.
 
     async def _fail(self, call: Call, fault: Fault) -> None:
-        health = await self._model.diagnose(fault)
+        health = await self._model.diagnose(fault, call.started)
         verdict = self._scheduler.failed(call, fault, health, monotonic())
         log.debug("a call with %d requests failed (%s): %s", len(call.batch), verdict.name, fault.message)
         if verdict is not Verdict.GIVE_UP:

@@ -36,7 +36,7 @@ class Model:
         self._readiness, self._asked_at = Readiness(None), 0.0
         self._witness: Query | None = None
         self._witness_served, self._witness_sent_at = False, 0.0
-        self._active_at = 0.0
+        self._active_at = self._recovered_at = 0.0
 
     async def call(self, queries: list[Query]) -> list[Reply]:
         """One reply for each query. Raises Fault or Unsplittable."""
@@ -51,7 +51,7 @@ class Model:
             self._recovered()
         return replies
 
-    async def diagnose(self, fault: Fault) -> Health:
+    async def diagnose(self, fault: Fault, started: float) -> Health:
         """A status code cannot tell a bad request from an outage, so the server is asked how it is."""
         if fault.cause is Cause.OVERLOADED:
             return Health.UP
@@ -67,7 +67,10 @@ class Model:
         else:
             healthy = fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
         if healthy:
-            return Health.UP
+            if self.problem and not self.paused:
+                self._recovered()
+            # A call from before the recovery may have been the outage's last victim.
+            return Health.REFUSING if self.problem or started < self._recovered_at else Health.UP
         if not self.paused:
             self._refusals += 1
             wait = min(0.05 * 2 ** min(self._refusals, 10), MAX_TRIAL_INTERVAL)
@@ -150,4 +153,5 @@ class Model:
     def _recovered(self) -> None:
         log.info("the model is ready")
         self.problem = None
+        self._recovered_at = monotonic()
         self._refusals = 0

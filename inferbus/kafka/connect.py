@@ -78,7 +78,7 @@ async def _opened(kafka: KafkaSettings, factory: Callable[..., Any], **options: 
         "bootstrap_servers": kafka.servers,
         "client_id": "inferbus",
         "request_timeout_ms": int(REQUEST_TIMEOUT * 1000),
-        "metadata_max_age_ms": 30_000,  # how soon added partitions are noticed
+        "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
     }
     client = factory(**common | options)
     try:

@@ -11,14 +11,18 @@ from inferbus.protocols.base import Query, Reply, Unsplittable, parse_reply, sha
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"(\s*:)?')
 
 
+def skeleton(text: bytes) -> bytes:
+    """JSON with every string emptied but the keys, so that its punctuation can be counted."""
+    return _STRING.sub(lambda match: match[0] if match[1] else b'""', text) if b'"' in text else text
+
+
 def row_type(array: bytes, rows: int) -> Hashable:
     """Equal for arrays that a server would read as tensors of one type and width.
 
     Servers infer one type for a whole batch, so a float or a string in one request would change
     how its neighbours' integers are read.
     """
-    if b'"' in array:
-        array = _STRING.sub(lambda match: match[0] if match[1] else b'""', array)  # keeps only the keys
+    array = skeleton(array)
     return (
         array.count(b",") // rows,
         (array.count(b"[") - 1) // rows,

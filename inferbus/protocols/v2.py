@@ -89,7 +89,7 @@ def _group(target: Target, request: _Request) -> Hashable | None:
         # Without this check, a short request and a long one would add up and shift each other's rows.
         if tensor.shape[0] != count or _count_values(data) != prod(tensor.shape):
             return None
-        layout = (data.count(b"[") - 1) // count if b'"' not in data else 0
+        layout = (rows.skeleton(data).count(b"[") - 1) // count
         group += tensor.name, tensor.datatype, *tensor.shape[1:], bytes(tensor.parameters), layout
     return tuple(group)
 
@@ -97,7 +97,7 @@ def _group(target: Target, request: _Request) -> Hashable | None:
 def _count_values(data: bytes) -> int:
     if not data.startswith(b"[") or not data.strip(b"[] \t\r\n"):
         return 0
-    return len(jsontext.ARRAY.decode(data)) if b'"' in data else data.count(b",") + 1
+    return rows.skeleton(data).count(b",") + 1
 
 
 def merge_json(queries: Sequence[Query]) -> Query:

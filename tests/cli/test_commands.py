@@ -1,0 +1,78 @@
+import json
+import subprocess
+import sys
+
+import psutil
+
+from inferbus.local.processes import free_port
+from tests.support.stub import failure, rows
+from tests.support.waiting import wait_for
+
+
+def test_send_tail_and_status_show_what_happened(bus, stub):
+    forwarder = bus.forwarder(stub.url)
+    sent = bus.run("send", bus.name, '{"instances": [1]}', "--id=a", "--key=k", "-H", "team=x")
+    assert json.loads(sent.stdout)["output"] == {"predictions": [1]}
+    assert "invalid_request" in bus.run("send", bus.name, input="{broken", status=1).stderr
+    forwarder.stop()
+    assert bus.run("send", bus.name, "{}", "--no-wait", "--id=waiting").stdout == "waiting\n"
+
+    (line,) = bus.run("tail", bus.name, "--from-beginning", "--status=ok", "-n1").stdout.splitlines()
+    assert json.loads(line)["id"] == "a"
+    (status,) = json.loads(bus.run("status", bus.name, "--json").stdout)
+    assert [status[name] for name in ("consumers", "lag", "ok", "error", "dropped")] == [0, 1, 1, 1, 0]
+    assert "nothing consumes them" in bus.run("status", bus.name).stdout
+
+
+def test_replay_resends_each_dead_letter_once_even_one_too_large_to_copy(bus, stub):
+    bus.create(bus.topic("dead-letter"), max_message_bytes=5000)
+    stub.behaviour = lambda call: failure(400)
+    bus.send(rows(1), "small", key=b"k", headers={"team": b"x"})
+    bus.send(rows("x" * 10_000), "large", key=b"big")
+    bus.forwarder(stub.url)
+    assert {letter.id: bool(letter.value) for letter in bus.dead_letters.wait(2)} == {"small": True, "large": False}
+    stub.behaviour = None
+
+    assert "Would replay 1 " in bus.run("replay", bus.name, "--id=small", "--dry-run").stderr
+    assert "Replayed 2 " in bus.run("replay", bus.name).stderr
+    assert "Replayed 0 " in bus.run("replay", bus.name).stderr
+    replayed = {record.id: record for record in bus.results.wait(4)[2:]}
+    assert (replayed["large"].key, replayed["large"].json["output"]) == (b"big", {"predictions": ["x" * 10_000]})
+    assert replayed["small"].headers.keys() == {"team", "inferbus-id", "inferbus-status", "content-type"}
+
+
+def test_up_runs_every_model_and_stops_them_all(bus, stub):
+    names = [bus.name, f"{bus.name}-b"]
+    (bus.folder / "inferbus.yaml").write_text(json.dumps({"models": {name: {"url": stub.url} for name in names}}))
+    up = bus.start("up")
+    for name in names:
+        bus.run("send", name, '{"instances": [1]}', "--timeout=60s")
+    children = psutil.Process(up.process.pid).children(recursive=True)
+
+    assert up.stop() == 0
+    assert up.log.count("stopped") == 2
+    wait_for(lambda: not any(child.is_running() for child in children))
+
+
+def test_mistakes_get_one_line_that_names_the_fix(bus, stub):
+    nowhere = f"--bootstrap=127.0.0.1:{free_port()}", "--set=kafka.connect_timeout=200ms"
+    forwarder = "forwarder", bus.name, f"--url={stub.url}"
+    for arguments, words in [
+        (("status", *nowhere), "start one with `inferbus kafka`"),
+        (("forwarder", "digits"), "give --url"),
+        ((*forwarder, "--protocol=V2"), "--protocol: "),
+        ((*forwarder, f"--http-port={stub.port}"), "choose another --http-port"),
+        (
+            ("forwarder", f"{bus.name}x", f"--url={stub.url}", "--set=kafka.replication_factor=3"),
+            "could not be created",
+        ),
+        (("tail", "absent"), "inferbus.absent.results does not exist"),
+    ]:
+        assert words in bus.run(*arguments, status=1).stderr.splitlines()[-1]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "inferbus", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "forwarder" in done.stdout
+    assert not [name for name in ("aiokafka", "pydantic", "numpy", "aiohttp") if name in done.stderr]

@@ -1,0 +1,50 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferbus.engine.ledger import Ledger
+
+topics = st.sets(st.integers(0, 120), min_size=1).map(sorted)  # offsets, with gaps
+
+
+@given(topics, st.randoms(use_true_random=False), st.sampled_from([0, 30, 4096]))
+def test_across_crashes_nothing_is_lost_and_what_a_commit_covers_is_not_repeated(offsets, dice, max_length):
+    finished, checkpoint, covered = set(), (None, ""), set()
+    for life in range(6):
+        ledger, running = Ledger(0, *checkpoint), []
+        unread = [offset for offset in offsets if offset >= (checkpoint[0] or 0)]
+        steps = dice.randint(0, 100) if life < 5 else 10_000
+        while steps and (unread or running):
+            steps -= 1
+            if unread and (not running or dice.random() < 0.6):
+                offset = unread.pop(0)
+                if ledger.open(offset, 10):
+                    assert offset not in covered
+                    running.append(offset)
+                else:
+                    assert offset in finished
+            else:
+                offset = running.pop(dice.randrange(len(running)))
+                ledger.finish(offset)
+                finished.add(offset)
+            assert (ledger.pending, ledger.pending_bytes) == (len(running), 10 * len(running))
+            if dice.random() < 0.3:
+                checkpoint = ledger.checkpoint(max_length)
+                assert len(checkpoint[1]) <= max_length
+                assert all(offset in finished for offset in offsets if offset < checkpoint[0])
+                if max_length == 4096:
+                    covered |= {offset for offset in finished if offset < ledger.next_offset} - set(running)
+    assert finished == set(offsets)
+    assert ledger.checkpoint() == (offsets[-1] + 1, "")
+
+
+def test_an_untouched_partition_has_nothing_to_commit():
+    assert Ledger(0).checkpoint() is None
+
+
+def test_a_trailing_gap_is_committed_only_once_all_before_it_has_finished():
+    ledger = Ledger(0)
+    ledger.open(4, 1)
+    ledger.pass_gap(6)
+    assert ledger.checkpoint() == (4, "inferbus/1 4 1,1")
+    ledger.finish(4)
+    assert ledger.checkpoint() == (6, "")

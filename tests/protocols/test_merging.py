@@ -1,0 +1,103 @@
+"""Batching never changes an answer."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferbus.config import ModelSettings
+from inferbus.protocols import make_protocol
+from inferbus.protocols.base import Reply, Unsplittable
+
+
+def protocol_for(name):
+    return make_protocol("m", ModelSettings(url="http://127.0.0.1:1", protocol=name, max_batch=64))
+
+
+def prepare(protocol, body):
+    return protocol.prepare(protocol.target, json.dumps(body).encode(), "application/json")
+
+
+def reply(body):
+    return Reply(json.dumps(body).encode(), "application/json")
+
+
+def answers_in_batches(protocol, bodies, model):
+    queries, groups, answers = [prepare(protocol, body) for body in bodies], {}, {}
+    for query in queries:
+        groups.setdefault(query.group or id(query), []).append(query)
+    for batch in groups.values():
+        merged = protocol.merge(batch) if len(batch) > 1 else batch[0]
+        answer = reply(model(json.loads(merged.body)))
+        parts = protocol.split(answer, batch) if len(batch) > 1 else [answer]
+        answers |= {
+            id(query): json.dumps(json.loads(part.body), sort_keys=True)
+            for query, part in zip(batch, parts, strict=True)
+        }
+    return [answers[id(query)] for query in queries]
+
+
+@st.composite
+def matrices(draw):
+    cells = draw(
+        st.sampled_from([st.integers(0, 9), st.floats(0, 9), st.booleans(), st.sampled_from(["a,b", "[e", "1."])])
+    )
+    width = draw(st.integers(1, 2))
+    return draw(st.lists(st.lists(cells, min_size=width, max_size=width), min_size=1, max_size=3))
+
+
+@given(st.lists(st.fixed_dictionaries({"instances": matrices()}, optional={"top_k": st.integers(1, 2)}), max_size=12))
+def test_v1_answers_are_the_same_merged_as_alone(bodies):
+    def model(body):  # like a real one, it reads all rows as one tensor
+        return {"predictions": np.array(body["instances"]).tolist(), "top_k": body.get("top_k")}
+
+    alone = [json.dumps(model(body), sort_keys=True) for body in bodies]
+    assert answers_in_batches(protocol_for("v1"), bodies, model) == alone
+
+
+@st.composite
+def v2_requests(draw):
+    array = np.array(draw(matrices()))
+    datatype = {"i": "INT64", "f": "FP64", "b": "BOOL", "U": "BYTES"}[array.dtype.kind]
+    data = array.tolist() if draw(st.booleans()) else array.ravel().tolist()
+    extras = {"id": st.sampled_from("xy"), "parameters": st.just({"k": 1}), "outputs": st.just([{"name": "y"}])}
+    tensor = {"name": "x", "shape": list(array.shape), "datatype": datatype, "data": data}
+    return draw(st.fixed_dictionaries({"inputs": st.just([tensor])}, optional=extras))
+
+
+@given(st.lists(v2_requests(), max_size=12))
+def test_v2_answers_are_the_same_merged_as_alone(bodies):
+    def model(body):
+        (tensor,) = body["inputs"]
+        flat = tensor | {"data": np.array(tensor["data"]).ravel().tolist()}
+        asked = {"parameters": body.get("parameters"), "model_name": str(body.get("outputs"))}
+        return {"id": body.get("id"), "outputs": [tensor, flat], **asked}
+
+    alone = [json.dumps(model(body), sort_keys=True) for body in bodies]
+    assert answers_in_batches(protocol_for("v2"), bodies, model) == alone
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [([[1, 2]], [[3, 4], [5, 6]]), (["short"], ["a, longer. text"]), ([{"a": 1.5}], [{"a": 2.5}, {"a": 0.1}])],
+)
+def test_v1_requests_with_like_rows_do_merge(one, other):
+    protocol = protocol_for("v1")
+    assert prepare(protocol, {"instances": one}).group == prepare(protocol, {"instances": other}).group is not None
+
+
+@pytest.mark.parametrize(("shape", "data"), [([1, 2], [1]), ([1, 2], [1, 2, 3]), ([], [1]), ([0, 2], []), ([1], 1)])
+def test_a_v2_tensor_whose_data_does_not_fill_its_shape_goes_alone(shape, data):
+    body = {"inputs": [{"name": "x", "shape": shape, "datatype": "INT64", "data": data}]}
+    assert prepare(protocol_for("v2"), body).group is None
+
+
+@pytest.mark.parametrize(
+    "answer", [{"predictions": [1]}, {"predictions": [1, 2], "scores": [3, 4]}, {"predictions": 1}, {"a": 1}, [1, 2]]
+)
+def test_a_v1_reply_that_does_not_line_up_with_the_rows_is_refused(answer):
+    protocol = protocol_for("v1")
+    with pytest.raises(Unsplittable):
+        protocol.split(reply(answer), [prepare(protocol, {"instances": [n]}) for n in (1, 2)])

@@ -1,0 +1,24 @@
+"""A cached virtual environment for each real server, since their pins conflict."""
+
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+
+from inferbus.local.folders import cache_dir, locked
+
+SERVERS = Path(__file__).parent.parent / "servers"
+
+
+def environment(name):
+    """The `bin` folder of an environment with `tests/servers/NAME.txt` installed."""
+    pins = SERVERS / f"{name}.txt"
+    folder = cache_dir() / "test-servers" / f"{name}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:8]}"
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / "complete").exists():
+            uv = [sys.executable, "-m", "uv", "--quiet"]
+            # The servers' pins were resolved for 3.11. uv fetches that Python if it is missing.
+            subprocess.run([*uv, "venv", "--clear", "--python=3.11", folder], check=True)
+            subprocess.run([*uv, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
+            (folder / "complete").touch()
+    return folder / "bin"

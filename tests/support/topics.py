@@ -1,0 +1,81 @@
+"""Kafka as another program sees it. This is librdkafka, so nothing is checked with the product's own client."""
+
+import json
+from dataclasses import dataclass
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from tests.support.waiting import wait_for
+
+
+def refuse_constant(name):
+    raise AssertionError(f"{name} is not strict JSON")
+
+
+@dataclass
+class Seen:
+    key: bytes | None
+    value: bytes | None
+    headers: dict
+    partition: int
+
+    @property
+    def json(self):
+        return json.loads(self.value.decode(), parse_constant=refuse_constant)
+
+    @property
+    def id(self):
+        return self.headers["inferbus-id"].decode(errors="backslashreplace")
+
+
+class TopicWatcher:
+    """Everything committed to a topic, from its beginning."""
+
+    def __init__(self, settings, topic):
+        self.topic = topic
+        self.records = []
+        self._partitions = 0
+        self._consumer = Consumer(
+            settings | {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
+        )
+
+    def poll(self):
+        if not self._partitions:
+            self._partitions = len(self._consumer.list_topics(self.topic, timeout=30).topics[self.topic].partitions)
+            self._consumer.assign([TopicPartition(self.topic, p, OFFSET_BEGINNING) for p in range(self._partitions)])
+        while messages := self._consumer.consume(5000, 0.01):
+            self.records += [
+                Seen(m.key(), m.value(), dict(m.headers() or []), m.partition()) for m in messages if not m.error()
+            ]
+        return self.records
+
+    def wait(self, count, timeout=60):
+        def progress():
+            return f"{count} records on {self.topic}; there are {len(self.records)}"
+
+        wait_for(lambda: len(self.poll()) >= count, progress, timeout)
+        return self.records
+
+    def by_id(self, count, timeout=60):
+        """Waits for that many different ids, and gives the parsed value of each."""
+
+        def progress():
+            return f"{count} ids on {self.topic}; there are {len({record.id for record in self.records})}"
+
+        wait_for(lambda: len({record.id for record in self.poll()}) >= count, progress, timeout)
+        return {record.id: record.json for record in self.records}
+
+    def to_the_end(self):
+        """All that the topic holds now, for showing that something is not there."""
+        wait_for(lambda: self.poll() is not None and self._partitions, self.topic)
+        for number in range(self._partitions):
+            at = TopicPartition(self.topic, number)
+            _, end = self._consumer.get_watermark_offsets(at, timeout=30)
+            wait_for(lambda at=at, end=end: self.poll() is not None and self._position(at) >= end, "the topic's end")
+        return self.records
+
+    def close(self):
+        self._consumer.close()
+
+    def _position(self, at):
+        return max(0, self._consumer.position([at])[0].offset)
