@@ -1,0 +1,1 @@
+"""Speed and memory, measured on real Kafka beside peers in the same run."""

@@ -1,0 +1,164 @@
+"""What the benchmarks share: a broker, model servers, and a meter for a worker process."""
+
+import json
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+
+from inferbus.local.broker import EmbeddedKafka
+from inferbus.local.processes import Child, Children, free_port
+
+REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
+INFERBUS = sys.executable, "-m", "inferbus"
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off; keepalive_requests 100000000; default_type application/json; client_max_body_size 0;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{ listen 127.0.0.1:{port}; location / {{ return 200 '{reply}'; }} }}
+}}
+"""
+
+
+class Run(NamedTuple):
+    cpu_us: float  # for each request
+    rate: float  # requests a second
+    resident_mb: float  # the most at any time
+
+
+class Rig:
+    def __init__(self, folder: Path, bootstrap: str, servers: Children) -> None:
+        self.folder = folder
+        self.bootstrap = bootstrap
+        self.servers = servers
+        self.settings: dict[str, str | int | float | bool] = {"bootstrap.servers": bootstrap, "log_level": 0}
+        self._admin = AdminClient(self.settings)
+        self._watcher = Consumer({**self.settings, "group.id": "meter"})
+        self._names = count()
+
+    def instant_model(self, rows: int) -> str:
+        """nginx with a fixed reply, which costs little itself."""
+        nginx = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+        if not nginx:
+            sys.exit("the benchmark needs nginx: `apt install nginx-light` or `brew install nginx`")
+        port = free_port()
+        config = self.folder / f"nginx-{port}.conf"
+        config.write_text(_NGINX.format(port=port, reply=json.dumps({"predictions": [0.75] * rows})))
+        return self.serve(port, nginx, "-e", "stderr", "-p", str(self.folder), "-c", str(config))
+
+    def timed_model(self, call_ms: float, row_ms: float = 0) -> str:
+        port = free_port()
+        return self.serve(port, sys.executable, "-m", "benchmarks.timed_model", str(port), str(call_ms), str(row_ms))
+
+    def serve(self, port: int, *command: str) -> str:
+        self.servers.start(f"the server on port {port}", *command, stdout=subprocess.DEVNULL)
+        wait_until(lambda: listening(port), self.servers.check)
+        return f"http://127.0.0.1:{port}"
+
+    def new_name(self) -> str:
+        return f"bench{next(self._names)}"
+
+    def create(self, topics: Iterable[str], partitions: int = 1) -> None:
+        for created in self._admin.create_topics([NewTopic(topic, partitions) for topic in topics]).values():
+            created.result()
+
+    def backlog(self, requests: int, partitions: int = 1, value: bytes = REQUEST) -> str:
+        """A topic full of requests. Each run reads it under a new consumer group."""
+        topic = f"{self.new_name()}.requests"
+        self.create([topic], partitions)
+        producer = Producer({**self.settings, "linger.ms": 20, "batch.size": 65536})
+        for number in range(requests):
+            producer.produce(topic, value, partition=number % partitions)
+            if len(producer) * len(value) > 8_000_000 or len(producer) > 50_000:
+                producer.flush()
+        producer.flush()
+        return topic
+
+    def written(self, topic: str) -> int:
+        return sum(self._watcher.get_watermark_offsets(TopicPartition(topic, 0), timeout=30)[1:])
+
+    @contextmanager
+    def running(self, command: Sequence[str]) -> Iterator[psutil.Process]:
+        child = Child(command)
+        try:
+            yield psutil.Process(child.process.pid)
+        finally:
+            child.stop(0)
+
+    def meter(self, command: Callable[[str, str], Sequence[str]], requests: int) -> Run:
+        """Runs `command(group, results_topic)`, and measures from a tenth of the backlog to nine tenths."""
+        name = self.new_name()
+        results = f"inferbus.{name}.results"
+        self.create([results])
+        marks: list[tuple[float, float, int]] = []
+        resident = 0
+        with self.running(command(name, results)) as worker:
+            for share in (0.1, 0.9):
+                while (done := self.written(results)) < share * requests:
+                    if worker.status() == psutil.STATUS_ZOMBIE:
+                        sys.exit(f"a worker ended early: {' '.join(command(name, results))}")
+                    resident = max(resident, worker.memory_info().rss)
+                    time.sleep(0.05)
+                cpu = sum(sum(process.cpu_times()[:2]) for process in (worker, *worker.children(recursive=True)))
+                marks.append((time.monotonic(), cpu, done))
+        self._admin.delete_topics([results])
+        seconds, cpu, served = (end - start for start, end in zip(*marks, strict=True))
+        return Run(cpu / served * 1e6, served / seconds, resident / 1e6)
+
+    def forwarder(self, topic: str, url: str, *flags: str) -> Callable[[str, str], Sequence[str]]:
+        """With every guarantee and metrics on."""
+        common = f"--bootstrap={self.bootstrap}", f"--url={url}", "--protocol=v1", "--http-port=0", "--log-level=error"
+        return lambda name, _: (*INFERBUS, "forwarder", name, *common, f"--set=topics.requests={topic}", *flags)
+
+
+@contextmanager
+def open_rig() -> Iterator[Rig]:
+    with (
+        tempfile.TemporaryDirectory(prefix="inferbus-bench-") as folder,
+        EmbeddedKafka(Path(folder, "kafka"), quick_start=False) as broker,
+        Children(grace=5) as servers,
+    ):
+        yield Rig(Path(folder), broker.bootstrap, servers)
+        broker.kill()
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition: Callable[[], object], check: Callable[[], None] = lambda: None) -> None:
+    give_up_at = time.monotonic() + 180
+    while not condition():
+        check()
+        if time.monotonic() > give_up_at:
+            sys.exit("the benchmark gave up waiting")
+        time.sleep(0.05)
+
+
+def median_and_spread(values: Iterable[float], digits: int = 0) -> str:
+    ordered = sorted(values)
+    return f"{statistics.median(ordered):,.{digits}f} ({ordered[0]:,.{digits}f}–{ordered[-1]:,.{digits}f})"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """As Markdown, ready for the docs."""
+    for row in (headings, ["---"] * len(headings), *rows):
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
