@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench constraints
+.PHONY: demo test test-llm lint bench protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup
+
+test-llm: .venv/installed
+	$(BIN)/pytest -m llm
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -17,6 +20,11 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.forwarder
+
+# The oldest compiler that TensorFlow accepts, so that the result runs on every protobuf that we allow.
+protos: $(BIN)/uv
+	$(BIN)/uv tool run -q --from grpcio-tools==1.74.0 --with setuptools python-grpc-tools-protoc \
+		-Ischemas --python_out=schemas --pyi_out=schemas schemas/inferbus_schemas/protos/*.proto
 
 # Moves every pin to the newest release that fits.
 constraints: $(BIN)/uv

@@ -22,6 +22,7 @@ ARRAY = Decoder(list[Raw])
 
 _MASK = secrets.token_hex(12).encode()  # unguessable, so that no payload holds it
 _STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)(?!\s*:)', re.DOTALL)
+_STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
 _encode = msgspec.json.Encoder().encode
@@ -73,6 +74,11 @@ def strict_line(text: bytes) -> bytes:
             text = _quote_non_finite(text, b"")
     # A line break in valid JSON is never inside a string.
     return text.replace(b"\n", b"").replace(b"\r", b"")
+
+
+def compact(text: bytes) -> bytes:
+    """Valid JSON without its optional white space."""
+    return _STRING_OR_SPACE.sub(rb"\1", text)
 
 
 def loads(text: bytes) -> Any:

@@ -10,6 +10,7 @@ from inferbus import jsontext
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
+PROTOBUF = "application/x-protobuf"
 BINARY = "application/octet-stream"
 
 
@@ -19,6 +20,10 @@ def kind_of(content_type: str) -> Literal["json", "text", "binary"]:
     if essence == JSON or essence.endswith("+json"):
         return "json"
     return "text" if essence.startswith("text/") else "binary"
+
+
+def is_protobuf(content_type: str) -> bool:
+    return "proto" in content_type.partition(";")[0]
 
 
 def is_utf8(body: bytes) -> bool:

@@ -43,11 +43,16 @@ OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_S
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
 IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
 PENDING = gauge("pending", "Requests held in memory, from fetch to acknowledged outcome.", *_STEP)
+STUCK = gauge("stuck", "Requests that are still held, and have been for longer than `stuck_after`.", *_STEP)
 LAG = gauge("lag", "Requests with no outcome yet, in this replica's partitions.", *_STEP)
 PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
 BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)
 QUEUE_TIME = histogram("queue_seconds", "From arrival to call, for the first request of each call.", SECONDS, *_STEP)
 MODEL_TIME = histogram("model_seconds", "How long a call took.", SECONDS, *_STEP)
+HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
+HOOK_OUTCOMES = counter(
+    "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"
+)
 
 
 class StepMetrics:
@@ -58,6 +63,7 @@ class StepMetrics:
         self.received = RECEIVED.labels(model, stage)
         self.in_flight = IN_FLIGHT.labels(model, stage)
         self.pending = PENDING.labels(model, stage)
+        self.stuck = STUCK.labels(model, stage)
         self.lag = LAG.labels(model, stage)
         self.paused = PAUSED.labels(model, stage)
         self.batch_size = BATCH_SIZE.labels(model, stage)

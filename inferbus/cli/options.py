@@ -34,7 +34,7 @@ class Invocation:
     def config_for_model(self, name: str) -> Config:
         """The config, with the command's flags applied to the named model."""
         from inferbus.config import load_config
-        from inferbus.config.explain import nearest
+        from inferbus.config.values import nearest
 
         config = load_config(self.file, self._overrides(("models", name)))
         if name not in config.models:

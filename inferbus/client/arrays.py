@@ -21,6 +21,8 @@ def v2_request(inputs: dict[str, ArrayLike] | None = None, /, **named: ArrayLike
 
 def array_request(array: NDArray[Any], protocol: str) -> dict[str, Any]:
     """The body for a bare array, whose first axis is the rows."""
+    if protocol == "seldon":
+        return {"data": {"ndarray": array}}
     return v2_request({"input-0": array}) if protocol == "v2" else {"instances": array}
 
 
@@ -37,6 +39,10 @@ def to_array(result: Result, name: str | None = None) -> NDArray[Any]:
         if tensor is None:
             raise InferbusError(f"there is no output named {name}; use one of: {', '.join(tensors)}")
         return np.array(tensor["data"], NUMPY_TYPES.get(tensor["datatype"], object)).reshape(tensor["shape"])
+    if isinstance(output, dict) and isinstance(data := output.get("data"), dict):  # Seldon's
+        if "tensor" in data:
+            return np.array(data["tensor"]["values"], float).reshape(data["tensor"]["shape"])
+        output = data.get("ndarray", output)
     if isinstance(output, dict):
         if (name or "predictions") not in output:
             raise InferbusError(f"the output has no `{name or 'predictions'}`; name one of: {', '.join(output)}")

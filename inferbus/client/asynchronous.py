@@ -6,12 +6,14 @@ import os
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
+from inferbus.client.lookup import State, look_up
 from inferbus.client.records import RequestOptions, parse_result, request_message
 from inferbus.client.waiters import Waiters
 from inferbus.config import Config, load_config
@@ -28,6 +30,12 @@ from inferbus_schemas.result import Result
 log = logging.getLogger(__name__)
 
 ConfigSource = Config | str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class RequestState:
+    status: State
+    result: Result | None
 
 
 class AsyncClient:
@@ -71,6 +79,7 @@ class AsyncClient:
 
     async def infer(self, name: str, payload: Any, *, timeout: float = 60, **options: Unpack[RequestOptions]) -> Result:
         """Sends a request and waits for its outcome. An `error` or `dropped` outcome is returned, not raised."""
+        self.config.dialect(name, among=("native",))
         request_id, message = self._message(name, payload, options)
         waiters = await self._waiters_on(options.get("reply_to") or self.config.topics(name).results)
         with waiters.expect(request_id) as record:
@@ -122,6 +131,13 @@ class AsyncClient:
                         log.warning("skipping a record: %s", error)
                     else:
                         yield result
+
+    async def state(self, name: str, request_id: str, *, since: float = 86400) -> RequestState:
+        """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
+        self.config.dialect(name, among=("native",))
+        admin, _ = await self._connect(self.config.topics(name).results)
+        state, record = await look_up(admin, self.config, name, request_id, since)
+        return RequestState(state, parse_result(record) if record and state != "started" else None)
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
         if not options.get("protocol") and name in self.config.models:

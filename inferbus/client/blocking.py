@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import uvloop
 
-from inferbus.client.asynchronous import AsyncClient, ConfigSource
+from inferbus.client.asynchronous import AsyncClient, ConfigSource, RequestState
 from inferbus.client.records import RequestOptions
 from inferbus.errors import InferbusError
 from inferbus.loop import close_loop
@@ -60,6 +60,10 @@ class Client:
     def results(self, name: str, *, from_beginning: bool = True, follow: bool = True) -> Iterator[Result]:
         """Every result of a model. Without `follow`, it ends at the topic's present end."""
         return self._iterate(self._client.results(name, from_beginning=from_beginning, follow=follow))
+
+    def state(self, name: str, request_id: str, *, since: float = 86400) -> RequestState:
+        """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
+        return self._wait(self._client.state(name, request_id, since=since))
 
     def _run_loop(self) -> None:
         self._loop.run_forever()

@@ -25,6 +25,7 @@ class RequestOptions(TypedDict, total=False):
     method: str | None
     version: str | None
     reply_to: str | None
+    callback: str | None
     content_type: str | None
     headers: Mapping[str, str | bytes] | None
     protocol: str | None  # which body a bare numpy array becomes
@@ -47,6 +48,7 @@ def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[
         h.METHOD: options.get("method"),
         h.VERSION: options.get("version"),
         h.REPLY_TO: options.get("reply_to"),
+        h.CALLBACK: options.get("callback"),
         h.CONTENT_TYPE: options.get("content_type"),
     }
     headers = {name: _bytes(value) for name, value in (options.get("headers") or {}).items()}

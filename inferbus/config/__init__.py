@@ -1,6 +1,8 @@
 """Settings, declared once. Flags, variables and the reference page are derived from them."""
 
+from inferbus.config.forwarder import ModelSettings
 from inferbus.config.load import load_config
-from inferbus.config.settings import Config, KafkaSettings, ModelSettings, Topics
+from inferbus.config.settings import Config, KafkaSettings, Topics
+from inferbus.config.step import StepSettings
 
-__all__ = ["Config", "KafkaSettings", "ModelSettings", "Topics", "load_config"]
+__all__ = ["Config", "KafkaSettings", "ModelSettings", "StepSettings", "Topics", "load_config"]

@@ -1,8 +1,7 @@
 """Turns validation errors into lines that give the place, the fault and the nearest right spelling."""
 
 import re
-from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from collections.abc import Iterator
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -10,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from inferbus.config.settings import Config
 from inferbus.config.source import KeyPath, Source
+from inferbus.config.values import nearest
 
 
 def explain(error: ValidationError, source: Source) -> str:
@@ -19,12 +19,6 @@ def explain(error: ValidationError, source: Source) -> str:
         parts = source.place_of(path), ".".join(path), _fault(details, path)
         lines.append(": ".join(part for part in parts if part))
     return "\n".join(lines)
-
-
-def nearest(word: str, choices: Iterable[str]) -> str:
-    known = list(choices)
-    close = get_close_matches(word.lower(), known, n=1)
-    return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
 
 
 def _fault(details: ErrorDetails, path: KeyPath) -> str:

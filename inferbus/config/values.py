@@ -1,7 +1,10 @@
 """The kinds of value that settings take."""
 
 import re
-from typing import Annotated
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Annotated, Any
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -13,6 +16,10 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,248}")
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, coerce_numbers_to_str=True)
+
+
+def key(default: Any, description: str) -> Any:
+    return Field(default, description=description)
 
 
 def parse_duration(value: object) -> float:
@@ -41,11 +48,38 @@ def check_name(value: str) -> str:
     return value
 
 
+def is_import_path(value: str) -> bool:
+    return re.fullmatch(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*", value) is not None
+
+
+def _check_import_path(value: str) -> str:
+    if not is_import_path(value):
+        raise ValueError(f"{value!r} is not an import path; write it as package.module:name")
+    return value
+
+
+def check_url(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
+    url = urlsplit(value)
+    if url.scheme not in schemes or not url.hostname or url.port == 0 or not value.isprintable():
+        starts = " or ".join(f"{scheme}://" for scheme in schemes)
+        raise ValueError(f"give a URL that starts with {starts}, such as http://127.0.0.1:8080")
+    return value
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    known = list(choices)
+    close = get_close_matches(word.lower(), known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
+
+
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
 Count = Annotated[int, Field(ge=1)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, AfterValidator(check_name)]
+HttpUrl = Annotated[str, AfterValidator(lambda value: check_url(value))]
+UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
+ImportPath = Annotated[str, AfterValidator(_check_import_path)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
 HeaderValue = Annotated[str, BeforeValidator(lambda value: str(value).strip()), Field(pattern=r"^[ -~]*$")]

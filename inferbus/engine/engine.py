@@ -46,7 +46,7 @@ class Engine:
     ) -> None:
         settings = protocol.settings
         self._kafka = kafka
-        self._drain_timeout = settings.drain_timeout
+        self._settings = settings
         self._route = route
         self._metrics = metrics
         self._may_fetch, self._may_call = Alarm(), Alarm()
@@ -96,7 +96,7 @@ class Engine:
         now, largest, before = monotonic(), 0, ledger.pending
         for record in records:
             size = size_of(record)
-            if ledger.open(record.offset, size):
+            if ledger.open(record.offset, size, now):
                 request, refusal = self._route.read(record, ledger)
                 self._scheduler.admit(request, refusal, now)
                 if request.deadline_ms is not None:
@@ -134,6 +134,8 @@ class Engine:
 
     async def _call(self, call: Call) -> None:
         start_ms = epoch_ms()
+        if announcements := self._route.announcements(call.batch, start_ms):
+            self._publisher.announce(announcements)
         try:
             try:
                 replies = await self._model.call([request.query for request in call.batch])
@@ -200,9 +202,9 @@ class Engine:
     async def _drain(self) -> None:
         """Requests that were not started stay in Kafka for the next owner."""
         self._draining = True
-        log.info("stopping; %d calls may finish within %gs", len(self._calls), self._drain_timeout)
+        log.info("stopping; %d calls may finish within %gs", len(self._calls), self._settings.drain_timeout)
         if self._calls:
-            await asyncio.wait(self._calls, timeout=self._drain_timeout)
+            await asyncio.wait(self._calls, timeout=self._settings.drain_timeout)
         for task in list(self._calls):
             self._cancel(task)
         give_up_at = monotonic() + FLUSH_TIMEOUT
@@ -233,7 +235,9 @@ class Engine:
 
     async def refresh_gauges(self) -> None:
         self._metrics.in_flight.set(len(self._calls))
-        self._metrics.pending.set(sum(ledger.pending for ledger in self._source.ledgers.values()))
+        ledgers, stuck_at = self._source.ledgers.values(), monotonic() - self._settings.stuck_after
+        self._metrics.pending.set(sum(ledger.pending for ledger in ledgers))
+        self._metrics.stuck.set(sum(ledger.pending_since(stuck_at) for ledger in ledgers))
         self._metrics.paused.set(self._model.problem is not None)
         if (lag := await self._source.lag()) is not None:
             self._metrics.lag.set(lag)

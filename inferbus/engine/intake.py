@@ -25,12 +25,12 @@ Fields = dict[str, bytes | None]
 
 
 class Intake:
-    def __init__(self, protocol: ModelProtocol, topics: Topics) -> None:
+    def __init__(self, protocol: ModelProtocol, topics: Topics, deadline: float | None) -> None:
         settings = protocol.settings
-        self._protocol = protocol
+        self.protocol = protocol
         self._topics = topics
         self._allow = settings.allow
-        self._deadline_ms = None if settings.deadline is None else round(settings.deadline * 1000)
+        self._deadline_ms = None if deadline is None else round(deadline * 1000)
         self._unread = Query(protocol.target, b"", media.JSON)
 
     def read(self, record: Record, ledger: Ledger) -> tuple[Request, Failure | None]:
@@ -48,9 +48,9 @@ class Intake:
 
     def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
         """Id and reply topic come first, so that a refusal for anything else reaches its sender."""
-        target, content_type = self._protocol.target, media.JSON
+        target, content_type = self.protocol.target, media.JSON
         if fields:
-            self._read_address(request, fields)
+            self.read_address(request, fields)
             if h.ARRIVAL in fields:
                 request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
             if h.DEADLINE in fields:
@@ -64,14 +64,21 @@ class Intake:
             raise InvalidRequest("the record has no value; put the model's request body in it")
         if value.startswith(codecs.BOM_UTF8) and media.kind_of(content_type) == "json":
             value = value.removeprefix(codecs.BOM_UTF8)
-        request.query = self._protocol.prepare(target, value, content_type)
+        request.query = self.prepare(request, target, value, content_type)
 
-    def _read_address(self, request: Request, fields: Fields) -> None:
+    def prepare(self, request: Request, target: Target, value: bytes, content_type: str) -> Query:
+        return self.protocol.prepare(target, value, content_type)
+
+    def read_address(self, request: Request, fields: Fields) -> None:
         given = fields.get(h.ID)
         if given and len(given) <= MAX_ID_BYTES:
             request.id = given
         if h.REPLY_TO in fields:
-            request.reply_to = self._reply_topic(_text(fields, h.REPLY_TO))
+            request.reply_to = self._reply_topic(text_of(fields, h.REPLY_TO))
+        elif topic := fields.get(h.SPRING_REPLY_TOPIC) or fields.get(h.FASTSTREAM_REPLY_TO):
+            request.reply_to = self._reply_topic(h.as_text(topic))
+            if len(partition := fields.get(h.SPRING_REPLY_PARTITION) or b"") == 4:
+                request.reply_partition = int.from_bytes(partition)
         if h.ID in fields and request.id is not given:
             raise InvalidRequest(f"the {h.ID} header must hold 1 to {MAX_ID_BYTES} bytes")
 
@@ -83,10 +90,12 @@ class Intake:
         return topic
 
     def _read_target(self, fields: Fields) -> Target:
-        model, version, method = self._protocol.target
-        if h.METHOD in fields and (method := _text(fields, h.METHOD)) not in self._protocol.methods:
-            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self._protocol.methods)}")
-        if h.VERSION in fields and (asked := _text(fields, h.VERSION)) != version:
+        model, version, method = self.protocol.target
+        if h.METHOD in fields and (method := text_of(fields, h.METHOD)) not in self.protocol.methods:
+            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self.protocol.methods)}")
+        if h.VERSION in fields and (asked := text_of(fields, h.VERSION)) != version:
+            if not self.protocol.versioned:
+                raise InvalidRequest(f"this model's protocol has no versions; leave out the {h.VERSION} header")
             if not _allowed(asked, self._allow.versions):
                 raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
             version = asked
@@ -94,7 +103,7 @@ class Intake:
 
 
 def _read_content_type(fields: Fields) -> str:
-    content_type = _text(fields, h.CONTENT_TYPE) or _text(fields, "Content-Type")
+    content_type = text_of(fields, h.CONTENT_TYPE) or text_of(fields, "Content-Type")
     if len(content_type) > 256 or not content_type.isprintable() or "\\" in content_type or not content_type.isascii():
         raise InvalidRequest(f"the {h.CONTENT_TYPE} header must be a media type, such as image/png")
     return content_type or media.JSON
@@ -104,7 +113,7 @@ def _allowed(name: str, patterns: Iterable[str]) -> bool:
     return is_name(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _text(fields: Fields, name: str) -> str:
+def text_of(fields: Fields, name: str) -> str:
     return h.as_text(fields.get(name) or b"").strip()
 
 

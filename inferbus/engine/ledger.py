@@ -18,14 +18,14 @@ class Ledger:
         self.fenced = False
         self.next_offset = committed  # None until the first record, if nothing was ever committed
         self.pending_bytes = 0
-        self._open: dict[int, int] = {}  # offset to size, in offset order
+        self._open: dict[int, tuple[int, float]] = {}  # size and time of receipt, in offset order
         self._inherited = deque(commit.decode(committed, metadata) if committed is not None else ())
 
     @property
     def pending(self) -> int:
         return len(self._open)
 
-    def open(self, offset: int, size: int) -> bool:
+    def open(self, offset: int, size: int, now: float = 0.0) -> bool:
         """Notes a received record. False means that an earlier owner finished it."""
         self.next_offset = offset + 1
         inherited = self._inherited
@@ -33,12 +33,15 @@ class Ledger:
             inherited.popleft()
         if inherited and offset in inherited[0]:
             return False
-        self._open[offset] = size
+        self._open[offset] = size, now
         self.pending_bytes += size
         return True
 
     def finish(self, offset: int) -> None:
-        self.pending_bytes -= self._open.pop(offset)
+        self.pending_bytes -= self._open.pop(offset)[0]
+
+    def pending_since(self, time: float) -> int:
+        return sum(received <= time for _, received in self._open.values())
 
     def pass_gap(self, offset: int) -> None:
         """Notes that there is no record between the last one received and this offset."""

@@ -13,7 +13,6 @@ from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
 
-PROBE_TIMEOUT = 10.0
 IDLE_PROBE_INTERVAL = 5.0
 MAX_PROBE_INTERVAL = 1.0
 MAX_TRIAL_INTERVAL = 5.0
@@ -45,7 +44,7 @@ class Model:
             replies = [await self._send(queries[0])]
         else:
             replies = protocol.split(await self._send(protocol.merge(queries)), queries)
-        if queries[0].target == protocol.target:
+        if queries[0].target.method == "predict":
             self._witness = queries[0]
         if self.problem and not self.paused:
             self._recovered()
@@ -53,8 +52,8 @@ class Model:
 
     async def diagnose(self, fault: Fault, started: float) -> Health:
         """A status code cannot tell a bad request from an outage, so the server is asked how it is."""
-        if fault.cause is Cause.OVERLOADED:
-            return Health.UP
+        if fault.cause is Cause.OVERLOADED and fault.http_status == 429:
+            return Health.UP  # a probe would add to the load, and nothing is in doubt
         failed_at = monotonic()
         ready, detail = await self._ask_readiness(failed_at)
         if ready is False:
@@ -121,10 +120,10 @@ class Model:
             if self._asked_at <= since:
                 asked_at = monotonic()
                 try:
-                    async with asyncio.timeout(PROBE_TIMEOUT):
+                    async with asyncio.timeout(self._protocol.probe_timeout):
                         ready, detail = await self._protocol.readiness()
                 except (Fault, TimeoutError) as error:
-                    ready, detail = False, str(error) or "the readiness probe timed out"
+                    ready, detail = False, getattr(error, "message", "") or "the readiness probe timed out"
                 self._readiness = Readiness(ready, self._protocol.credentials.scrub(detail))
                 self._asked_at = asked_at
             return self._readiness

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Hashable
 
-from inferbus.config.settings import Ordering
+from inferbus.config.step import Ordering
 from inferbus.engine.request import Request
 
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 HeaderList = list[tuple[str, bytes | None]]
 
 _encode = msgspec.json.Encoder().encode
-_NOT_IN_RESULTS = CREDENTIAL_HEADERS | {h.ID, h.STATUS, h.CONTENT_TYPE}
+_NOT_IN_RESULTS = CREDENTIAL_HEADERS | {h.ID, h.STATUS, h.CONTENT_TYPE, h.SPRING_TYPE.lower()}
 _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
 _JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
 _OK = h.STATUS, b"ok"
@@ -55,6 +55,9 @@ class Outlet:
             attempts, request.arrival_ms, now_ms, timings,
         )  # fmt: skip
 
+    def result_value(self, outcome: Outcome, now_ms: int) -> bytes:
+        return _encode(self.result(outcome, now_ms))
+
     def timings(self, request: Request, now_ms: int) -> list[Timing]:
         start_ms, end_ms = request.start_ms or now_ms, request.end_ms or now_ms
         return [Timing(self.stage, request.arrival_ms, start_ms, end_ms, request.batch_size)]
@@ -67,7 +70,9 @@ class Outlet:
         if record.headers:
             headers = without(record.headers, _NOT_IN_RESULTS) + headers
         partition = record.partition if self._keep_partition and record.key is None else None
-        value = _encode(self.result(outcome, now_ms))
+        if request.reply_partition is not None:
+            partition = request.reply_partition
+        value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
 
     def dead_letter(self, request: Request, failure: Failure) -> Message:
@@ -86,14 +91,14 @@ class Outlet:
         request = outcome.request
         if message.topic == request.reply_to and isinstance(error, NO_SUCH_TOPIC):
             log.warning("cannot write to the reply topic %s; using %s", message.topic, self.topics.results)
-            request.reply_to = None
+            request.reply_to = request.reply_partition = None
             return [self.result_message(outcome, now_ms)]
         if isinstance(error, INVALID) and message.key is None:  # a compacted topic insists on a key
             return [msgspec.structs.replace(message, key=request.id)]
         if not isinstance(error, TOO_LARGE):
             return None
         if message.topic == self.topics.dead_letter:
-            return _pointer_to_source(message)
+            return pointer_to_source(message)
         if isinstance(outcome.answer, Reply):
             size = len(message.value or b"")
             outcome.answer = Failure(
@@ -115,7 +120,7 @@ class Outlet:
         return None if unchanged else [bare]
 
 
-def _pointer_to_source(letter: Message) -> list[Message] | None:
+def pointer_to_source(letter: Message) -> list[Message] | None:
     """A dead letter that says where its request is, for `replay` to fetch it from there."""
     if h.find(letter.headers, h.OMITTED):
         return None

@@ -32,6 +32,7 @@ class Publisher:
         self._after_round = after_round
         self._waiting: list[Outcome] = []
         self._waiting_bytes = 0
+        self._announcements: list[Message] = []
         self._alarm = Alarm()
         self._round = asyncio.Lock()
         self._held = False
@@ -52,10 +53,15 @@ class Publisher:
         if isinstance(outcome.answer, Reply):
             self._waiting_bytes += len(outcome.answer.body)
 
+    def announce(self, messages: list[Message]) -> None:
+        """These get one try, with the next round. No offset waits for them."""
+        self._announcements += messages
+        self._alarm.ring()
+
     async def run(self) -> None:
         while True:
             await self._alarm.sleep()
-            if self._waiting and not self._held:
+            if (self._waiting or self._announcements) and not self._held:
                 async with self._round:
                     outcomes = [outcome for outcome in self._waiting if not outcome.request.ledger.fenced]
                     self._waiting, self._waiting_bytes = [], 0
@@ -75,12 +81,13 @@ class Publisher:
 
     async def _publish(self, outcomes: list[Outcome]) -> None:
         now_ms = epoch_ms()
-        messages: list[Message] = []
+        messages, self._announcements = self._announcements, []
         for outcome in outcomes:
             for message in self._messages(outcome, now_ms):
                 message.origin = outcome
                 messages.append(message)
         await self._write(messages)
+        await self._write(self._route.follow_ups(outcomes, now_ms))
         ok = 0
         for outcome in outcomes:
             request, answer = outcome.request, outcome.answer
@@ -105,7 +112,7 @@ class Publisher:
             messages, problem = [], None
             for message, error in unwritten:
                 outcome = message.origin
-                if outcome.request.ledger.fenced:
+                if outcome is None or outcome.request.ledger.fenced:
                     continue
                 replacements = self._route.amend(outcome, message, error, epoch_ms())
                 if replacements is None:

@@ -18,6 +18,7 @@ class Request(Struct, gc=False, eq=False):
     query: Query
     deadline_ms: int | None = None
     reply_to: str | None = None
+    reply_partition: int | None = None
     context: Any = None  # the route's own notes
 
     queued_at: float = 0.0

@@ -8,7 +8,7 @@ server before it is blamed.
 from enum import Enum, auto
 from random import Random
 
-from inferbus.config.settings import RetrySettings
+from inferbus.config.step import RetrySettings
 from inferbus.engine.request import Batch, Request
 from inferbus.transport.faults import Cause, Fault
 
@@ -38,7 +38,7 @@ class RetryPolicy:
 
     def judge(self, batch: Batch, fault: Fault, health: Health, *, isolated: bool) -> Verdict:
         """Also counts the failure against the requests that earned it."""
-        if fault.cause is Cause.OVERLOADED:
+        if fault.cause is Cause.OVERLOADED and health is Health.UP:
             for request in batch:
                 request.overloads += 1
             spent = batch[0].overloads >= self._settings.overloaded_attempts

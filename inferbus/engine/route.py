@@ -1,18 +1,29 @@
-"""What a service tells the engine: how to read a record, and what to write for an outcome."""
+"""What a service tells the engine: how to read a record, and what to write for it."""
 
-from typing import Protocol
+from collections.abc import Sequence
 
-from inferbus.engine.ledger import Ledger
-from inferbus.engine.request import Failure, Outcome, Request
-from inferbus.kafka.records import Message, Record
+from inferbus.engine.intake import Intake
+from inferbus.engine.outlet import Outlet
+from inferbus.engine.request import Batch, Outcome
+from inferbus.kafka.records import Message
 
 
-class Route(Protocol):
-    def read(self, record: Record, ledger: Ledger) -> tuple[Request, Failure | None]:
-        """Every record becomes a request. One that cannot be sent comes with the reason."""
+class Route:
+    def __init__(self, intake: Intake, outlet: Outlet) -> None:
+        # Every record becomes a request. One that cannot be sent comes with the reason.
+        self.read = intake.read
+        # All of an outcome's messages are acknowledged before its offset may be committed.
+        self.messages = outlet.messages
+        self.outlet = outlet
 
-    def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
-        """All of these are acknowledged before the request's offset may be committed."""
+    def announcements(self, batch: Batch, now_ms: int) -> list[Message]:
+        """What to write when a call begins."""
+        return []
+
+    def follow_ups(self, outcomes: Sequence[Outcome], now_ms: int) -> list[Message]:
+        """What to write once these outcomes are final, still before their offsets. Each names its `origin`."""
+        return []
 
     def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
         """What to write in place of a message that was not written. None means to try it again."""
+        return self.outlet.amend(outcome, message, error, now_ms)

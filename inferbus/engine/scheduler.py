@@ -12,7 +12,7 @@ from random import Random
 
 from msgspec import Struct
 
-from inferbus.config import ModelSettings
+from inferbus.config import StepSettings
 from inferbus.engine.batcher import Batcher
 from inferbus.engine.ordering import Lanes
 from inferbus.engine.request import Batch, Failure, Outcome, Request
@@ -30,12 +30,12 @@ class Call(Struct, gc=False, eq=False):
 
 
 class Scheduler:
-    def __init__(self, settings: ModelSettings, on_outcome: Callable[[Outcome], None], random: Random) -> None:
+    def __init__(self, settings: StepSettings, on_outcome: Callable[[Outcome], None], random: Random) -> None:
         self._on_outcome = on_outcome
         self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
         self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
         self._policy = RetryPolicy(settings.retry, random)
-        self.throttle = Throttle(settings.concurrency)
+        self.throttle = Throttle(settings.concurrency, settings.max_calls_per_second)
         self._retries: list[tuple[float, int, Batch]] = []
         self._tiebreak = count()
         self._suspects: deque[Request] = deque()
@@ -68,7 +68,7 @@ class Scheduler:
                 self._drop(late, now, now_ms)
                 call.batch = [request for request in call.batch if not _is_late(request, now_ms)]
             if call.batch:
-                self.throttle.in_flight += 1
+                self.throttle.started(now)
                 self._isolating = call.isolated
                 return call
         return None
@@ -87,7 +87,7 @@ class Scheduler:
     def failed(self, call: Call, fault: Fault, health: Health, now: float) -> Verdict:
         batch = call.batch
         verdict = self._policy.judge(batch, fault, health, isolated=call.isolated)
-        if fault.cause is Cause.OVERLOADED:
+        if fault.cause is Cause.OVERLOADED and health is Health.UP:
             self._slow_down(call, fault, now)
         self.abandon(call)
         match verdict:

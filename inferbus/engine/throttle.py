@@ -1,8 +1,9 @@
-"""How many calls may run at once: `concurrency`, or fewer after the server says that it is overloaded."""
+"""When a call may start: within `concurrency` and the cap on rate, and less often after an overload."""
 
 
 class Throttle:
-    def __init__(self, concurrency: int) -> None:
+    def __init__(self, concurrency: int, calls_per_second: float | None = None) -> None:
+        self._spacing = 1 / calls_per_second if calls_per_second else 0.0
         self._concurrency = concurrency
         self.limit = float(concurrency)
         self.in_flight = 0
@@ -11,6 +12,12 @@ class Throttle:
 
     def has_room(self, now: float) -> bool:
         return self.in_flight + 1 <= self.limit and now >= self.held_until
+
+    def started(self, now: float) -> None:
+        self.in_flight += 1
+        if self._spacing:
+            # From the planned time, so that a timer which fires a little late does not lower the rate.
+            self.held_until = max(self.held_until, now - 0.005) + self._spacing
 
     def succeeded(self) -> None:
         if self.limit < self._concurrency:

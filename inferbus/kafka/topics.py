@@ -1,7 +1,7 @@
 """Creates the topics that are missing, and leaves the others alone."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
@@ -10,7 +10,9 @@ from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 
 
-async def ensure_topics(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: Iterable[str]) -> None:
+async def ensure_topics(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: Iterable[str], configs: Mapping[str, str] = {}
+) -> None:
     # Asking for all topics: asking for one by name would let the broker auto-create it.
     missing = set(names) - set(await admin.list_topics())
     if not missing:
@@ -18,7 +20,7 @@ async def ensure_topics(admin: AIOKafkaAdminClient, kafka: KafkaSettings, names:
     replicas = kafka.replication_factor or -1
     assignments: dict[int, list[int]] | None = {} if replicas == -1 else None
     response = await admin.create_topics(
-        [NewTopic(name, kafka.partitions, replicas, assignments) for name in sorted(missing)]
+        [NewTopic(name, kafka.partitions, replicas, assignments, dict(configs)) for name in sorted(missing)]
     )
     for name, code, *message in response.topic_errors:
         if for_code(code) not in (NoError, TopicAlreadyExistsError):

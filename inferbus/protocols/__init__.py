@@ -2,17 +2,33 @@
 
 from pkgutil import resolve_name
 
-from inferbus.config import ModelSettings
+from inferbus.config import StepSettings
+from inferbus.errors import ConfigError, missing_extra
+from inferbus.plugins import load_plugin
 from inferbus.protocols.base import ModelProtocol
 
-# By import path, so that a service loads only the protocol that it speaks.
+# Over HTTP and over gRPC. By import path, so that a service loads only what it speaks.
 _PROTOCOLS = {
-    "http": "inferbus.protocols.http:PlainHttp",
-    "v1": "inferbus.protocols.v1:V1",
-    "v2": "inferbus.protocols.v2:V2",
+    "http": ("http:PlainHttp", ""),
+    "v1": ("v1:V1", ""),
+    "v2": ("v2.rest:V2Rest", "v2.grpc:V2Grpc"),
+    "tfserving": ("tfserving.rest:TfServingRest", "tfserving.grpc:TfServingGrpc"),
+    "torchserve": ("torchserve.rest:TorchServeRest", "torchserve.grpc:TorchServeGrpc"),
+    "seldon": ("seldon.rest:SeldonRest", "seldon.grpc:SeldonGrpc"),
+    "openai": ("openai:OpenAi", ""),
 }
 
 
-def make_protocol(name: str, settings: ModelSettings) -> ModelProtocol:
-    protocol: ModelProtocol = resolve_name(_PROTOCOLS[settings.protocol])(name, settings)
-    return protocol
+def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:
+    if settings.protocol not in _PROTOCOLS:
+        protocol = load_plugin(settings.protocol)
+        if not (isinstance(protocol, type) and issubclass(protocol, ModelProtocol)):
+            raise ConfigError(f"{settings.protocol} must be a subclass of inferbus.protocols.base.ModelProtocol")
+        return protocol(name, settings)
+    try:
+        built_in: type[ModelProtocol] = resolve_name(f"{__name__}.{_PROTOCOLS[settings.protocol][settings.over_grpc]}")
+    except ModuleNotFoundError as error:
+        if (error.name or "").startswith("tensorflow"):
+            raise missing_extra("`tfserving` over gRPC", "tfserving") from None
+        raise
+    return built_in(name, settings)

@@ -8,13 +8,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.json import Decoder
 
 from inferbus import jsontext, media
-from inferbus.config import ModelSettings
+from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
 from inferbus.transport.credentials import Credentials
 
@@ -60,8 +61,10 @@ class Unsplittable(Exception):
 
 class ModelProtocol(ABC):
     methods: Collection[str] = ("predict",)
+    versioned = True
+    probe_timeout = 10.0
 
-    def __init__(self, name: str, settings: ModelSettings) -> None:
+    def __init__(self, name: str, settings: StepSettings) -> None:
         self.settings = settings
         self.target = Target(settings.model or name, settings.version, "predict")
         self.batching = settings.max_batch > 1
@@ -85,6 +88,11 @@ class ModelProtocol(ABC):
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         """Raises Unsplittable, after which each query is sent alone."""
         raise NotImplementedError("a protocol that sets `group` must merge and split")
+
+    def check_model(self, model: str) -> None:
+        """For records that name a model themselves."""
+        if model != self.target.model and not any(fnmatchcase(model, p) for p in self.settings.allow.models):
+            raise InvalidRequest(f"the model {model[:80]!r} is not {self.target.model}; add it to allow.models")
 
     async def start(self) -> None:  # noqa: B027
         """Runs once, before the first call."""

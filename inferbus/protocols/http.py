@@ -3,21 +3,27 @@
 from urllib.parse import quote, urlsplit
 
 from inferbus import jsontext, media
-from inferbus.errors import InvalidRequest
+from inferbus.config import StepSettings
 from inferbus.protocols.base import Query, Readiness, Target, parse_request
-from inferbus.protocols.rest import RestProtocol
+from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.transport.faults import Cause
 
 
 class PlainHttp(RestProtocol):
+    versioned = False
+
+    def __init__(self, name: str, settings: StepSettings) -> None:
+        super().__init__(name, settings)
+        self.methods = ("predict", *settings.routes)
+
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
-        if target.version:
-            raise InvalidRequest("protocol `http` has no versions; leave out the inferbus-version header")
         if media.kind_of(content_type) == "json":
             parse_request(body, jsontext.ANY)
         return Query(target, body, content_type)
 
     def path(self, target: Target) -> str:
+        if target.method in self.settings.routes:
+            return self.settings.routes[target.method]
         url = urlsplit(self.settings.url)
         return quote((url.path or "/") + (url.query and f"?{url.query}"), safe="%/?&=:@!$'()*+,;")
 
@@ -26,6 +32,4 @@ class PlainHttp(RestProtocol):
         return Cause.REJECTED if status == 404 else super().cause(status, body)
 
     async def model_readiness(self) -> Readiness:
-        """Any answer to OPTIONS shows that a server is there, unless it is a proxy's apology."""
-        response = await self.http.ask("OPTIONS", self.path(self.target))
-        return Readiness(False if response.status in (502, 503, 504) else None, f"it answered HTTP {response.status}")
+        return sign_of_life(await self.http.ask("OPTIONS", self.path(self.target)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import quote
 
 from inferbus import jsontext, media
-from inferbus.config import ModelSettings
+from inferbus.config import StepSettings
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import HttpTransport, Response, retry_after
@@ -28,9 +28,9 @@ _NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class RestProtocol(ModelProtocol):
-    def __init__(self, name: str, settings: ModelSettings) -> None:
+    def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
-        self.http = HttpTransport(settings, self.credentials)
+        self.http = HttpTransport(settings.url, settings, self.credentials)
         self._paths: dict[Target, str] = {}
 
     @abstractmethod
@@ -85,6 +85,11 @@ def readiness_of(route: str, response: Response) -> Readiness:
     """A probe that is missing or forbidden says nothing, so calls must show how the model is."""
     silent = response.status in _NO_SUCH_ROUTE or _CAUSES.get(response.status) is Cause.DENIED
     return Readiness(None if silent else response.status == 200, f"{route} answered HTTP {response.status}")
+
+
+def sign_of_life(response: Response) -> Readiness:
+    """Any answer shows that a server is there, unless it is a proxy's apology."""
+    return Readiness(False if response.status in (502, 503, 504) else None, f"it answered HTTP {response.status}")
 
 
 def segment(text: str) -> str:

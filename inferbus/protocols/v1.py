@@ -1,6 +1,6 @@
 """`v1`: KServe's V1 protocol, `{"instances": […]}` in and `{"predictions": […]}` out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from inferbus import jsontext, media
 from inferbus.protocols import rows
@@ -9,7 +9,7 @@ from inferbus.protocols.rest import RestProtocol, readiness_of, segment
 
 
 class V1(RestProtocol):
-    methods = ("predict", "explain")
+    methods: Collection[str] = ("predict", "explain")
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if media.kind_of(content_type) != "json":

@@ -1,8 +1,9 @@
 """`/metrics`, `/healthz` and `/readyz`."""
 
+import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -21,9 +22,9 @@ class Observable(Protocol):
 
 
 @asynccontextmanager
-async def serve_endpoints(service: Observable, host: str, port: int) -> AsyncIterator[None]:
+async def serve_endpoints(parts: Sequence[Observable], host: str, port: int) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
-        await service.refresh_gauges()
+        await asyncio.gather(*(part.refresh_gauges() for part in parts))
         return web.Response(body=generate_latest(), headers={"content-type": CONTENT_TYPE_LATEST})
 
     async def healthz(_: web.Request) -> web.Response:
@@ -31,7 +32,7 @@ async def serve_endpoints(service: Observable, host: str, port: int) -> AsyncIte
         return web.Response(text="ok\n")
 
     async def readyz(_: web.Request) -> web.Response:
-        problem = service.why_not_ready()
+        problem = parts[0].why_not_ready()
         return web.Response(status=503 if problem else 200, text=f"{problem or 'ready'}\n")
 
     app = web.Application()

@@ -7,7 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from inferbus.config import KafkaSettings, ModelSettings
+from inferbus.config import KafkaSettings, StepSettings
 from inferbus.engine.engine import Engine
 from inferbus.engine.route import Route
 from inferbus.kafka.connect import open_clients
@@ -27,7 +27,7 @@ async def open_engine(
     *,
     group: str,
     reads: str,
-    writes: Iterable[str],
+    writes: Iterable[str] = (),
 ) -> AsyncIterator[Engine]:
     try:
         async with open_clients(kafka, group) as clients:
@@ -38,8 +38,8 @@ async def open_engine(
         await protocol.close()
 
 
-async def serve(engine: Engine, settings: ModelSettings) -> None:
-    """Returns after SIGTERM or SIGINT, once the engine has drained."""
+async def serve(settings: StepSettings, *engines: Engine) -> None:
+    """Returns after SIGTERM or SIGINT, once all have drained. The first engine speaks for readiness."""
     stop = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
@@ -47,9 +47,11 @@ async def serve(engine: Engine, settings: ModelSettings) -> None:
         if settings.http_port is not None:
             from inferbus.service.endpoints import serve_endpoints  # aiohttp's server is slow to import
 
-            await stack.enter_async_context(serve_endpoints(engine, settings.http_host, settings.http_port))
+            await stack.enter_async_context(serve_endpoints(engines, settings.http_host, settings.http_port))
         # Thousands of live records would set off a collection every few fetches, for no garbage.
         gc.freeze()
         gc.set_threshold(20_000)
-        await engine.run(stop)
+        async with asyncio.TaskGroup() as tasks:
+            for engine in engines:
+                tasks.create_task(engine.run(stop))
     log.info("stopped")

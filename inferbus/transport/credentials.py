@@ -1,14 +1,16 @@
 """What proves who we are to a server: headers, a token that may be rotated, and TLS."""
 
 import base64
+import json
 import logging
 import ssl
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from inferbus import redact
-from inferbus.config.settings import TlsSettings
+from inferbus.config.step import TlsSettings
 from inferbus.errors import ConfigError
 
 log = logging.getLogger(__name__)
@@ -18,7 +20,11 @@ MAX_MESSAGE_LENGTH = 2000
 
 
 class Credentials:
-    def __init__(self, url: str, headers: dict[str, str], token_file: Path | None) -> None:
+    def __init__(
+        self, url: str, headers: dict[str, str], token_file: Path | None, token_role: str = "inference"
+    ) -> None:
+        """`token_role` picks the key, if the token file is TorchServe's key_file.json."""
+        self._token_role = token_role
         self._headers = {name.lower(): value for name, value in headers.items()}
         parts = urlsplit(url)
         self._secrets = {value for _, value in parse_qsl(parts.query)}
@@ -49,6 +55,9 @@ class Credentials:
         except OSError as error:
             log.warning("cannot read the token file %s (%s); keeping the last token", path, error.strerror)
             return
+        if token.startswith("{"):
+            with suppress(ValueError, LookupError, TypeError):
+                token = str(json.loads(token)[self._token_role]["key"])
         if not (token.isascii() and token.isprintable()):
             log.warning("the token file %s must hold one line of ASCII; keeping the last token", path)
         elif token and [token] != self._tokens[-1:]:

@@ -11,7 +11,7 @@ import httpx
 from msgspec import Struct
 from yarl import URL
 
-from inferbus.config import ModelSettings
+from inferbus.config import StepSettings
 from inferbus.transport.addresses import Addresses
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
@@ -29,9 +29,9 @@ class Response(Struct, gc=False):
 
 
 class HttpTransport:
-    def __init__(self, settings: ModelSettings, credentials: Credentials) -> None:
-        url = urlsplit(settings.url)
-        secure = url.scheme in ("https", "grpcs")
+    def __init__(self, address: str, settings: StepSettings, credentials: Credentials) -> None:
+        url = urlsplit(address)
+        secure = url.scheme == "https"
         self._settings = settings
         self._credentials = credentials
         self._scheme = "https" if secure else "http"

@@ -11,7 +11,14 @@ DEADLINE = "inferbus-deadline"
 REPLY_TO = "inferbus-reply-to"
 METHOD = "inferbus-method"
 VERSION = "inferbus-version"
+CALLBACK = "inferbus-callback"
 CONTENT_TYPE = "content-type"
+
+# How Spring Kafka and FastStream ask for a reply. Their correlation ids come back like any header.
+SPRING_REPLY_TOPIC = "kafka_replyTopic"
+SPRING_REPLY_PARTITION = "kafka_replyPartition"
+SPRING_TYPE = "__TypeId__"
+FASTSTREAM_REPLY_TO = "reply_to"
 
 # Added to a result.
 STATUS = "inferbus-status"

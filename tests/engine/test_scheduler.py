@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferbus.config import ModelSettings
-from inferbus.config.settings import RetrySettings
+from inferbus.config.step import RetrySettings
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure
 from inferbus.engine.retry import Health, RetryPolicy

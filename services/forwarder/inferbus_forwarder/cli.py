@@ -5,7 +5,7 @@ import click
 from inferbus.cli.options import Invocation, command
 
 FLAGS = (
-    "url", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery",
+    "url", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery", "dialect",
     "timeout", "deadline", "http_port", "http_host",
 )  # fmt: skip
 
@@ -25,3 +25,29 @@ def forwarder(invocation: Invocation, name: str) -> None:
     config = invocation.config_for_model(name)
     set_up_logging(config.log, f"forwarder {name}")
     run(run_forwarder(config, name))
+
+
+@command(model_flags=("url", "model"))
+@click.argument("name")
+def unregister(invocation: Invocation, name: str) -> None:
+    """Remove a model from its TorchServe.
+
+    A running forwarder then lets requests wait, and registers the model again only when it or the
+    server restarts.
+    """
+    from inferbus.loop import run
+    from inferbus.protocols.base import Target
+    from inferbus.protocols.torchserve.management import Management
+
+    settings = invocation.config_for_model(name).models[name]
+    target = Target(settings.model or name, settings.version, "predict")
+
+    async def remove() -> None:
+        management = Management(target, settings)
+        try:
+            await management.unregister()
+        finally:
+            await management.close()
+
+    run(remove())
+    click.echo(f"Unregistered {target.model}.")

@@ -1,4 +1,4 @@
-"""`v2`: the Open Inference Protocol over HTTP, as MLServer, KServe and Triton speak it."""
+"""Merging and splitting of V2 messages in JSON, without parsing their values."""
 
 from collections.abc import Hashable, Sequence
 from math import prod
@@ -9,9 +9,7 @@ from msgspec.json import Decoder
 
 from inferbus import jsontext, media
 from inferbus.protocols import rows
-from inferbus.protocols.base import Query, Readiness, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
-from inferbus.protocols.rest import RestProtocol, readiness_of, segment
-from inferbus.transport.faults import Cause
+from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
 
 EXAMPLE = 'a V2 request such as {"inputs": [{"name", "shape", "datatype", "data"}]}'
 
@@ -36,37 +34,6 @@ class _Request(Struct, forbid_unknown_fields=True, omit_defaults=True):
 _REQUEST = Decoder(_Request)
 _TENSORS = Decoder(list[dict[str, Raw]])
 _SHAPE = Decoder(list[int])
-
-
-class V2(RestProtocol):
-    def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
-        if media.kind_of(content_type) != "json":
-            return Query(target, body, content_type)
-        return prepare_json(target, body, mergeable=self.batching)
-
-    def merge(self, queries: Sequence[Query]) -> Query:
-        return merge_json(queries)
-
-    def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
-        return split_json(reply, queries)
-
-    def path(self, target: Target) -> str:
-        return f"{self._model_path(target)}/infer"
-
-    def cause(self, status: int, body: bytes) -> Cause:
-        # MLServer and Triton answer 400 while a model loads.
-        if status == 400 and (b"is not ready" in body or b"unknown model" in body):
-            return Cause.UNAVAILABLE
-        return super().cause(status, body)
-
-    async def model_readiness(self) -> Readiness:
-        # The model's route: the server's own stays 200 while a model is down.
-        route = f"{self._model_path(self.target)}/ready"
-        return readiness_of(route, await self.http.ask("GET", route))
-
-    def _model_path(self, target: Target) -> str:
-        version = f"/versions/{segment(target.version)}" if target.version else ""
-        return f"{self.http.base_path}/v2/models/{segment(target.model)}{version}"
 
 
 def prepare_json(target: Target, body: bytes, *, mergeable: bool) -> Query:

@@ -1,0 +1,102 @@
+"""The settings of a forwarder: a step, with its topics, its dialect and its hooks."""
+
+from typing import Any, Literal, Self
+
+from pydantic import FilePath, model_validator
+
+from inferbus.config.step import StepSettings, TlsSettings
+from inferbus.config.values import (
+    Count,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    ImportPath,
+    Name,
+    PositiveDuration,
+    Section,
+    key,
+)
+
+Dialect = Literal["native", "mlserver", "seldon-v1", "seldon-v2", "llm-engine"]
+
+_DIALECT_DEFAULTS: dict[str, dict[str, Any]] = {
+    "mlserver": {"protocol": "v2", "allow": {"models": ["*"]}},
+    "seldon-v1": {"protocol": "seldon"},
+    "seldon-v2": {"protocol": "v2"},
+    "llm-engine": {"hooks": {"attempts": 3}},
+}
+
+
+class TopicSettings(Section):
+    requests: Name | None = key(None, "Unset means `PREFIX.NAME.requests`.")
+    results: Name | None = key(None, "Unset means `PREFIX.NAME.results`.")
+    dead_letter: Name | None = key(None, "Unset means `PREFIX.NAME.dead-letter`.")
+
+
+class CallbackSettings(Section):
+    url: HttpUrl | None = key(None, "Where each result is posted, unless its request names an allowed URL.")
+    username: str | None = key(None, "For basic authentication.")
+    password: str = key("", "For basic authentication.")
+    token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
+    headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every callback.")
+    secret: str | None = key(None, "Signs each callback, in the `inferbus-signature` header.")
+    tls: TlsSettings = TlsSettings()
+
+
+class HookSettings(Section):
+    callback: CallbackSettings = CallbackSettings()
+    request_log: Name | None = key(None, "A topic that gets each request together with its result.")
+    custom: dict[Name, ImportPath] = key({}, "Your own hooks: a name for each, and its function's import path.")
+    concurrency: Count = key(32, "Calls of each hook at once.")
+    timeout: PositiveDuration = key("10s", "The longest that one call of a hook may take.")
+    attempts: Count = key(8, "Calls that a hook gets for one outcome.")
+    backoff: PositiveDuration = key("1s", "The wait before its first retry. It doubles, up to a minute.")
+
+    @model_validator(mode="after")
+    def _names(self) -> Self:
+        if "callback" in self.custom:
+            raise ValueError("the name `callback` is taken; give your hook another")
+        return self
+
+
+class MlServerSettings(Section):
+    server_name: Name = key("mlserver", "The server's name in the CloudEvents headers of a reply.")
+
+
+class LlmEngineSettings(Section):
+    model_engine_unwrap: bool = key(True, "Send the model only `args`, if the request has them.")
+    wrap_response: bool = key(True, 'Wrap the reply as `{"result": …}`.')
+    serialize_results_as_string: bool = key(True, "Give that result as a JSON string.")
+
+
+class ModelSettings(StepSettings):
+    deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
+    topics: TopicSettings = TopicSettings()
+    group: Name | None = key(None, "The consumer group. Unset means `PREFIX.NAME`.")
+    dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
+    track_started: bool = key(False, "Announce each request when its call begins, for `inferbus result`.")
+    hooks: HookSettings = HookSettings()
+    mlserver: MlServerSettings = MlServerSettings()
+    llm_engine: LlmEngineSettings = LlmEngineSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _dialect_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        filled = dict(given)
+        for name, default in _DIALECT_DEFAULTS.get(str(given.get("dialect")), {}).items():
+            value = filled.setdefault(name, default)
+            if isinstance(value, dict) and isinstance(default, dict):
+                filled[name] = default | value
+        if given.get("dialect") == "llm-engine" and given.get("protocol", "http") == "http":
+            filled.setdefault("health", "/readyz")
+            if (url := str(given.get("url")).rstrip("/")).count("/") == 2:
+                filled["url"] = f"{url}/predict"
+        return filled
+
+    @model_validator(mode="after")
+    def _fits_the_dialect(self) -> Self:
+        if self.dialect in ("mlserver", "seldon-v2") and self.protocol != "v2":
+            raise ValueError(f"the `{self.dialect}` dialect carries V2 requests; set protocol to v2")
+        return self

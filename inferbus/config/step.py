@@ -1,0 +1,132 @@
+"""The settings of one step: a model server, and the engine in front of it."""
+
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import Field, FilePath, field_validator, model_validator
+
+from inferbus.config.servers import SeldonSettings, TfServingSettings, TorchServeSettings
+from inferbus.config.values import (
+    Count,
+    Duration,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    Name,
+    Port,
+    PositiveDuration,
+    Section,
+    Size,
+    UrlPath,
+    check_url,
+    is_import_path,
+    key,
+    nearest,
+)
+
+Ordering = Literal["none", "key", "partition"]
+
+PROTOCOLS = ("http", "v1", "v2", "tfserving", "torchserve", "seldon", "openai")
+_HTTP_ONLY = ("http", "v1", "openai")
+_UNVERSIONED = ("http", "seldon", "openai")
+
+
+class RetrySettings(Section):
+    attempts: Count = key(3, "Calls that a request gets while it fails on a healthy server.")
+    overloaded_attempts: Count = key(12, "Calls that it gets while the server answers that it is overloaded.")
+    backoff: PositiveDuration = key("100ms", "The wait before the first retry. It doubles, with jitter.")
+    max_backoff: PositiveDuration = key("10s", "The longest such wait.")
+    max_retry_after: PositiveDuration = key("5m", "The longest `Retry-After` that is honoured in full.")
+
+
+class AllowSettings(Section):
+    reply_topics: list[str] | None = key(
+        None, "Patterns that a record's reply topic must match. Unset means `PREFIX.NAME.replies.*`."
+    )
+    versions: list[str] = key(["*"], "Patterns that a record's version must match.")
+    models: list[str] = key([], "Other models that a record may name, with `openai` or the `mlserver` dialect.")
+    callbacks: list[str] = key([], "URLs that a record's callback must be at or under. `*.` may start the host.")
+
+    @field_validator("callbacks")
+    @classmethod
+    def _urls(cls, urls: list[str]) -> list[str]:
+        return [check_url(url) for url in urls]
+
+
+class TlsSettings(Section):
+    ca_file: FilePath | None = key(None, "Certificates to trust. Unset means the system's.")
+    cert_file: FilePath | None = key(None, "A client certificate, for mTLS.")
+    key_file: FilePath | None = key(None, "Its private key, if that is not in `cert_file`.")
+    server_name: str | None = key(None, "The name to expect in the server's certificate. Unset means the URL's.")
+    verify: bool = key(True, "Whether to check the server's certificate.")
+
+
+class StepSettings(Section):
+    url: str = key(..., "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
+    protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
+    model: str | None = key(None, "The model's name on the server. Unset means NAME.")
+    version: Name | None = key(None, "The model version to call, unless a request names one.")
+    concurrency: Count = key(16, "Calls to the model at once.")
+    max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
+    max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
+    max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
+    max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
+    ordering: Ordering = key("none", "Which requests are served one after another.")
+    delivery: Literal["at-least-once"] = key("at-least-once", "How often an outcome may be written.")
+    timeout: PositiveDuration = key("60s", "The longest that one call may take.")
+    health: UrlPath | HttpUrl | None = key(None, "A path or URL that answers 200 when the model is ready.")
+    routes: dict[Name, UrlPath] = key({}, "For `http`: more paths, by the name that `inferbus-method` gives.")
+    headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every call. Their values are kept secret.")
+    token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
+    tls: TlsSettings = TlsSettings()
+    retry: RetrySettings = RetrySettings()
+    allow: AllowSettings = AllowSettings()
+    max_pending: Count | None = key(
+        None, "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 2,000."
+    )
+    max_pending_bytes: Size = key("32MiB", "Bytes of requests held in memory, and of unwritten outcomes.")
+    max_reply_bytes: Annotated[Size, Field(le=64 * 2**20)] = key("32MiB", "A larger reply is `too_large`.")
+    drain_timeout: Duration = key("20s", "How long running calls may go on after SIGTERM.")
+    stuck_after: PositiveDuration = key("60s", "A request held for longer counts in `inferbus_stuck`.")
+    http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")
+    http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")
+    tfserving: TfServingSettings = TfServingSettings()
+    torchserve: TorchServeSettings = TorchServeSettings()
+    seldon: SeldonSettings = SeldonSettings()
+    options: dict[str, object] = key({}, "Settings for a protocol of your own.")
+
+    @property
+    def pending_limit(self) -> int:
+        return self.max_pending or max(2000, 3 * self.concurrency * self.max_batch)
+
+    @property
+    def over_grpc(self) -> bool:
+        return urlsplit(self.url).scheme.startswith("grpc")
+
+    @field_validator("url")
+    @classmethod
+    def _url(cls, value: str) -> str:
+        return check_url(value, ("http", "https", "grpc", "grpcs"))
+
+    @field_validator("protocol")
+    @classmethod
+    def _protocol(cls, value: str) -> str:
+        if value not in PROTOCOLS and not is_import_path(value):
+            raise ValueError(f"unknown value {value!r}; {nearest(value, PROTOCOLS)}")
+        return value
+
+    @model_validator(mode="after")
+    def _fits_the_protocol(self) -> Self:
+        if self.protocol == "http" and self.max_batch > 1:
+            raise ValueError("max_batch needs a protocol with rows to merge, such as v1 or v2; `http` has none")
+        if self.protocol in _UNVERSIONED and self.version:
+            raise ValueError(f"protocol `{self.protocol}` has no versions; leave out `version`")
+        if self.protocol != "http" and self.routes:
+            raise ValueError("`routes` is for protocol `http`")
+        if self.over_grpc and self.protocol in _HTTP_ONLY:
+            raise ValueError(f"protocol `{self.protocol}` has no gRPC form; give an http URL, or another protocol")
+        if self.over_grpc and not self.tls.verify:
+            raise ValueError("gRPC always checks certificates; set tls.ca_file and tls.server_name, not tls.verify")
+        if self.over_grpc and (self.health or "").startswith("/"):
+            raise ValueError("with a gRPC URL, give `health` as a whole http URL")
+        return self

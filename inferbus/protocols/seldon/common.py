@@ -1,0 +1,60 @@
+"""What Seldon is over both transports."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
+
+from inferbus import jsontext, media
+from inferbus.errors import InvalidRequest
+from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
+from inferbus.protocols.seldon import batches, messages
+from inferbus.transport.faults import Cause, Fault
+
+
+class Seldon(ModelProtocol):
+    methods = ("predict", "feedback")
+    versioned = False
+
+    @abstractmethod
+    async def send(self, query: Query, *, as_json: bool) -> Reply:
+        """One call, answered in the query's own encoding. May raise ValueError for a reply that has none."""
+
+    def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
+        if media.kind_of(content_type) == "json":
+            return batches.prepare(target, body, mergeable=self.batching)
+        return Query(target, body, media.PROTOBUF)
+
+    async def call(self, query: Query) -> Reply:
+        try:
+            reply = await self.send(query, as_json=query.content_type == media.JSON)
+        except InvalidRequest as error:
+            raise Fault(Cause.REJECTED, str(error)) from None
+        except ValueError as error:
+            raise Fault(Cause.FAILED, f"the model's reply is not a Seldon message: {error}") from None
+        if b'"FAILURE"' in reply.body:
+            _raise_failure(reply.body)
+        return reply
+
+    def merge(self, queries: Sequence[Query]) -> Query:
+        return batches.merge(queries)
+
+    def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
+        return batches.split(reply, queries)
+
+
+def converted(query: Query) -> bytes:
+    """The query's body in the other encoding."""
+    convert = messages.to_protobuf if query.content_type == media.JSON else messages.to_json
+    try:
+        return convert(query.body, feedback=query.target.method == "feedback")
+    except ValueError as error:
+        raise InvalidRequest(f"the value is not a Seldon message: {error}") from None
+
+
+def _raise_failure(body: bytes) -> None:
+    """Seldon may report a failure inside a reply that says OK."""
+    with suppress(jsontext.NotJson, LookupError, TypeError):
+        status = jsontext.loads(body)["status"]
+        if status["status"] == "FAILURE":
+            cause = Cause.REJECTED if status.get("code") == 400 else Cause.FAILED
+            raise Fault(cause, str(status.get("info") or status.get("reason") or "the model reported a failure"))

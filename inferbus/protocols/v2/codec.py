@@ -1,0 +1,182 @@
+"""V2 requests and responses, between JSON and protobuf."""
+
+import base64
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import Annotated, Any
+
+from google.protobuf.message import DecodeError
+from msgspec import Meta, Raw, Struct
+from msgspec.json import Decoder
+
+from inferbus import jsontext, media
+from inferbus.errors import InvalidRequest
+from inferbus.protocols.v2 import tensors
+from inferbus.protocols.v2.json_batches import EXAMPLE
+from inferbus.transport.faults import Cause, Fault
+from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
+
+Message = InferRequest | InferResponse
+Parameters = dict[str, bool | int | float | str | None] | None
+
+MAX_RANK = 32
+
+
+class _Tensor(Struct):
+    name: str
+    datatype: str
+    shape: Annotated[list[Annotated[int, Meta(ge=-1, lt=2**63)]], Meta(max_length=MAX_RANK)]
+    data: Raw
+    parameters: Parameters = None
+
+
+class _Wanted(Struct):
+    name: str
+    parameters: Parameters = None
+
+
+class _Request(Struct):
+    inputs: list[_Tensor]
+    id: str | None = None
+    parameters: Parameters = None
+    outputs: list[_Wanted] | None = None
+
+
+class _Response(Struct):
+    outputs: list[_Tensor]
+    model_name: str | None = None
+    model_version: str | None = None
+    id: str | None = None
+    parameters: Parameters = None
+
+
+_REQUEST, _RESPONSE = Decoder(_Request), Decoder(_Response)
+
+
+def parse_request(body: bytes) -> InferRequest:
+    with _blaming_the_request("a V2 request in protobuf"):
+        request = InferRequest.FromString(body)
+        if not request.tensors:
+            raise ValueError("it has no inputs")
+        return request
+
+
+def parse_response(body: bytes) -> InferResponse:
+    with _blaming_the_model():
+        return InferResponse.FromString(body)
+
+
+def request_from_json(body: bytes) -> InferRequest:
+    with _blaming_the_request(EXAMPLE):
+        given = jsontext.decode(body, _REQUEST)
+        request = InferRequest(id=given.id)
+        _fill(request, given.inputs, given.parameters)
+        for output in given.outputs or ():
+            _set_parameters(request.wanted.add(name=output.name).parameters, output.parameters)
+        return request
+
+
+def request_to_json(request: InferRequest) -> bytes:
+    with _blaming_the_request("a V2 request in protobuf"):
+        wanted = [_present(name=output.name, parameters=_parameters(output.parameters)) for output in request.wanted]
+        fields = _present(id=request.id, parameters=_parameters(request.parameters), outputs=wanted)
+        return jsontext.encode({**fields, "inputs": _tensors_to_json(request)})
+
+
+def response_from_json(body: bytes) -> InferResponse:
+    with _blaming_the_model():
+        given = jsontext.decode(body, _RESPONSE)
+        response = InferResponse(model_name=given.model_name, model_version=given.model_version, id=given.id)
+        _fill(response, given.outputs, given.parameters)
+        return response
+
+
+def response_to_json(response: InferResponse) -> bytes:
+    with _blaming_the_model():
+        names = _present(model_name=response.model_name, model_version=response.model_version, id=response.id)
+        parameters = _present(parameters=_parameters(response.parameters))
+        return jsontext.encode({**names, **parameters, "outputs": _tensors_to_json(response)})
+
+
+def typed_values(tensor: Tensor) -> tuple[str, Any]:
+    """The name and values of the one typed field that a tensor uses when it is not raw."""
+    return next(((field.name, values) for field, values in tensor.contents.ListFields()), ("bytes_contents", []))
+
+
+def _fill(message: Message, given: list[_Tensor], parameters: Parameters) -> None:
+    _set_parameters(message.parameters, parameters)
+    for tensor in given:
+        try:
+            raw, count = tensors.raw_from_json(tensor.datatype, jsontext.unmask(bytes(tensor.data)))
+            known = prod(size for size in tensor.shape if size != -1)
+            shape = [count // max(known, 1) if size == -1 else size for size in tensor.shape]
+            if count != prod(shape):
+                raise ValueError(f"it has {count} values, but its shape {tensor.shape} needs {prod(shape)}")
+        except ValueError as error:
+            raise ValueError(f"tensor `{tensor.name[:80]}`: {error}") from None
+        added = message.tensors.add(name=tensor.name, datatype=tensor.datatype, shape=shape)
+        _set_parameters(added.parameters, tensor.parameters)
+        message.raw.append(raw)
+
+
+def _tensors_to_json(message: Message) -> list[dict[str, Any]]:
+    if message.raw and len(message.raw) != len(message.tensors):
+        raise ValueError(f"it has {len(message.tensors)} tensors, but raw contents for {len(message.raw)}")
+    converted = []
+    for index, tensor in enumerate(message.tensors):
+        parameters = _parameters(tensor.parameters)
+        if tensor.datatype == "BYTES":
+            values = tensors.split_bytes(message.raw[index]) if message.raw else tensor.contents.bytes_contents
+            if not all(map(media.is_utf8, values)):  # JSON has no bytes; this is how MLServer marks them
+                values, parameters["content_type"] = [base64.b64encode(value) for value in values], "base64"
+            data = jsontext.encode([value.decode() for value in values])
+        else:
+            raw = message.raw[index] if message.raw else _raw_from_typed(tensor)
+            data = tensors.numbers_to_json(tensors.numbers_from_raw(tensor.datatype, raw))
+        described = {"name": tensor.name, "shape": list(tensor.shape), "datatype": tensor.datatype}
+        converted.append({**described, **_present(parameters=parameters), "data": Raw(data)})
+    return converted
+
+
+def _raw_from_typed(tensor: Tensor) -> bytes:
+    field, values = typed_values(tensor)
+    return b"".join(values) if field == "bytes_contents" else tensors.raw_from_numbers(tensor.datatype, values)
+
+
+def _set_parameters(parameters: Any, given: Parameters) -> None:
+    for name, value in (given or {}).items():
+        match value:
+            case bool():
+                parameters[name].bool_param = value
+            case int():
+                setattr(parameters[name], "int64_param" if value < 2**63 else "uint64_param", value)
+            case float():
+                parameters[name].double_param = value
+            case str():
+                parameters[name].string_param = value
+
+
+def _parameters(parameters: Any) -> dict[str, Any]:
+    chosen = ((name, value, value.WhichOneof("choice")) for name, value in sorted(parameters.items()))
+    return {name: getattr(value, field) for name, value, field in chosen if field}
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value}
+
+
+@contextmanager
+def _blaming_the_request(expected: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, DecodeError) as error:
+        raise InvalidRequest(f"the value is not {expected}: {error}") from None
+
+
+@contextmanager
+def _blaming_the_model() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, DecodeError) as error:
+        raise Fault(Cause.FAILED, f"the model's reply is not a V2 response: {error}") from None

@@ -1,0 +1,100 @@
+"""A tensor's values as JSON and as raw bytes: little-endian numbers, or byte strings after their lengths.
+
+Every function raises ValueError for values that do not fit, so that nothing is wrapped or cut short.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec.json import Decoder
+from numpy.typing import NDArray
+
+from inferbus import jsontext
+from inferbus_schemas.tensors import NUMPY_TYPES
+
+DATATYPES = (*NUMPY_TYPES, "BF16", "BYTES")
+
+# Not strict, so that 1.0 is an integer and "NaN" a float, as results spell it.
+_NUMBERS: dict[str, Decoder[Any]] = {
+    "b": Decoder(list[bool], strict=False),
+    "i": Decoder(list[int], strict=False),
+    "u": Decoder(list[int], strict=False),
+    "f": Decoder(list[float], strict=False),
+}
+
+
+def raw_from_json(datatype: str, data: bytes) -> tuple[bytes, int]:
+    """Also says how many values there were. They may be flat or nested."""
+    if datatype == "BYTES":
+        values = [_as_bytes(value) for value in _flatten(jsontext.loads(data))]
+        return join_bytes(values), len(values)
+    flat = b"[%b]" % jsontext.strict_line(data).translate(None, b"[]")
+    try:
+        numbers = _NUMBERS[_dtype(datatype).kind].decode(flat)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"its data is not all {datatype}: {error}") from None
+    return raw_from_numbers(datatype, numbers), len(numbers)
+
+
+def raw_from_numbers(datatype: str, numbers: Iterable[Any]) -> bytes:
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(list(numbers), _dtype(datatype))
+    except (OverflowError, FloatingPointError):
+        raise ValueError(f"a value is out of range for {datatype}") from None
+    if datatype == "BF16":  # the top half of a float32, rounded to the nearest even
+        bits = array.view("<u4")
+        return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes())
+    return array.tobytes()
+
+
+def numbers_from_raw(datatype: str, raw: bytes) -> NDArray[Any]:
+    if datatype == "BF16":
+        return np.asarray(np.frombuffer(raw, "<u2").astype("<u4") << 16).view("<f4")
+    return np.frombuffer(raw, _dtype(datatype))
+
+
+def numbers_to_json(array: NDArray[Any]) -> bytes:
+    # The fast encoder would write NaN as null.
+    exotic = array.dtype.kind == "f" and not np.isfinite(array).all()
+    return (jsontext.dumps if exotic else jsontext.encode)(array.tolist())
+
+
+def item_size(datatype: str) -> int:
+    return 2 if datatype == "BF16" else _dtype(datatype).itemsize
+
+
+def join_bytes(values: Iterable[bytes]) -> bytes:
+    return b"".join([len(value).to_bytes(4, "little") + value for value in values])
+
+
+def split_bytes(raw: bytes) -> list[bytes]:
+    values, end = [], 0
+    while end < len(raw):
+        start = end + 4
+        end = start + int.from_bytes(raw[end:start], "little")
+        if end > len(raw):
+            raise ValueError("a BYTES value runs past the end of its tensor")
+        values.append(raw[start:end])
+    return values
+
+
+def _dtype(datatype: str) -> np.dtype[Any]:
+    if datatype not in NUMPY_TYPES and datatype != "BF16":
+        raise ValueError(f"its datatype {datatype[:40]!r} is not one of {', '.join(DATATYPES)}")
+    return np.dtype(NUMPY_TYPES.get(datatype, "float32")).newbyteorder("<")
+
+
+def _flatten(value: Any) -> Iterator[Any]:
+    stack = [value]
+    while stack:
+        if isinstance(item := stack.pop(), list):
+            stack += reversed(item)
+        else:
+            yield item
+
+
+def _as_bytes(value: Any) -> bytes:
+    return value.encode() if isinstance(value, str) else jsontext.dumps(value)

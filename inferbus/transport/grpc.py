@@ -1,0 +1,101 @@
+"""gRPC to a model server: bytes in and bytes out, over one channel for each of its addresses."""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import grpc
+from grpc.aio import AioRpcError, Channel, UnaryUnaryMultiCallable
+
+from inferbus.config.step import TlsSettings
+from inferbus.transport.addresses import Addresses
+from inferbus.transport.credentials import Credentials, tls_context
+from inferbus.transport.faults import Cause, Fault, reply_too_large
+
+Options = Sequence[tuple[str, int | str]]
+
+# gRPC gives one code, UNAVAILABLE, for these and for a server that says so itself.
+_NOT_CONNECTED = re.compile(r"failed to connect|connections to all backends failing", re.IGNORECASE)
+_BROKEN = re.compile(r"socket closed|connection reset|broken pipe|stream removed|goaway|cancelling all", re.IGNORECASE)
+
+
+class Refusal(Exception):
+    """The server's own error status. What it means is for the protocol to say."""
+
+    def __init__(self, code: grpc.StatusCode, details: str) -> None:
+        super().__init__(details)
+        self.code = code
+        self.details = details
+
+
+def open_channel(address: str, server_name: str | None, tls: TlsSettings | None, options: Options = ()) -> Channel:
+    common = [
+        ("grpc.max_send_message_length", -1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),  # left alone, it grows to two minutes
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.enable_http_proxy", 0),
+        *([("grpc.default_authority", server_name)] if server_name else []),
+        *options,
+    ]
+    if tls is None:
+        return grpc.aio.insecure_channel(address, common)
+    files = tls.ca_file, tls.key_file or tls.cert_file, tls.cert_file
+    credentials = grpc.ssl_channel_credentials(*(path.read_bytes() if path else None for path in files))
+    return grpc.aio.secure_channel(address, credentials, common)
+
+
+class GrpcTransport:
+    def __init__(self, url: str, tls: TlsSettings, max_reply_bytes: int, credentials: Credentials) -> None:
+        parts = urlsplit(url)
+        self._tls = tls if parts.scheme == "grpcs" else None
+        if self._tls:
+            tls_context(tls)  # only for its clear error: gRPC takes bad files in silence
+        self._authority = parts.netloc.rpartition("@")[2]
+        self._server_name = tls.server_name or self._authority
+        self._max_reply_bytes = max_reply_bytes
+        self._credentials = credentials
+        self._addresses = Addresses(parts.hostname or "", parts.port or (443 if self._tls else 80))
+        self._channels: dict[str, Channel] = {}
+        self._methods: dict[tuple[str, str], UnaryUnaryMultiCallable[bytes, bytes]] = {}
+
+    async def call(self, method: str, request: bytes) -> bytes:
+        """Raises Refusal for what the server said, and Fault for what the connection did."""
+        while True:
+            address = await self._addresses.next()
+            stub = self._methods.get((address, method)) or self._new_stub(address, method)
+            try:
+                return await stub(request, metadata=tuple(self._credentials.headers().items()))
+            except AioRpcError as error:
+                code, details = error.code(), error.details() or ""
+            except asyncio.CancelledError:
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+                raise Fault(Cause.LOST, f"the call to {self._authority} was cancelled") from None
+            if code is grpc.StatusCode.RESOURCE_EXHAUSTED and f" vs. {self._max_reply_bytes})" in details:
+                raise reply_too_large(self._max_reply_bytes)
+            if code is grpc.StatusCode.UNAVAILABLE and _NOT_CONNECTED.search(details):
+                if self._addresses.set_aside(address):
+                    continue
+                raise Fault(Cause.UNREACHABLE, f"cannot connect to {self._authority}: {details}")
+            if code is grpc.StatusCode.CANCELLED or (code in _MAY_BE_BROKEN and _BROKEN.search(details)):
+                raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {details}")
+            raise Refusal(code, details)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(channel.close() for channel in self._channels.values()))
+
+    def _new_stub(self, address: str, method: str) -> "UnaryUnaryMultiCallable[bytes, bytes]":
+        # A channel to an address that has gone closes when its last call lets go of it.
+        known = self._addresses.known
+        self._channels = {at: channel for at, channel in self._channels.items() if at in known}
+        self._methods = {key: stub for key, stub in self._methods.items() if key[0] in known}
+        if address not in self._channels:
+            limit = [("grpc.max_receive_message_length", self._max_reply_bytes)]
+            self._channels[address] = open_channel(address, self._server_name, self._tls, limit)
+        self._methods[address, method] = self._channels[address].unary_unary(method)
+        return self._methods[address, method]
+
+
+_MAY_BE_BROKEN = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.UNKNOWN, grpc.StatusCode.INTERNAL)

@@ -1,0 +1,90 @@
+"""The callback hook: a POST of the result."""
+
+import hashlib
+import hmac
+import ssl
+import tempfile
+import time
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from pathlib import Path
+
+import httpx
+import msgspec
+
+from inferbus import media
+from inferbus.config import Config
+from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.transport.credentials import Credentials, basic_auth, tls_context
+from inferbus.transport.faults import Cause, Fault
+from inferbus.transport.http import retry_after
+from inferbus_forwarder.hooks.allowed import check_callback
+from inferbus_forwarder.hooks.owed import CALLBACK
+from inferbus_forwarder.hooks.worker import Hook
+from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
+
+SIGNATURE = "inferbus-signature"
+
+_WORTH_RETRYING = (401, 403, 404, 408, 425, 429)  # as is any 5xx
+
+
+class CallbackHook(Hook):
+    def __init__(self, config: Config, model: str) -> None:
+        super().__init__(config, model, CALLBACK)
+        self._allowed = config.models[model].allow.callbacks
+        self._own = own = config.models[model].hooks.callback
+        login = {"authorization": basic_auth(own.username, own.password)} if own.username else {}
+        self.credentials = Credentials(own.url or "", own.headers | login, own.token_file)
+        self._client = self._new_client(None)
+
+    async def run(self, value: bytes) -> None:
+        try:
+            callback = msgspec.json.decode(value, type=Callback)
+            # Again, since the list may have changed, and anyone who can write to the topic could ask.
+            url = check_callback(callback.url, self._allowed) if callback.url else self._own.url or ""
+            body = callback.body.encode()
+            if isinstance(callback.auth, MtlsAuth):
+                async with self._new_client(callback.auth) as client:
+                    await self._post(client, url, body, self._headers(callback, body))
+            else:
+                await self._post(self._client, url, body, self._headers(callback, body))
+        except (msgspec.DecodeError, InvalidRequest, ConfigError) as error:
+            raise Fault(Cause.REJECTED, str(error)) from None
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def _post(self, client: httpx.AsyncClient, url: str, body: bytes, headers: dict[str, str]) -> None:
+        try:
+            async with client.stream("POST", url, content=body, headers=headers) as response:
+                received = 0
+                async for chunk in response.aiter_raw():  # read so that the connection is kept, if it is short
+                    if (received := received + len(chunk)) > 65536:
+                        break
+        except (httpx.HTTPError, OSError) as error:
+            raise Fault(Cause.FAILED, f"no answer from {url}: {error!r}") from None
+        if not response.is_success:
+            again = response.is_server_error or response.status_code in _WORTH_RETRYING
+            message = f"{url} answered HTTP {response.status_code}"
+            raise Fault(Cause.FAILED if again else Cause.REJECTED, message, retry_after=retry_after(response.headers))
+
+    def _headers(self, callback: Callback, body: bytes) -> dict[str, str]:
+        headers = {"content-type": media.JSON} | ({} if callback.auth else self.credentials.headers())
+        if isinstance(callback.auth, BasicAuth):
+            headers["authorization"] = basic_auth(callback.auth.username, callback.auth.password)
+        if self._own.secret:
+            now = int(time.time())
+            digest = hmac.new(self._own.secret.encode(), b"%d.%b" % (now, body), hashlib.sha256).hexdigest()
+            headers[SIGNATURE] = f"t={now},v1={digest}"
+        return headers
+
+    def _new_client(self, auth: MtlsAuth | None) -> httpx.AsyncClient:
+        # A cookie set for one request must not travel with another's callback.
+        jar = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+        context = self._context_with(auth) if auth else tls_context(self._own.tls)
+        return httpx.AsyncClient(verify=context, follow_redirects=False, timeout=None, cookies=jar)
+
+    def _context_with(self, auth: MtlsAuth) -> ssl.SSLContext:
+        with tempfile.TemporaryDirectory() as folder:  # the ssl module reads keys only from files
+            pem = Path(folder, "client.pem")
+            pem.write_text(f"{auth.cert}\n{auth.key}\n")
+            return tls_context(self._own.tls.model_copy(update={"cert_file": pem, "key_file": None}))
