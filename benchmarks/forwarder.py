@@ -39,18 +39,19 @@ def compare(rig: Rig, title: str, workers: dict[str, tuple[Command, int]], runs:
 def cost(rig: Rig, runs: int) -> None:
     topic = rig.backlog(500_000)
     url = rig.instant_model(rows=1)
-    rig.meter(rig.forwarder(topic, url), 50_000)  # lets the broker's JIT warm up
+    rig.meter(rig.forwarder(topic, url), 30_000)  # lets the broker's JIT warm up
     workers = {
-        "floor": (loop(rig, "floor", topic, url, 64, 1), 50_000),
-        "inferbus": (rig.forwarder(topic, url, "--concurrency=64"), 50_000),
-        "plain aiokafka + httpx loop": (loop(rig, "plain", topic, url, 16, 1), 3_000),
+        "floor": (loop(rig, "floor", topic, url, 64, 1), 30_000),
+        "inferbus": (rig.forwarder(topic, url, "--concurrency=64"), 30_000),
+        "plain aiokafka + httpx loop": (loop(rig, "plain", topic, url, 16, 1), 2_000),
     }
     compare(rig, "one request a call", workers, runs)
     url = rig.instant_model(rows=64)
     workers = {
-        "floor": (loop(rig, "floor", topic, url, 8, 64), 500_000),
+        "floor": (loop(rig, "floor", topic, url, 8, 64), 300_000),
+        "floor, with send_batch and splicing": (loop(rig, "tuned", topic, url, 8, 64), 500_000),
         # nginx always answers with 64 rows, so only full batches may be sent.
-        "inferbus": (rig.forwarder(topic, url, "--concurrency=8", "--max-batch=64", "--max-wait=1s"), 500_000),
+        "inferbus": (rig.forwarder(topic, url, "--concurrency=8", "--max-batch=64", "--max-wait=1s"), 300_000),
     }
     compare(rig, "64 requests a call", workers, runs)
 
@@ -64,7 +65,7 @@ def capacity(rig: Rig, runs: int) -> None:
 
 def memory(rig: Rig, runs: int) -> None:
     url, rows = rig.instant_model(rows=1), []
-    for size, backlogs in ((100, (20_000, 200_000)), (100_000, (1_000, 10_000))):
+    for size, backlogs in ((100, (10_000, 100_000)), (100_000, (500, 5_000))):
         for requests in backlogs:
             topic = rig.backlog(requests, partitions=4, value=b'{"instances":["%b"]}' % (b"x" * (size - 18)))
             peaks = [

@@ -1,16 +1,21 @@
-"""Two hand-written forwarders to compare with: `loops KIND BOOTSTRAP GROUP IN OUT URL CONCURRENCY BATCH`.
+"""Hand-written forwarders to compare with: `loops KIND BOOTSTRAP GROUP IN OUT URL CONCURRENCY BATCH`.
 
-`floor` is the least that aiokafka and aiohttp can do. It has no guarantees: it commits on a timer,
-checks nothing, retries nothing and writes the bare reply. `plain` is the loop that teams write first.
+- `floor` is aiokafka and aiohttp with no guarantees. It commits on a timer, checks nothing, retries
+  nothing, and writes each bare reply with `send`.
+- `tuned` is the floor with `send_batch`, and with rows spliced as text and never parsed.
+- `plain` is the loop that teams write first, on httpx.
 """
 
 import asyncio
 import gc
 import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 
 import aiohttp
 import httpx
 import msgspec
+import orjson
 import uvloop
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
@@ -18,58 +23,78 @@ JSON = {"content-type": "application/json"}
 ROWS = msgspec.json.Decoder(dict[str, list[msgspec.Raw]])
 
 
-async def floor(
-    consumer: AIOKafkaConsumer, producer: AIOKafkaProducer, topic: str, url: str, calls: int, size: int
-) -> None:
-    batches: asyncio.Queue[list[bytes]] = asyncio.Queue(max(2 * calls, 512 // size))
+@dataclass
+class Loop:
+    consumer: AIOKafkaConsumer
+    producer: AIOKafkaProducer
+    topic: str
+    url: str
+    calls: int
+    size: int
 
-    async def work(session: aiohttp.ClientSession) -> None:
-        while True:
-            values = await batches.get()
-            if size == 1:
-                async with session.post(url, data=values[0], headers=JSON) as response:
-                    await producer.send(topic, await response.read(), partition=0)
-                continue
+    async def floor(self) -> None:
+        async def serve(session: aiohttp.ClientSession, values: list[bytes]) -> None:
+            if self.size == 1:
+                replies = [await self._post(session, values[0])]
+            else:
+                body = orjson.dumps({"instances": [orjson.loads(value)["instances"][0] for value in values]})
+                predictions = orjson.loads(await self._post(session, body))["predictions"]
+                replies = [orjson.dumps({"predictions": [row]}) for row in predictions[: len(values)]]
+            for reply in replies:
+                await self.producer.send(self.topic, reply, partition=0)
+
+        await self._feed(serve)
+
+    async def tuned(self) -> None:
+        filling, filled = self.producer.create_batch(), asyncio.Event()
+
+        async def serve(session: aiohttp.ClientSession, values: list[bytes]) -> None:
             body = msgspec.json.encode({"instances": [ROWS.decode(value)["instances"][0] for value in values]})
-            async with session.post(url, data=body, headers=JSON) as response:
-                predictions = ROWS.decode(await response.read())["predictions"]
-            for prediction in predictions[: len(values)]:
-                if not filling[0].append(key=None, value=b'{"predictions":[%b]}' % bytes(prediction), timestamp=None):
+            for row in ROWS.decode(await self._post(session, body))["predictions"][: len(values)]:
+                if not filling.append(key=None, value=b'{"predictions":[%b]}' % bytes(row), timestamp=None):
                     raise RuntimeError("the producer's batch is too small")
             filled.set()
 
-    async def write() -> None:
-        while True:
-            await filled.wait()
-            filled.clear()
-            full, filling[0] = filling[0], producer.create_batch()
-            await (await producer.send_batch(full, topic, partition=0))
+        async def write() -> None:
+            nonlocal filling
+            while await filled.wait():
+                filled.clear()
+                full, filling = filling, self.producer.create_batch()
+                await (await self.producer.send_batch(full, self.topic, partition=0))
 
-    filling, filled = [producer.create_batch()], asyncio.Event()
-    connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
-    async with (
-        aiohttp.ClientSession(connector=connector, cookie_jar=cookies, timeout=aiohttp.ClientTimeout()) as session,
-        asyncio.TaskGroup() as tasks,
-    ):
-        tasks.create_task(write())
-        for _ in range(calls):
-            tasks.create_task(work(session))
-        while True:
-            for records in (await consumer.getmany(timeout_ms=100, max_records=512)).values():
-                for start in range(0, len(records), size):
-                    await batches.put([record.value for record in records[start : start + size]])
+        await asyncio.gather(self._feed(serve), write())
 
+    async def plain(self) -> None:
+        async def work(client: httpx.AsyncClient) -> None:
+            async for record in self.consumer:
+                response = await client.post(self.url, content=record.value, headers=JSON)
+                await self.producer.send(self.topic, response.content)
 
-async def plain(
-    consumer: AIOKafkaConsumer, producer: AIOKafkaProducer, topic: str, url: str, calls: int, _: int
-) -> None:
-    async def work(client: httpx.AsyncClient) -> None:
-        async for record in consumer:
-            response = await client.post(url, content=record.value, headers=JSON)
-            await producer.send(topic, response.content)
+        async with httpx.AsyncClient(trust_env=False) as client:
+            await asyncio.gather(*(work(client) for _ in range(self.calls)))
 
-    async with httpx.AsyncClient(trust_env=False) as client:
-        await asyncio.gather(*(work(client) for _ in range(calls)))
+    async def _post(self, session: aiohttp.ClientSession, body: bytes) -> bytes:
+        async with session.post(self.url, data=body, headers=JSON) as response:
+            return await response.read()
+
+    async def _feed(self, serve: Callable[[aiohttp.ClientSession, list[bytes]], Awaitable[None]]) -> None:
+        batches: asyncio.Queue[list[bytes]] = asyncio.Queue(max(2 * self.calls, 512 // self.size))
+
+        async def work() -> None:
+            while True:
+                await serve(session, await batches.get())
+
+        connector, cookies = aiohttp.TCPConnector(limit=0), aiohttp.DummyCookieJar()
+        async with (
+            aiohttp.ClientSession(connector=connector, cookie_jar=cookies, timeout=aiohttp.ClientTimeout()) as session,
+            asyncio.TaskGroup() as tasks,
+        ):
+            for _ in range(self.calls):
+                tasks.create_task(work())
+            while True:
+                for records in (await self.consumer.getmany(timeout_ms=100, max_records=512)).values():
+                    for start in range(0, len(records), self.size):
+                        await batches.put([record.value for record in records[start : start + self.size]])
 
 
 async def main(kind: str, bootstrap: str, group: str, reads: str, writes: str, url: str, calls: str, size: str) -> None:
@@ -79,7 +104,7 @@ async def main(kind: str, bootstrap: str, group: str, reads: str, writes: str, u
     ):
         gc.freeze()
         gc.set_threshold(20_000)
-        await {"floor": floor, "plain": plain}[kind](consumer, producer, writes, url, int(calls), int(size))
+        await getattr(Loop(consumer, producer, writes, url, int(calls), int(size)), kind)()
 
 
 if __name__ == "__main__":

@@ -10,12 +10,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
@@ -26,7 +27,7 @@ REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).e
 INFERBUS = sys.executable, "-m", "inferbus"
 
 _NGINX = """
-daemon off; master_process off; pid nginx.pid; error_log stderr;
+daemon off; master_process off; pid nginx.pid; error_log stderr emerg;
 events {{ worker_connections 4096; }}
 http {{
     access_log off; keepalive_requests 100000000; default_type application/json; client_max_body_size 0;
@@ -75,8 +76,16 @@ class Rig:
         return f"bench{next(self._names)}"
 
     def create(self, topics: Iterable[str], partitions: int = 1) -> None:
-        for created in self._admin.create_topics([NewTopic(topic, partitions) for topic in topics]).values():
-            created.result()
+        for topic in topics:
+            self._admin.create_topics([NewTopic(topic, partitions)])[topic].result()
+            wait_until(partial(self._is_led, topic))
+
+    def _is_led(self, topic: str) -> bool:
+        try:
+            self.written(topic)
+        except KafkaException:
+            return False
+        return True
 
     def backlog(self, requests: int, partitions: int = 1, value: bytes = REQUEST) -> str:
         """A topic full of requests. Each run reads it under a new consumer group."""

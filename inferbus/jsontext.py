@@ -25,6 +25,7 @@ _STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)(?!\
 _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
+_N, _I, _LINE_FEED, _RETURN = b"NI\n\r"  # as integers, which `in` finds several times sooner
 _encode = msgspec.json.Encoder().encode
 
 
@@ -59,21 +60,25 @@ def encode(value: Any) -> bytes:
     return unmask(_encode(value))
 
 
+def is_masked(text: bytes) -> bool:
+    return text.find(_MASK) >= 0
+
+
 def unmask(text: bytes) -> bytes:
-    if _MASK not in text:
+    if not is_masked(text):
         return text
     return _MASKED.sub(lambda match: match[1] or rb"\u" + match[2], text)
 
 
 def strict_line(text: bytes) -> bytes:
     """Valid JSON on one line, with bare NaN and Infinity turned into strings."""
-    if b"N" in text or b"I" in text:
+    if _N in text or _I in text:
         try:
             ANY.decode(text)
         except msgspec.DecodeError:
             text = _quote_non_finite(text, b"")
     # A line break in valid JSON is never inside a string.
-    return text.replace(b"\n", b"").replace(b"\r", b"")
+    return text.translate(None, b"\r\n") if _LINE_FEED in text or _RETURN in text else text
 
 
 def compact(text: bytes) -> bytes:

@@ -45,10 +45,7 @@ def sniff(body: bytes) -> str:
 
 def embed(body: bytes, content_type: str) -> Raw | str:
     """JSON as it is, text as a string, and anything else as base64."""
-    match kind_of(content_type):
-        case "json":
-            return Raw(jsontext.strict_line(body))
-        case "text":
-            return body.decode()
-        case "binary":
-            return base64.b64encode(body).decode()
+    kind = kind_of(content_type)
+    if kind == "json":
+        return Raw(jsontext.strict_line(body))
+    return body.decode() if kind == "text" else base64.b64encode(body).decode()

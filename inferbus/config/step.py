@@ -82,7 +82,7 @@ class StepSettings(Section):
     retry: RetrySettings = RetrySettings()
     allow: AllowSettings = AllowSettings()
     max_pending: Count | None = key(
-        None, "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 2,000."
+        None, "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000."
     )
     max_pending_bytes: Size = key("32MiB", "Bytes of requests held in memory, and of unwritten outcomes.")
     max_reply_bytes: Annotated[Size, Field(le=64 * 2**20)] = key("32MiB", "A larger reply is `too_large`.")
@@ -97,7 +97,7 @@ class StepSettings(Section):
 
     @property
     def pending_limit(self) -> int:
-        return self.max_pending or max(2000, 3 * self.concurrency * self.max_batch)
+        return self.max_pending or max(1000, 3 * self.concurrency * self.max_batch)
 
     @property
     def over_grpc(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from inferbus.engine.ledger import Ledger
 
-MAX_FETCH = 512
+MAX_FETCH = 256
 
 
 class Backlog:

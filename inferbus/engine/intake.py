@@ -12,7 +12,7 @@ from inferbus.config.values import is_name
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
 from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Record
+from inferbus.kafka.records import Record, position_of
 from inferbus.protocols.base import ModelProtocol, Query, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
@@ -34,11 +34,11 @@ class Intake:
         self._unread = Query(protocol.target, b"", media.JSON)
 
     def read(self, record: Record, ledger: Ledger) -> tuple[Request, Failure | None]:
-        default_id = b"%b-%d-%d" % (record.topic.encode(), record.partition, record.offset)
+        default_id = position_of(record).encode()
         arrival_ms = record.timestamp if record.timestamp > 0 else epoch_ms()
         request = Request(record, ledger, default_id, arrival_ms, self._unread)
         try:
-            self.fill(request, dict(record.headers), record.value)
+            self.fill(request, dict(record.headers) if record.headers else {}, record.value)
         except InvalidRequest as error:
             return request, Failure(ErrorCode.INVALID_REQUEST, str(error))
         except Exception:
@@ -62,7 +62,7 @@ class Intake:
             request.deadline_ms = request.arrival_ms + self._deadline_ms
         if not value:
             raise InvalidRequest("the record has no value; put the model's request body in it")
-        if value.startswith(codecs.BOM_UTF8) and media.kind_of(content_type) == "json":
+        if value[0] == codecs.BOM_UTF8[0] and media.kind_of(content_type) == "json":
             value = value.removeprefix(codecs.BOM_UTF8)
         request.query = self.prepare(request, target, value, content_type)
 

@@ -83,7 +83,13 @@ class Publisher:
         now_ms = epoch_ms()
         messages, self._announcements = self._announcements, []
         for outcome in outcomes:
-            for message in self._messages(outcome, now_ms):
+            try:
+                own = self._route.messages(outcome, now_ms)
+            except Exception:
+                log.exception("cannot write out the reply to request %r", outcome.request.id)
+                outcome.answer = Failure(ErrorCode.MODEL_ERROR, "the reply could not be written out; the log says why")
+                own = self._route.messages(outcome, now_ms)
+            for message in own:
                 message.origin = outcome
                 messages.append(message)
         await self._write(messages)
@@ -97,14 +103,6 @@ class Publisher:
             else:
                 ok += 1
         self._metrics.ok.inc(ok)
-
-    def _messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
-        try:
-            return self._route.messages(outcome, now_ms)
-        except Exception:
-            log.exception("cannot write out the reply to request %r", outcome.request.id)
-            outcome.answer = Failure(ErrorCode.MODEL_ERROR, "the reply could not be written out; the log says why")
-            return self._route.messages(outcome, now_ms)
 
     async def _write(self, messages: list[Message]) -> None:
         """Never gives up on a partition that is still ours: carrying on would lose an outcome."""

@@ -18,6 +18,8 @@ class Record(Protocol):
     key: bytes | None
     value: bytes | None
     headers: Headers
+    serialized_key_size: int
+    serialized_value_size: int
 
 
 class Message(Struct, gc=False):
@@ -38,7 +40,7 @@ class Position(NamedTuple):
 
 
 def size_of(record: Record) -> int:
-    size = len(record.value or b"") + len(record.key or b"")
+    size = record.serialized_value_size + record.serialized_key_size + 2  # each is -1 for a null
     for name, value in record.headers:
         size += len(name) + len(value or b"") + 100  # with the objects that hold it
     return size

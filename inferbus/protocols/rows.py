@@ -1,7 +1,7 @@
 """Merging and splitting of JSON arrays whose items are rows, without parsing the rows."""
 
 import re
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Raw
 
@@ -16,21 +16,17 @@ def skeleton(text: bytes) -> bytes:
     return _STRING.sub(lambda match: match[0] if match[1] else b'""', text) if b'"' in text else text
 
 
-def row_type(array: bytes, rows: int) -> Hashable:
+def row_type(array: bytes, rows: int) -> bytes:
     """Equal for arrays that a server would read as tensors of one type and width.
 
     Servers infer one type for a whole batch, so a float or a string in one request would change
     how its neighbours' integers are read.
     """
     array = skeleton(array)
-    return (
-        array.count(b",") // rows,
-        (array.count(b"[") - 1) // rows,
-        b"." in array or b"e" in array or b"E" in array,
-        b"t" in array or b"f" in array,
-        b"n" in array,
-        b'"' in array and frozenset(match[0] for match in _STRING.finditer(array)),
-    )
+    width, depth = array.count(b",") // rows, (array.count(b"[") - 1) // rows
+    floats, booleans, nulls = (any(letter in array for letter in letters) for letters in (b".eE", b"tf", b"n"))
+    strings = b"".join(sorted({match[0] for match in _STRING.finditer(array)}))
+    return b"%d %d %d%d%d %b" % (width, depth, floats, booleans, nulls, strings)
 
 
 def concatenate(arrays: Iterable[bytes]) -> Raw:
@@ -47,5 +43,11 @@ def split_field(reply: Reply, field: str, queries: Sequence[Query]) -> list[Repl
         if name != field and b"[" in bytes(value):
             raise Unsplittable(f"its `{name}` holds a list, which may belong to the rows")
     rows = parse_reply(Reply(bytes(fields[field]), media.JSON), jsontext.ARRAY)
-    content_type = reply.content_type
-    return [Reply(jsontext.encode({**fields, field: part}), content_type) for part in share_out(rows, queries)]
+    # Every share has the same frame, so that is encoded once. A NUL cannot occur in JSON text.
+    frame = jsontext.encode({**fields, field: Raw(b"[\0]")}).replace(b"%", b"%%").replace(b"\0", b"%b")
+    texts = list(map(bytes, rows))
+    if jsontext.is_masked(bytes(fields[field])):
+        texts = list(map(jsontext.unmask, texts))
+    if not len(texts) == len(queries) == sum([query.rows for query in queries]):
+        texts = [b",".join(share) for share in share_out(texts, queries)]
+    return [Reply(frame % text, reply.content_type) for text in texts]

@@ -1,11 +1,24 @@
 """`v1`: KServe's V1 protocol, `{"instances": […]}` in and `{"predictions": […]}` out."""
 
+import re
 from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from msgspec import DecodeError, Raw, Struct
+from msgspec.json import Decoder
 
 from inferbus import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Readiness, Reply, Target, parse_request
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment
+
+
+class _OnlyInstances(Struct, gc=False):
+    instances: list[Raw]
+
+
+_ONLY_INSTANCES = Decoder(_OnlyInstances)
+_NO_FIELDS: dict[str, Raw] = {}
 
 
 class V1(RestProtocol):
@@ -39,16 +52,35 @@ class V1(RestProtocol):
 
 def prepare_instances(target: Target, body: bytes, *, mergeable: bool) -> Query:
     """Requests merge only if their rows are alike and all their other fields are the same."""
+    # The commonest request is a few rows of numbers. Their type is in the punctuation, which repeats.
+    if mergeable and len(body) < 2048 and (kind := _type_of_numbers(body.translate(None, b"0123456789-"))):
+        try:
+            if instances := _ONLY_INSTANCES.decode(body).instances:
+                return Query(target, body, media.JSON, (target, kind), len(instances), (instances, _NO_FIELDS))
+        except DecodeError:
+            pass
     fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"instances": […]}')
-    instances = bytes(fields.pop("instances", b"")) if mergeable else b""
-    count = len(jsontext.ARRAY.decode(instances)) if instances.startswith(b"[") else 0
-    if not count:
+    array = bytes(fields.pop("instances", b"")) if mergeable else b""
+    instances = jsontext.ARRAY.decode(array) if array.startswith(b"[") else []
+    if not instances:
         return Query(target, body, media.JSON)
-    group = target, rows.row_type(instances, count), jsontext.encode(fields) if fields else None
-    return Query(target, body, media.JSON, group, count, (instances, fields))
+    group = target, rows.row_type(array, len(instances)) + (jsontext.encode(fields) if fields else b"")
+    return Query(target, body, media.JSON, group, len(instances), (instances, fields))
 
 
 def merge_instances(queries: Sequence[Query]) -> Query:
-    _, fields = queries[0].parsed
-    instances = rows.concatenate(query.parsed[0] for query in queries)
-    return Query(queries[0].target, jsontext.encode({"instances": instances, **fields}), media.JSON)
+    instances = [row for query in queries for row in query.parsed[0]]
+    return Query(queries[0].target, jsontext.encode({"instances": instances, **queries[0].parsed[1]}), media.JSON)
+
+
+@lru_cache(maxsize=1024)
+def _type_of_numbers(punctuation: bytes) -> bytes | None:
+    match = re.fullmatch(rb'\s*\{\s*"instances"\s*:\s*(\[[][.,+eE\s]*\])\s*\}\s*', punctuation)
+    if not match:
+        return None
+    # With a digit back in each place, the rows can be counted.
+    array = re.sub(rb"(?<=[\[,])[.+eE\s]*(?=[\],])", b"0", match[1])
+    try:
+        return rows.row_type(match[1], len(jsontext.decode(array, jsontext.ARRAY)))
+    except jsontext.NotJson:
+        return None

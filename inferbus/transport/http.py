@@ -79,18 +79,26 @@ class HttpTransport:
 
     async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
         """A readiness or management request."""
-        own = path_or_url.startswith("/")
+        if not path_or_url.startswith("/"):
+            return await self._ask_at(method, path_or_url, {}, {}, timeout)
+        while True:
+            address = await self._addresses.next()
+            url, names = f"{self._scheme}://{address}{path_or_url}", {"sni_hostname": self._server_name}
+            try:
+                return await self._ask_at(method, url, {"host": self._authority}, names, timeout)
+            except Fault as fault:
+                if fault.cause is not Cause.UNREACHABLE or not self._addresses.set_aside(address):
+                    raise
+
+    async def _ask_at(
+        self, method: str, url: str, headers: dict[str, str], extensions: dict[str, str | None], timeout: float
+    ) -> Response:
+        headers |= self._credentials.headers()
         try:
-            response = await self._client.request(
-                method,
-                f"{self._scheme}://{self._authority}{path_or_url}" if own else path_or_url,
-                headers=self._credentials.headers(),
-                timeout=timeout,
-                extensions={"sni_hostname": self._server_name} if own and self._server_name else {},
-            )
+            response = await self._client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
         except (httpx.HTTPError, OSError) as error:
-            where = self._authority if own else path_or_url
-            raise Fault(Cause.UNREACHABLE, f"no answer from {where}: {_why(error)}") from None
+            cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Cause.LOST
+            raise Fault(cause, f"no answer from {headers.get('host', url)}: {_why(error)}") from None
         return Response(response.status_code, response.headers, response.content)
 
     async def close(self) -> None:
@@ -115,8 +123,11 @@ def _url(scheme: str, address: str, path: str) -> URL:
 
 
 def _why(error: Exception) -> str:
-    cause = getattr(error, "os_error", error)
-    return str(cause) or type(cause).__name__
+    """The system's own words, from under the libraries' wrappers."""
+    cause: BaseException = error
+    while inner := getattr(cause, "os_error", None) or cause.__cause__ or cause.__context__:
+        cause = inner
+    return str(cause) or str(error) or type(error).__name__
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

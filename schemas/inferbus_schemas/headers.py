@@ -43,4 +43,4 @@ def find(headers: Headers, name: str) -> bytes | None:
 
 def as_text(value: bytes) -> str:
     """A header may hold any bytes. Those that are not UTF-8 read as `\\xNN`."""
-    return value.decode(errors="backslashreplace")
+    return value.decode("utf-8", "backslashreplace")

@@ -35,7 +35,7 @@ class Timing(Struct, gc=False):
     batch_size: int
 
 
-class Result(Struct):
+class Result(Struct, gc=False):
     id: str
     status: Status
     model: str

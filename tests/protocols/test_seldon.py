@@ -48,7 +48,8 @@ def test_every_kind_of_payload_and_feedback(bus, seldon, transport):
     assert outputs["json"]["jsonData"] == {"a": [1, "b"]}
     assert base64.b64decode(outputs["binary"]["binData"]) == b"ABC\xff"
     assert outputs["feedback"]["data"]["ndarray"] == [[0.5]]
-    assert "rows have three numbers" in results["narrow"]["error"]["message"]
+    # Over gRPC, the server keeps the model's reason to itself.
+    assert ("three numbers" if transport == "http" else "Exception") in results["narrow"]["error"]["message"]
 
 
 def test_an_integer_that_grpc_would_round_is_refused(bus, seldon):

@@ -73,7 +73,7 @@ def test_models_are_registered_from_a_store_with_token_auth_and_unregistered_on_
             options = {"model_store": str(store), "envelope": "kservev2", "download_dir": "downloads"}
             service = forwarder(bus, server, torchserve=options, model=model, token_file=keys)
             bus.send(rows([1, 2, 3], [4, 5, 6]), model)
-            assert bus.results.by_id(count)[model]["output"] == {"predictions": [[6], [15]]}
+            assert bus.results.by_id(count)[model]["output"] == {"predictions": [6, 15]}
             if model != "elsewhere":
                 service.stop()
 

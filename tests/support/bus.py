@@ -77,9 +77,14 @@ class Bus:
         return Producer(self.settings | {"message.max.bytes": 50_000_000, "enable.idempotence": True} | dotted)
 
     def watch(self, topic):
-        watcher = TopicWatcher(self.settings, topic)
+        watcher = TopicWatcher(self.settings, topic, self._check_services)
         self._stack.callback(watcher.close)
         return watcher
+
+    def _check_services(self):
+        """Saves waiting for records that can no longer come."""
+        for service in self.services:
+            assert service.process.poll() != 1 or "Traceback" not in service.log, service.log
 
     def exists(self, topic):
         return bool(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)

@@ -79,7 +79,9 @@ class MlServer(Server):
         shutil.copytree(SERVERS / "mlserver_models", folder, dirs_exist_ok=True)
         ports = {"http_port": self.http_port, "grpc_port": self.grpc_port, "metrics_port": self.other_port}
         (folder / "settings.json").write_text(
-            json.dumps({"host": "127.0.0.1", "parallel_workers": 0} | ports | settings)
+            json.dumps(
+                {"host": "127.0.0.1", "parallel_workers": 0, "grpc_max_message_length": 2**26} | ports | settings
+            )
         )
         self.env = {"PYTHONPATH": str(folder)}
 

@@ -31,7 +31,8 @@ class Seen:
 class TopicWatcher:
     """Everything committed to a topic, from its beginning."""
 
-    def __init__(self, settings, topic):
+    def __init__(self, settings, topic, check):
+        self._check = check
         self.topic = topic
         self.records = []
         self._partitions = 0
@@ -40,6 +41,7 @@ class TopicWatcher:
         )
 
     def poll(self):
+        self._check()
         if not self._partitions:
             self._partitions = len(self._consumer.list_topics(self.topic, timeout=30).topics[self.topic].partitions)
             self._consumer.assign([TopicPartition(self.topic, p, OFFSET_BEGINNING) for p in range(self._partitions)])

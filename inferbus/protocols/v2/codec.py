@@ -26,7 +26,7 @@ MAX_RANK = 32
 class _Tensor(Struct):
     name: str
     datatype: str
-    shape: Annotated[list[Annotated[int, Meta(ge=-1, lt=2**63)]], Meta(max_length=MAX_RANK)]
+    shape: Annotated[list[Annotated[int, Meta(ge=-1, le=2**62)]], Meta(max_length=MAX_RANK)]
     data: Raw
     parameters: Parameters = None
 

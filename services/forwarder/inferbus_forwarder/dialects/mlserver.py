@@ -2,7 +2,6 @@
 
 import uuid
 from contextlib import suppress
-from typing import Any
 
 from inferbus import jsontext, media
 from inferbus.config.values import is_name
@@ -47,17 +46,7 @@ class MlServerOutlet(BareOutlet):
             ("Ce-Id", request.id),
             ("Ce-Requestid", request.id),
         ]
-        return Message(request.reply_to or self.topics.results, request.id, _with_nulls(reply.body), headers)
-
-
-def _with_nulls(body: bytes) -> bytes:
-    """MLServer writes out the unset fields in Kafka, though not over REST, and consumers may index them."""
-    parameters = {"content_type": None, "headers": None}
-    response: dict[str, Any] = {"model_version": None, **jsontext.loads(body)}
-    response["parameters"] = parameters | (response.get("parameters") or {})
-    for tensor in response["outputs"]:
-        tensor["parameters"] = parameters | tensor["parameters"] if tensor.get("parameters") else None
-    return jsontext.dumps(response)
+        return Message(request.reply_to or self.topics.results, request.id, reply.body, headers)
 
 
 def _id_in(value: bytes | None) -> bytes | None:
