@@ -81,7 +81,11 @@ class Rig:
             wait_until(partial(self._is_led, topic))
 
     def _is_led(self, topic: str) -> bool:
+        # Asking for it by name before the broker knows it would leave it cached as missing.
+        if topic not in self._watcher.list_topics(timeout=30).topics:
+            return False
         try:
+            self._watcher.list_topics(topic, timeout=30)
             self.written(topic)
         except KafkaException:
             return False

@@ -146,7 +146,7 @@ class Engine:
         except Fault as fault:
             await self._fail(call, fault)
         except Exception:
-            log.exception("a call failed in an unforeseen way")
+            log.exception("merging or splitting failed in an unforeseen way")
             await self._fail(call, Fault(Cause.FAILED, "the call failed inside inferbus; the log says why"))
         else:
             self._scheduler.succeeded(call, replies, monotonic())

@@ -17,7 +17,7 @@ IDLE_PROBE_INTERVAL = 5.0
 MAX_PROBE_INTERVAL = 1.0
 MAX_TRIAL_INTERVAL = 5.0
 
-_OUTAGE_LIKE = (Cause.UNAVAILABLE, Cause.DENIED)
+_OUTAGE_LIKE = (Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST)
 
 
 class Model:
@@ -44,7 +44,7 @@ class Model:
             replies = [await self._send(queries[0])]
         else:
             replies = protocol.split(await self._send(protocol.merge(queries)), queries)
-        if queries[0].target.method == "predict":
+        if queries[0].target.method != "feedback":  # a repeat of that would count twice
             self._witness = queries[0]
         if self.problem and not self.paused:
             self._recovered()
@@ -69,6 +69,8 @@ class Model:
             if self.problem and not self.paused:
                 self._recovered()
             # A call from before the recovery may have been the outage's last victim.
+            if fault.cause is Cause.LOST:
+                return Health.UP
             return Health.REFUSING if self.problem or started < self._recovered_at else Health.UP
         if not self.paused:
             self._refusals += 1
@@ -113,6 +115,11 @@ class Model:
         except Fault as fault:
             fault.message = self._protocol.credentials.scrub(fault.message)
             raise
+        except (Exception, asyncio.CancelledError):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            log.exception("a call failed in an unforeseen way")
+            raise Fault(Cause.FAILED, "the call failed inside inferbus; the log says why") from None
 
     async def _ask_readiness(self, since: float) -> Readiness:
         """Failures that come together share one probe, which starts after all of them."""
@@ -124,6 +131,8 @@ class Model:
                         ready, detail = await self._protocol.readiness()
                 except (Fault, TimeoutError) as error:
                     ready, detail = False, getattr(error, "message", "") or "the readiness probe timed out"
+                except Exception as error:
+                    ready, detail = False, f"the readiness probe raised {error!r}"
                 self._readiness = Readiness(ready, self._protocol.credentials.scrub(detail))
                 self._asked_at = asked_at
             return self._readiness

@@ -8,7 +8,7 @@ from inferbus import media
 from inferbus.config import Topics
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.kafka.records import Message, position_of, without
-from inferbus.kafka.writer import INVALID, NO_SUCH_TOPIC, TOO_LARGE
+from inferbus.kafka.writer import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.protocols.base import Reply
 from inferbus.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
@@ -89,7 +89,7 @@ class Outlet:
 
     def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
         request = outcome.request
-        if message.topic == request.reply_to and isinstance(error, NO_SUCH_TOPIC):
+        if message.topic == request.reply_to and not isinstance(error, TOO_LARGE + NO_BROKER):
             log.warning("cannot write to the reply topic %s; using %s", message.topic, self.topics.results)
             request.reply_to = request.reply_partition = None
             return [self.result_message(outcome, now_ms)]

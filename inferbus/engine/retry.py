@@ -43,7 +43,8 @@ class RetryPolicy:
                 request.overloads += 1
             spent = batch[0].overloads >= self._settings.overloaded_attempts
             return Verdict.GIVE_UP if spent else Verdict.RETRY
-        if fault.cause is Cause.LOST or (health is Health.DOWN and fault.cause in _MAY_HAVE_CRASHED):
+        lost = fault.cause is Cause.LOST and health is not Health.REFUSING
+        if lost or (health is Health.DOWN and fault.cause in _MAY_HAVE_CRASHED):
             return self._after_crash(batch, isolated)
         if health is Health.DOWN or fault.cause is Cause.UNREACHABLE:
             return Verdict.ISOLATE if isolated else Verdict.RETRY

@@ -52,8 +52,10 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
         self._assigned = None
-        await self._before_rebalance()
-        self.settled = False
+        try:
+            await self._before_rebalance()
+        finally:
+            self.settled = False
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         # aiokafka swallows a listener's errors, so `poll` does the work.

@@ -11,8 +11,11 @@ from aiokafka.errors import (
     InvalidTopicError,
     KafkaConnectionError,
     KafkaError,
+    KafkaTimeoutError,
     MessageSizeTooLargeError,
+    NodeNotReadyError,
     RecordListTooLargeError,
+    RequestTimedOutError,
     TopicAuthorizationFailedError,
     UnknownError,
     UnknownTopicOrPartitionError,
@@ -27,6 +30,9 @@ Unwritten = list[tuple[Message, Exception]]
 TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 INVALID = (CorruptRecordException, UnknownError)  # aiokafka has no class for INVALID_RECORD
 NO_SUCH_TOPIC = (UnknownTopicOrPartitionError, TopicAuthorizationFailedError, InvalidTopicError)
+NO_BROKER = (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError, KafkaTimeoutError, TimeoutError)
+
+MAX_TOPICS = 500
 
 
 def partition_for(key: bytes, partitions: int) -> int:
@@ -51,6 +57,9 @@ class Writer:
         by_topic: defaultdict[str, list[Message]] = defaultdict(list)
         for message in messages:
             by_topic[message.topic].append(message)
+        if len(self._turns) > MAX_TOPICS:  # clients' reply topics come and go
+            self._turns.clear()
+            self._producer.client.set_topics(list(by_topic))
         if len(by_topic) == 1:
             return await self._write_topic(*by_topic.popitem())
         failures = await asyncio.gather(*(self._write_topic(*item) for item in by_topic.items()))
@@ -77,8 +86,8 @@ class Writer:
 
     async def _count_partitions(self, topic: str) -> int:
         client = self._producer.client
-        # A topic that the broker is creating gets a second to appear, but only the first time.
-        for attempt in range(2 if topic in self._turns else 20):
+        # A topic that the broker is creating gets a moment to appear, but only the first time.
+        for attempt in range(2 if topic in self._turns else 8):
             if partitions := client.cluster.partitions_for_topic(topic):
                 return len(partitions)
             client.add_topic(topic)

@@ -12,6 +12,7 @@ from inferbus.transport.http import HttpTransport, Response, retry_after
 from inferbus_schemas.result import ErrorCode
 
 _CAUSES = {
+    **dict.fromkeys((301, 302, 303, 307, 308), Cause.UNAVAILABLE),  # to https, or to a login page
     401: Cause.DENIED,
     403: Cause.DENIED,
     404: Cause.UNAVAILABLE,  # a model that is not loaded yet

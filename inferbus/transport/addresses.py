@@ -45,6 +45,10 @@ class Addresses:
         self._working = [other for other in self._working if other != address]
         return bool(self._working)
 
+    def avoid(self, address: str) -> None:
+        """Sends retries to the other replicas for a while, if there are any."""
+        self._working = [other for other in self._working if other != address] or self._working
+
     async def _refresh(self) -> None:
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT):

@@ -75,13 +75,20 @@ class GrpcTransport:
                 raise Fault(Cause.LOST, f"the call to {self._authority} was cancelled") from None
             if code is grpc.StatusCode.RESOURCE_EXHAUSTED and f" vs. {self._max_reply_bytes})" in details:
                 raise reply_too_large(self._max_reply_bytes)
-            if code is grpc.StatusCode.UNAVAILABLE and _NOT_CONNECTED.search(details):
+            if code is grpc.StatusCode.UNAVAILABLE and _NOT_CONNECTED.search(details) and not self._is_up(address):
                 if self._addresses.set_aside(address):
                     continue
                 raise Fault(Cause.UNREACHABLE, f"cannot connect to {self._authority}: {details}")
             if code is grpc.StatusCode.CANCELLED or (code in _MAY_BE_BROKEN and _BROKEN.search(details)):
                 raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {details}")
+            if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.NOT_FOUND):  # it may still be loading
+                self._addresses.avoid(address)
             raise Refusal(code, details)
+
+    def _is_up(self, address: str) -> bool:
+        """A server may pass on the same words from a connection of its own."""
+        channel = self._channels.get(address)
+        return channel is not None and channel.get_state() is grpc.ChannelConnectivity.READY
 
     async def close(self) -> None:
         await asyncio.gather(*(channel.close() for channel in self._channels.values()))

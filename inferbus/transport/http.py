@@ -68,6 +68,8 @@ class HttpTransport:
                     allow_redirects=False,
                     server_hostname=self._server_name,
                 ) as response:
+                    if response.status in (404, 502, 503):  # this replica may still be loading
+                        self._addresses.avoid(address)
                     return Response(response.status, response.headers, await self._read(response))
             except _NOT_CONNECTED as error:
                 if not self._addresses.set_aside(address):

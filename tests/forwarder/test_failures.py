@@ -153,3 +153,15 @@ def test_a_request_that_crashes_the_server_each_time_fails_alone(bus, stub):
     assert Counter(result["status"] for result in results.values()) == {"ok": 59, "error": 1}
     assert results.pop("10")["attempts"] == 3
     assert all_ok_at_first_attempt(results)
+
+
+def test_a_server_that_drops_every_connection_while_it_says_ready_spends_no_attempts(bus, stub):
+    forwarder = bus.forwarder(stub.url, retry__attempts=1)
+    bus.send(rows("early"), "early")
+    bus.results.wait(1)
+    stub.behaviour = lambda call: call.request.transport.abort()
+    bus.send(rows(1), 1)
+    forwarder.wait_metric("inferbus_retries_total", 4)
+    stub.behaviour = None
+
+    assert all_ok_at_first_attempt(bus.results.by_id(2))

@@ -160,3 +160,18 @@ def test_a_request_is_pending_then_started_and_stuck_then_done(bus, stub):
         assert [client.state(bus.name, id).result.output for id in ids] == [{"predictions": ["slow"]}] * 3
     assert json.loads(bus.run("result", bus.name, "my-own").stdout)["status"] == "ok"
     wait_for(lambda: forwarder.metric("inferbus_stuck") == 0)
+
+
+def test_the_operators_callback_credentials_go_only_to_the_operators_host(bus, stub, receiver):
+    bus.send(rows(1), headers={"inferbus-callback": receiver.url})
+    callback = {"url": f"{stub.url}/done", "username": "me", "password": "pw"}
+    bus.forwarder(stub.url, hooks__callback=callback, allow__callbacks=[receiver.url])
+    assert "authorization" not in wait_for(lambda: receiver.calls)[0].headers
+
+
+def test_a_hook_of_ones_own_that_hangs_cannot_keep_the_forwarder_from_stopping(bus, stub):
+    (bus.folder / "mine.py").write_text("import time\ndef hang(event):\n    time.sleep(600)\n")
+    bus.send(rows(1))
+    forwarder = bus.forwarder(stub.url, hooks__custom={"hang": "mine:hang"}, drain_timeout="0s")
+    forwarder.wait_metric("inferbus_hook_attempts_total", 1)
+    assert forwarder.stop() == 0

@@ -125,3 +125,14 @@ def test_a_protocol_of_ones_own_is_named_by_import_path(bus, stub):
 
     assert bus.results.by_id(1)["a"]["status"] == "ok"
     assert stub.calls[0].path == "/guess"
+
+
+def test_one_replica_that_is_still_loading_fails_no_request(bus, stub):
+    (bus.folder / "sitecustomize.py").write_text(RESOLVER)
+    (bus.folder / "addresses").write_text("127.0.0.1 127.0.0.2 127.0.0.3")
+    with StubModel("127.0.0.2", stub.port), StubModel("127.0.0.3", stub.port) as loading:
+        loading.behaviour = lambda call: failure(503)
+        bus.send_all({n: rows(n) for n in range(20)})
+        bus.forwarder(f"http://model.test:{stub.port}", concurrency=1, env={"PYTHONPATH": str(bus.folder)})
+        assert {result["status"] for result in bus.results.by_id(20).values()} == {"ok"}
+        assert loading.calls

@@ -68,7 +68,10 @@ class CallbackHook(Hook):
             raise Fault(Cause.FAILED if again else Cause.REJECTED, message, retry_after=retry_after(response.headers))
 
     def _headers(self, callback: Callback, body: bytes) -> dict[str, str]:
-        headers = {"content-type": media.JSON} | ({} if callback.auth else self.credentials.headers())
+        headers = {"content-type": media.JSON}
+        # What was meant for the operator's own URL does not go to another host that a record names.
+        if not callback.auth and len({httpx.URL(url).netloc for url in (self._own.url, callback.url) if url}) == 1:
+            headers |= self.credentials.headers()
         if isinstance(callback.auth, BasicAuth):
             headers["authorization"] = basic_auth(callback.auth.username, callback.auth.password)
         if self._own.secret:

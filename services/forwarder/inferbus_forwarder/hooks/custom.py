@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import logging
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import Future
 
 import msgspec
 
@@ -11,6 +12,7 @@ from inferbus import jsontext
 from inferbus.config import Config
 from inferbus.errors import ConfigError
 from inferbus.plugins import load_plugin
+from inferbus.protocols.base import Readiness
 from inferbus.transport.faults import Cause, Fault
 from inferbus_forwarder.hooks.worker import Hook
 from inferbus_schemas.hooks import Event
@@ -26,18 +28,34 @@ class CustomHook(Hook):
         if not callable(function):
             raise ConfigError(f"the hook {import_path} must be a function that takes one argument, the event")
         self._function = function
-        # Threads of its own, so that a hook which hangs cannot use up those that look up addresses.
-        self._threads = ThreadPoolExecutor(self.settings.concurrency, f"hook-{name}")
+        self._free_threads = asyncio.Semaphore(self.settings.concurrency)
 
     async def run(self, value: bytes) -> None:
         try:
-            event = msgspec.convert(jsontext.loads(value), Event)
-            called = await asyncio.get_running_loop().run_in_executor(self._threads, self._function, event)
+            called = await self._in_thread(msgspec.convert(jsontext.loads(value), Event))
             if inspect.isawaitable(called):
                 await called
         except (Exception, SystemExit) as error:
             log.debug("a hook raised", exc_info=True)
             raise Fault(Cause.FAILED, repr(error)) from None
 
-    async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+    async def readiness(self) -> Readiness:
+        """A call that has timed out still holds its thread. With none free, events wait in Kafka."""
+        return Readiness(not self._free_threads.locked(), "every thread of a hook is busy")
+
+    async def _in_thread(self, event: Event) -> object:
+        """A daemon thread, since a pool's would keep the process from ending while a hook hangs."""
+        loop = asyncio.get_running_loop()
+        answer: Future[object] = Future()
+        answer.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                answer.set_result(self._function(event))
+            except (Exception, SystemExit) as error:
+                answer.set_exception(error if isinstance(error, Exception) else RuntimeError("it called exit"))
+
+        await self._free_threads.acquire()
+        answer.add_done_callback(lambda _: loop.call_soon_threadsafe(self._free_threads.release))
+        threading.Thread(target=work, daemon=True).start()
+        return await asyncio.wrap_future(answer)
