@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llm lint bench protos constraints
+.PHONY: demo test test-llm lint bench bench-pipeline docs protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
@@ -20,6 +20,12 @@ lint: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.forwarder
+
+bench-pipeline: .venv/installed
+	$(BIN)/python -m benchmarks.pipeline
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
 
 # The oldest compiler that TensorFlow accepts, so that the result runs on every protobuf that we allow.
 protos: $(BIN)/uv

@@ -49,6 +49,10 @@ PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
 BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)
 QUEUE_TIME = histogram("queue_seconds", "From arrival to call, for the first request of each call.", SECONDS, *_STEP)
 MODEL_TIME = histogram("model_seconds", "How long a call took.", SECONDS, *_STEP)
+WASTED = counter("wasted_model_seconds", "Model time, at all stages, spent on requests that this one dropped.", *_STEP)
+CLOCK_SKEW = gauge(
+    "clock_skew_seconds", "The furthest that another host's clock was seen ahead, within a minute.", *_STEP
+)
 HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
 HOOK_OUTCOMES = counter(
     "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"

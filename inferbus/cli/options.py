@@ -42,6 +42,22 @@ class Invocation:
             raise ConfigError(f"no model is named {name}: give --url, or add it under `models` in the config{hint}")
         return config
 
+    def config_for_stage(self, pipeline: str, stage: str) -> tuple[Config, int]:
+        """The config, with the command's flags applied to the named stage, and that stage's index."""
+        from inferbus.config import load_config
+        from inferbus.config.values import nearest
+
+        whole = [assignment for assignment in self.assignments if assignment.startswith("pipelines")]
+        pipelines = Invocation(self.file, whole).config().pipelines
+        if pipeline not in pipelines:
+            hint = nearest(pipeline, pipelines) if pipelines else "describe it under `pipelines`, in the --config file"
+            raise ConfigError(f"no pipeline is named {pipeline}; {hint}")
+        names = [each.name for each in pipelines[pipeline].stages]
+        if stage not in names:
+            raise ConfigError(f"{pipeline} has no stage {stage}; {nearest(stage, names)}")
+        index = names.index(stage)
+        return load_config(self.file, self._overrides(("pipelines", pipeline, "stages", str(index)))), index
+
     def as_arguments(self) -> list[str]:
         """The same settings, for a child process."""
         arguments = [f"--config={self.file}"] if self.file else []

@@ -31,7 +31,8 @@ def send(
 ) -> None:
     """Send one request, and print its result.
 
-    The body is BODY, --file or standard input. The exit status is 0 only if the result is ok.
+    The body is BODY, --file or standard input. Where the time went is drawn on standard error.
+    The exit status is 0 only if the result is ok.
     """
     from inferbus.loop import run
 
@@ -48,6 +49,7 @@ def send(
 
 async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout: float, **options: Any) -> None:
     from inferbus import jsontext
+    from inferbus.cli.waterfall import waterfall
     from inferbus.client import AsyncClient
 
     async with AsyncClient(config=config) as client:
@@ -56,6 +58,8 @@ async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout:
             return
         result = await client.infer(name, value, timeout=timeout, **options)
     click.echo(jsontext.dumps(result))
+    if len(result.timings) > 1 or sys.stderr.isatty():
+        click.echo(waterfall(result), err=True)
     if result.error:
         raise click.ClickException(f"{result.error.code}: {result.error.message}")
 

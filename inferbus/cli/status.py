@@ -9,6 +9,8 @@ import click
 from inferbus.cli.options import DurationType, Invocation, command
 
 if TYPE_CHECKING:
+    from rich.table import Table
+
     from inferbus.client.status import ModelStatus
 
 
@@ -33,12 +35,8 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
 
 def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
-    from rich.table import Table
 
-    table = Table(box=None, header_style="bold", pad_edge=False)
-    table.add_column("model", overflow="fold")
-    for heading in ("consumers", "lag", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = _table("model", "consumers", "lag", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]
     for model in models:
         numbers = (
@@ -51,11 +49,39 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             model.p50_ms,
             model.p99_ms,
         )
-        table.add_row(model.name, *("-" if number is None else f"{number:,}" for number in numbers))
+        table.add_row(model.name, *map(_number, numbers))
+        notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
         if model.sampled:
             notes.append(f"{model.name}: only its newest results were counted; the rate covers all.")
         if model.lag and not model.consumers:
             notes.append(f"{model.name}: requests are waiting, and nothing consumes them.")
     console = Console(highlight=False, markup=False)
     console.print(table)
+    for model in models:
+        if model.stages:
+            console.print()
+            console.print(_stage_table(model))
     console.print("\n".join(notes), style="dim")
+
+
+def _stage_table(model: ModelStatus) -> Table:
+    table = _table(model.name, "consumers", "lag", "error", "dropped", "wait ms", "model ms", "busy")
+    for stage in model.stages:
+        numbers = stage.consumers, stage.lag, stage.error, stage.dropped, stage.wait_ms, stage.model_ms
+        busy = "-" if stage.busy is None else f"{stage.busy:.0%}"
+        table.add_row(f"{'▶' if stage.bottleneck else ' '} {stage.name}", *map(_number, numbers), busy)
+    return table
+
+
+def _table(first: str, *others: str) -> Table:
+    from rich.table import Table
+
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for heading in others:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _number(number: float | None) -> str:
+    return "-" if number is None else f"{number:,}"

@@ -15,21 +15,28 @@ def up(invocation: Invocation) -> None:
     Each is a process of its own. With no bootstrap set, they share embedded Kafka on port 9092,
     where the other commands look by default.
     """
+    from inferbus.config import StepSettings
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
     from inferbus.local.processes import Children
 
     config = invocation.config()
     services = {f"forwarder {name}": ["forwarder", name] for name in config.models}
+    steps: list[StepSettings] = [*config.models.values()]
+    for name, pipeline in config.pipelines.items():
+        services |= {f"stage {name}/{stage.name}": ["stage", name, stage.name] for stage in pipeline.stages}
+        steps += pipeline.stages
     if not services:
-        raise ConfigError("there is nothing to run; list `models` in inferbus.yaml, or name a file with --config")
+        raise ConfigError(
+            "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"
+        )
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         watched = []
         if not config.kafka.bootstrap:
             broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
             click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
             watched.append(broker.check)
-        longest_drain = max(model.drain_timeout for model in config.models.values())
+        longest_drain = max(step.drain_timeout for step in steps)
         children = stack.enter_context(Children(grace=longest_drain + 15))
         for label, arguments in services.items():
             children.start_inferbus(label, *arguments, *invocation.as_arguments())

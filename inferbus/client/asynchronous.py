@@ -140,8 +140,9 @@ class AsyncClient:
         return RequestState(state, parse_result(record) if record and state != "started" else None)
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
-        if not options.get("protocol") and name in self.config.models:
-            options["protocol"] = self.config.models[name].protocol
+        pipeline = self.config.pipelines.get(name)
+        if step := pipeline.stages[0] if pipeline else self.config.models.get(name):
+            options["protocol"] = options.get("protocol") or step.protocol
         return request_message(self.config.topics(name).requests, payload, options)
 
     async def _write(self, message: Message) -> None:
@@ -183,4 +184,4 @@ class AsyncClient:
             return "Kafka does not answer"
         if members:
             return f"the model is down or busy; see `inferbus status {name}` and the service's log"
-        return f"nothing serves {name}; check the name, or start `inferbus forwarder {name} --url URL`"
+        return f"nothing serves {name}; check the name, or start its forwarder or its stages"

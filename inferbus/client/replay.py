@@ -68,18 +68,24 @@ async def replay_dead_letters(
     return count
 
 
+def _source_topic(topics: Topics, letter: Record) -> str:
+    """A pipeline's request resumes at the stage where it failed. A dead letter can name no other topic."""
+    position = parse_position(_text(letter, h.SOURCE))
+    return position.topic if position and position.topic.startswith(topics.stage("")) else topics.requests
+
+
 def _request(topics: Topics, letter: Record, original: Record) -> Message:
     headers = without(original.headers, _NOT_REPLAYED)
     if request_id := h.find(letter.headers, h.ID):
         headers.append((h.ID, request_id))
-    return Message(topics.requests, original.key, original.value, headers)
+    return Message(_source_topic(topics, letter), original.key, original.value, headers)
 
 
 async def _original(config: Config, admin: AIOKafkaAdminClient, topics: Topics, letter: Record) -> Record | None:
     if not h.find(letter.headers, h.OMITTED):
         return letter
     position = parse_position(_text(letter, h.SOURCE))
-    if not position or position.topic != topics.requests:
+    if not position or position.topic != _source_topic(topics, letter):
         return None
     async with open_reader(admin, config.kafka, position.topic) as reader:
         return await reader.record_at(position)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from aiokafka.admin import AIOKafkaAdminClient
 
+from inferbus.client.stage_status import StageStatus, latest_reports, summarise
 from inferbus.clock import epoch_ms
 from inferbus.config import Config
 from inferbus.errors import InferbusError
@@ -14,6 +15,7 @@ from inferbus.kafka.connect import open_admin
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.reader import open_reader
 from inferbus_schemas import commit
+from inferbus_schemas.result import Error, Timing
 
 MAX_SAMPLE = 50_000
 
@@ -29,6 +31,7 @@ class ModelStatus(msgspec.Struct):
     p50_ms: int | None = None
     p99_ms: int | None = None
     sampled: bool = False  # the window held more results than were read
+    stages: list[StageStatus] = []
 
 
 class _Summary(msgspec.Struct):
@@ -37,6 +40,8 @@ class _Summary(msgspec.Struct):
     status: str
     arrival_ms: int
     finished_ms: int
+    error: Error | None = None
+    timings: list[Timing] = []
 
 
 _SUMMARY = msgspec.json.Decoder(_Summary)
@@ -54,7 +59,9 @@ async def gather_status(config: Config, names: Sequence[str], window: float) -> 
             for topic in existing
             if topic.startswith(prefix) and topic.removeprefix(prefix).endswith(".requests")
         }
-        shown = names or sorted(name for name in found | set(config.models) if config.topics(name).requests in existing)
+        shown = names or sorted(
+            name for name in {*found, *config.models, *config.pipelines} if config.topics(name).requests in existing
+        )
         at_once = asyncio.Semaphore(8)
 
         async def status_of(name: str) -> ModelStatus:
@@ -62,11 +69,27 @@ async def gather_status(config: Config, names: Sequence[str], window: float) -> 
             async with at_once:
                 members = await count_members(admin, topics.group)
                 status = ModelStatus(name, members, await _lag(config, admin, topics.requests, topics.group))
-                if topics.results in existing:
-                    await _add_outcomes(status, config, admin, window)
+                results = await _add_outcomes(status, config, admin, window) if topics.results in existing else []
+                if topics.latency in existing:
+                    await _add_stages(status, config, admin, results, existing)
             return status
 
         return await asyncio.gather(*map(status_of, shown))
+
+
+async def _add_stages(
+    status: ModelStatus, config: Config, admin: AIOKafkaAdminClient, results: list[_Summary], existing: set[str]
+) -> None:
+    reports, pipeline = await latest_reports(admin, config, status.name), config.pipelines.get(status.name)
+    names = [stage.name for stage in pipeline.stages] if pipeline else reports[-1].stages if reports else []
+    for index, name in enumerate(names):
+        topic, group = config.topics(status.name).of_stage(name if index else None)
+        lag = await _lag(config, admin, topic, group) if topic in existing else 0
+        status.stages.append(StageStatus(name, await count_members(admin, group), lag))
+    timings = [timing for result in results for timing in result.timings]
+    summarise(status.stages, timings, [result.error for result in results if result.error], reports)
+    status.lag += sum(stage.lag for stage in status.stages[1:])
+    status.consumers += sum(stage.consumers for stage in status.stages[1:])
 
 
 async def _lag(config: Config, admin: AIOKafkaAdminClient, topic: str, group: str) -> int:
@@ -81,7 +104,9 @@ async def _lag(config: Config, admin: AIOKafkaAdminClient, topic: str, group: st
     return lag
 
 
-async def _add_outcomes(status: ModelStatus, config: Config, admin: AIOKafkaAdminClient, window: float) -> None:
+async def _add_outcomes(
+    status: ModelStatus, config: Config, admin: AIOKafkaAdminClient, window: float
+) -> list[_Summary]:
     results: list[_Summary] = []
     async with open_reader(admin, config.kafka, config.topics(status.name).results) as reader:
         starts, ends = await reader.offsets_at(epoch_ms() - round(window * 1000)), await reader.end_offsets()
@@ -100,3 +125,4 @@ async def _add_outcomes(status: ModelStatus, config: Config, admin: AIOKafkaAdmi
     status.rate = round((total if status.sampled else len(results)) / max(window, 0.001), 2)
     if latencies := sorted(result.finished_ms - result.arrival_ms for result in results if result.status == "ok"):
         status.p50_ms, status.p99_ms = latencies[len(latencies) // 2], latencies[len(latencies) * 99 // 100]
+    return results

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from inferbus.config.forwarder import ModelSettings, TopicSettings
+from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.values import Count, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
 
@@ -47,7 +48,7 @@ class LogSettings(Section):
 
 @dataclass(frozen=True)
 class Topics:
-    """The names that a model has in Kafka."""
+    """The names that a model or a pipeline has in Kafka."""
 
     requests: str
     results: str
@@ -64,6 +65,17 @@ class Topics:
     def started(self) -> str:
         return f"{self.stem}.started"
 
+    @property
+    def latency(self) -> str:
+        return f"{self.stem}.latency"
+
+    def stage(self, name: str) -> str:
+        return f"{self.stem}.stage.{name}"
+
+    def of_stage(self, name: str | None) -> tuple[str, str]:
+        """The topic and group of a pipeline's later stage, or with None, of its first."""
+        return (self.stage(name), f"{self.group}.stage.{name}") if name else (self.requests, self.group)
+
     def hook(self, name: str) -> str:
         return f"{self.stem}.hook.{name}"
 
@@ -72,6 +84,7 @@ class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
+    pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
 
     def topics(self, name: str) -> Topics:
         """A name that the config does not hold gets the default topics."""
@@ -79,9 +92,10 @@ class Config(Section):
             stem = f"{self.kafka.prefix}.{check_name(name)}"
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        model = self.models.get(name)
-        given = model.topics if model else TopicSettings()
-        replies = model.allow.reply_topics if model else None
+        model, pipeline = self.models.get(name), self.pipelines.get(name)
+        owner = model or pipeline
+        given = owner.topics if owner else TopicSettings()
+        replies = model.allow.reply_topics if model else pipeline.reply_topics if pipeline else None
         requests, results = f"{stem}.requests", f"{stem}.results"
         if model and model.dialect == "mlserver":
             requests, results = "mlserver-input", "mlserver-output"
@@ -92,7 +106,7 @@ class Config(Section):
             requests=given.requests or requests,
             results=given.results or results,
             dead_letter=given.dead_letter or f"{stem}.dead-letter",
-            group=(model and model.group) or stem,
+            group=(owner and owner.group) or stem,
             replies=(f"{stem}.replies.*",) if replies is None else tuple(replies),
         )
 
@@ -105,8 +119,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _no_loops(self) -> Self:
-        for name, model in self.models.items():
-            topics = *self.topics(name).all, model.hooks.request_log
+        for name in (*self.models, *self.pipelines):
+            if name in self.models and name in self.pipelines:
+                raise ValueError(f"`{name}` is both a model and a pipeline; rename one")
+            topics = *self.topics(name).all, self.models[name].hooks.request_log if name in self.models else None
             if len(set(topics)) < len(topics):
-                raise ValueError(f"models.{name}.topics: give each topic a name of its own")
+                raise ValueError(f"the topics of {name}: give each topic a name of its own")
         return self

@@ -30,14 +30,26 @@ class Source:
     places: dict[KeyPath, str] = field(default_factory=dict)
 
     def set(self, path: KeyPath, value: object, place: str) -> None:
-        section = self.values
+        section: Any = self.values
         for depth, name in enumerate(path[:-1], start=1):
-            if not isinstance(section.get(name), dict):
+            if isinstance(section, list):
+                index = self._index(section, name, place)
+                section[index] = section[index] if isinstance(section[index], dict) else {}
+                section = section[index]
+                continue
+            if not isinstance(section.get(name), dict | list):
                 section[name] = {}
                 self.places[path[:depth]] = place
             section = section[name]
-        section[path[-1]] = value
+        section[self._index(section, path[-1], place) if isinstance(section, list) else path[-1]] = value
         self.places = {key: at for key, at in self.places.items() if key[: len(path)] != path} | {path: place}
+
+    def _index(self, items: list[object], name: str, place: str) -> int:
+        """An item of a list is reached by its number or its `name`."""
+        for index, item in enumerate(items):
+            if name == str(index) or (isinstance(item, dict) and item.get("name") == name):
+                return index
+        raise ConfigError(f"{place}: the list has no item `{name}`")
 
     def place_of(self, path: KeyPath) -> str | None:
         while path and path not in self.places:

@@ -55,7 +55,7 @@ class Engine:
         )
         self._model = Model(protocol, self._wake)
         self._publisher = Publisher(Writer(clients.producer), route, metrics, settings.max_pending_bytes, self._wake)
-        self._scheduler = Scheduler(settings, self._publisher.add, Random())
+        self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())
         self._source = Source(
             clients.consumer, clients.admin, topic, clients.group,
             before_rebalance=self._flush, after_rebalance=self._forget_fenced, wake=self._wake,
@@ -93,12 +93,12 @@ class Engine:
                 await self._may_fetch.sleep(POLL_SECONDS)
 
     def _admit(self, ledger: Ledger, records: Sequence[Record]) -> None:
-        now, largest, before = monotonic(), 0, ledger.pending
+        now, now_ms, largest, before = monotonic(), epoch_ms(), 0, ledger.pending
         for record in records:
             size = size_of(record)
             if ledger.open(record.offset, size, now):
-                request, refusal = self._route.read(record, ledger)
-                self._scheduler.admit(request, refusal, now)
+                request, answer = self._route.read(record, ledger)
+                self._scheduler.admit(request, answer, now, now_ms)
                 if request.deadline_ms is not None:
                     self._has_deadlines = True
             if size > largest:
@@ -221,7 +221,9 @@ class Engine:
         for request in call.batch:
             request.start_ms, request.end_ms, request.batch_size = start_ms, end_ms, size
         self._metrics.batch_size.observe(size)
-        self._metrics.queue_time.observe(max(0, start_ms - call.batch[0].arrival_ms) / 1000)
+        self._metrics.queue_time.observe(
+            max(0, start_ms - (call.batch[0].entered_ms or call.batch[0].arrival_ms)) / 1000
+        )
         self._metrics.model_time.observe(monotonic() - call.started)
 
     # For the HTTP endpoints.

@@ -13,7 +13,7 @@ from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
 from inferbus.errors import InvalidRequest
 from inferbus.kafka.records import Record, position_of
-from inferbus.protocols.base import ModelProtocol, Query, Target
+from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
 
@@ -33,7 +33,7 @@ class Intake:
         self._deadline_ms = None if deadline is None else round(deadline * 1000)
         self._unread = Query(protocol.target, b"", media.JSON)
 
-    def read(self, record: Record, ledger: Ledger) -> tuple[Request, Failure | None]:
+    def read(self, record: Record, ledger: Ledger) -> tuple[Request, Reply | Failure | None]:
         default_id = position_of(record).encode()
         arrival_ms = record.timestamp if record.timestamp > 0 else epoch_ms()
         request = Request(record, ledger, default_id, arrival_ms, self._unread)

@@ -7,7 +7,7 @@ import msgspec
 from inferbus import media
 from inferbus.config import Topics
 from inferbus.engine.request import Failure, Outcome, Request
-from inferbus.kafka.records import Message, position_of, without
+from inferbus.kafka.records import Message, Record, position_of, without
 from inferbus.kafka.writer import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.protocols.base import Reply
 from inferbus.redact import CREDENTIAL_HEADERS
@@ -19,7 +19,15 @@ log = logging.getLogger(__name__)
 HeaderList = list[tuple[str, bytes | None]]
 
 _encode = msgspec.json.Encoder().encode
-_NOT_IN_RESULTS = CREDENTIAL_HEADERS | {h.ID, h.STATUS, h.CONTENT_TYPE, h.SPRING_TYPE.lower()}
+NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
+    h.ID,
+    h.STATUS,
+    h.CONTENT_TYPE,
+    h.SPRING_TYPE.lower(),
+    h.TIMINGS,
+    h.ATTEMPTS,
+    h.CARRIED,
+}
 _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
 _JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
 _OK = h.STATUS, b"ok"
@@ -60,7 +68,7 @@ class Outlet:
 
     def timings(self, request: Request, now_ms: int) -> list[Timing]:
         start_ms, end_ms = request.start_ms or now_ms, request.end_ms or now_ms
-        return [Timing(self.stage, request.arrival_ms, start_ms, end_ms, request.batch_size)]
+        return [Timing(self.stage, request.entered_ms or request.arrival_ms, start_ms, end_ms, request.batch_size)]
 
     def result_message(self, outcome: Outcome, now_ms: int) -> Message:
         request, answer = outcome.request, outcome.answer
@@ -68,12 +76,13 @@ class Outlet:
         status = _OK if isinstance(answer, Reply) else (h.STATUS, answer.status.encode())
         headers: HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
         if record.headers:
-            headers = without(record.headers, _NOT_IN_RESULTS) + headers
-        partition = record.partition if self._keep_partition and record.key is None else None
-        if request.reply_partition is not None:
-            partition = request.reply_partition
+            headers = without(record.headers, NOT_IN_RESULTS) + headers
+        partition = self.partition_for(record) if request.reply_partition is None else request.reply_partition
         value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
+
+    def partition_for(self, record: Record) -> int | None:
+        return record.partition if self._keep_partition and record.key is None else None
 
     def dead_letter(self, request: Request, failure: Failure) -> Message:
         record = request.record
@@ -113,7 +122,7 @@ class Outlet:
         """Even the error was too large, so the request's own key or headers must be."""
         outcome.answer = msgspec.structs.replace(failure, message=failure.message[:200])
         bare = self.result_message(outcome, now_ms)
-        bare.headers = [(name, value) for name, value in bare.headers if name in _NOT_IN_RESULTS]
+        bare.headers = [(name, value) for name, value in bare.headers if name in NOT_IN_RESULTS]
         if bare.key is not None and (len(bare.key) > 256 or bare.headers == message.headers):
             bare.key = None
         unchanged = (bare.key, bare.headers, outcome.answer) == (message.key, message.headers, failure)

@@ -21,6 +21,7 @@ class Request(Struct, gc=False, eq=False):
     reply_partition: int | None = None
     context: Any = None  # the route's own notes
 
+    entered_ms: int = 0  # when it reached this step, if that is not its arrival
     queued_at: float = 0.0
     failures: int = 0  # on a healthy server
     overloads: int = 0

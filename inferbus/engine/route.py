@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.intake import Intake
 from inferbus.engine.outlet import Outlet
 from inferbus.engine.request import Batch, Outcome
@@ -9,12 +10,13 @@ from inferbus.kafka.records import Message
 
 
 class Route:
-    def __init__(self, intake: Intake, outlet: Outlet) -> None:
-        # Every record becomes a request. One that cannot be sent comes with the reason.
+    def __init__(self, intake: Intake, outlet: Outlet, deadlines: Deadlines | None = None) -> None:
+        # Every record becomes a request. One that needs no call comes with its answer.
         self.read = intake.read
         # All of an outcome's messages are acknowledged before its offset may be committed.
         self.messages = outlet.messages
         self.outlet = outlet
+        self.deadlines = deadlines or Deadlines()
 
     def announcements(self, batch: Batch, now_ms: int) -> list[Message]:
         """What to write when a call begins."""

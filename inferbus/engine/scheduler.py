@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from inferbus.config import StepSettings
 from inferbus.engine.batcher import Batcher
+from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.ordering import Lanes
 from inferbus.engine.request import Batch, Failure, Outcome, Request
 from inferbus.engine.retry import Health, RetryPolicy, Verdict
@@ -30,7 +31,10 @@ class Call(Struct, gc=False, eq=False):
 
 
 class Scheduler:
-    def __init__(self, settings: StepSettings, on_outcome: Callable[[Outcome], None], random: Random) -> None:
+    def __init__(
+        self, settings: StepSettings, deadlines: Deadlines, on_outcome: Callable[[Outcome], None], random: Random
+    ) -> None:
+        self._deadlines = deadlines
         self._on_outcome = on_outcome
         self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
         self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
@@ -40,33 +44,38 @@ class Scheduler:
         self._tiebreak = count()
         self._suspects: deque[Request] = deque()
         self._isolating = False
-        self._refusals: dict[Request, Failure] = {}
+        self._answered: dict[Request, Reply | Failure] = {}
+        self._passed_over: list[Request] = []
 
-    def admit(self, request: Request, refusal: Failure | None, now: float) -> None:
+    def admit(self, request: Request, answer: Reply | Failure | None, now: float, now_ms: int) -> None:
+        """A request that comes with its answer needs no call, but keeps its place in the order."""
+        if request.deadline_ms is not None and self._deadlines.is_hopeless(request, now_ms):
+            answer = answer or self._dropped(request, now_ms)
         if self._lanes and not self._lanes.enter(request):
-            if refusal:  # even a refusal keeps its place in the order
-                self._refusals[request] = refusal
-        elif refusal:
-            self.finish(request, refusal, now)
+            if answer:
+                self._answered[request] = answer
+        elif answer:
+            self.finish(request, answer, now)
         else:
             self._batcher.add(request, now)
 
     def finish(self, request: Request, answer: Reply | Failure, now: float) -> None:
         self._on_outcome(Outcome(request, answer))
         while self._lanes and (following := self._lanes.leave(request)):
-            if following not in self._refusals:
+            if following not in self._answered:
                 self._batcher.add(following, now)
                 return
             request = following
-            self._on_outcome(Outcome(request, self._refusals.pop(request)))
+            self._on_outcome(Outcome(request, self._answered.pop(request)))
 
     def start_call(self, now: float, now_ms: int) -> Call | None:
         """The next call to make, if there is room. End it with `succeeded`, `failed` or `abandon`."""
-        while self.throttle.has_room(now) and not self._isolating and (call := self._next_call(now)):
-            late = [request for request in call.batch if _is_late(request, now_ms)]
-            if late:
+        while self.throttle.has_room(now) and not self._isolating and (call := self._next_call(now, now_ms)):
+            late = [r for r in call.batch if r.deadline_ms is not None and self._deadlines.is_hopeless(r, now_ms)]
+            if late or self._passed_over:
+                call.batch = [request for request in call.batch if request not in late]
+                late, self._passed_over = self._passed_over + late, []
                 self._drop(late, now, now_ms)
-                call.batch = [request for request in call.batch if not _is_late(request, now_ms)]
             if call.batch:
                 self.throttle.started(now)
                 self._isolating = call.isolated
@@ -76,6 +85,7 @@ class Scheduler:
     def succeeded(self, call: Call, replies: Sequence[Reply], now: float) -> None:
         self.abandon(call)
         self.throttle.succeeded()
+        self._deadlines.observe(call.batch)
         for request, reply in zip(call.batch, replies, strict=True):
             self.finish(request, reply, now)
 
@@ -119,25 +129,24 @@ class Scheduler:
         times = [self._batcher.next_due(), self._retries[0][0] if self._retries else None]
         return min((time for time in times if time is not None and time > now), default=None)
 
-    def drop_late(self, now: float, now_ms: int) -> int:
-        """Drops waiting requests that are late, without waiting for a free call. Says how many."""
-        late = self._remove(lambda request: _is_late(request, now_ms))
+    def drop_late(self, now: float, now_ms: int) -> None:
+        """Drops waiting requests that are late, without waiting for a free call."""
+        late = self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms))
         self._drop(late, now, now_ms)
-        return len(late)
 
     def forget_fenced(self) -> None:
         self._remove(lambda request: request.ledger.fenced)
-        self._refusals = {request: why for request, why in self._refusals.items() if not request.ledger.fenced}
+        self._answered = {request: why for request, why in self._answered.items() if not request.ledger.fenced}
         if self._lanes:
             self._lanes.forget_fenced()
 
-    def _next_call(self, now: float) -> Call | None:
+    def _next_call(self, now: float, now_ms: int) -> Call | None:
         if self._suspects:
             return None if self.throttle.in_flight else Call([self._suspects.popleft()], now, isolated=True)
         if self._retries and self._retries[0][0] <= now:
             return Call(heapq.heappop(self._retries)[2], now)
-        batch = self._batcher.take(now)
-        return Call(batch, now) if batch else None
+        batch = self._batcher.take(now, lambda queue, size: self._plan(queue, size, now_ms))
+        return None if batch is None else Call(batch, now)
 
     def _retry(self, batch: Batch, due: float) -> None:
         if owned := _owned(batch):
@@ -159,14 +168,19 @@ class Scheduler:
                 removed.append(request)
         return removed
 
+    def _plan(self, queue: deque[Request], size: int, now_ms: int) -> int:
+        size, passed_over = self._deadlines.plan(queue, size, now_ms)
+        for request in passed_over:
+            queue.remove(request)
+        self._passed_over += passed_over
+        return 0 if passed_over else size  # what is left is planned afresh
+
     def _drop(self, requests: list[Request], now: float, now_ms: int) -> None:
         for request in requests:
-            late_by = now_ms - (request.deadline_ms or 0)
-            self.finish(request, Failure(ErrorCode.DEADLINE_EXCEEDED, f"its deadline passed {late_by} ms ago"), now)
+            self.finish(request, self._dropped(request, now_ms), now)
 
-
-def _is_late(request: Request, now_ms: int) -> bool:
-    return request.deadline_ms is not None and now_ms > request.deadline_ms
+    def _dropped(self, request: Request, now_ms: int) -> Failure:
+        return Failure(ErrorCode.DEADLINE_EXCEEDED, self._deadlines.reason(request, now_ms))
 
 
 def _owned(batch: Batch) -> Batch:

@@ -20,6 +20,11 @@ SPRING_REPLY_PARTITION = "kafka_replyPartition"
 SPRING_TYPE = "__TypeId__"
 FASTSTREAM_REPLY_TO = "reply_to"
 
+# Added between the stages of a pipeline.
+TIMINGS = "inferbus-timings"
+ATTEMPTS = "inferbus-attempts"
+CARRIED = "inferbus-carried"
+
 # Added to a result.
 STATUS = "inferbus-status"
 

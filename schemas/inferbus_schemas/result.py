@@ -35,7 +35,7 @@ class Timing(Struct, gc=False):
     batch_size: int
 
 
-class Result(Struct, gc=False):
+class Result(Struct, gc=False, omit_defaults=True):
     id: str
     status: Status
     model: str
@@ -46,6 +46,7 @@ class Result(Struct, gc=False):
     arrival_ms: int
     finished_ms: int
     timings: list[Timing]
+    late: bool = False  # written only when true: a pipeline with `drop: never` missed the deadline
 
     @property
     def ok(self) -> bool:

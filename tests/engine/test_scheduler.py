@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from inferbus.config import ModelSettings
 from inferbus.config.step import RetrySettings
+from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure
 from inferbus.engine.retry import Health, RetryPolicy
@@ -33,10 +34,10 @@ def test_whatever_fails_each_request_ends_once_and_only_bad_ones_fail(specs, ord
     settings = ModelSettings(
         url="http://m", protocol="v1", ordering=ordering, concurrency=concurrency, max_batch=max_batch
     )
-    scheduler = Scheduler(settings, outcomes.append, dice)
+    scheduler = Scheduler(settings, Deadlines(), outcomes.append, dice)
     nature = {make_request(n, group="g", key=key, ledger=ledger): kind for n, (kind, key) in enumerate(specs)}
     for request, kind in nature.items():
-        scheduler.admit(request, REFUSED if kind == "refused" else None, 0)
+        scheduler.admit(request, REFUSED if kind == "refused" else None, 0, 0)
 
     now, running = 0.0, []
     while len(outcomes) < len(nature):

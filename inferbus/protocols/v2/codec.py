@@ -99,6 +99,11 @@ def response_to_json(response: InferResponse) -> bytes:
         return jsontext.encode({**names, **parameters, "outputs": _tensors_to_json(response)})
 
 
+def response_as_request(response: InferResponse) -> bytes:
+    """Its outputs become the inputs."""
+    return InferRequest(id=response.id, tensors=response.tensors, raw=response.raw).SerializeToString()
+
+
 def typed_values(tensor: Tensor) -> tuple[str, Any]:
     """The name and values of the one typed field that a tensor uses when it is not raw."""
     return next(((field.name, values) for field, values in tensor.contents.ListFields()), ("bytes_contents", []))

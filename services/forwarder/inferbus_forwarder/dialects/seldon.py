@@ -82,6 +82,7 @@ def _json_request(value: bytes) -> bytes:
 def _protobuf_request(value: bytes, is_response: bool | None) -> bytes:
     from google.protobuf.message import DecodeError  # protobuf is slow to import
 
+    from inferbus.protocols.v2.codec import response_as_request
     from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse
 
     try:
@@ -95,6 +96,4 @@ def _protobuf_request(value: bytes, is_response: bool | None) -> bytes:
         except DecodeError:
             has_values = False
         is_response = not has_values
-    if not is_response:
-        return value
-    return InferRequest(id=response.id, tensors=response.tensors, raw=response.raw).SerializeToString()
+    return response_as_request(response) if is_response else value

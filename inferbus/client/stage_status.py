@@ -1,0 +1,65 @@
+"""How each stage of a pipeline is doing, and which one holds it back."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import mean, median_low
+
+import msgspec
+from aiokafka.admin import AIOKafkaAdminClient
+
+from inferbus.clock import epoch_ms
+from inferbus.config import Config
+from inferbus.kafka.reader import open_reader
+from inferbus_schemas.result import Error, Timing
+from inferbus_schemas.stages import Report
+
+RECENT_MS = 10_000
+
+
+class StageStatus(msgspec.Struct):
+    name: str
+    consumers: int
+    lag: int
+    error: int = 0
+    dropped: int = 0
+    wait_ms: int | None = None  # medians
+    model_ms: int | None = None
+    busy: float | None = None
+    bottleneck: bool = False
+
+
+async def latest_reports(admin: AIOKafkaAdminClient, config: Config, name: str) -> list[Report]:
+    """Those of the last seconds, or else the last ones written, which still name the stages."""
+    reports = []
+    async with open_reader(admin, config.kafka, config.topics(name).latency) as reader:
+        starts, ends = await reader.offsets_at(epoch_ms() - RECENT_MS), await reader.end_offsets()
+        if starts == ends:
+            firsts = await reader.first_offsets()
+            starts = {at: max(firsts[at], end - 1) for at, end in ends.items()}
+        async for records in reader.between(starts, ends):
+            for record in records:
+                with suppress(ValueError, RecursionError):
+                    reports.append(msgspec.json.decode(record.value or b"", type=Report))
+    return sorted(reports, key=lambda report: report.sent_ms)
+
+
+def summarise(
+    stages: list[StageStatus], timings: Sequence[Timing], errors: Sequence[Error], reports: Sequence[Report]
+) -> None:
+    for stage in stages:
+        codes = [error.code for error in errors if error.stage == stage.name]
+        stage.dropped = codes.count("deadline_exceeded")
+        stage.error = len(codes) - stage.dropped
+        if calls := [timing for timing in timings if timing.stage == stage.name and timing.batch_size]:
+            stage.wait_ms = median_low(timing.start_ms - timing.arrival_ms for timing in calls)
+            stage.model_ms = median_low(timing.end_ms - timing.start_ms for timing in calls)
+        if stage.consumers and (busy := [report.busy for report in reports if report.stage == stage.name]):
+            stage.busy = round(min(1, mean(busy)), 2)
+
+    def strain(stage: StageStatus) -> tuple[bool, float, int]:
+        # One with requests waiting and no calls made is stopped, or its model is down.
+        stopped = stage.lag > 0 and not stage.busy
+        return stopped, round(stage.busy or 0, 1), (stage.wait_ms or 0) + (stage.model_ms or 0)
+
+    if stages and any(strain(worst := max(stages, key=strain))):
+        worst.bottleneck = True

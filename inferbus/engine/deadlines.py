@@ -1,0 +1,25 @@
+"""When a request is no longer worth a call. A stage has policies that look further ahead."""
+
+from collections import deque
+
+from inferbus.engine.request import Batch, Request
+
+
+class Deadlines:
+    """Drops a request once its deadline has passed."""
+
+    def is_hopeless(self, request: Request, now_ms: int) -> bool:
+        return request.deadline_ms is not None and now_ms > request.deadline_ms
+
+    def plan(self, queue: deque[Request], size: int, now_ms: int) -> tuple[int, list[Request]]:
+        """How many of a queue should go now, at most `size`, and which should be dropped first."""
+        return size, []
+
+    def observe(self, batch: Batch) -> None:
+        """Learns from a call that succeeded."""
+
+    def reason(self, request: Request, now_ms: int) -> str:
+        left = (request.deadline_ms or 0) - now_ms
+        return (
+            f"its deadline passed {-left} ms ago" if left < 0 else f"it could not finish in the {left} ms it had left"
+        )

@@ -1,0 +1,13 @@
+"""What each stage tells the others a few times a second, on `PREFIX.NAME.latency`. Format 1."""
+
+from msgspec import Struct
+
+
+class Report(Struct):
+    stage: str
+    stages: list[str]  # the whole pipeline, in order
+    least_ms: float  # a request with less time left cannot get through this stage
+    safe_ms: float  # with this much, it very likely will
+    busy: float  # the share of its calls that are in use
+    sent_ms: int
+    format: int = 1

@@ -1,0 +1,102 @@
+"""JMESPath expressions: checked at start, and asked which parts of their input they read."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
+
+from inferbus.config.values import nearest
+from inferbus.errors import ConfigError, InvalidRequest
+
+Path = tuple[str, ...]
+
+# In these, only the first child sees the input. The others see what it gives.
+_CHAINS = {
+    "subexpression",
+    "index_expression",
+    "projection",
+    "value_projection",
+    "filter_projection",
+    "flatten",
+    "pipe",
+}
+
+
+class Expression:
+    def __init__(self, text: str, place: str, names: Collection[str]) -> None:
+        self._place = place
+        try:
+            self._compiled = jmespath.compile(text)
+        except JMESPathError as error:
+            raise ConfigError(f"{place}: {error}") from None
+        tree: Any = self._compiled.parsed
+        for node in _walk(tree):
+            if node["type"] == "function_expression":
+                _check_call(node["value"], len(node["children"]), place)
+        self.paths = set(_paths(tree))
+        for name in sorted({path[0] for path in self.paths if path} - set(names)):
+            raise ConfigError(f"{place}: nothing is named `{name}` at this point; {nearest(name, names)}")
+
+    def value(self, known: dict[str, Any]) -> Any:
+        try:
+            return self._compiled.search(known)
+        except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise InvalidRequest(f"{self._place}: {str(error)[:300]}") from None
+
+    def required(self, known: dict[str, Any]) -> Any:
+        if (value := self.value(known)) is None:
+            raise InvalidRequest(f"{self._place} found nothing; check it against what the models return")
+        return value
+
+    def holds(self, known: dict[str, Any]) -> bool:
+        value = self.value(known)
+        return not (value is None or value is False or value in ("", [], {}))  # in JMESPath, 0 is true
+
+
+def prune(value: Any, paths: Iterable[Path]) -> Any:
+    """The parts of a value that lie on those paths."""
+    paths = list(paths)
+    if () in paths or not isinstance(value, dict):
+        return value
+    wanted = {path[0] for path in paths}
+    return {key: prune(value[key], (path[1:] for path in paths if path[0] == key)) for key in value if key in wanted}
+
+
+def _paths(node: Any) -> Iterator[Path]:
+    kind, children = node["type"], node["children"]
+    if kind == "field":
+        yield (node["value"],)
+    elif kind in ("identity", "current"):
+        yield ()
+    elif kind == "subexpression" and children[0]["type"] == "field":
+        path: Path = ()
+        for child in children:
+            if child["type"] != "field":
+                # `a.b[0]` reads a.b, but `a.{x: b}` must still find an `a` that is not null.
+                yield from [path + rest for rest in _paths(child)] or [path]
+                return
+            path += (child["value"],)
+        yield path
+    elif kind in _CHAINS:
+        yield from _paths(children[0])
+    elif kind != "expref":
+        for child in children:
+            yield from _paths(child)
+
+
+def _walk(node: Any) -> Iterator[Any]:
+    yield node
+    for child in node["children"]:
+        if isinstance(child, dict):
+            yield from _walk(child)
+
+
+def _check_call(name: str, given: int, place: str) -> None:
+    table: dict[str, Any] = Functions.FUNCTION_TABLE
+    if name not in table:
+        raise ConfigError(f"{place}: there is no function `{name}`; {nearest(name, table)}")
+    signature = table[name]["signature"]
+    if given < len(signature) or (given > len(signature) and not signature[-1].get("variadic")):
+        raise ConfigError(f"{place}: `{name}` takes {len(signature)} arguments, not {given}")

@@ -1,0 +1,59 @@
+"""Puts a stage together from the shared engine."""
+
+import asyncio
+import logging
+
+from inferbus.config import Config
+from inferbus.engine.route import Route
+from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.topics import ensure_topics
+from inferbus.kafka.writer import Writer
+from inferbus.metrics import StepMetrics
+from inferbus.protocols import make_protocol
+from inferbus.service.run import open_engine, serve
+from inferbus_stage import reports
+from inferbus_stage.clocks import ClockWatch
+from inferbus_stage.flow import Flow
+from inferbus_stage.policy import POLICIES
+from inferbus_stage.records import StageIntake, StageOutlet
+
+log = logging.getLogger(__name__)
+
+_SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
+
+
+async def run_stage(config: Config, name: str, index: int) -> None:
+    pipeline, topics, kafka = config.pipelines[name], config.topics(name), config.kafka
+    stage, later = pipeline.stages[index], pipeline.stages[index + 1 :]
+    flow, protocol = Flow(name, pipeline), make_protocol(stage.name, stage)
+    policy = POLICIES[stage.drop or pipeline.drop](stage.concurrency, [each.name for each in later if not each.when])
+    clocks = ClockWatch(name, stage.name, pipeline.max_clock_skew)
+    route = Route(
+        StageIntake(protocol, topics, pipeline, index, flow, clocks),
+        StageOutlet(name, topics, pipeline, index, flow, policy),
+        policy,
+    )
+    reads, group = topics.of_stage(stage.name if index else None)
+    writes = [*topics.all, *(topics.stage(each.name) for each in later)]
+
+    log.info("stage %d of %d: %s → %s (%s)", index + 1, len(pipeline.stages), reads, stage.url, stage.protocol)
+    async with open_admin(kafka) as admin:
+        await ensure_topics(admin, kafka, [topics.latency], _SHORT_LIVED)
+        async with (
+            open_producer(kafka) as producer,
+            open_reader(admin, kafka, topics.latency) as reader,
+            open_engine(
+                kafka, protocol, route, StepMetrics(name, stage.name), group=group, reads=reads, writes=writes
+            ) as engine,
+            asyncio.TaskGroup() as tasks,
+        ):
+            heard = await reader.stream(from_beginning=False, follow=True)
+            exchange = (
+                reports.tell(Writer(producer), topics.latency, pipeline, index, policy),
+                reports.listen(heard, policy, clocks),
+            )
+            running = [tasks.create_task(part) for part in exchange]
+            await serve(stage, engine)
+            for task in running:
+                task.cancel()
