@@ -1,0 +1,82 @@
+"""Writes the reference pages from the code: `make docs`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from inferbus.config import KafkaSettings, ModelSettings, StepSettings
+from inferbus.config.pipeline import PipelineSettings, StageSettings
+from inferbus.config.settings import LogSettings
+from inferbus.metrics import CATALOGUE
+
+CONFIGURATION = """\
+# Configuration
+
+```yaml
+kafka: {bootstrap: "${BROKERS:-localhost:9092}"}
+models:
+  digits: {url: "grpc://127.0.0.1:8081", protocol: v2, concurrency: 8, max_batch: 64}
+```
+
+The file is `--config`, or `./inferbus.yaml`. Flags beat variables, which beat the file.
+
+- `--set kafka.partitions=8` sets any key. For `forwarder` and `stage`, a key of the model or stage needs no prefix.
+- A flag's variable is its name: `INFERBUS_MAX_BATCH`. Any key has one too: `INFERBUS_KAFKA__SESSION_TIMEOUT`.
+- `${VAR}` and `${VAR:-default}` in a value are read from the environment, and `$${` writes `${`.
+- Durations need a unit (`500ms`, `30s`, `5m`, `1h`). Sizes may have one (`512KiB`, `8MB`).
+- Top-level keys that start with `x-` are ignored, so they can hold YAML anchors.
+"""
+
+METRICS = """\
+# Metrics
+
+`--http-port` serves these, on loopback unless `--http-host` says otherwise.
+
+| route | answers 200 |
+|---|---|
+| `/healthz` | while the event loop turns, whatever the broker and the model do |
+| `/readyz` | while it is in its group, its model is up and its outcomes are being written; a 503 gives the reason |
+| `/metrics` | with the metrics below, for Prometheus |
+
+A forwarder's `stage` label is its name. A hook's queue has the same series, with `model="NAME.hook.HOOK"`.
+
+| metric | type | labels | meaning |
+|---|---|---|---|
+"""
+
+
+def keys(section: type[BaseModel], prefix: str = "", base: type[BaseModel] = BaseModel) -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        if base is not BaseModel and name in base.model_fields:
+            continue
+        if isinstance(field.default, BaseModel):
+            yield from keys(type(field.default), f"{prefix}{name}.")
+            continue
+        shown = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
+        choices = [f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
+        meaning = f"{field.description} One of {', '.join(choices)}." if choices else field.description
+        yield f"| `{prefix}{name}` | {'' if field.default in (None, '') else shown} | {meaning} |\n"
+
+
+def pages() -> dict[str, str]:
+    tables = {
+        "Top level": [*keys(KafkaSettings, "kafka."), *keys(LogSettings, "log.")],
+        "A model or a stage": keys(StepSettings),
+        "A model only, under `models.NAME`": keys(ModelSettings, base=StepSettings),
+        "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),
+        "A stage only": keys(StageSettings, base=StepSettings),
+    }
+    sections = (
+        f"\n## {title}\n\n| key | default | meaning |\n|---|---|---|\n{''.join(rows)}" for title, rows in tables.items()
+    )
+    metrics = (
+        f"| `{entry.name}` | {entry.kind} | {', '.join(entry.labels)} | {entry.meaning} |\n" for entry in CATALOGUE
+    )
+    return {"configuration.md": CONFIGURATION + "".join(sections), "metrics.md": METRICS + "".join(metrics)}
+
+
+if __name__ == "__main__":
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text)
