@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llm lint bench bench-pipeline docs protos constraints
+.PHONY: demo test test-llm lint bench bench-pipeline bench-batch docs protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
@@ -23,6 +23,9 @@ bench: .venv/installed
 
 bench-pipeline: .venv/installed
 	$(BIN)/python -m benchmarks.pipeline
+
+bench-batch: .venv/installed
+	$(BIN)/python -m benchmarks.batch
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from inferbus.local.broker import EmbeddedKafka
+from tests.support import servers
 from tests.support.bus import Bus
 from tests.support.stub import StubModel
 
@@ -37,3 +38,20 @@ def bus(kafka, tmp_path):
 def stub():
     with StubModel() as model:
         yield model
+
+
+def shared(make):
+    @pytest.fixture(scope="session")
+    def server(tmp_path_factory):
+        with make(tmp_path_factory.mktemp("server")) as running:
+            yield running
+
+    return server
+
+
+mlserver = shared(servers.MlServer)
+kserve = shared(servers.KServe)
+seldon = shared(servers.Seldon)
+torchserve = shared(servers.TorchServe)
+torchserve_v1 = shared(lambda folder: servers.TorchServe(folder, service_envelope="kserve"))
+tfserving = shared(servers.labelled_tf_serving)

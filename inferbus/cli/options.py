@@ -97,7 +97,8 @@ class _Command(click.Command):
 
         options: list[click.Parameter] = [_option(name, ModelSettings.model_fields[name]) for name in self.model_flags]
         for name, (section, key) in _COMMON.items():
-            options.append(_option(name, type(Config.model_fields[section].default).model_fields[key]))
+            if not any(_flag(name) in own.opts for own in self.params):
+                options.append(_option(name, type(Config.model_fields[section].default).model_fields[key]))
         config_help = "The config file. Unset means ./inferbus.yaml, if there is one."
         set_help = "Set any config key, such as kafka.partitions=8. May be repeated."
         return [
@@ -113,7 +114,7 @@ class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
         invocation = Invocation(ctx.params.pop("config"), ctx.params.pop("assignments"))
         for name in (*self.model_flags, *_COMMON):
-            if (value := ctx.params.pop(name)) is not None:
+            if (value := ctx.params.pop(name, None)) is not None:
                 typed = ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
                 invocation.flags[name] = value, _flag(name) if typed else _variable(name)
         ctx.params["invocation"] = invocation

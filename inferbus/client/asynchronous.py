@@ -140,8 +140,7 @@ class AsyncClient:
         return RequestState(state, parse_result(record) if record and state != "started" else None)
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
-        pipeline = self.config.pipelines.get(name)
-        if step := pipeline.stages[0] if pipeline else self.config.models.get(name):
+        if step := self.config.first_step(name):
             options["protocol"] = options.get("protocol") or step.protocol
         return request_message(self.config.topics(name).requests, payload, options)
 

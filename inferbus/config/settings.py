@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from inferbus.config.forwarder import ModelSettings, TopicSettings
 from inferbus.config.pipeline import PipelineSettings
+from inferbus.config.step import StepSettings
 from inferbus.config.values import Count, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
 
@@ -109,6 +110,10 @@ class Config(Section):
             group=(owner and owner.group) or stem,
             replies=(f"{stem}.replies.*",) if replies is None else tuple(replies),
         )
+
+    def first_step(self, name: str) -> StepSettings | None:
+        """The step that reads a name's requests, if the config holds it."""
+        return self.pipelines[name].stages[0] if name in self.pipelines else self.models.get(name)
 
     def dialect(self, name: str, among: tuple[str, ...]) -> str:
         """For tools that read only some dialects' results."""

@@ -1,6 +1,5 @@
 """The main job from end to end: Kafka, a model server, a forwarder and a client."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -18,7 +17,7 @@ from inferbus.client import Client
 from inferbus.config import Config, KafkaSettings
 from inferbus.errors import InferbusError, ResultTimeout, missing_extra
 from inferbus.local.broker import KAFKA_VERSION, EmbeddedKafka
-from inferbus.local.processes import Children, free_port
+from inferbus.local.processes import Children, environment_without_settings, free_port
 
 NAME = "digits-demo"
 NEXT_STEPS = """\
@@ -55,7 +54,7 @@ def run_demo(bootstrap: str | None) -> None:
             *("--protocol=v1", "--concurrency=4", "--max-batch=64", "--log-level=error"),
             # Away from the user's own config file and variables.
             cwd=folder,
-            env={name: value for name, value in os.environ.items() if not name.startswith("INFERBUS_")},
+            env=environment_without_settings(),
         )
         client = stack.enter_context(Client(config=Config(kafka=KafkaSettings(bootstrap=bootstrap))))
         try:

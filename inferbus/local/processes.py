@@ -1,5 +1,6 @@
 """Child processes that never outlive their parent."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -35,7 +36,7 @@ class Child:
             self.process.kill()
             self.process.wait()
             self._tether.kill()
-            self._tether.communicate()
+            self._tether.__exit__(None, None, None)  # closes its pipe and reaps it, however often it is asked
 
 
 class Children:
@@ -49,6 +50,9 @@ class Children:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         for child in self._children.values():
             child.process.terminate()
         for child in self._children.values():
@@ -72,6 +76,11 @@ class Children:
             for check in (self.check, *checks):
                 check()
             time.sleep(0.2)
+
+
+def environment_without_settings() -> dict[str, str]:
+    """For a child that is given its whole config."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("INFERBUS_")}
 
 
 def free_port(wanted: int = 0) -> int:

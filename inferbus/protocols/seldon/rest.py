@@ -11,7 +11,7 @@ from inferbus.protocols.seldon.common import Seldon, converted
 
 class SeldonRest(Seldon, RestProtocol):
     async def send(self, query: Query, *, as_json: bool) -> Reply:
-        headers = {"seldon-puid": str(uuid.uuid4())} if self.http.base_path else {}
+        headers = {"seldon-puid": str(uuid.uuid4())} if self.http.base_path and query.target.method == "predict" else {}
         reply = await self.post(query.target, query.body if as_json else converted(query), media.JSON, headers)
         return reply if as_json else Reply(messages.to_protobuf(reply.body), media.PROTOBUF)
 

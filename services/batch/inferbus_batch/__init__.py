@@ -1,0 +1,1 @@
+"""Batch jobs: a file in, and one result for each of its records out."""

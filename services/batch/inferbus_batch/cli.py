@@ -1,0 +1,107 @@
+"""`inferbus batch`."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from inferbus.cli.options import DurationType, Invocation, command
+
+MODEL_FLAGS = "url", "protocol", "model", "concurrency", "max_batch", "timeout"
+SOME_ROWS_FAILED = 3
+
+
+def _names(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in value.split(",")) if value else ()
+
+
+def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    value = "\t" if value in ("tab", "\\t") else value
+    if value is not None and (len(value) != 1 or value in '"\r\n'):
+        raise click.BadParameter("give one character, or `tab`")
+    return value
+
+
+def _size(context: click.Context, parameter: click.Parameter, value: str) -> int:
+    from inferbus.config.values import parse_size
+
+    try:
+        return parse_size(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _batch_id(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not (0 < len(value) <= 200 and value.isprintable()):
+        raise click.BadParameter("give 1 to 200 printable characters")
+    return value
+
+
+@command(model_flags=MODEL_FLAGS)
+@click.argument("name")
+@click.option(
+    "--input", "-i", "source", required=True, metavar="IN", help="A path, a storage URL, or - for standard input."
+)
+@click.option("--output", "-o", "target", required=True, metavar="OUT", help="JSON Lines, or .csv, .tsv or .parquet.")
+@click.option("--resume", is_flag=True, help="Finish a job that was stopped.")
+@click.option("--retry-failed", is_flag=True, help="Redo only the records that failed.")
+@click.option("--overwrite", is_flag=True, help="Replace the output.")
+@click.option(
+    "--columns", callback=_names, metavar="A,B", help="A table's features. Unset means all that are not kept."
+)
+@click.option("--keep", callback=_names, metavar="A,B", help="Columns or JSON fields to carry to the output.")
+@click.option("--as", "shape", type=click.Choice(["v1", "v2", "seldon", "json"]), help="How a row becomes a request.")
+@click.option("--input-name", default="input-0", show_default=True, help="The tensor's name, for v2.")
+@click.option("--datatype", help="The tensor's datatype, for v2. Unset means INT64 or FP64.")
+@click.option(
+    "--format", type=click.Choice(["jsonl", "json", "text", "csv", "tsv", "parquet"]), help="If IN's name does not say."
+)
+@click.option("--encoding", help="Such as cp1252. UTF-8 and UTF-16 need no mention.")
+@click.option("--delimiter", callback=_delimiter, help="A table's delimiter. Unset means that it is detected.")
+@click.option(
+    "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark. Unset means that it is detected."
+)
+@click.option("--header/--no-header", default=None, help="With no header, columns are named 1, 2, 3 and so on.")
+@click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines above a table to pass over.")
+@click.option("--max-record-bytes", default="1MiB", callback=_size, show_default=True, help="A longer record fails.")
+@click.option("--method", help="predict, explain, feedback, or a route that the config names.")
+@click.option("--batch-id", callback=_batch_id, help="Goes in every row. Unset means a new UUID.")
+@click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Unset means OUT.ledger.")
+@click.option(
+    "--window", type=click.IntRange(1), default=10_000, show_default=True, help="The most requests in flight."
+)
+@click.option("--rate", type=click.FloatRange(0, 1e9, min_open=True), help="The most requests a second.")
+@click.option("--max-errors", type=click.IntRange(0), help="Stop when more records than this have failed.")
+@click.option(
+    "--stall-timeout", type=DurationType(), default="5m", show_default=True, help="Stop after so long with no result."
+)
+@click.option(
+    "--consumer-timeout",
+    type=DurationType(),
+    default="20s",
+    show_default=True,
+    help="The same, if nothing serves NAME.",
+)
+def batch(invocation: Invocation, name: str, **flags: Any) -> None:
+    """Score a file: one output row for each record, in order.
+
+    With --url, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
+    status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
+    """
+    from inferbus_batch.inputs.item import ReadOptions
+    from inferbus_batch.score import Order, score
+
+    own = "url" in invocation.flags
+    stray = [place for flag, (_, place) in invocation.flags.items() if flag in MODEL_FLAGS and place.startswith("--")]
+    if stray and not own:
+        raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url")
+    config = invocation.config_for_model(name) if own else invocation.config()
+    if not own:
+        config.dialect(name, among=("native",))
+    step = config.first_step(name)
+    reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
+    order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
+    own_model = config.models[name].model_dump(mode="json") if own else None
+    if score(order, config, own_model):
+        raise SystemExit(SOME_ROWS_FAILED)

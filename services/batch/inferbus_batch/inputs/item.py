@@ -1,0 +1,36 @@
+"""One record of the input, and the options that say how to read it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from inferbus import media
+from inferbus_schemas.result import ErrorCode
+
+
+class Problem(Struct, frozen=True):
+    message: str
+    code: ErrorCode = ErrorCode.INVALID_REQUEST
+
+
+class Item(Struct, gc=False):
+    line: int
+    body: bytes | Problem
+    kept: dict[str, Any] | None = None
+    content_type: str = media.JSON
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = None
+    columns: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    shape: str | None = None  # as given with --as
+    protocol: str | None = None  # the model's, where it is known
+    input_name: str = "input-0"
+    datatype: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_lines: int = 0

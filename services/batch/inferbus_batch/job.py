@@ -1,0 +1,212 @@
+"""Publishes a job's items within its window, and saves a row for each."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from time import monotonic
+
+import msgspec
+from aiokafka import TopicPartition
+
+from inferbus import media
+from inferbus.clock import Alarm
+from inferbus.errors import InferbusError
+from inferbus.kafka.reader import Reader
+from inferbus.kafka.records import Message, Record
+from inferbus.kafka.writer import TOO_LARGE, Writer, explain_unwritten
+from inferbus_batch.inputs.item import Item, Problem
+from inferbus_batch.ledger import JobLedger, Row
+from inferbus_batch.rows import Rows
+from inferbus_batch.window import Window
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import Error, ErrorCode, Timing
+
+MAX_BYTES_IN_FLIGHT = 32 * 2**20
+MAX_SEND = 500
+
+
+class Stopped(InferbusError):
+    """The job gave up, and can be resumed."""
+
+
+@dataclass(frozen=True)
+class Pace:
+    window: Window
+    rate: float | None = None
+    max_errors: int | None = None
+    method: str | None = None
+
+
+class _Summary(msgspec.Struct):
+    error: Error | None
+    timings: list[Timing]
+
+
+_SUMMARY = msgspec.json.Decoder(_Summary)
+_PARTICULARS = re.compile(r"^line \d+: | \(byte \d+\)| \d+ ms")  # without these, like errors count together
+
+
+class Job:
+    def __init__(self, items: Iterator[Item], ledger: JobLedger, rows: Rows, pace: Pace) -> None:
+        self._items = enumerate(items)
+        self._ledger = ledger
+        self._rows = rows
+        self._pace = pace
+        # The token keeps two jobs apart, even with the same batch id.
+        self._id_prefix = f"{rows.batch_id}-{ledger.fact('token')}-".encode()
+        self._in_flight: dict[int, Item] = {}
+        self._bytes_in_flight = 0
+        self._early: dict[int, bytes] = {}  # results that came while the job was not running
+        self._unsaved: list[Row] = []
+        self._offsets: dict[str, int] = {}
+        self._room = Alarm()
+        self._new_failures = 0
+        self._progress_at = monotonic()
+        self.read = 0
+        self.done, self.failed = ledger.counts()
+
+    async def run(self, topic: str, writer: Writer, reader: Reader, watch: Callable[[float], Awaitable[None]]) -> None:
+        """`watch` is given the seconds without a result, several times a second, and raises to stop the job."""
+        starts = await self._catch_up(reader)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                helpers = tasks.create_task(self._collect(reader.follow(starts))), tasks.create_task(self._watch(watch))
+                await self._publish(topic, writer)
+                while self._in_flight:
+                    await self._room.sleep()
+                for helper in helpers:
+                    helper.cancel()
+        finally:
+            self._save()
+
+    def fail_the_rest(self, problem: Problem) -> None:
+        for index in list(self._in_flight):
+            self._refuse(index, self._take(index), problem)
+        for index, item in self._items:
+            self._refuse(index, item, item.body if isinstance(item.body, Problem) else problem)
+            if len(self._unsaved) >= MAX_SEND:
+                self._save()
+        self._save()
+
+    async def _catch_up(self, reader: Reader) -> dict[TopicPartition, int]:
+        ends, saved = await reader.end_offsets(), self._ledger.fact("offsets") or {}
+        starts = {at: min(end, saved.get(f"{at.topic}-{at.partition}", end)) for at, end in ends.items()}
+        async for records in reader.between(starts, ends):
+            for index, record in self._ours(records):
+                if not self._ledger.had(index):
+                    self._early[index] = record.value or b""
+        self._offsets = {f"{at.topic}-{at.partition}": offset for at, offset in starts.items()}
+        self._save()
+        return ends
+
+    async def _publish(self, topic: str, writer: Writer) -> None:
+        rate, next_at = self._pace.rate, monotonic()
+        while True:
+            room = min(
+                self._pace.window.size - len(self._in_flight), MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND
+            )
+            if room <= 0 or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
+                await self._room.sleep()
+                continue
+            messages = self._next_messages(topic, room)
+            if messages is None:
+                return
+            if rate:
+                await asyncio.sleep(next_at - monotonic())
+                next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
+            await self._write(messages, writer)
+            self._save()
+            self._check_errors()
+
+    def _next_messages(self, topic: str, room: int) -> list[Message] | None:
+        """None at the end of the input. It returns now and then without a message, to let other tasks run."""
+        messages: list[Message] = []
+        before = self.read
+        if not self._in_flight:
+            self._progress_at = monotonic()
+        for index, item in self._items:
+            self.read += 1
+            if self._ledger.had(index):
+                pass
+            elif isinstance(item.body, Problem):
+                self._refuse(index, item, item.body)
+            elif index in self._early:
+                self._finish(index, item, self._early.pop(index))
+            else:
+                self._in_flight[index] = item
+                self._bytes_in_flight += len(item.body)
+                messages.append(Message(topic, None, item.body, self._headers(index, item), origin=index))
+            if len(messages) >= room or self.read - before >= MAX_SEND or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
+                break
+        return messages if self.read > before else None
+
+    def _headers(self, index: int, item: Item) -> list[tuple[str, bytes | None]]:
+        headers: list[tuple[str, bytes | None]] = [(h.ID, b"%b%d" % (self._id_prefix, index))]
+        if item.content_type != media.JSON:
+            headers.append((h.CONTENT_TYPE, item.content_type.encode()))
+        if self._pace.method:
+            headers.append((h.METHOD, self._pace.method.encode()))
+        return headers
+
+    async def _write(self, messages: list[Message], writer: Writer) -> None:
+        await asyncio.sleep(0)
+        for message, error in await writer.write(messages) if messages else ():
+            if not isinstance(error, TOO_LARGE):
+                raise Stopped(explain_unwritten(message, error))
+            problem = Problem(explain_unwritten(message, error), ErrorCode.TOO_LARGE)
+            self._refuse(message.origin, self._take(message.origin), problem)
+
+    async def _collect(self, stream: AsyncIterator[list[Record]]) -> None:
+        async for records in stream:
+            in_flight, latest = len(self._in_flight), None
+            for index, record in self._ours(records):
+                if index in self._in_flight:  # a repeat is not
+                    latest = record.value or b""
+                    self._finish(index, self._take(index), latest, ok=h.find(record.headers, h.STATUS) == b"ok")
+            if not self._early:  # those are not saved yet, so the offsets must not pass them
+                ends = {record.partition: record for record in records}.values()
+                self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
+            if latest:
+                waited_ms = sum(timing.start_ms - timing.arrival_ms for timing in _SUMMARY.decode(latest).timings)
+                self._pace.window.observe(in_flight - len(self._in_flight), waited_ms, in_flight)
+                self._progress_at = monotonic()
+                self._save()
+                self._check_errors()
+                self._room.ring()
+            await asyncio.sleep(0)
+
+    async def _watch(self, watch: Callable[[float], Awaitable[None]]) -> None:
+        while True:
+            await asyncio.sleep(0.25)
+            await watch(monotonic() - self._progress_at if self._in_flight else 0)
+
+    def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record]]:
+        for record in records:
+            request_id = h.find(record.headers, h.ID) or b""
+            if request_id.startswith(self._id_prefix) and (number := request_id[len(self._id_prefix) :]).isdigit():
+                yield int(number), record
+
+    def _take(self, index: int) -> Item:
+        item = self._in_flight.pop(index)
+        self._bytes_in_flight -= len(item.body) if isinstance(item.body, bytes) else 0
+        return item
+
+    def _refuse(self, index: int, item: Item, problem: Problem) -> None:
+        self._finish(index, item, self._rows.refusal(f"{self._id_prefix.decode()}{index}", item, problem))
+
+    def _finish(self, index: int, item: Item, result: bytes, *, ok: bool = False) -> None:
+        error = None if ok else _SUMMARY.decode(result).error
+        gist = f"{error.code}: {_PARTICULARS.sub('', error.message)[:200]}" if error else None
+        self._unsaved.append(Row(index, gist, self._rows.answered(index, item, result)))
+        self.done += 1
+        self.failed += bool(error)
+        self._new_failures += bool(error)
+
+    def _check_errors(self) -> None:
+        if self._pace.max_errors is not None and self._new_failures > self._pace.max_errors:
+            raise Stopped(f"{self._new_failures:,} records have failed, which is more than --max-errors")
+
+    def _save(self) -> None:
+        self._ledger.save(self._unsaved, offsets=self._offsets)
+        self._unsaved = []

@@ -1,0 +1,109 @@
+"""Runs a job against Kafka: its topics, its progress, and when to give up."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from inferbus import loop
+from inferbus.config import Config, Topics
+from inferbus.errors import InferbusError
+from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.groups import count_members
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.topics import ensure_topics
+from inferbus.kafka.writer import Writer
+from inferbus_batch.inputs.file import InputFile
+from inferbus_batch.job import Job, Stopped
+from inferbus_batch.own_services import OwnServices, own_services
+from inferbus_batch.progress import ProgressReport
+from inferbus_batch.window import Window
+
+
+@dataclass(frozen=True)
+class Patience:
+    for_progress: float
+    for_a_consumer: float = 20.0
+    # Asked after a few seconds with no result. It may raise Stopped.
+    check_model: Callable[[], Awaitable[None]] | None = None
+
+
+def window_for(config: Config, name: str, most: int) -> Window:
+    model, pipeline = config.models.get(name), config.pipelines.get(name)
+    owner = model or pipeline
+    if model and model.deadline is None:
+        size = min(most, 2 * model.pending_limit)
+        return Window(size, size, 0)
+    # A name that the config does not hold may have a deadline too.
+    return Window(2, most, min(250, owner.deadline * 200) if owner and owner.deadline else 100)
+
+
+def run_job(
+    job: Job,
+    file: InputFile,
+    config: Config,
+    name: str,
+    patience: Patience,
+    own_model: dict[str, Any] | None,
+    token: str,
+) -> None:
+    with ExitStack() as stack:
+        own = stack.enter_context(own_services(config, name, own_model, token)) if own_model else None
+        report = stack.enter_context(ProgressReport(job.done))
+        loop.run(_run(job, file, own.config if own else config, name, patience, own, report))
+
+
+async def _run(
+    job: Job,
+    file: InputFile,
+    config: Config,
+    name: str,
+    patience: Patience,
+    own: OwnServices | None,
+    report: ProgressReport,
+) -> None:
+    kafka, topics = config.kafka, config.topics(name)
+
+    async def watch(idle: float) -> None:
+        report.update(job.done, job.failed, job.read / max(file.progress(), 1e-9))
+        if own:
+            try:
+                own.children.check()
+            except InferbusError as error:
+                raise Stopped(str(error)) from None
+        elif idle > patience.for_a_consumer and await _unserved(admin, topics):
+            raise Stopped(f"nothing consumes {topics.requests}; start its forwarder or stages, or give --url")
+        if idle > patience.for_progress:
+            raise Stopped(
+                f"no result has come for {patience.for_progress:g}s; check the model, or raise --stall-timeout"
+            )
+        if idle > 5 and patience.check_model:
+            await patience.check_model()
+
+    async with open_admin(kafka) as admin, open_producer(kafka) as producer:
+        await ensure_topics(admin, kafka, [topics.requests, topics.results])
+        try:
+            async with open_reader(admin, kafka, topics.results) as reader:
+                await job.run(topics.requests, Writer(producer), reader, watch)
+        finally:
+            if own:
+                own.children.stop()
+                await _delete_topics(admin, own.stem)
+
+
+async def _unserved(admin: AIOKafkaAdminClient, topics: Topics) -> bool:
+    with suppress(KafkaError, TimeoutError):
+        async with asyncio.timeout(5):
+            return not await count_members(admin, topics.group)
+    return False
+
+
+async def _delete_topics(admin: AIOKafkaAdminClient, stem: str) -> None:
+    """Also those of an earlier run that was killed. A job that may not delete them has still succeeded."""
+    with suppress(KafkaError, TimeoutError):
+        async with asyncio.timeout(5):
+            await admin.delete_topics([topic for topic in await admin.list_topics() if topic.startswith(f"{stem}.")])

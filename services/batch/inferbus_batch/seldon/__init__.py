@@ -1,0 +1,1 @@
+"""A drop-in for `seldon-batch-processor`, through Kafka and a forwarder of its own."""
