@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-llm lint bench bench-pipeline bench-batch docs protos constraints
+.PHONY: demo test test-llm lint bench bench-pipeline bench-batch bench-reloader docs protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
@@ -26,6 +26,9 @@ bench-pipeline: .venv/installed
 
 bench-batch: .venv/installed
 	$(BIN)/python -m benchmarks.batch
+
+bench-reloader: .venv/installed
+	$(BIN)/python -m benchmarks.reloader
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

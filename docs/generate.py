@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.pipeline import PipelineSettings, StageSettings
+from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings
 from inferbus.metrics import CATALOGUE
 
@@ -67,6 +68,7 @@ def pages() -> dict[str, str]:
         "A model only, under `models.NAME`": keys(ModelSettings, base=StepSettings),
         "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),
         "A stage only": keys(StageSettings, base=StepSettings),
+        "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (
         f"\n## {title}\n\n| key | default | meaning |\n|---|---|---|\n{''.join(rows)}" for title, rows in tables.items()

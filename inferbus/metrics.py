@@ -53,6 +53,10 @@ WASTED = counter("wasted_model_seconds", "Model time, at all stages, spent on re
 CLOCK_SKEW = gauge(
     "clock_skew_seconds", "The furthest that another host's clock was seen ahead, within a minute.", *_STEP
 )
+RELOADS = counter("reloads", "Configs pushed to replicas.", "fleet")
+REPLICAS = gauge("replicas", "A fleet's replicas that are `in_step`, `updating` or `failed`.", "fleet", "state")
+HALTED = gauge("halted_rollouts", "Models whose last rollout failed on its first replica.", "fleet")
+MALFORMED = counter("malformed", "Discovery events and commands that were dead-lettered.", "topic")
 HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
 HOOK_OUTCOMES = counter(
     "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"

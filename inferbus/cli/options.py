@@ -132,16 +132,11 @@ def command(name: str | None = None, model_flags: Sequence[str] = ()) -> Callabl
     return decorate
 
 
-class DurationType(click.ParamType[float]):
-    name = "duration"
+def duration(value: str | float) -> float:
+    """A click type, in seconds."""
+    from inferbus.config.values import parse_duration
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from inferbus.config.values import parse_duration
-
-        try:
-            return value if isinstance(value, float) else parse_duration(value)
-        except ValueError as error:
-            self.fail(str(error), param, ctx)
+    return value if isinstance(value, float) else parse_duration(value)
 
 
 def _option(name: str, declared: Any) -> click.Option:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inferbus.cli.options import DurationType, Invocation, command
+from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
     from inferbus.client.lookup import Found
@@ -20,7 +20,7 @@ UNFINISHED = 3
 @click.argument("request_id", metavar="ID")
 @click.option(
     "--since",
-    type=DurationType(),
+    type=duration,
     default="24h",
     show_default=True,
     help="How far back to look for an id of your own making.",

@@ -7,7 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
-from inferbus.cli.options import DurationType, Invocation, command
+from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
     from inferbus.config import Config
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
 @click.option("--version", help="A model version or label.")
 @click.option("--header", "-H", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated.")
-@click.option("--deadline", type=DurationType(), help="Drop the request if it is not served within this time.")
-@click.option("--timeout", type=DurationType(), default="30s", show_default=True, help="How long to wait.")
+@click.option("--deadline", type=duration, help="Drop the request if it is not served within this time.")
+@click.option("--timeout", type=duration, default="30s", show_default=True, help="How long to wait.")
 @click.option("--wait/--no-wait", default=True, help="With --no-wait, print the id and return.")
 def send(
     invocation: Invocation, name: str, body: str | None, file: IO[bytes] | None, headers: list[str], **options: Any

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from inferbus.cli.options import DurationType, Invocation, command
+from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @command()
 @click.argument("names", nargs=-1)
-@click.option("--since", type=DurationType(), default="5m", show_default=True, help="The window for outcomes.")
+@click.option("--since", type=duration, default="5m", show_default=True, help="The window for outcomes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
     """Show each model's lag, consumers and outcomes."""

@@ -26,6 +26,8 @@ def up(invocation: Invocation) -> None:
     for name, pipeline in config.pipelines.items():
         services |= {f"stage {name}/{stage.name}": ["stage", name, stage.name] for stage in pipeline.stages}
         steps += pipeline.stages
+    if "reloader" in config.model_fields_set:
+        services["reloader"] = ["reloader"]
     if not services:
         raise ConfigError(
             "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"
@@ -36,7 +38,7 @@ def up(invocation: Invocation) -> None:
             broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
             click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
             watched.append(broker.check)
-        longest_drain = max(step.drain_timeout for step in steps)
+        longest_drain = max((step.drain_timeout for step in steps), default=0)
         children = stack.enter_context(Children(grace=longest_drain + 15))
         for label, arguments in services.items():
             children.start_inferbus(label, *arguments, *invocation.as_arguments())

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from inferbus.config.forwarder import ModelSettings, TopicSettings
 from inferbus.config.pipeline import PipelineSettings
+from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.step import StepSettings
 from inferbus.config.values import Count, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
@@ -84,6 +85,7 @@ class Topics:
 class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
+    reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
 

@@ -57,22 +57,26 @@ class Source:
         return self.places.get(path)
 
 
-def read_file(path: Path) -> Source:
+def read_text(path: Path) -> str:
+    """A small file that a person wrote, in UTF-8 or UTF-16."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
-        raise ConfigError(f"cannot read the config file {path}: {error.strerror}") from None
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is over 1 MiB, the limit for a config file")
+        raise ConfigError(f"{path} is over 1 MiB, the limit for such a file")
     try:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
+
+
+def read_file(path: Path) -> Source:
     reader = _Reader(str(path))
-    values = reader.parse(text)
+    values = reader.parse(read_text(path))
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path}: expected keys such as `kafka:` and `models:` at the top")
     return Source(values or {}, reader.places)

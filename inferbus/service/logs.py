@@ -47,5 +47,5 @@ def set_up_logging(settings: LogSettings, service: str) -> None:
         handler.addFilter(_KafkaNoise())
     logging.basicConfig(handlers=[handler], level=settings.level.upper(), force=True)
     # At lower levels, libraries log whole records and URLs.
-    for library in ("aiokafka", "asyncio", "grpc", "httpcore", "httpx"):
+    for library in ("aiokafka", "asyncio", "faust", "grpc", "httpcore", "httpx", "mode"):
         logging.getLogger(library).setLevel(logging.WARNING)

@@ -38,11 +38,16 @@ async def open_engine(
         await protocol.close()
 
 
-async def serve(settings: StepSettings, *engines: Engine) -> None:
-    """Returns after SIGTERM or SIGINT, once all have drained. The first engine speaks for readiness."""
+def stop_on_signal() -> asyncio.Event:
     stop = asyncio.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    return stop
+
+
+async def serve(settings: StepSettings, *engines: Engine) -> None:
+    """Returns after SIGTERM or SIGINT, once all have drained. The first engine speaks for readiness."""
+    stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:
             from inferbus.service.endpoints import serve_endpoints  # aiohttp's server is slow to import

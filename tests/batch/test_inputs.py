@@ -118,6 +118,12 @@ def test_a_bad_line_fails_alone_and_blank_ones_are_skipped(read):
     ] == [True] * 3
 
 
+@pytest.mark.parametrize("name", ["in.json", "in.jsonl", "in"])
+@pytest.mark.parametrize("content", ["[1]\n[2]\n", "[\n [1],\n [2]\n]", "[[1],\n[2]]"])
+def test_an_array_and_json_lines_are_told_apart_whatever_the_name(read, name, content):
+    assert [body for _, body in seen(read(name, content))] == [[1], [2]]
+
+
 def test_text_lines_are_sent_as_text_or_as_a_row(read):
     assert [(item.body, item.content_type[:10]) for item in read("in.txt", "[INFO] é\n\n")] == [
         ("[INFO] é".encode(), "text/plain")

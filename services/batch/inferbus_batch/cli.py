@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from inferbus.cli.options import DurationType, Invocation, command
+from inferbus.cli.options import Invocation, command, duration
 
 MODEL_FLAGS = "url", "protocol", "model", "concurrency", "max_batch", "timeout"
 SOME_ROWS_FAILED = 3
@@ -74,14 +74,10 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 @click.option("--rate", type=click.FloatRange(0, 1e9, min_open=True), help="The most requests a second.")
 @click.option("--max-errors", type=click.IntRange(0), help="Stop when more records than this have failed.")
 @click.option(
-    "--stall-timeout", type=DurationType(), default="5m", show_default=True, help="Stop after so long with no result."
+    "--stall-timeout", type=duration, default="5m", show_default=True, help="Stop after so long with no result."
 )
 @click.option(
-    "--consumer-timeout",
-    type=DurationType(),
-    default="20s",
-    show_default=True,
-    help="The same, if nothing serves NAME.",
+    "--consumer-timeout", type=duration, default="20s", show_default=True, help="The same, if nothing serves NAME."
 )
 def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     """Score a file: one output row for each record, in order.

@@ -11,7 +11,7 @@ from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, ReadOptions
 from inferbus_batch.inputs.tables import read_table
 
-_BY_SUFFIX = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet"}
+_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet"}
 
 
 def read_items(file: InputFile, options: ReadOptions) -> Iterator[Item]:
@@ -43,7 +43,11 @@ def _detect(file: InputFile) -> str:
     whole = [_is_json(line) for line in (first, *others[:1])]
     # "[INFO] …" is text, and arrays that are whole on each of several lines are JSON Lines.
     opens_array = re.match(r'\[\s*[\[{"]', opening) or (suffix == ".json" and opening.startswith("["))
-    if opens_array and (not others or not any(whole) or first.rstrip().endswith(("[", ","))):
+    if opens_array and first.rstrip().endswith(("[", ",")):
+        return "json"
+    if suffix in (".jsonl", ".ndjson"):
+        return "jsonl"
+    if opens_array and (not others or not any(whole)):
         return "json"
     if suffix == ".json" and first.strip() == "{":
         raise InferbusError(f"{file.name} holds one JSON object; give an array of requests, or one on each line")

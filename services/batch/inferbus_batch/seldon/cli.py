@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from inferbus.cli.options import DurationType, Invocation, command
+from inferbus.cli.options import Invocation, command, duration
 
 ISTIO = "istio-ingressgateway.istio-system.svc.cluster.local:80"
 DATA_PATH = "/assets/input-data.txt"
@@ -54,7 +54,7 @@ def flag(*names: str, variable: str | None = None, among: str | None = None, **o
 @click.option("--encoding", help="The input's, such as cp1252. UTF-8 and UTF-16 need no mention.")
 @click.option(
     "--stall-timeout",
-    type=DurationType(),
+    type=duration,
     default="6m",
     show_default=True,
     help="Fail the rest after so long with no result.",

@@ -1,0 +1,19 @@
+"""The settings of the reloader."""
+
+from inferbus.config.step import TlsSettings
+from inferbus.config.values import Count, Port, PositiveDuration, Section, key
+
+
+class ReloaderSettings(Section):
+    concurrency: Count = key(8, "Serving replicas of one fleet that are changed at once.")
+    audit_interval: PositiveDuration = key("10s", "How often each replica is checked.")
+    call_timeout: PositiveDuration = key("10s", "The longest that a call to a replica may take, unless it loads.")
+    load_timeout: PositiveDuration = key("10m", "The longest that a replica may take to load a version.")
+    disk_poll: PositiveDuration = key("1s", "The replicas' `--file_system_poll_wait_seconds`.")
+    labels_for_unavailable: bool = key(False, "The replicas have `--allow_version_labels_for_unavailable_models`.")
+    require_visible_paths: bool = key(False, "Halt a rollout whose base path the reloader cannot see.")
+    allow_addresses: list[str] = key(["*"], "Patterns that a discovered `host:port` must match.")
+    use_tls: bool = key(False, "Reach replicas over TLS.")
+    tls: TlsSettings = TlsSettings()
+    http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")
+    http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")

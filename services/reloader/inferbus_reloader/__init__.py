@@ -1,0 +1,1 @@
+"""The reloader: makes every TensorFlow Serving replica serve what its fleet should."""

@@ -1,0 +1,1 @@
+"""Finds replicas, and announces the changes."""

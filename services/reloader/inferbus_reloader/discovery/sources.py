@@ -1,0 +1,121 @@
+"""Where replicas are found. A lookup that fails raises, so that it never reads as an empty fleet."""
+
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, urlsplit
+
+import httpx
+
+from inferbus.config.source import read_text
+from inferbus.errors import InferbusError, missing_extra
+
+Found = dict[str, set[str]]  # addresses by fleet
+
+TIMEOUT = 5.0
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
+
+class Source(Protocol):
+    async def look_up(self) -> Found:
+        """Raises InferbusError."""
+
+
+def with_port(host: str, port: int) -> str:
+    if host.count(":") > 1 and not host.startswith("["):
+        host = f"[{host}]"
+    return host if re.search(r":\d+$", host) else f"{host}:{port}"
+
+
+class HostsFile:
+    def __init__(self, path: Path, port: int) -> None:
+        self._path, self._port = path, port
+
+    async def look_up(self) -> Found:
+        found: Found = {}
+        for number, line in enumerate(read_text(self._path).splitlines(), start=1):
+            if words := re.split(r"[#;]", line)[0].replace(",", " ").split():
+                if not (name := re.fullmatch(r"tfs-([^-]+)-(.+)", words[0], re.IGNORECASE)):
+                    raise InferbusError(
+                        f"{self._path}:{number}: a line starts with tfs-TEAM-PROJECT, and then addresses"
+                    )
+                found.setdefault(f"{name[1]}/{name[2]}", set()).update(
+                    with_port(word, self._port) for word in words[1:]
+                )
+        if not found:
+            raise InferbusError(f"{self._path} names no fleet; to empty one, keep its name with no address")
+        return found
+
+
+class Dns:
+    def __init__(self, fleet: str, name: str, port: int, nameserver: str | None) -> None:
+        self._fleet, self._name, self._port, self._nameserver = fleet, name, port, nameserver
+
+    async def look_up(self) -> Found:
+        try:
+            import dns.asyncresolver
+            import dns.exception
+        except ImportError:
+            raise missing_extra("DNS discovery", "reloader") from None
+        try:
+            resolver = dns.asyncresolver.Resolver(configure=not self._nameserver)
+            if self._nameserver:
+                server = urlsplit(f"//{with_port(self._nameserver, 53)}")
+                resolver.port, resolver.nameservers = server.port or 53, [server.hostname or ""]
+            hosts = [(str(record.target), record.port) for record in await _ask(resolver, self._name, "SRV")]
+            addresses = set()
+            for host, port in hosts or [(self._name, self._port)]:
+                records = await _ask(resolver, host, "A") or await _ask(resolver, host, "AAAA")
+                if not records:
+                    raise InferbusError(f"DNS has no address for {host}")
+                addresses |= {with_port(record.address, port) for record in records}
+        except (dns.exception.DNSException, ValueError) as error:
+            raise InferbusError(f"cannot look up {self._name}: {error}") from None
+        return {self._fleet: addresses}
+
+
+async def _ask(resolver: Any, name: str, kind: str) -> list[Any]:
+    return list(await resolver.resolve(name, kind, search=True, lifetime=TIMEOUT, raise_on_no_answer=False))
+
+
+class Kubernetes:
+    def __init__(self, fleet: str, service: str, port: int, url: str | None) -> None:
+        self._fleet, self._port, self._url = fleet, port, url
+        self._namespace, _, self._service = service.rpartition("/")
+
+    async def look_up(self) -> Found:
+        try:
+            slices = (await self._list_slices())["items"]
+            addresses = {
+                with_port(endpoint["addresses"][0], self._grpc_port(each.get("ports") or []))
+                for each in slices
+                for endpoint in each.get("endpoints") or []
+                # Unready ones too: a replica may not be ready until it has been given its models.
+                if not (endpoint.get("conditions") or {}).get("terminating")
+            }
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, LookupError, TypeError) as error:
+            raise InferbusError(f"cannot list the EndpointSlices of {self._service}: {error!r}") from None
+        if not slices:
+            raise InferbusError(f"the Service {self._service} has no EndpointSlices; check its name and namespace")
+        return {self._fleet: addresses}
+
+    async def _list_slices(self) -> Any:
+        url, headers, trust = self._url, {}, ssl.create_default_context()
+        if not url:
+            url = "https://" + with_port(
+                os.environ["KUBERNETES_SERVICE_HOST"], int(os.environ["KUBERNETES_SERVICE_PORT"])
+            )
+            headers["authorization"] = f"Bearer {(SERVICE_ACCOUNT / 'token').read_text().strip()}"
+            trust.load_verify_locations(SERVICE_ACCOUNT / "ca.crt")
+        path = f"/apis/discovery.k8s.io/v1/namespaces/{quote(self._namespace or 'default', safe='')}/endpointslices"
+        selector = {"labelSelector": f"kubernetes.io/service-name={self._service}"}
+        async with httpx.AsyncClient(verify=trust, timeout=TIMEOUT, trust_env=False) as client:
+            return (
+                (await client.get(url.rstrip("/") + path, params=selector, headers=headers)).raise_for_status().json()
+            )
+
+    def _grpc_port(self, ports: list[Any]) -> int:
+        named = [port["port"] for port in ports if "grpc" in (port.get("name") or "")]
+        return int(named[0]) if named else self._port

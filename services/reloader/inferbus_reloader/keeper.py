@@ -1,0 +1,206 @@
+"""Keeps one replica in step with its fleet: on every change, and at every audit."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Literal
+
+from grpc import StatusCode
+
+from inferbus import metrics
+from inferbus.clock import Alarm
+from inferbus.config.reloader import ReloaderSettings
+from inferbus_reloader import planner
+from inferbus_reloader.desired import Trial, on_trial
+from inferbus_reloader.paths import missing_folder
+from inferbus_reloader.planner import Models, Observed
+from inferbus_reloader.server import Server, ServerFailed
+from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
+
+log = logging.getLogger(__name__)
+
+POLL_INTERVAL = 0.2
+
+
+@dataclass
+class Shared:
+    """What the keepers of one fleet have in common."""
+
+    fleet: Fleet
+    settings: ReloaderSettings
+    slots: asyncio.Semaphore
+    publish: Callable[[Replica | Trial], Awaitable[None]]
+    trials: set[str] = field(default_factory=set)  # models that some replica is trying
+
+
+class _LoadFailed(ServerFailed):
+    """The model is at fault, and not the replica."""
+
+
+class _Overtaken(Exception):
+    """The fleet changed, so the plan starts again."""
+
+
+class Keeper:
+    def __init__(self, address: str, shared: Shared) -> None:
+        self._address = address
+        self._shared = shared
+        self._settings = shared.settings
+        self._server = Server(address, shared.settings)
+        self._forced_reloads = shared.fleet.forced_reloads
+        self._observed: Observed = {}
+        self.changed = Alarm()
+        self.status: Replica | None = None
+
+    async def run(self) -> None:
+        failures = 0
+        try:
+            while True:
+                fleet, wait = self._shared.fleet, self._settings.audit_interval
+                try:
+                    if fleet.revision:
+                        await self._reconcile(fleet)
+                    failures = 0
+                except _Overtaken:
+                    continue
+                except ServerFailed as failure:
+                    await self._report(fleet, "failed", str(failure))
+                    failures += 1
+                    # A load is costly to repeat. Anything else is tried again by the next audit at the latest.
+                    longest = max(wait, 300) if isinstance(failure, _LoadFailed) else wait
+                    wait = min(longest, 0.1 * 2 ** min(failures, 20)) * random.uniform(0.5, 1)
+                await self.changed.sleep(min(wait, 0.5) if on_trial(self._shared.fleet) and not failures else wait)
+        finally:
+            await self._server.close()
+
+    async def _reconcile(self, fleet: Fleet) -> None:
+        waiting, forced = on_trial(fleet), fleet.forced_reloads != self._forced_reloads
+        await self._observe(fleet, fleet.proven)
+        if forced or not planner.is_right(fleet.proven, self._seen_apart_from_trials(fleet)):
+            await self._report(fleet, "updating")
+            await self._converge(fleet, fleet.proven, force=forced)
+            self._forced_reloads = fleet.forced_reloads
+        await self._report(fleet, "updating" if waiting else "in_step")
+        if name := next((name for name in waiting if name not in self._shared.trials), None):
+            self._shared.trials.add(name)
+            try:
+                await self._try(fleet, name)
+            finally:
+                self._shared.trials.discard(name)
+
+    def _seen_apart_from_trials(self, fleet: Fleet) -> Observed:
+        """So that a trial which was cut short by a restart or a command need not unload and load again."""
+        observed = dict(self._observed)
+        for name in on_trial(fleet):
+            extra = set(fleet.desired[name].versions) - set(fleet.proven[name].versions if name in fleet.proven else ())
+            seen = observed[name]
+            observed[name] = planner.Seen(seen.available - extra, seen.loading - extra, seen.failed, seen.labels)
+        return observed
+
+    async def _try(self, fleet: Fleet, name: str) -> None:
+        """Loads a model's new versions here alone, and moves no label."""
+        desired, before = fleet.desired[name], fleet.proven.get(name) or Model(fleet.desired[name].base_path, ())
+        failure = await self._look_for_folders(desired, set(desired.versions) - set(before.versions))
+        if not failure:
+            target = fleet.proven | {
+                name: Model(desired.base_path, tuple(sorted({*before.versions, *desired.versions})), before.labels)
+            }
+            # A replica that is wedged already must fail here, and not be taken for a bad model.
+            await self._push(fleet, self._plan(fleet.proven, None), min(2, self._settings.call_timeout))
+            try:
+                await self._converge(fleet, target, force=True)
+            except _LoadFailed as error:
+                failure = f"{self._address}: {error}"
+        await self._shared.publish(Trial(fleet.name, name, desired, failure))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.call_timeout):
+                while self._shared.fleet.revision == fleet.revision:
+                    await self.changed.sleep()
+        raise _Overtaken
+
+    async def _look_for_folders(self, model: Model, versions: set[int]) -> str | None:
+        must_see = self._settings.require_visible_paths
+        try:
+            async with asyncio.timeout(self._settings.call_timeout):
+                return await asyncio.to_thread(missing_folder, model, versions, must_see=must_see)
+        except TimeoutError:
+            return f"listing {model.base_path} timed out" if must_see else None
+
+    async def _converge(self, fleet: Fleet, target: Models, *, force: bool) -> None:
+        settings, pushed = self._settings, None
+        serving = any(seen.available for seen in self._observed.values())
+        async with self._shared.slots if serving else nullcontext():  # an empty replica has nothing to lose
+            await self._observe(fleet, target)
+            if failed := planner.failures(target, self._observed):
+                await self._push(fleet, planner.without_failed(self._plan(target, None), failed), settings.call_timeout)
+                await asyncio.sleep(1.5 * settings.disk_poll)
+            started = pushed_at = monotonic()
+            while (force and pushed is None) or not planner.is_right(target, self._observed):
+                if (config := self._plan(target, pushed)) != pushed:
+                    await self._push_and_blame(fleet, config)
+                    pushed, pushed_at = config, monotonic()
+                elif monotonic() - started > settings.load_timeout:
+                    raise _LoadFailed(
+                        f"it has not loaded its versions after {settings.load_timeout:g}s; check their folders"
+                    )
+                else:
+                    await asyncio.sleep(POLL_INTERVAL)
+                await self._observe(fleet, target)
+                # Until the server has polled its disk, a failure may be the record of an earlier try.
+                if monotonic() - pushed_at > 2 * settings.disk_poll:
+                    for (name, version), error in planner.failures(target, self._observed).items():
+                        raise _LoadFailed(f"version {version} of {name} did not load: {error}")
+
+    async def _push_and_blame(self, fleet: Fleet, config: Models) -> None:
+        """A reload returns at once, unless it names a new model. Then it waits for that to load."""
+        new = [name for name in config if not (self._observed[name].available or self._observed[name].loading)]
+        try:
+            await self._push(fleet, config, self._settings.load_timeout if new else self._settings.call_timeout)
+        except ServerFailed as failure:
+            if new and failure.code not in (
+                StatusCode.UNAVAILABLE,
+                StatusCode.CANCELLED,
+                StatusCode.FAILED_PRECONDITION,
+            ):
+                wedged = "; if its folder is missing, restart this replica" * (
+                    failure.code is StatusCode.DEADLINE_EXCEEDED
+                )
+                raise _LoadFailed(f"{', '.join(new)} did not load: {failure}{wedged}") from None
+            raise
+
+    def _plan(self, target: Models, pushed: Models | None) -> Models:
+        return planner.next_config(
+            target, self._observed, pushed, labels_for_unavailable=self._settings.labels_for_unavailable
+        )
+
+    async def _push(self, fleet: Fleet, config: Models, timeout: float) -> None:
+        metrics.RELOADS.labels(fleet.name).inc()
+        await self._server.push(config, timeout)
+
+    async def _observe(self, fleet: Fleet, target: Models) -> None:
+        names = {*target, *fleet.desired, *fleet.retired}
+        labels = {
+            name: {*fleet.retired.get(name, ()), *(target[name].labels if name in target else ())} for name in names
+        }
+        self._observed = await self._server.observe(labels)
+        if self._shared.fleet.revision != fleet.revision:
+            raise _Overtaken
+
+    async def _report(
+        self, fleet: Fleet, state: Literal["in_step", "updating", "failed"], reason: str | None = None
+    ) -> None:
+        models = {
+            name: Serving(sorted(seen.available), {k: v for k, v in sorted(seen.labels.items()) if v is not None})
+            for name, seen in sorted(self._observed.items())
+            if seen.available
+        }
+        status = Replica(fleet.name, self._address, state, fleet.revision, models, reason)
+        if status != self.status:
+            if reason:
+                log.warning("%s in %s: %s", self._address, fleet.name, reason)
+            self.status = status
+            await self._shared.publish(status)

@@ -1,0 +1,72 @@
+"""Runs a keeper for every replica of the fleets that this reloader owns."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+
+from inferbus import metrics
+from inferbus.config.reloader import ReloaderSettings
+from inferbus_reloader.desired import Trial
+from inferbus_reloader.keeper import Keeper, Shared
+from inferbus_schemas.fleets import Fleet, Replica
+
+
+class Reconciler:
+    def __init__(
+        self,
+        settings: ReloaderSettings,
+        tasks: asyncio.TaskGroup,
+        publish: Callable[[Replica | Trial], Awaitable[None]],
+    ) -> None:
+        self._settings = settings
+        self._tasks = tasks
+        self._publish = publish
+        self._recovered = False
+        self._fleets: dict[str, Shared] = {}
+        self._keepers: dict[str, dict[str, tuple[Keeper, asyncio.Task[None]]]] = {}
+
+    def resume(self, owned: Iterable[Fleet]) -> None:
+        """Nothing is pushed before this, which comes only once the state has been recovered."""
+        self._recovered = True
+        for fleet in owned:
+            self.update(fleet)
+
+    async def suspend(self) -> None:
+        """Returns once no call to a replica is under way, so that a fleet never has two owners."""
+        self._recovered = False
+        running = [task for keepers in self._keepers.values() for _, task in keepers.values()]
+        self._fleets, self._keepers = {}, {}
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+    def update(self, fleet: Fleet) -> None:
+        if not self._recovered:
+            return
+        slots = asyncio.Semaphore(self._settings.concurrency)
+        shared = self._fleets.setdefault(fleet.name, Shared(fleet, self._settings, slots, self._publish))
+        keepers, revised, shared.fleet = (
+            self._keepers.setdefault(fleet.name, {}),
+            shared.fleet.revision != fleet.revision,
+            fleet,
+        )
+        for address in keepers.keys() - fleet.replicas:
+            keepers.pop(address)[1].cancel()
+        for keeper, _ in keepers.values() if revised else ():
+            keeper.changed.ring()
+        for address in fleet.replicas:
+            if address not in keepers:
+                keeper = Keeper(address, shared)
+                keepers[address] = keeper, self._tasks.create_task(keeper.run())
+
+    def why_not_ready(self) -> str | None:
+        return None if self._recovered else "recovering its state"
+
+    async def refresh_gauges(self) -> None:
+        metrics.REPLICAS.clear()
+        metrics.HALTED.clear()
+        for name, keepers in self._keepers.items():
+            states = Counter(keeper.status.state for keeper, _ in keepers.values() if keeper.status)
+            for state in ("in_step", "updating", "failed"):
+                metrics.REPLICAS.labels(name, state).set(states[state])
+            metrics.HALTED.labels(name).set(len(self._fleets[name].fleet.halts))

@@ -1,0 +1,31 @@
+"""The reloader's topics."""
+
+from aiokafka.admin import AIOKafkaAdminClient
+
+from inferbus.config import KafkaSettings
+from inferbus.kafka.topics import ensure_topics
+
+TABLE = "state"
+
+
+class FleetTopics:
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._kafka = kafka
+        self.group = f"{kafka.prefix}.fleets"
+        self.discovery = f"{self.group}.discovery"
+        self.commands = f"{self.group}.commands"
+        self.status = f"{self.group}.status"
+        self.dead_letter = f"{self.group}.dead-letter"
+        self.by_fleet = f"{self.group}.by-fleet"
+        self.changelog = f"{self.group}-{TABLE}-changelog"  # Faust's name for it
+
+    async def ensure_public(self, admin: AIOKafkaAdminClient) -> None:
+        # One partition keeps records in order, with or without keys.
+        single = self._kafka.model_copy(update={"partitions": 1})
+        await ensure_topics(admin, single, [self.discovery, self.commands, self.dead_letter])
+        await ensure_topics(admin, single, [self.status], {"cleanup.policy": "compact", "segment.ms": "3600000"})
+
+    async def ensure_all(self, admin: AIOKafkaAdminClient) -> None:
+        await self.ensure_public(admin)
+        await ensure_topics(admin, self._kafka, [self.by_fleet])
+        await ensure_topics(admin, self._kafka, [self.changelog], {"cleanup.policy": "compact"})

@@ -1,0 +1,230 @@
+import itertools
+import json
+import re
+import socket
+import subprocess
+import sys
+import threading
+import urllib.error
+import urllib.request
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import trustme
+
+from tests.support.bus import flags
+from tests.support.servers import TfServing, saved_models
+from tests.support.service import Service
+from tests.support.stub import rows
+from tests.support.waiting import wait_for
+
+# The common recipe: a config without labels, and then one with them.
+LABELS_OFF_THEN_ON = """
+import sys, time, grpc
+from inferbus_schemas.protos.models_config_pb2 import File
+reload = grpc.insecure_channel(sys.argv[1]).unary_unary("/tensorflow.serving.ModelService/HandleReloadConfigRequest")
+for labels in ({}, {"stable": 1}):
+    policy = {"specific": {"versions": [1, 2]}}
+    model = dict(name="sum", base_path=sys.argv[2], model_platform="tensorflow")
+    model |= dict(model_version_policy=policy, version_labels=labels)
+    body = File(model_config_list={"config": [model]}).SerializeToString()
+    reload(b"\\n" + bytes([len(body) & 127 | 128, len(body) >> 7]) + body)
+    time.sleep(0.5)  # as long as a version takes to load
+"""
+
+
+class Fleets:
+    def __init__(self, bus):
+        self.bus = bus
+        bus.env |= {"INFERBUS_KAFKA__PREFIX": bus.name, "INFERBUS_KAFKA__PARTITIONS": "2"}
+        self.status = bus.watch(f"{bus.name}.fleets.status")
+
+    def reloader(self, **settings):
+        return self.bus.start("reloader", "--http-port=0", *flags({f"reloader__{k}": v for k, v in settings.items()}))
+
+    def event(self, value):
+        self.bus.send(value, topic=f"{self.bus.name}.fleets.discovery")
+
+    def up(self, fleet, *addresses):
+        for address in addresses:
+            self.event({"fleet": fleet, "address": address, "state": "up"})
+        wait_for(lambda: set(addresses) <= set(self.latest(fleet).get("replicas", ())))
+
+    def latest(self, key):
+        return next((r.json for r in reversed(self.status.poll()) if r.key == key.encode() and r.value), {})
+
+    def run(self, *arguments, status=0):
+        done = self.bus.run("fleet", *arguments, status=status)
+        return done.stdout + done.stderr
+
+
+@pytest.fixture
+def fleets(bus):
+    return Fleets(bus)
+
+
+@contextmanager
+def stand_ins(bus, count, *arguments):
+    command = [sys.executable, "-m", "tests.servers.tfserving.many", str(count), "0.3", "0.1", *arguments]
+    service = Service(command, bus.folder / "many.log")
+    try:
+        yield service, [f"127.0.0.1:{port}" for port in json.loads(service.wait_for_log(r"ports (.*)\n")[1])]
+    finally:
+        service.kill()
+
+
+@contextmanager
+def repeating(action):
+    stop = threading.Event()
+
+    def repeat():
+        while not stop.wait(0.03):
+            action()
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(repeat)
+        try:
+            yield
+        finally:
+            stop.set()
+        running.result()
+
+
+def test_labelled_predictions_never_fail_while_a_version_is_added_promoted_and_reverted(bus, fleets):
+    answers, numbers, base = Counter(), itertools.count(), saved_models()
+    reloader = fleets.reloader(audit_interval="500ms")
+    with ExitStack() as stack:
+        for name in "ab":
+            (bus.folder / name).mkdir()
+        steady, restarted = (stack.enter_context(TfServing(bus.folder / name)) for name in "ab")
+        fleets.up("t/p", steady.address, restarted.address)
+        fleets.run("add", "t/p", "sum", 1, f"--base-path={base}", "--label=stable", "--wait")
+        bus.forwarder(
+            restarted.http,
+            "tfserving",
+            env={"INFERBUS_KAFKA__PREFIX": "inferbus"},
+            model="sum",
+            version="stable",
+            retry__attempts=1,
+        )
+
+        def predict():
+            request = urllib.request.Request(
+                f"{steady.http}/v1/models/sum/labels/stable:predict", b'{"instances": [[1, 2, 3]]}'
+            )
+            try:
+                answers[json.load(urllib.request.urlopen(request, timeout=30))["predictions"][0]] += 1
+            except urllib.error.HTTPError as error:
+                answers[error.code] += 1
+
+        with repeating(predict), repeating(lambda: bus.send(rows([1, 2, 3]), next(numbers))):
+            bus.results.wait(1)
+            fleets.run("add", "t/p", "sum", 2, "--wait")
+            fleets.run("label", "t/p", "sum", 2, "stable", "--wait")
+            fleets.run("remove", "t/p", "sum", 1, "--wait")
+            restarted.kill()
+            restarted.start()
+            bus.results.wait(len(bus.results.poll()) + 5)
+            wait_for(lambda: fleets.latest(f"t/p {restarted.address}")["state"] == "in_step")
+            fleets.run("revert", "t/p", "sum", "--wait")
+        results = bus.results.by_id(next(numbers))
+        assert answers.keys() == {6, 12}
+        assert {json.dumps(result["output"]) for result in results.values()} == {
+            '{"predictions": [6.0]}',
+            '{"predictions": [12.0]}',
+        }
+        assert fleets.run("show").count("in step  1:stable  2:canary") == 2
+
+        assert reloader.stop() == 0
+        with repeating(predict):
+            subprocess.run([sys.executable, "-c", LABELS_OFF_THEN_ON, steady.address, base], check=True)
+        assert answers[400] > 0
+
+
+def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
+    base = bus.folder / "models"
+    for folder in ("1", "2/corrupt", "3", "4"):
+        (base / folder).mkdir(parents=True)
+    settings = {"disk_poll": "200ms", "call_timeout": "2s", "load_timeout": "5s", "audit_interval": "300ms"}
+    first = fleets.reloader(**settings)
+    with stand_ins(bus, 5) as (servers, addresses), socket.create_server(("127.0.0.1", 0)) as silent:
+
+        def reloads():
+            return Counter(f"127.0.0.1:{port}" for port in re.findall(r"reload (\d+)", servers.log))
+
+        def serving(address):
+            return fleets.latest(f"t/a {address}").get("models", {}).get("m")
+
+        for malformed in (b"{broken", None, {"fleet": "t/a", "address": "no port", "state": "up"}):
+            fleets.event(malformed)
+        fleets.up("t/a", *addresses[:3])
+        fleets.up("t/wedged", addresses[3])
+        assert len(bus.watch(f"{bus.name}.fleets.dead-letter").wait(3)) == 3
+        assert not reloads()  # a fleet with no commands is left as it is
+
+        # A path that the reloader cannot see wedges one replica of one fleet, and delays no other.
+        fleets.run("add", "t/wedged", "m", 1, "--base-path=/not/there")
+        (bus.folder / "fleet.yaml").write_text(
+            f"fleet: t/a\nmodels: {{m: {{base_path: {base}, versions: [1], labels: {{stable: 1}}}}}}"
+        )
+        fleets.run("apply", "fleet.yaml", "--wait")
+        before = reloads()
+        assert "not a SavedModel" in fleets.run("add", "t/a", "m", 2, "--label=stable", "--wait", status=1)
+        assert len((reloads() - before).keys() & addresses[:3]) == 1
+        assert "no folder 9" in fleets.run("add", "t/a", "m", 9, "--wait", status=1)
+        assert "is stable" in fleets.run("remove", "t/a", "m", 1, status=1)
+        assert [serving(address) for address in addresses[:3]] == [{"versions": [1], "labels": {"stable": 1}}] * 3
+        assert "restart this replica" in wait_for(lambda: fleets.latest("t/wedged")["halts"])["m"]["reason"]
+
+        # A printed config is accepted again, and replicas that are right get no reload unless it is forced.
+        (bus.folder / "models.config").write_text(fleets.run("config", "t/a"))
+        before = reloads()
+        assert "nothing had to change" in fleets.run("apply", "models.config", "--fleet=t/a", "--wait")
+        fleets.run("reload", "t/a", "--wait")
+        assert [(reloads() - before)[address] for address in addresses[:3]] == [1, 1, 1]
+
+        fleets.run("add", "t/a", "m", 3)
+        first.kill()
+        pair = [fleets.reloader(**settings) for _ in range(2)]
+        wait_for(
+            lambda: (
+                [serving(address) for address in addresses[:3]]
+                == [{"versions": [1, 3], "labels": {"stable": 1, "canary": 3}}] * 3
+            )
+        )
+        wait_for(
+            lambda: (
+                all(each.get("/readyz")[0] == 200 for each in pair)
+                and sorted(each.metric("inferbus_replicas", fleet="t/a") for each in pair) == [0, 3]
+            )
+        )
+
+        hung = f"127.0.0.1:{silent.getsockname()[1]}"
+        fleets.up("t/a", hung, addresses[4])
+        said = fleets.run("add", "t/a", "m", 4, "--wait", status=1)
+        assert re.findall(r"127\.0\.0\.1:\d+(?=: the)", said) == [hung]
+        assert serving(addresses[4])["labels"] == {"stable": 1, "canary": 4}
+
+
+def test_replicas_are_reached_over_tls(bus, fleets):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(bus.folder / "ca.pem")
+    authority.issue_cert("tfs").private_key_and_cert_chain_pem.write_to_path(bus.folder / "server.pem")
+    (bus.folder / "models/1").mkdir(parents=True)
+    fleets.reloader(use_tls=True, tls={"ca_file": "ca.pem", "server_name": "tfs"})
+    with stand_ins(bus, 1, bus.folder / "server.pem") as (_, addresses):
+        fleets.up("t/a", *addresses)
+        added = bus.run(
+            "fleet",
+            "add",
+            "t/a",
+            "m",
+            1,
+            f"--base-path={bus.folder}/models",
+            "--wait",
+            env={"PYTHONPROFILEIMPORTTIME": "1"},
+        )
+    assert "is in step" in added.stdout
+    assert "tensorflow" not in added.stderr and "faust" not in added.stderr
