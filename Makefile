@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/inferbus demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadgroup
+	$(BIN)/pytest -n 3 --dist loadgroup --durations=10
 
 test-llm: .venv/installed
 	$(BIN)/pytest -m llm
