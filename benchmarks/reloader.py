@@ -60,7 +60,7 @@ async def measure(rig: Rig) -> None:
         for port in ports[201:]:
             sent_at = time.time()
             await fleets.send(Event("one", f"127.0.0.1:{port}", "up"))
-            while not (reload := re.search(rf"reload {port} (\S+)\n", log.read_text())):
+            while not (reload := re.search(rf"reload {port} (\S+) ", log.read_text())):
                 await asyncio.sleep(0.05)
             delays.append(float(reload[1]) - sent_at)
     ratio = median(times["many"]) / median(times["one"])

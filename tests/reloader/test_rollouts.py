@@ -2,7 +2,6 @@ import itertools
 import json
 import re
 import socket
-import subprocess
 import sys
 import threading
 import urllib.error
@@ -11,28 +10,29 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
+import grpc
 import pytest
 import trustme
+from google.protobuf.wrappers_pb2 import BytesValue
 
+from inferbus_schemas.protos.models_config_pb2 import File
 from tests.support.bus import flags
 from tests.support.servers import TfServing, saved_models
 from tests.support.service import Service
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
 
-# The common recipe: a config without labels, and then one with them.
-LABELS_OFF_THEN_ON = """
-import sys, time, grpc
-from inferbus_schemas.protos.models_config_pb2 import File
-reload = grpc.insecure_channel(sys.argv[1]).unary_unary("/tensorflow.serving.ModelService/HandleReloadConfigRequest")
-for labels in ({}, {"stable": 1}):
-    policy = {"specific": {"versions": [1, 2]}}
-    model = dict(name="sum", base_path=sys.argv[2], model_platform="tensorflow")
-    model |= dict(model_version_policy=policy, version_labels=labels)
-    body = File(model_config_list={"config": [model]}).SerializeToString()
-    reload(b"\\n" + bytes([len(body) & 127 | 128, len(body) >> 7]) + body)
-    time.sleep(0.5)  # as long as a version takes to load
-"""
+
+def push(address, base, models):
+    """Reloads a replica by hand. `models` gives each one's versions and labels."""
+    common = {"base_path": str(base), "model_platform": "tensorflow"}
+    entries = [
+        {"name": name, "model_version_policy": {"specific": {"versions": versions}}, "version_labels": labels, **common}
+        for name, (versions, labels) in models.items()
+    ]
+    request = BytesValue(value=File(model_config_list={"config": entries}).SerializeToString())  # also field 1
+    with grpc.insecure_channel(address) as channel:
+        channel.unary_unary("/tensorflow.serving.ModelService/HandleReloadConfigRequest")(request.SerializeToString())
 
 
 class Fleets:
@@ -138,9 +138,11 @@ def test_labelled_predictions_never_fail_while_a_version_is_added_promoted_and_r
         assert fleets.run("show").count("in step  1:stable  2:canary") == 2
 
         assert reloader.stop() == 0
-        with repeating(predict):
-            subprocess.run([sys.executable, "-c", LABELS_OFF_THEN_ON, steady.address, base], check=True)
-        assert answers[400] > 0
+        with repeating(predict):  # the common recipe: a config without labels, and then one with them
+            push(steady.address, base, {"sum": ([1, 2], {})})
+            wait_for(lambda: answers[400])
+            push(steady.address, base, {"sum": ([1, 2], {"stable": 1})})
+        assert answers.keys() == {6, 12, 400}
 
 
 def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
@@ -206,6 +208,30 @@ def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
         said = fleets.run("add", "t/a", "m", 4, "--wait", status=1)
         assert re.findall(r"127\.0\.0\.1:\d+(?=: the)", said) == [hung]
         assert serving(addresses[4])["labels"] == {"stable": 1, "canary": 4}
+
+
+def test_a_running_fleet_is_adopted_with_no_gap_even_if_the_file_has_a_mistake(bus, fleets):
+    base = bus.folder / "models"
+    for version in "12":
+        (base / version).mkdir(parents=True)
+    fleets.reloader(disk_poll="200ms")
+    with stand_ins(bus, 2) as (servers, addresses):
+        for labels in ({}, {"stable": 1}):
+            for address in addresses:
+                push(address, base, {name: ([1], labels) for name in "abc"})
+        fleets.up("t/a", *addresses)
+        by_hand = len(servers.log)
+        versions = {"a": [1], "b": [1, 2], "c": [1, 9]}
+        models = {
+            name: {"base_path": str(base), "versions": own, "labels": {"stable": 1}} for name, own in versions.items()
+        }
+        (bus.folder / "fleet.yaml").write_text(json.dumps({"fleet": "t/a", "models": models}))
+        assert "no folder 9" in fleets.run("apply", "fleet.yaml", "--wait", status=1)
+        fleets.run("reload", "t/a", "--wait")
+
+        served = fleets.latest(f"t/a {addresses[1]}")["models"]
+        assert {name: model["versions"] for name, model in served.items()} == {"a": [1], "b": [1, 2], "c": [1]}
+        assert set(re.findall(r"reload \S+ \S+ (.*)", servers.log[by_hand:])) == {"a:stable=1,b:stable=1,c:stable=1"}
 
 
 def test_replicas_are_reached_over_tls(bus, fleets):

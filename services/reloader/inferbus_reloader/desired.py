@@ -21,6 +21,7 @@ class Trial(Struct):
     model: str
     tried: Model
     failure: str | None = None
+    found: Model | None = None  # what that replica served before
 
 
 class _Refused(Exception):
@@ -44,7 +45,7 @@ def after_command(fleet: Fleet, command: Command) -> Fleet:
 
 
 def after_trial(fleet: Fleet, trial: Trial) -> Fleet:
-    name, desired, proven = trial.model, fleet.desired.get(trial.model), fleet.proven.get(trial.model)
+    name, desired = trial.model, fleet.desired.get(trial.model)
     if (
         name not in on_trial(fleet)
         or not desired
@@ -53,10 +54,11 @@ def after_trial(fleet: Fleet, trial: Trial) -> Fleet:
         return fleet  # a command has overtaken it
     if trial.failure is None:
         return _revised(fleet, fleet.desired, fleet.proven | {name: desired})
-    kept = fleet.desired | {name: proven} if proven else _without(fleet.desired, name)
-    revised = _revised(fleet, kept, fleet.proven)
-    retired = revised.retired | {name: revised.retired.get(name, [])}  # so that the first replica lets go of it
-    return replace(revised, retired=retired, halts=fleet.halts | {name: Halt(trial.failure, revised.revision)})
+    if before := fleet.proven.get(name) or trial.found:
+        revised = _revised(fleet, fleet.desired | {name: before}, fleet.proven | {name: before})
+    else:
+        revised = _revised(fleet, _without(fleet.desired, name), fleet.proven)
+    return replace(revised, halts=fleet.halts | {name: Halt(trial.failure, revised.revision)})
 
 
 def on_trial(fleet: Fleet) -> list[str]:

@@ -79,43 +79,35 @@ class Keeper:
 
     async def _reconcile(self, fleet: Fleet) -> None:
         waiting, forced = on_trial(fleet), fleet.forced_reloads != self._forced_reloads
-        await self._observe(fleet, fleet.proven)
-        if forced or not planner.is_right(fleet.proven, self._seen_apart_from_trials(fleet)):
+        await self._observe(fleet)
+        settled = planner.with_what_is_served(fleet.proven, fleet.desired, self._observed)
+        if forced or not planner.is_right(settled, planner.apart_from_trials(settled, fleet.desired, self._observed)):
             await self._report(fleet, "updating")
-            await self._converge(fleet, fleet.proven, force=forced)
+            await self._converge(fleet, settled, force=forced)
             self._forced_reloads = fleet.forced_reloads
         await self._report(fleet, "updating" if waiting else "in_step")
         if name := next((name for name in waiting if name not in self._shared.trials), None):
             self._shared.trials.add(name)
             try:
-                await self._try(fleet, name)
+                await self._try(fleet, settled, name)
             finally:
                 self._shared.trials.discard(name)
 
-    def _seen_apart_from_trials(self, fleet: Fleet) -> Observed:
-        """So that a trial which was cut short by a restart or a command need not unload and load again."""
-        observed = dict(self._observed)
-        for name in on_trial(fleet):
-            extra = set(fleet.desired[name].versions) - set(fleet.proven[name].versions if name in fleet.proven else ())
-            seen = observed[name]
-            observed[name] = planner.Seen(seen.available - extra, seen.loading - extra, seen.failed, seen.labels)
-        return observed
-
-    async def _try(self, fleet: Fleet, name: str) -> None:
+    async def _try(self, fleet: Fleet, settled: Models, name: str) -> None:
         """Loads a model's new versions here alone, and moves no label."""
-        desired, before = fleet.desired[name], fleet.proven.get(name) or Model(fleet.desired[name].base_path, ())
-        failure = await self._look_for_folders(desired, set(desired.versions) - set(before.versions))
-        if not failure:
-            target = fleet.proven | {
-                name: Model(desired.base_path, tuple(sorted({*before.versions, *desired.versions})), before.labels)
-            }
+        desired = fleet.desired[name]
+        before = settled.get(name) or Model(desired.base_path, ())
+        new = set(desired.versions) - set(before.versions)
+        failure = await self._look_for_folders(desired, new)
+        if new and not failure:
             # A replica that is wedged already must fail here, and not be taken for a bad model.
-            await self._push(fleet, self._plan(fleet.proven, None), min(2, self._settings.call_timeout))
+            await self._push(fleet, self._plan(settled, None), min(2, self._settings.call_timeout))
+            loaded = Model(desired.base_path, tuple(sorted({*before.versions, *new})), before.labels)
             try:
-                await self._converge(fleet, target, force=True)
+                await self._converge(fleet, settled | {name: loaded}, force=True)
             except _LoadFailed as error:
                 failure = f"{self._address}: {error}"
-        await self._shared.publish(Trial(fleet.name, name, desired, failure))
+        await self._shared.publish(Trial(fleet.name, name, desired, failure, settled.get(name)))
         with suppress(TimeoutError):
             async with asyncio.timeout(self._settings.call_timeout):
                 while self._shared.fleet.revision == fleet.revision:
@@ -134,7 +126,7 @@ class Keeper:
         settings, pushed = self._settings, None
         serving = any(seen.available for seen in self._observed.values())
         async with self._shared.slots if serving else nullcontext():  # an empty replica has nothing to lose
-            await self._observe(fleet, target)
+            await self._observe(fleet)
             if failed := planner.failures(target, self._observed):
                 await self._push(fleet, planner.without_failed(self._plan(target, None), failed), settings.call_timeout)
                 await asyncio.sleep(1.5 * settings.disk_poll)
@@ -149,7 +141,7 @@ class Keeper:
                     )
                 else:
                     await asyncio.sleep(POLL_INTERVAL)
-                await self._observe(fleet, target)
+                await self._observe(fleet)
                 # Until the server has polled its disk, a failure may be the record of an earlier try.
                 if monotonic() - pushed_at > 2 * settings.disk_poll:
                     for (name, version), error in planner.failures(target, self._observed).items():
@@ -181,11 +173,10 @@ class Keeper:
         metrics.RELOADS.labels(fleet.name).inc()
         await self._server.push(config, timeout)
 
-    async def _observe(self, fleet: Fleet, target: Models) -> None:
-        names = {*target, *fleet.desired, *fleet.retired}
-        labels = {
-            name: {*fleet.retired.get(name, ()), *(target[name].labels if name in target else ())} for name in names
-        }
+    async def _observe(self, fleet: Fleet) -> None:
+        labels = {name: set(retired) for name, retired in fleet.retired.items()}
+        for name, model in (*fleet.desired.items(), *fleet.proven.items()):
+            labels.setdefault(name, set()).update(model.labels)
         self._observed = await self._server.observe(labels)
         if self._shared.fleet.revision != fleet.revision:
             raise _Overtaken

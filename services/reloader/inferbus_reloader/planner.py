@@ -60,6 +60,27 @@ def next_config(target: Models, observed: Observed, pushed: Models | None, *, la
     return config
 
 
+def with_what_is_served(proven: Models, desired: Models, observed: Observed) -> Models:
+    """Until a model is proven, a replica keeps what it has of it. So a running fleet is adopted with no gap."""
+    served = {
+        name: Model(
+            model.base_path, tuple(sorted(seen.available)), {k: v for k, v in seen.labels.items() if v is not None}
+        )
+        for name, model in desired.items()
+        if (seen := observed[name]).available
+    }
+    return served | proven
+
+
+def apart_from_trials(settled: Models, desired: Models, observed: Observed) -> Observed:
+    """So that a trial which was cut short by a restart or a command need not unload and load again."""
+    others = dict(observed)
+    for name, model in desired.items():
+        seen, tried = observed[name], set(model.versions) - set(settled[name].versions if name in settled else ())
+        others[name] = Seen(seen.available - tried, seen.loading - tried, seen.failed, seen.labels)
+    return others
+
+
 def failures(target: Models, observed: Observed) -> dict[tuple[str, int], str]:
     return {
         (name, version): error

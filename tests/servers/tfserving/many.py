@@ -18,7 +18,10 @@ from tests.servers.tfserving.core import Core
 
 class Logged(Core):
     async def reload(self, config):
-        print(f"reload {self.port} {time.time()}", flush=True)
+        labels = sorted(
+            f"{m.name}:{k}={v}" for m in config.model_config_list.config for k, v in m.version_labels.items()
+        )
+        print(f"reload {self.port} {time.time()} {','.join(labels)}", flush=True)
         await super().reload(config)
 
 
