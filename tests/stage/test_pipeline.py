@@ -109,6 +109,16 @@ def test_a_failure_names_its_stage_and_a_replay_resumes_there(bus, pipeline):
     assert len(pipeline.models["a"].calls) == 1
 
 
+def test_an_input_that_the_next_stage_refuses_still_has_the_timings_so_far(bus, pipeline):
+    pipeline.run({"a": {}, "b": {"input": "a.predictions"}})
+    bus.send(rows(1), "r")
+    result = bus.results.by_id(1)["r"]
+    assert (result["error"]["code"], [timing["batch_size"] for timing in result["timings"]]) == (
+        "invalid_request",
+        [1, 0],
+    )
+
+
 @pytest.mark.parametrize("drop", ["late", "never"])
 def test_one_late_request_never_takes_its_batch_with_it(bus, pipeline, drop):
     pipeline.models["a"].hold(0)

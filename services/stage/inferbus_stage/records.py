@@ -55,19 +55,15 @@ class StageIntake(Intake):
         return request, answer
 
     def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
-        trail = request.context = Trail([], {})
+        trail = Trail([], {}) if self._first else _read_trail(fields)
+        request.context = trail or Trail([], {})
         if not self._first:
             # These were for the first stage's model. They travel on only to reach the result.
             fields.pop(h.METHOD, None)
             fields.pop(h.VERSION, None)
         super().fill(request, fields, value)
-        if not self._first:
-            try:
-                trail.timings = _TIMINGS.decode(fields.get(h.TIMINGS) or b"[]")
-                trail.attempts = int(fields.get(h.ATTEMPTS) or 0)
-                trail.carried = {**jsontext.loads(fields.get(h.CARRIED) or b"{}")}
-            except (ValueError, TypeError, RecursionError):
-                raise InvalidRequest(f"the {h.TIMINGS}, {h.ATTEMPTS} or {h.CARRIED} header is malformed") from None
+        if not trail:
+            raise InvalidRequest(f"the {h.TIMINGS}, {h.ATTEMPTS} or {h.CARRIED} header is malformed")
 
     def prepare(self, request: Request, target: Target, value: bytes, content_type: str) -> Query:
         if self._first:
@@ -142,6 +138,14 @@ class StageOutlet(Outlet):
         if hop.carried:
             headers.append((h.CARRIED, jsontext.dumps(hop.carried)))
         return Message(topic, record.key, hop.body.body, headers, self.partition_for(record))
+
+
+def _read_trail(fields: Fields) -> Trail | None:
+    try:
+        carried = {**jsontext.loads(fields.get(h.CARRIED) or b"{}")}
+        return Trail(_TIMINGS.decode(fields.get(h.TIMINGS) or b"[]"), carried, int(fields.get(h.ATTEMPTS) or 0))
+    except (ValueError, TypeError, RecursionError):
+        return None
 
 
 def _is_late(request: Request, now_ms: int) -> bool:
