@@ -22,4 +22,6 @@ class InvalidRequest(InferbusError):
 
 
 def missing_extra(feature: str, extra: str) -> InferbusError:
-    return InferbusError(f"{feature} needs the `{extra}` extra; in a clone, run: pip install '.[{extra}]'")
+    return InferbusError(
+        f"{feature} needs the `{extra}` extra; install inferbus again with it: pip install '.[{extra}]'"
+    )

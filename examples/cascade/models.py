@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from inferbus.local.digits import split_digits
 
 digits = split_digits()
-MODELS = {"quick": LogisticRegression(C=0.01, max_iter=300), "careful": ExtraTreesClassifier(200, random_state=0)}
+MODELS = {"quick": LogisticRegression(C=0.01, max_iter=2000), "careful": ExtraTreesClassifier(200, random_state=0)}
 for model in MODELS.values():
     model.fit(digits.training_images, digits.training_labels)
 

@@ -36,6 +36,8 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
 def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
 
+    from inferbus.clock import epoch_ms
+
     table = _table("model", "consumers", "lag", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]
     for model in models:
@@ -55,6 +57,8 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             notes.append(f"{model.name}: only its newest results were counted; the rate covers all.")
         if model.lag and not model.consumers:
             notes.append(f"{model.name}: requests are waiting, and nothing consumes them.")
+        elif model.lag and epoch_ms() - (model.last_outcome_ms or 0) > 10_000:
+            notes.append(f"{model.name}: no outcome for over 10s, so its model may be down. Its service's log says.")
     console = Console(highlight=False, markup=False)
     console.print(table)
     for model in models:

@@ -31,6 +31,7 @@ class ModelStatus(msgspec.Struct):
     p50_ms: int | None = None
     p99_ms: int | None = None
     sampled: bool = False  # the window held more results than were read
+    last_outcome_ms: int | None = None
     stages: list[StageStatus] = []
 
 
@@ -122,6 +123,7 @@ async def _add_outcomes(
                     continue
     counts = Counter(result.status for result in results)
     status.ok, status.error, status.dropped = counts["ok"], counts["error"], counts["dropped"]
+    status.last_outcome_ms = max((result.finished_ms for result in results), default=None)
     status.rate = round((total if status.sampled else len(results)) / max(window, 0.001), 2)
     if latencies := sorted(result.finished_ms - result.arrival_ms for result in results if result.status == "ok"):
         status.p50_ms, status.p99_ms = latencies[len(latencies) // 2], latencies[len(latencies) * 99 // 100]

@@ -27,6 +27,7 @@ from inferbus.config.values import (
 Ordering = Literal["none", "key", "partition"]
 
 PROTOCOLS = ("http", "v1", "v2", "tfserving", "torchserve", "seldon", "openai")
+_SERVERS = {"kserve": "`v1` or `v2`", "mlserver": "`v2`", "triton": "`v2`", "vllm": "`openai`"}
 _HTTP_ONLY = ("http", "v1", "openai")
 _UNVERSIONED = ("http", "seldon", "openai")
 
@@ -112,7 +113,8 @@ class StepSettings(Section):
     @classmethod
     def _protocol(cls, value: str) -> str:
         if value not in PROTOCOLS and not is_import_path(value):
-            raise ValueError(f"unknown value {value!r}; {nearest(value, PROTOCOLS)}")
+            hint = _SERVERS.get(value.lower())
+            raise ValueError(f"unknown value {value!r}; {f'use {hint}' if hint else nearest(value, PROTOCOLS)}")
         return value
 
     @model_validator(mode="after")

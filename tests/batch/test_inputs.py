@@ -124,6 +124,14 @@ def test_an_array_and_json_lines_are_told_apart_whatever_the_name(read, name, co
     assert [body for _, body in seen(read(name, content))] == [[1], [2]]
 
 
+@pytest.mark.parametrize(("name", "content"), [("a.csv", "n\n" + "1\n" * 100), ("a.json", json.dumps([1] * 100))])
+def test_progress_follows_the_records_and_not_the_read_buffer(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with open_input(str(tmp_path / name), None, 100) as file:
+        shares = [file.share_read for _ in read_items(file, ReadOptions(shape="v1"))]
+    assert shares[49] == pytest.approx(0.5, abs=0.02)
+
+
 def test_text_lines_are_sent_as_text_or_as_a_row(read):
     assert [(item.body, item.content_type[:10]) for item in read("in.txt", "[INFO] é\n\n")] == [
         ("[INFO] é".encode(), "text/plain")

@@ -54,7 +54,7 @@ def gateway(seldon):
     ("lines", "flags"),
     [
         (ROWS, ""),
-        (ROWS, "-p tensor -s 2 -g ambassador"),
+        (ROWS, "-p tensor -s 3 -g ambassador"),
         (ROWS, "-p tftensor"),
         (['"héllo"'], "-a str"),
         (RAW, "-a raw -s 2"),

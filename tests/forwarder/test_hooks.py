@@ -66,7 +66,7 @@ def test_a_records_callback_must_be_allowed_and_redirects_are_not_followed(bus, 
     assert "token=1" not in forwarder.log
 
 
-def test_a_callback_can_use_mtls_and_a_bearer_token(bus, stub):
+def test_a_callback_can_use_mtls_and_a_bearer_token_or_a_tasks_own_certificate(bus, stub):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.verify_mode = ssl.CERT_REQUIRED
     authority.configure_trust(context)
@@ -78,8 +78,18 @@ def test_a_callback_can_use_mtls_and_a_bearer_token(bus, stub):
         receiver.behaviour = lambda call: web.Response()
         tls = {"ca_file": "ca.pem", "cert_file": "client.pem"}
         bus.send(rows(1))
-        bus.forwarder(stub.url, hooks__callback={"url": receiver.url, "token_file": "token", "tls": tls})
-        assert wait_for(lambda: receiver.calls)[0].headers["authorization"] == "Bearer sesame"
+        own = authority.issue_cert("task")
+        auth = {
+            "kind": "mtls",
+            "cert": own.cert_chain_pems[0].bytes().decode(),
+            "key": own.private_key_pem.bytes().decode(),
+        }
+        bus.send({"args": rows(2), "callback_auth": auth}, "own")
+        callback = {"url": receiver.url, "token_file": "token", "tls": tls}
+        bus.forwarder(stub.url, "http", dialect="llm-engine", hooks__callback=callback)
+        wait_for(lambda: len(receiver.calls) == 2)
+    tokens = {call.json["task_id"] == "own": call.headers.get("authorization") for call in receiver.calls}
+    assert tokens == {False: "Bearer sesame", True: None}
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_jars_come_from_the_mirror_in_mavens_settings_and_only_once(tmp_path, mo
         threading.Thread(target=server.serve_forever, daemon=True).start()
         (tmp_path / ".m2").mkdir()
         (tmp_path / ".m2/settings.xml").write_text(
-            '<settings xmlns="http://maven.apache.org/SETTINGS/1.0.0"><mirrors><mirror><id>ours</id>'
+            '<settings xmlns="urn:any-namespace"><mirrors><mirror><id>ours</id>'
             f"<mirrorOf>*</mirrorOf><url>http://127.0.0.1:{server.server_port}/</url></mirror></mirrors><servers>"
             "<server><id>ours</id><username>me</username><password>hunter2</password></server></servers></settings>"
         )

@@ -1,3 +1,5 @@
+import base64
+
 import pytest
 
 from tests.support.stub import rows
@@ -31,6 +33,18 @@ def test_versions_labels_and_signatures(bus, tfserving, transport):
         "fraction": "invalid_request",
         "unknown": "invalid_request",
     }
+
+
+def test_a_predict_request_in_protobuf_is_sent_to_the_configured_model_only(bus, tfserving):
+    import tensorflow as tf  # slow, so only where it is needed
+    from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
+
+    request = PredictRequest(model_spec={"name": "other"}, inputs={"x": tf.make_tensor_proto([[1, 2, 3]], "float64")})
+    bus.send(request.SerializeToString(), "a", headers={"content-type": "application/x-protobuf"})
+    bus.forwarder(tfserving.grpc, "tfserving", model="sum", version="canary")
+
+    response = PredictResponse.FromString(base64.b64decode(bus.results.by_id(1)["a"]["output"]))
+    assert (response.model_spec.version.value, tf.make_ndarray(response.outputs["y"]).tolist()) == (2, [12])
 
 
 def test_the_configured_signature_is_used_and_a_label_that_is_not_there_yet_is_an_outage(bus, tfserving):

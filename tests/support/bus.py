@@ -1,12 +1,15 @@
 """One test's corner of a broker: its topics, its services and its commands."""
 
+import asyncio
 import json
 import os
 import subprocess
 from contextlib import ExitStack
 from functools import cached_property
 
-from confluent_kafka import Consumer, Producer, TopicPartition
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import CoordinatorNotAvailableError
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.service import INFERBUS, Service
@@ -118,13 +121,20 @@ class Bus:
             self.queue(value, id, **options)
         self.flush()
 
-    def committed(self, partition=0, group=None, topic=None):
-        consumer = Consumer(self.settings | {"group.id": group or f"inferbus.{self.name}"})
-        try:
-            (at,) = consumer.committed([TopicPartition(topic or self.requests, partition)], timeout=30)
-            return at.offset, at.metadata
-        finally:
-            consumer.close()
+    def committed(self):
+        """The offset and metadata of partition 0. librdkafka's binding can add stray bytes to metadata."""
+
+        async def read():
+            admin = AIOKafkaAdminClient(bootstrap_servers=self.bootstrap)
+            await admin.start()
+            try:
+                return await admin.list_consumer_group_offsets(f"inferbus.{self.name}")
+            except CoordinatorNotAvailableError:  # before the broker's first group
+                return {}
+            finally:
+                await admin.close()
+
+        return tuple(asyncio.run(read()).get((self.requests, 0), (-1, "")))
 
     def start(self, *arguments, env=None):
         log = self.folder / f"service-{len(self.services)}.log"

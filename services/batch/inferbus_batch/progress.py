@@ -33,7 +33,7 @@ class ProgressReport:
         now = monotonic()
         rate = (done - self._done_before) / (now - self._started)
         left = round(max(0, expected - done) / rate) if rate else None
-        words = f"{done:,} done, {failed:,} failed, {rate:,.0f} a second"
+        words = f"{done:,} of about {max(done, expected):,.0f} done, {failed:,} failed, {rate:,.0f} a second"
         words += "" if left is None else f", about {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
         self._bar.update(self._task, description=words, completed=done, total=max(expected, done) or None)
         if self._bar.disable and now - self._printed_at >= LINE_INTERVAL:
@@ -41,7 +41,8 @@ class ProgressReport:
             print(words, file=sys.stderr)
 
 
-def summary(ledger: JobLedger, seconds: float) -> str:
+def summary(ledger: JobLedger, seconds: float, *, finished: bool = True) -> str:
     total, failed = ledger.counts()
-    lines = [f"{total:,} records in {seconds:.1f}s: {total - failed:,} ok, {failed:,} failed."]
+    records = f"{total:,} record{'s' * (total != 1)}{' so far' * (not finished)}"
+    lines = [f"{records} in {seconds:.1f}s: {total - failed:,} ok, {failed:,} failed."]
     return "\n".join(lines + [f"{count:>9,} × {error}" for error, count in ledger.commonest_errors(5)])

@@ -69,7 +69,7 @@ async def _run(
     kafka, topics = config.kafka, config.topics(name)
 
     async def watch(idle: float) -> None:
-        report.update(job.done, job.failed, job.read / max(file.progress(), 1e-9))
+        report.update(job.done, job.failed, job.read / max(file.share_read, 1e-9))
         if own:
             try:
                 own.children.check()

@@ -72,7 +72,7 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int
             try:
                 run_job(job, file, config, order.name, patience, own_model, ledger.fact("token"))
             except (Stopped, KeyboardInterrupt) as stop:
-                print(summary(ledger, monotonic() - started), file=sys.stderr)
+                print(summary(ledger, monotonic() - started, finished=False), file=sys.stderr)
                 raise InferbusError(f"{str(stop) or 'interrupted'}{advice}") from None
             except InferbusError:
                 if not job.done:
@@ -84,7 +84,10 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int
         if not job.failed:
             path.unlink()
         elif advice:
-            print(f"--retry-failed redoes the failures, for as long as {path} is kept.", file=sys.stderr)
+            print(
+                f"--retry-failed redoes the failures from {path}. If you mend the input, use --overwrite.",
+                file=sys.stderr,
+            )
     return job.failed
 
 

@@ -44,7 +44,7 @@ def array_items(file: InputFile) -> Lines:
     """Cuts at the array's own commas and leaves each piece to the parser, so one bad item spoils no other."""
     depth, quoted, line, first_line = 0, False, 1, 1
     pieces: list[str] = []
-    size = 0
+    size = position = 0
 
     def item() -> tuple[int, str | Problem]:
         text = "".join(pieces)
@@ -67,6 +67,7 @@ def array_items(file: InputFile) -> Lines:
                 elif depth <= 1 and (token in ",]" or (token == "[" and not depth)):
                     pieces.append(chunk[start : match.start()])
                     size += match.start() - start
+                    file.share_read = (position + match.end()) / file.length
                     yield item()
                     pieces, size, start, first_line = [], 0, match.end(), line
                     depth = int(token != "]")
@@ -74,6 +75,7 @@ def array_items(file: InputFile) -> Lines:
                     depth += 1
                 elif token in "]}":
                     depth = max(1, depth - 1)
+            position += len(chunk)
             size += len(chunk) - start
             if size <= file.max_record_bytes:
                 pieces.append(chunk[start:])

@@ -10,6 +10,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import IO, cast
 
@@ -39,9 +40,7 @@ class InputFile:
         self.path = path
         self.name = name
         self.max_record_bytes = max_record_bytes
-        self.share_read = 0.0
-        self._size = max(1, path.stat().st_size)
-        self._raw: IO[bytes] | None = None
+        self.share_read = 0.0  # kept by whatever is reading it
         with self._unpacked() as stream:
             self._head = stream.read(4)
         self.encoding = encoding or _guess_encoding(self._head)
@@ -57,8 +56,11 @@ class InputFile:
         with self.path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
-    def progress(self) -> float:
-        return self._raw.tell() / self._size if self._raw and not self._raw.closed else self.share_read
+    @cached_property
+    def length(self) -> int:
+        """In characters, and at least 1. Reading it all also finds a damaged archive before any work is done."""
+        with self.text() as text:
+            return sum(map(len, iter(lambda: text.read(2**20), ""))) or 1
 
     def opening(self) -> str:
         with self.text() as text:
@@ -72,16 +74,17 @@ class InputFile:
 
     def lines(self) -> Lines:
         """Without their line ends. An over-long line is passed over in pieces, and never held."""
-        limit = self.max_record_bytes
+        limit, length, position = self.max_record_bytes, self.length, 0
         with self.text() as text:
             for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), start=1):
+                position += len(line)
+                self.share_read = position / length
                 if len(line) > limit and not line.endswith("\n"):
                     while (rest := text.readline(2**20)) and not rest.endswith("\n"):
-                        pass
+                        position += len(rest)
                     yield number, self.too_long()
                 else:
                     yield number, self.checked(line.removesuffix("\n"))
-        self.share_read = 1.0
 
     def checked(self, text: str) -> str | Problem:
         if text.isascii():
@@ -98,7 +101,7 @@ class InputFile:
     def _unpacked(self) -> Iterator[IO[bytes]]:
         try:
             with self.path.open("rb") as raw:
-                self._raw, magic = raw, raw.peek(4)
+                magic = raw.peek(4)
                 if magic.startswith(b"\x1f\x8b"):
                     yield cast(IO[bytes], gzip.GzipFile(fileobj=raw))
                 elif magic.startswith(b"\x28\xb5\x2f\xfd"):

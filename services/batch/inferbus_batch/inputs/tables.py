@@ -25,6 +25,9 @@ class _Layout(NamedTuple):
     names: list[str]
     first_line: int  # of data
 
+    def fits(self, cells: list[str]) -> bool:
+        return len(cells) >= len(self.names) and not any(map(str.strip, cells[len(self.names) :]))
+
 
 def read_table(file: InputFile, options: ReadOptions, *, tabs: bool) -> Iterator[Item]:
     layout = _find_layout(file, options, tabs)
@@ -33,7 +36,7 @@ def read_table(file: InputFile, options: ReadOptions, *, tabs: bool) -> Iterator
     features = shapes.pick_columns(layout.names, options, file.name)
     columns = {layout.names.index(name): Column(name) for name in features}
     for line, cells in _data_rows(file, layout):
-        if not isinstance(cells, Problem):
+        if not isinstance(cells, Problem) and layout.fits(cells):
             for position, column in columns.items():
                 column.count(cells[position], line)
     try:
@@ -48,7 +51,9 @@ def read_table(file: InputFile, options: ReadOptions, *, tabs: bool) -> Iterator
     def item(line: int, cells: list[str] | Problem) -> Item:
         if isinstance(cells, Problem):
             return Item(line, cells)
-        kept = {name: cells[position] for name, position in kept_at.items()} or None
+        kept = {name: cells[position] for name, position in kept_at.items() if position < len(cells)} or None
+        if not layout.fits(cells):
+            return Item(line, Problem(f"it has {len(cells)} cells, and the header has {len(layout.names)}"), kept)
         try:
             values = [column.value(cells[at], decimal, as_float=not column.integers) for at, column in columns.items()]
             return Item(line, shaped(values), kept)
@@ -101,10 +106,7 @@ def _fit(sample: list[tuple[int, list[str] | Problem]]) -> tuple[int, int]:
 
 
 def _data_rows(file: InputFile, layout: _Layout) -> Rows:
-    width = len(layout.names)
     for line, cells in _rows(file, layout.delimiter, layout.first_line):
-        if isinstance(cells, list) and (len(cells) < width or any(map(str.strip, cells[width:]))):
-            cells = Problem(f"it has {len(cells)} cells, and the header has {width}")
         if cells != layout.names:  # a header again, where files were joined
             yield line, cells
 

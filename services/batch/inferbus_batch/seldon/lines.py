@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, pairwise
 from typing import Any
 
 from inferbus import jsontext
@@ -25,13 +26,14 @@ _DOUBLES = json.JSONDecoder(parse_int=_as_double)
 _ENCODER = json.JSONEncoder()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Requests:
     batch_id: str
     data_type: str
     payload_type: str
     method: str
     batch_size: int
+    _last = -1  # the last line's index, once it has been reached
 
     @cached_property
     def _stem(self) -> str:
@@ -40,12 +42,16 @@ class Requests:
     def tags(self, index: int) -> dict[str, Any]:
         """An instance id is a UUID for the call, with the line's place in it if calls hold several."""
         call, place = divmod(index, self.batch_size)
-        instance = f"{self._stem}{call:012x}" + (f"-item-{place}" if self.batch_size > 1 else "")
+        instance = f"{self._stem}{call:012x}" + (f"-item-{place}" if self._shares_a_call(index) else "")
         return {"batch_id": self.batch_id, "batch_instance_id": instance, "batch_index": index}
 
     def items(self, lines: Lines) -> Iterator[Item]:
         filled = ((line, text) for line, text in lines if isinstance(text, Problem) or text.strip())
-        for index, (line, text) in enumerate(filled):
+        for index, (entry, following) in enumerate(pairwise(chain(filled, [None]))):
+            assert entry
+            line, text = entry
+            if following is None:
+                self._last = index
             if isinstance(text, Problem):
                 yield Item(line, text)
                 continue
@@ -55,9 +61,12 @@ class Requests:
             except (ValueError, RecursionError) as error:
                 yield Item(line, Problem(str(error)))
 
+    def _shares_a_call(self, index: int) -> bool:
+        return self.batch_size > 1 and not (index == self._last and index % self.batch_size == 0)
+
     def _message(self, index: int, text: str) -> tuple[Any, dict[str, Any] | None]:
         # Lines merge only if their tags agree, so in a mini-batch each line's own are added to its answer.
-        tags = self.tags(index) if self.batch_size == 1 else {"batch_id": self.batch_id}
+        tags = {"batch_id": self.batch_id} if self._shares_a_call(index) else self.tags(index)
         if self.data_type == "raw":
             return self._raw(json.loads(text), tags)
         value = json.loads(text) if self.payload_type == "tftensor" else _DOUBLES.decode(text)
@@ -74,7 +83,7 @@ class Requests:
             raise ValueError("with --data-type raw, a line is a Seldon message")
         if self.method == "feedback":
             return message, None
-        return message | {"meta": meta | {"tags": own | tags if self.batch_size == 1 else tags}}, own
+        return message | {"meta": meta | {"tags": own | tags if "batch_index" in tags else tags}}, own
 
     def _data(self, value: Any) -> Any:
         if not isinstance(value, list):
