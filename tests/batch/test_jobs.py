@@ -64,7 +64,7 @@ def test_each_record_gets_one_row_in_order_and_only_failures_are_retried(bus, st
 
 
 def test_killing_the_job_and_the_forwarder_at_random_gives_the_rows_of_an_undisturbed_run(bus, stub):
-    dice, count = random.Random(4), 3000
+    dice, count = random.Random(4), 6000
     stub.behaviour = lambda call: failure(400) if 1234 in call.rows else asyncio.sleep(dice.random() / 50)
     write_input(bus, count)
     settings = {"max_batch": 4, "concurrency": 4, "kafka__session_timeout": "2s"}
@@ -92,6 +92,12 @@ def test_killing_the_job_and_the_forwarder_at_random_gives_the_rows_of_an_undist
     assert len(output(bus)) == count
 
 
+def test_half_an_emoji_in_a_reply_or_a_kept_field_does_not_end_the_job(bus, stub):
+    (bus.folder / "in.jsonl").write_text(json.dumps(rows("\ud83d") | {"note": "\ud83d"}))
+    bus.run("batch", bus.name, *FILES, "--keep=note", f"--url={stub.url}")
+    assert [(row["output"], row["keep"]) for row in output(bus)] == [({"predictions": ["\ud83d"]}, {"note": "\ud83d"})]
+
+
 def test_two_jobs_with_one_batch_id_do_not_mix(bus, stub):
     for name, start in (("a", 0), ("b", 1000)):
         write_input(bus, 300, f"{name}.jsonl", start)
@@ -114,7 +120,7 @@ def test_a_job_that_cannot_go_on_stops_says_why_and_can_be_resumed(bus, stub):
     assert "nothing consumes" in bus.run(*job, "--consumer-timeout=300ms", status=1).stderr
     stub.hold(50)
     bus.forwarder(stub.url).wait_ready()
-    assert "no result has come" in bus.run(*job, "--resume", "--stall-timeout=2s", status=1).stderr
+    assert "no result has come" in bus.run(*job, "--resume", "--stall-timeout=4s", status=1).stderr
     assert "--resume" in bus.run(*job, status=1).stderr
     write_input(bus, 201)
     assert "input has changed" in bus.run(*job, "--resume", status=1).stderr

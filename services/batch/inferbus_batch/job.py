@@ -9,7 +9,7 @@ from time import monotonic
 import msgspec
 from aiokafka import TopicPartition
 
-from inferbus import media
+from inferbus import jsontext, media
 from inferbus.clock import Alarm
 from inferbus.errors import InferbusError
 from inferbus.kafka.reader import Reader
@@ -168,7 +168,9 @@ class Job:
                 ends = {record.partition: record for record in records}.values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
             if latest:
-                waited_ms = sum(timing.start_ms - timing.arrival_ms for timing in _SUMMARY.decode(latest).timings)
+                waited_ms = sum(
+                    timing.start_ms - timing.arrival_ms for timing in jsontext.decode(latest, _SUMMARY).timings
+                )
                 self._pace.window.observe(in_flight - len(self._in_flight), waited_ms, in_flight)
                 self._progress_at = monotonic()
                 self._save()
@@ -196,7 +198,7 @@ class Job:
         self._finish(index, item, self._rows.refusal(f"{self._id_prefix.decode()}{index}", item, problem))
 
     def _finish(self, index: int, item: Item, result: bytes, *, ok: bool = False) -> None:
-        error = None if ok else _SUMMARY.decode(result).error
+        error = None if ok else jsontext.decode(result, _SUMMARY).error
         gist = f"{error.code}: {_PARTICULARS.sub('', error.message)[:200]}" if error else None
         self._unsaved.append(Row(index, gist, self._rows.answered(index, item, result)))
         self.done += 1

@@ -15,7 +15,9 @@ class Rows:
 
     def answered(self, index: int, item: Item, result: bytes) -> bytes:
         place = {"index": index, "line": item.line, "batch_id": self.batch_id}
-        return b"%b,%b" % (result[:-1], jsontext.encode(place | {"keep": item.kept} if item.kept else place)[1:])
+        # Only the slower encoder takes every string that a kept JSON field may hold.
+        added = jsontext.dumps(place | {"keep": item.kept}) if item.kept else jsontext.encode(place)
+        return b"%b,%b" % (result[:-1], added[1:])
 
     def refusal(self, request_id: str, item: Item, problem: Problem) -> bytes:
         """The result of a record that reached no model."""
