@@ -59,27 +59,14 @@ class Model:
         if ready is False:
             self._pause(detail)
             return Health.DOWN
-        if fault.cause in _OUTAGE_LIKE and self._witness:
-            healthy = await self._serves(self._witness, failed_at)
-        elif fault.cause is Cause.UNAVAILABLE:
-            healthy = bool(ready)
-        else:
-            healthy = fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
-        if healthy:
-            if self.problem and not self.paused:
-                self._recovered()
-            # A call from before the recovery may have been the outage's last victim.
-            if fault.cause is Cause.LOST:
-                return Health.UP
-            return Health.REFUSING if self.problem or started < self._recovered_at else Health.UP
-        if not self.paused:
-            self._refusals += 1
-            wait = min(0.05 * 2 ** min(self._refusals, 10), MAX_TRIAL_INTERVAL)
-            self._not_before = failed_at + max(
-                wait, min(fault.retry_after or 0, self._protocol.settings.retry.max_retry_after)
-            )
-        self._pause(f"HTTP {fault.http_status}: {fault.message}" if fault.http_status else fault.message)
-        return Health.REFUSING
+        if not await self._serves_others(fault, ready, failed_at):
+            self._pause_for_trials(fault)
+            return Health.REFUSING
+        if self.problem and not self.paused:
+            self._recovered()
+        # A refusal from before the recovery may have been the outage's last.
+        during_outage = self.problem or started < self._recovered_at
+        return Health.REFUSING if during_outage and fault.cause is not Cause.LOST else Health.UP
 
     async def watch(self) -> None:
         """Lifts a pause when the model is back, and notices an outage while there is nothing to call."""
@@ -137,6 +124,13 @@ class Model:
                 self._asked_at = asked_at
             return self._readiness
 
+    async def _serves_others(self, fault: Fault, ready: bool | None, since: float) -> bool:
+        if fault.cause in _OUTAGE_LIKE and self._witness:
+            return await self._serves(self._witness, since)
+        if fault.cause is Cause.UNAVAILABLE:
+            return bool(ready)
+        return fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
+
     async def _serves(self, witness: Query, since: float) -> bool:
         """Repeats a prediction that worked. If it works again, the failure was the other request's own."""
         async with self._asking:
@@ -150,6 +144,15 @@ class Model:
                     self._witness_served = True
                 self._witness_sent_at = sent_at
             return self._witness_served
+
+    def _pause_for_trials(self, fault: Fault) -> None:
+        """No probe will show the end of this outage, so calls try again, ever less often."""
+        if not self.paused:
+            self._refusals += 1
+            backoff = min(0.05 * 2 ** min(self._refusals, 10), MAX_TRIAL_INTERVAL)
+            asked = min(fault.retry_after or 0, self._protocol.settings.retry.max_retry_after)
+            self._not_before = monotonic() + max(backoff, asked)
+        self._pause(f"HTTP {fault.http_status}: {fault.message}" if fault.http_status else fault.message)
 
     def _pause(self, problem: str) -> None:
         if problem != self.problem:

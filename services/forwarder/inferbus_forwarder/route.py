@@ -40,9 +40,15 @@ class ForwarderRoute(Route):
         ]
 
     def follow_ups(self, outcomes: Sequence[Outcome], now_ms: int) -> list[Message]:
-        if not self.owed.topics:
-            return []
-        return [message for outcome in outcomes for message in self.owed.messages(outcome, now_ms)]
+        messages = []
+        for outcome in outcomes if self.owed.topics else ():
+            try:
+                messages += self.owed.messages(outcome, now_ms)
+            except Exception:  # no request may end the service
+                log.exception("the hooks miss request %r", h.as_text(outcome.request.id))
+                for hook in self.owed.topics.values():
+                    metrics.HOOK_OUTCOMES.labels(self.outlet.model, hook, "unwritten").inc()
+        return messages
 
     def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
         hook = self.owed.topics.get(message.topic)
