@@ -18,9 +18,6 @@ class Batcher:
         self._max_wait = max_wait
         self._queues: dict[Hashable | None, deque[Request]] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._queues)
-
     def add(self, request: Request, now: float) -> None:
         request.queued_at = now
         queue = self._queues.get(request.query.group)

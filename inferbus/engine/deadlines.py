@@ -9,7 +9,7 @@ class Deadlines:
     """Drops a request once its deadline has passed."""
 
     def is_hopeless(self, request: Request, now_ms: int) -> bool:
-        return request.deadline_ms is not None and now_ms > request.deadline_ms
+        return request.is_late(now_ms)
 
     def plan(self, queue: deque[Request], size: int, now_ms: int) -> tuple[int, list[Request]]:
         """How many of a queue should go now, at most `size`, and which should be dropped first."""

@@ -32,6 +32,9 @@ class Request(Struct, gc=False, eq=False):
     end_ms: int = 0
     batch_size: int = 0
 
+    def is_late(self, now_ms: int) -> bool:
+        return self.deadline_ms is not None and now_ms > self.deadline_ms
+
 
 Batch = list[Request]
 

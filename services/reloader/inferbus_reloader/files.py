@@ -33,12 +33,17 @@ def read_models(path: Path) -> tuple[str | None, dict[str, Model]]:
 
 def as_config(models: dict[str, Model]) -> str:
     file = File()
-    file.model_config_list.SetInParent()
+    fill_config(file, models)
+    return text_format.MessageToString(file)
+
+
+def fill_config(config: Any, models: dict[str, Model]) -> None:
+    """Fills our own message or the official one, so that what is printed is what is pushed."""
+    config.model_config_list.SetInParent()
     for name, model in models.items():
-        entry = file.model_config_list.config.add(name=name, base_path=model.base_path, model_platform="tensorflow")
+        entry = config.model_config_list.config.add(name=name, base_path=model.base_path, model_platform="tensorflow")
         entry.model_version_policy.specific.versions.extend(model.versions)
         entry.version_labels.update(model.labels)
-    return text_format.MessageToString(file)
 
 
 def _from_config(path: Path, text: str) -> dict[str, Any]:

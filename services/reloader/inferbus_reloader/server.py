@@ -15,6 +15,7 @@ from tensorflow_serving.apis import (
 
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.transport.grpc import open_channel
+from inferbus_reloader.files import fill_config
 from inferbus_reloader.planner import Models, Observed, Seen
 
 _State = get_model_status_pb2.ModelVersionStatus
@@ -45,13 +46,7 @@ class Server:
 
     async def push(self, config: Models, timeout: float) -> None:
         request = model_management_pb2.ReloadConfigRequest()
-        request.config.model_config_list.SetInParent()
-        for name, model in config.items():
-            entry = request.config.model_config_list.config.add(
-                name=name, base_path=model.base_path, model_platform="tensorflow"
-            )
-            entry.model_version_policy.specific.versions.extend(model.versions)
-            entry.version_labels.update(model.labels)
+        fill_config(request.config, config)
         response = await _answer("the reload", self._models.HandleReloadConfigRequest(request, timeout=timeout))
         if response.status.error_code:
             raise ServerFailed(f"the reload was refused: {response.status.error_message}", StatusCode.UNKNOWN)

@@ -91,7 +91,7 @@ class StageOutlet(Outlet):
     def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
         request, answer = outcome.request, outcome.answer
         if isinstance(answer, Reply):
-            if self._drops and _is_late(request, now_ms):
+            if self._drops and request.is_late(now_ms):
                 outcome.answer = Failure(ErrorCode.DEADLINE_EXCEEDED, self._policy.reason(request, now_ms))
             else:
                 try:
@@ -114,7 +114,7 @@ class StageOutlet(Outlet):
     def result(self, outcome: Outcome, now_ms: int) -> Result:
         result, trail = super().result(outcome, now_ms), outcome.request.context
         result.attempts += trail.attempts - (trail.skipped and result.ok)
-        result.late = result.ok and _is_late(outcome.request, now_ms)
+        result.late = result.ok and outcome.request.is_late(now_ms)
         return result
 
     def timings(self, request: Request, now_ms: int) -> list[Timing]:
@@ -146,7 +146,3 @@ def _read_trail(fields: Fields) -> Trail | None:
         return Trail(_TIMINGS.decode(fields.get(h.TIMINGS) or b"[]"), carried, int(fields.get(h.ATTEMPTS) or 0))
     except (ValueError, TypeError, RecursionError):
         return None
-
-
-def _is_late(request: Request, now_ms: int) -> bool:
-    return request.deadline_ms is not None and now_ms > request.deadline_ms
