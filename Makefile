@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Or every process that a test or a benchmark starts would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-llm lint bench bench-pipeline bench-batch bench-reloader docs protos constraints
+.PHONY: demo test chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader docs protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
@@ -11,6 +13,14 @@ test: .venv/installed
 
 test-llm: .venv/installed
 	$(BIN)/pytest -m llm
+
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos --delivery at-least-once
+	$(BIN)/python -m tests.chaos --delivery exactly-once
+
+fuzz: .venv/installed
+	$(BIN)/uv pip install -q --python $(BIN)/python atheris
+	$(BIN)/python -m tests.support.fuzz 120
 
 lint: .venv/installed
 	$(BIN)/ruff check .

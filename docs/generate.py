@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
+from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings, StageSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings
@@ -63,7 +64,7 @@ def keys(section: type[BaseModel], prefix: str = "", base: type[BaseModel] = Bas
 
 def pages() -> dict[str, str]:
     tables = {
-        "Top level": [*keys(KafkaSettings, "kafka."), *keys(LogSettings, "log.")],
+        "Top level": [*keys(KafkaSettings, "kafka."), *keys(PayloadSettings, "payloads."), *keys(LogSettings, "log.")],
         "A model or a stage": keys(StepSettings),
         "A model only, under `models.NAME`": keys(ModelSettings, base=StepSettings),
         "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),

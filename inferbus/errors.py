@@ -21,6 +21,10 @@ class InvalidRequest(InferbusError):
     """A record that cannot be sent to a model. It becomes an `invalid_request` outcome."""
 
 
+class TooLarge(InvalidRequest):
+    """A request past one of the limits. It becomes a `too_large` outcome."""
+
+
 def missing_extra(feature: str, extra: str) -> InferbusError:
     return InferbusError(
         f"{feature} needs the `{extra}` extra; install inferbus again with it: pip install '.[{extra}]'"

@@ -8,6 +8,7 @@ parsing, and `encode` puts them back.
 import json
 import re
 import secrets
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -20,6 +21,11 @@ ANY = Decoder(Raw)
 OBJECT = Decoder(dict[str, Raw])
 ARRAY = Decoder(list[Raw])
 
+MAX_DEPTH = 256
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _MASK = secrets.token_hex(12).encode()  # unguessable, so that no payload holds it
 _STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)(?!\s*:)', re.DOTALL)
 _STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
@@ -37,6 +43,10 @@ class WrongShape(NotJson):
     """Valid JSON, but not of the type that was asked for."""
 
 
+class TooDeep(NotJson):
+    pass
+
+
 def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
     try:
         if type(text) is bytes and not text.isascii():
@@ -52,7 +62,18 @@ def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
     except UnicodeDecodeError as error:
         raise NotJson(f"byte {error.start} is not UTF-8") from None
     except RecursionError:
-        raise NotJson("it is nested too deeply") from None
+        raise TooDeep(f"it is nested more than {MAX_DEPTH} levels deep") from None
+
+
+def check_depth(text: bytes) -> None:
+    """The parser has a limit of its own, but that depends on the version of Python."""
+    if len(text) > MAX_DEPTH and _is_too_deep(text) and _is_too_deep(_STRING.sub(b"", text)):
+        raise TooDeep(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _is_too_deep(text: bytes) -> bool:
+    steps = text.translate(_STEPS, _NOT_BRACKETS)
+    return len(steps) > MAX_DEPTH and max(accumulate(memoryview(steps).cast("b"))) > MAX_DEPTH
 
 
 def encode(value: Any) -> bytes:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from inferbus.local.broker import EmbeddedKafka
 from tests.support import servers
 from tests.support.bus import Bus
+from tests.support.s3 import S3
 from tests.support.stub import StubModel
 
 settings.register_profile(
@@ -14,6 +15,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # tests stay on loopback
 for variable in [name for name in os.environ if name.startswith("INFERBUS_")]:
     if not variable.startswith(("INFERBUS_MAVEN", "INFERBUS_TEST")):
         del os.environ[variable]
@@ -49,6 +51,7 @@ def shared(make):
     return server
 
 
+s3 = shared(S3)
 mlserver = shared(servers.MlServer)
 kserve = shared(servers.KServe)
 seldon = shared(servers.Seldon)

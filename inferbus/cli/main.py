@@ -27,7 +27,9 @@ class _Program(click.Group):
         except Exception as error:
             if not type(error).__module__.startswith("aiokafka"):
                 raise
-            raise click.ClickException(f"Kafka failed: {error}") from None
+            from inferbus.kafka.errors import explain
+
+            raise click.ClickException(explain(error)) from None
 
 
 @click.group(cls=_Program)

@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from inferbus.config import Config
     from inferbus.config.load import Override
 
-_COMMON = {"bootstrap": ("kafka", "bootstrap"), "log_format": ("log", "format"), "log_level": ("log", "level")}
+_COMMON = {
+    "bootstrap": ("kafka", "bootstrap"),
+    "kafka_properties": ("kafka", "properties"),
+    "log_format": ("log", "format"),
+    "log_level": ("log", "level"),
+}
 
 
 @dataclass

@@ -13,8 +13,10 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
+from inferbus import jsontext
 from inferbus.client.lookup import State, look_up
 from inferbus.client.records import RequestOptions, parse_result, request_message
+from inferbus.client.stored import stored_output, stow
 from inferbus.client.waiters import Waiters
 from inferbus.config import Config, load_config
 from inferbus.config.load import Override
@@ -25,6 +27,7 @@ from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message
 from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import explain_unwritten
+from inferbus.payloads import open_store
 from inferbus_schemas.result import Result
 
 log = logging.getLogger(__name__)
@@ -53,6 +56,7 @@ class AsyncClient:
         elif bootstrap:
             config = config.model_copy(update={"kafka": config.kafka.model_copy(update={"bootstrap": bootstrap})})
         self.config = config
+        self._store = open_store(config.payloads)
         self._stack = AsyncExitStack()
         self._setting_up = asyncio.Lock()
         self._connections: tuple[AIOKafkaAdminClient, AIOKafkaProducer] | None = None
@@ -86,7 +90,7 @@ class AsyncClient:
             await self._write(message)
             try:
                 async with asyncio.timeout(timeout):
-                    return parse_result(await record)
+                    return await self._resolved(parse_result(await record))
             except TimeoutError:
                 reason = await self._why_no_result(name)
                 raise ResultTimeout(
@@ -130,22 +134,30 @@ class AsyncClient:
                     except InferbusError as error:
                         log.warning("skipping a record: %s", error)
                     else:
-                        yield result
+                        yield await self._resolved(result)
 
     async def state(self, name: str, request_id: str, *, since: float = 86400) -> RequestState:
         """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
         self.config.dialect(name, among=("native",))
         admin, _ = await self._connect(self.config.topics(name).results)
         state, record = await look_up(admin, self.config, name, request_id, since)
-        return RequestState(state, parse_result(record) if record and state != "started" else None)
+        return RequestState(
+            state, await self._resolved(parse_result(record)) if record and state != "started" else None
+        )
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
         if step := self.config.first_step(name):
             options["protocol"] = options.get("protocol") or step.protocol
         return request_message(self.config.topics(name).requests, payload, options)
 
+    async def _resolved(self, result: Result) -> Result:
+        if result.output_ref:
+            result.output = jsontext.loads(await stored_output(self._store, result.output_ref, result.content_type))
+        return result
+
     async def _write(self, message: Message) -> None:
         _, producer = await self._connect(message.topic)
+        message = await stow(self._store, message)
         try:
             await producer.send_and_wait(message.topic, message.value, message.key, headers=message.headers)
         except KafkaError as error:

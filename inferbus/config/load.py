@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from inferbus.config.explain import explain
+from inferbus.config.properties import read_properties
 from inferbus.config.settings import Config
 from inferbus.config.source import KeyPath, Source, parse_value, read_file
 from inferbus.errors import ConfigError
@@ -26,6 +27,10 @@ def load_config(file: str | os.PathLike[str] | None = None, overrides: Iterable[
     source = read_file(path) if path else Source()
     for override in (*_from_environment(), *overrides):
         source.set(*override)
+    if isinstance(properties := source.get(("kafka", "properties")), str):
+        for keys, value, place in read_properties(Path(properties)):
+            if source.get(("kafka", *keys)) is None:
+                source.set(("kafka", *keys), value, place)
     # `x-` keys hold YAML anchors, as in a compose file.
     values = {name: value for name, value in source.values.items() if not name.startswith("x-")}
     try:
@@ -47,5 +52,6 @@ def _from_environment() -> Iterator[Override]:
         if variable.startswith("INFERBUS_") and "__" in variable and text:
             path = tuple(variable.removeprefix("INFERBUS_").lower().split("__"))
             yield Override(path, parse_value(text, variable), variable)
-    if bootstrap := os.environ.get("INFERBUS_BOOTSTRAP"):
-        yield Override(("kafka", "bootstrap"), bootstrap, "INFERBUS_BOOTSTRAP")
+    for variable, name in (("INFERBUS_BOOTSTRAP", "bootstrap"), ("INFERBUS_KAFKA_PROPERTIES", "properties")):
+        if text := os.environ.get(variable, ""):
+            yield Override(("kafka", name), text, variable)

@@ -4,13 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, FilePath, field_validator, model_validator
 
 from inferbus.config.forwarder import ModelSettings, TopicSettings
+from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
+from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.step import StepSettings
-from inferbus.config.values import Count, Name, PositiveDuration, Section, check_name, key
+from inferbus.config.values import Count, Duration, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
 
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
@@ -18,6 +20,10 @@ DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
 
 class KafkaSettings(Section):
     bootstrap: str | None = key(None, f"Brokers, as `host:port,host:port`. Unset means `{DEFAULT_BOOTSTRAP}`.")
+    properties: FilePath | None = key(None, "A client.properties file with the brokers and credentials.")
+    security_protocol: Protocol | None = key(None, "Unset means what `tls` and `sasl` call for, or PLAINTEXT.")
+    tls: KafkaTlsSettings = KafkaTlsSettings()
+    sasl: SaslSettings = SaslSettings()
     prefix: Name = key("inferbus", "The first part of every default topic and group name.")
     partitions: Count = key(4, "Partitions of a topic that inferbus creates.")
     replication_factor: Count | None = key(None, "Replicas of such a topic. Unset means the broker's default.")
@@ -25,6 +31,7 @@ class KafkaSettings(Section):
     connect_timeout: PositiveDuration = key("10s", "How long to try the brokers at start.")
     session_timeout: PositiveDuration = key("10s", "How soon a dead replica's partitions move to another.")
     commit_interval: PositiveDuration = key("250ms", "Time between commits. A crash repeats about this much.")
+    transaction_interval: Duration = key("50ms", "With exactly-once, the least time between transactions.")
 
     @field_validator("bootstrap", mode="before")
     @classmethod
@@ -37,6 +44,23 @@ class KafkaSettings(Section):
             if not match or int(match[1] or 0) > 65535:
                 raise ValueError("give each broker as host:port, with no scheme, such as localhost:9092")
         return ",".join(brokers)
+
+    @field_validator("security_protocol", mode="before")
+    @classmethod
+    def _any_case(cls, value: object) -> object:
+        return value and str(value).upper()
+
+    @model_validator(mode="after")
+    def _can_log_in(self) -> Self:
+        if self.protocol.startswith("SASL") and self.sasl.lacking:
+            raise ValueError(f"{self.sasl.mechanism} needs these under kafka.sasl: {self.sasl.lacking}")
+        return self
+
+    @property
+    def protocol(self) -> Protocol:
+        # A password is sent in the clear only to those who ask for SASL_PLAINTEXT.
+        implied: Protocol = "SSL" if self.tls.model_dump(exclude_defaults=True) else "PLAINTEXT"
+        return self.security_protocol or ("SASL_SSL" if self.sasl.model_dump(exclude_defaults=True) else implied)
 
     @property
     def servers(self) -> str:
@@ -85,6 +109,7 @@ class Topics:
 class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
+    payloads: PayloadSettings = PayloadSettings()
     reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)

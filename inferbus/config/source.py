@@ -51,14 +51,20 @@ class Source:
                 return index
         raise ConfigError(f"{place}: the list has no item `{name}`")
 
+    def get(self, path: KeyPath) -> object:
+        value: object = self.values
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        return value
+
     def place_of(self, path: KeyPath) -> str | None:
         while path and path not in self.places:
             path = path[:-1]
         return self.places.get(path)
 
 
-def read_text(path: Path) -> str:
-    """A small file that a person wrote, in UTF-8 or UTF-16."""
+def read_text(path: Path, fallback: str | None = None) -> str:
+    """A small file that a person wrote, in UTF-8, UTF-16 or the fallback encoding."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -70,6 +76,8 @@ def read_text(path: Path) -> str:
         wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
+        if fallback:
+            return data.decode(fallback)
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
 

@@ -73,7 +73,7 @@ class StepSettings(Section):
     max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
     max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
     ordering: Ordering = key("none", "Which requests are served one after another.")
-    delivery: Literal["at-least-once"] = key("at-least-once", "How often an outcome may be written.")
+    delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
     timeout: PositiveDuration = key("60s", "The longest that one call may take.")
     health: UrlPath | HttpUrl | None = key(None, "A path or URL that answers 200 when the model is ready.")
     routes: dict[Name, UrlPath] = key({}, "For `http`: more paths, by the name that `inferbus-method` gives.")
@@ -83,10 +83,12 @@ class StepSettings(Section):
     retry: RetrySettings = RetrySettings()
     allow: AllowSettings = AllowSettings()
     max_pending: Count | None = key(
-        None, "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000."
+        None,
+        "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000, "
+        "or 10,000 with exactly-once.",
     )
     max_pending_bytes: Size = key("32MiB", "Bytes of requests held in memory, and of unwritten outcomes.")
-    max_reply_bytes: Annotated[Size, Field(le=64 * 2**20)] = key("32MiB", "A larger reply is `too_large`.")
+    max_reply_bytes: Annotated[Size, Field(le=2**30)] = key("32MiB", "A larger reply is `too_large`.")
     drain_timeout: Duration = key("20s", "How long running calls may go on after SIGTERM.")
     stuck_after: PositiveDuration = key("60s", "A request held for longer counts in `inferbus_stuck`.")
     http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")
@@ -98,7 +100,8 @@ class StepSettings(Section):
 
     @property
     def pending_limit(self) -> int:
-        return self.max_pending or max(1000, 3 * self.concurrency * self.max_batch)
+        least = 10_000 if self.delivery == "exactly-once" else 1000  # calls go on while a transaction commits
+        return self.max_pending or max(least, 3 * self.concurrency * self.max_batch)
 
     @property
     def over_grpc(self) -> bool:

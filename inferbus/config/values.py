@@ -22,6 +22,10 @@ def key(default: Any, description: str) -> Any:
     return Field(default, description=description)
 
 
+def secret(description: str) -> Any:
+    return Field(None, description=description, repr=False)
+
+
 def parse_duration(value: object) -> float:
     """Seconds. A bare number is refused: `deadline: 500` could be meant in either unit."""
     match = _QUANTITY.fullmatch(str(value).strip().lower())

@@ -12,20 +12,24 @@ from random import Random
 from time import monotonic
 
 from inferbus.clock import Alarm, epoch_ms
-from inferbus.config import KafkaSettings
+from inferbus.config import Config
 from inferbus.engine.backlog import Backlog
 from inferbus.engine.ledger import Ledger
+from inferbus.engine.loader import Loader
 from inferbus.engine.model import Model
 from inferbus.engine.publisher import Publisher
+from inferbus.engine.request import Failure, Request
 from inferbus.engine.retry import Verdict
 from inferbus.engine.route import Route
 from inferbus.engine.scheduler import Call, Scheduler
 from inferbus.engine.source import POLL_SECONDS, Source
+from inferbus.engine.transactions import TransactionalPublisher
 from inferbus.kafka.connect import Clients
 from inferbus.kafka.records import Record, size_of
 from inferbus.kafka.writer import Writer
 from inferbus.metrics import StepMetrics
-from inferbus.protocols.base import ModelProtocol, Unsplittable
+from inferbus.payloads import open_store
+from inferbus.protocols.base import ModelProtocol, Reply, Unsplittable
 from inferbus.transport.faults import Cause, Fault
 
 log = logging.getLogger(__name__)
@@ -36,30 +40,26 @@ FLUSH_TIMEOUT = 3.0
 
 class Engine:
     def __init__(
-        self,
-        clients: Clients,
-        kafka: KafkaSettings,
-        topic: str,
-        protocol: ModelProtocol,
-        route: Route,
-        metrics: StepMetrics,
+        self, clients: Clients, config: Config, topic: str, protocol: ModelProtocol, route: Route, metrics: StepMetrics
     ) -> None:
-        settings = protocol.settings
-        self._kafka = kafka
+        settings, store = protocol.settings, open_store(config.payloads)
+        ordered, max_bytes = settings.ordering != "none", settings.max_pending_bytes
+        self._kafka = config.kafka
         self._settings = settings
         self._route = route
         self._metrics = metrics
         self._may_fetch, self._may_call = Alarm(), Alarm()
-        self._backlog = Backlog(
-            settings.pending_limit, settings.max_pending_bytes, shared_out=settings.ordering != "none"
-        )
-        self._model = Model(protocol, self._wake)
-        self._publisher = Publisher(Writer(clients.producer), route, metrics, settings.max_pending_bytes, self._wake)
-        self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())
         self._source = Source(
             clients.consumer, clients.admin, topic, clients.group,
             before_rebalance=self._flush, after_rebalance=self._forget_fenced, wake=self._wake,
         )  # fmt: skip
+        self._backlog = Backlog(settings.pending_limit, max_bytes, shared_out=ordered)
+        self._loader = store and Loader(store, route, max_bytes, self._admit_loaded, ordered=ordered)
+        self._model = Model(protocol, self._wake)
+        parts = Writer(clients.producer), self._source, route, store, metrics, max_bytes, self._wake
+        exactly_once = settings.delivery == "exactly-once"
+        self._publisher = TransactionalPublisher(config.kafka, *parts) if exactly_once else Publisher(*parts)
+        self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())
         self._calls: dict[asyncio.Task[None], Call] = {}
         self._draining = False
         self._has_deadlines = False
@@ -74,6 +74,7 @@ class Engine:
                 self._commit(),
                 self._model.watch(),
                 self._sweep(),
+                *([self._loader.run()] if self._loader else []),
             )
             running = [tasks.create_task(loop) for loop in loops]
             await stop.wait()
@@ -96,7 +97,7 @@ class Engine:
         now, now_ms, largest, before = monotonic(), epoch_ms(), 0, ledger.pending
         for record in records:
             size = size_of(record)
-            if ledger.open(record.offset, size, now):
+            if ledger.open(record.offset, size, now) and not (self._loader and self._loader.takes(record, ledger)):
                 request, answer = self._route.read(record, ledger)
                 self._scheduler.admit(request, answer, now, now_ms)
                 if request.deadline_ms is not None:
@@ -154,9 +155,14 @@ class Engine:
     async def _commit(self) -> None:
         while True:
             await asyncio.sleep(self._kafka.commit_interval)
-            await self._source.commit()
+            await self._publisher.commit()
 
-    # Off the main path: failures, deadlines, rebalances and the end.
+    # Off the main path: stored payloads, failures, deadlines, rebalances and the end.
+
+    def _admit_loaded(self, request: Request, answer: Reply | Failure | None) -> None:
+        self._scheduler.admit(request, answer, monotonic(), epoch_ms())
+        self._has_deadlines |= request.deadline_ms is not None
+        self._may_call.ring()
 
     async def _fail(self, call: Call, fault: Fault) -> None:
         health = await self._model.diagnose(fault, call.started)
@@ -185,7 +191,7 @@ class Engine:
         await self._publisher.hold(FLUSH_TIMEOUT)
         with suppress(TimeoutError):
             async with asyncio.timeout(FLUSH_TIMEOUT):
-                await self._source.commit()
+                await self._publisher.commit()
 
     def _forget_fenced(self) -> None:
         self._scheduler.forget_fenced()
@@ -233,7 +239,7 @@ class Engine:
             return "stopping"
         if not self._source.settled:
             return "joining the consumer group"
-        return self._model.problem or self._publisher.problem
+        return self._model.problem or self._publisher.problem or (self._loader.problem if self._loader else None)
 
     async def refresh_gauges(self) -> None:
         self._metrics.in_flight.set(len(self._calls))

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from inferbus import media
+from inferbus import jsontext, media
 from inferbus.clock import epoch_ms
 from inferbus.config import Topics
 from inferbus.config.values import is_name
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
-from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Record, position_of
+from inferbus.errors import InvalidRequest, TooLarge
+from inferbus.kafka.records import UNREADABLE, Record, position_of
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
@@ -20,6 +20,8 @@ from inferbus_schemas.result import ErrorCode
 log = logging.getLogger(__name__)
 
 MAX_ID_BYTES = 1024
+MAX_HEADERS = 1000
+MAX_HEADER_BYTES = 2**20
 
 Fields = dict[str, bytes | None]
 
@@ -40,7 +42,7 @@ class Intake:
         try:
             self.fill(request, dict(record.headers) if record.headers else {}, record.value)
         except InvalidRequest as error:
-            return request, Failure(ErrorCode.INVALID_REQUEST, str(error))
+            return request, Failure.refusing(error)
         except Exception:
             log.exception("cannot read request %s", default_id.decode())
             return request, Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
@@ -51,6 +53,8 @@ class Intake:
         target, content_type = self.protocol.target, media.JSON
         if fields:
             self.read_address(request, fields)
+            if len(fields) > MAX_HEADERS or sum(map(len, filter(None, fields.values()))) > MAX_HEADER_BYTES:
+                raise TooLarge(f"a record may have {MAX_HEADERS:,} headers, with {MAX_HEADER_BYTES:,} bytes in all")
             if h.ARRIVAL in fields:
                 request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
             if h.DEADLINE in fields:
@@ -61,9 +65,11 @@ class Intake:
         if self._deadline_ms is not None and request.deadline_ms is None:
             request.deadline_ms = request.arrival_ms + self._deadline_ms
         if not value:
-            raise InvalidRequest("the record has no value; put the model's request body in it")
-        if value[0] == codecs.BOM_UTF8[0] and media.kind_of(content_type) == "json":
-            value = value.removeprefix(codecs.BOM_UTF8)
+            raise _why_empty(fields)
+        if (len(value) > jsontext.MAX_DEPTH or value[0] == codecs.BOM_UTF8[0]) and media.kind_of(
+            content_type
+        ) == "json":
+            value = _checked_json(value)
         request.query = self.prepare(request, target, value, content_type)
 
     def prepare(self, request: Request, target: Target, value: bytes, content_type: str) -> Query:
@@ -100,6 +106,22 @@ class Intake:
                 raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
             version = asked
         return Target(model, version, method)
+
+
+def _checked_json(value: bytes) -> bytes:
+    try:
+        jsontext.check_depth(value)
+    except jsontext.TooDeep as error:
+        raise InvalidRequest(f"the value is refused: {error}") from None
+    return value.removeprefix(codecs.BOM_UTF8)
+
+
+def _why_empty(fields: Fields) -> InvalidRequest:
+    if UNREADABLE in fields:
+        return TooLarge(text_of(fields, UNREADABLE))
+    if h.PAYLOAD in fields:
+        return InvalidRequest(f"the record has no value, and {h.PAYLOAD} leads to none; check payloads.store")
+    return InvalidRequest("the record has no value; put the model's request body in it")
 
 
 def _read_content_type(fields: Fields) -> str:

@@ -7,15 +7,21 @@ Invariants:
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from inferbus_schemas import commit
+
+Checkpoint = tuple[int, str]  # an offset, and the metadata that is committed with it
+
+_UNLIMITED = 2**31
+_OFFSET_DIGITS = 19  # the metadata repeats its offset, which grows
 
 
 class Ledger:
     def __init__(self, partition: int, committed: int | None = None, metadata: str = "") -> None:
         self.partition = partition
         self.fenced = False
+        self.committed: Checkpoint | None = None if committed is None else (committed, metadata)
         self.next_offset = committed  # None until the first record, if nothing was ever committed
         self.pending_bytes = 0
         self._open: dict[int, tuple[int, float]] = {}  # size and time of receipt, in offset order
@@ -40,6 +46,9 @@ class Ledger:
     def finish(self, offset: int) -> None:
         self.pending_bytes -= self._open.pop(offset)[0]
 
+    def is_open(self, offset: int) -> bool:
+        return offset in self._open and not self.fenced
+
     def pending_since(self, time: float) -> int:
         return sum(received <= time for _, received in self._open.values())
 
@@ -47,16 +56,30 @@ class Ledger:
         """Notes that there is no record between the last one received and this offset."""
         self.next_offset = max(offset, self.next_offset or 0)
 
-    def checkpoint(self, max_length: int = commit.MAX_LENGTH) -> tuple[int, str] | None:
-        """The offset and metadata to commit."""
+    def checkpoint(self, max_length: int = commit.MAX_LENGTH, finishing: Collection[int] = ()) -> Checkpoint | None:
+        """What to commit, if these offsets are finished too."""
         if self.next_offset is None:
             return None
-        offset = next(iter(self._open), self.next_offset)
-        finished = _joined(self._finished_above(offset, self.next_offset))
+        unfinished = [offset for offset in self._open if offset not in finishing]
+        offset = unfinished[0] if unfinished else self.next_offset
+        finished = _joined(self._finished_above(offset, unfinished, self.next_offset))
         return offset, commit.encode(offset, finished, max_length)
 
-    def _finished_above(self, start: int, next_offset: int) -> Iterator[range]:
-        for offset in self._open:
+    def committable(self, finished: Iterable[int], max_length: int = commit.MAX_LENGTH) -> set[int]:
+        """Those of the offsets that a checkpoint has room to name. Exactly-once must hold back the rest.
+
+        The lowest go first, which keeps order. The very lowest always may, since it needs no room.
+        """
+        offsets = sorted(finished)
+        while offsets:
+            _, metadata = self.checkpoint(_UNLIMITED, chosen := set(offsets)) or (0, "")
+            if len(metadata) <= max_length - _OFFSET_DIGITS or offsets == [next(iter(self._open))]:
+                return chosen
+            del offsets[len(offsets) // 2 :]
+        return set()
+
+    def _finished_above(self, start: int, unfinished: list[int], next_offset: int) -> Iterator[range]:
+        for offset in unfinished:
             if offset > start:
                 yield range(start, offset)
             start = offset + 1

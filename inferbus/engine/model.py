@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 IDLE_PROBE_INTERVAL = 5.0
 MAX_PROBE_INTERVAL = 1.0
 MAX_TRIAL_INTERVAL = 5.0
+MAX_WITNESS_BYTES = 8 * 2**20
 
 _OUTAGE_LIKE = (Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST)
 
@@ -44,7 +45,8 @@ class Model:
             replies = [await self._send(queries[0])]
         else:
             replies = protocol.split(await self._send(protocol.merge(queries)), queries)
-        if queries[0].target.method != "feedback":  # a repeat of that would count twice
+        # A repeat of feedback would count twice.
+        if queries[0].target.method != "feedback" and len(queries[0].body) <= MAX_WITNESS_BYTES:
             self._witness = queries[0]
         if self.problem and not self.paused:
             self._recovered()

@@ -7,8 +7,9 @@ import msgspec
 from inferbus import media
 from inferbus.config import Topics
 from inferbus.engine.request import Failure, Outcome, Request
+from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.kafka.records import Message, Record, position_of, without
-from inferbus.kafka.writer import INVALID, NO_BROKER, TOO_LARGE
+from inferbus.kafka.writer import LARGER
 from inferbus.protocols.base import Reply
 from inferbus.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
@@ -27,6 +28,7 @@ NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
     h.TIMINGS,
     h.ATTEMPTS,
     h.CARRIED,
+    h.PAYLOAD,
 }
 _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
 _JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
@@ -34,6 +36,8 @@ _OK = h.STATUS, b"ok"
 
 
 class Outlet:
+    may_refer = True  # whether its readers understand a reference to the payload store
+
     def __init__(self, model: str, stage: str, topics: Topics, *, keep_partition: bool) -> None:
         """With `keep_partition`, results with no key stay together, and so in order."""
         self.model = model
@@ -52,10 +56,10 @@ class Outlet:
         attempts = request.failures + request.overloads
         request_id, timings = h.as_text(request.id), self.timings(request, now_ms)
         if isinstance(answer, Reply):
-            output = media.embed(answer.body, answer.content_type)
+            output = None if outcome.stored_at else media.embed(answer.body, answer.content_type)
             return Result(
                 request_id, "ok", self.model, output, answer.content_type, None,
-                attempts + 1, request.arrival_ms, now_ms, timings,
+                attempts + 1, request.arrival_ms, now_ms, timings, False, outcome.stored_at,
             )  # fmt: skip
         error = Error(answer.code.value, answer.message, self.stage, answer.http_status)
         return Result(
@@ -80,6 +84,11 @@ class Outlet:
         partition = self.partition_for(record) if request.reply_partition is None else request.reply_partition
         value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
+
+    def refer(self, outcome: Outcome, message: Message, url: str, now_ms: int) -> Message:
+        """The message again, now that the reply's body is in the payload store."""
+        outcome.stored_at = url
+        return self.result_message(outcome, now_ms)
 
     def partition_for(self, record: Record) -> int | None:
         return record.partition if self._keep_partition and record.key is None else None
@@ -111,8 +120,7 @@ class Outlet:
         if isinstance(outcome.answer, Reply):
             size = len(message.value or b"")
             outcome.answer = Failure(
-                ErrorCode.TOO_LARGE,
-                f"the {size:,}-byte outcome is too large for the topic {message.topic}; raise its max.message.bytes",
+                ErrorCode.TOO_LARGE, f"the {size:,}-byte outcome is too large for the topic {message.topic}; {LARGER}"
             )
             request.failures += 1
             return self.messages(outcome, now_ms)

@@ -12,21 +12,36 @@ from contextlib import suppress
 from inferbus.clock import Alarm, epoch_ms
 from inferbus.engine.request import Failure, Outcome
 from inferbus.engine.route import Route
+from inferbus.engine.source import Source
 from inferbus.kafka.records import Message
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.metrics import StepMetrics
+from inferbus.payloads import PayloadStore, StoreUnavailable
 from inferbus.protocols.base import Reply
 from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
 
+RETRY_INTERVAL = 0.5
+
 
 class Publisher:
+    """At least once: outcomes are written first, and their offsets committed a little later."""
+
     def __init__(
-        self, writer: Writer, route: Route, metrics: StepMetrics, max_bytes: int, after_round: Callable[[], None]
+        self,
+        writer: Writer,
+        source: Source,
+        route: Route,
+        store: PayloadStore | None,
+        metrics: StepMetrics,
+        max_bytes: int,
+        after_round: Callable[[], None],
     ) -> None:
         self._writer = writer
+        self._source = source
         self._route = route
+        self._store = store if route.outlet.may_refer else None
         self._metrics = metrics
         self._max_bytes = max_bytes
         self._after_round = after_round
@@ -61,12 +76,14 @@ class Publisher:
     async def run(self) -> None:
         while True:
             await self._alarm.sleep()
-            if (self._waiting or self._announcements) and not self._held:
+            if not self._held:
                 async with self._round:
-                    outcomes = [outcome for outcome in self._waiting if not outcome.request.ledger.fenced]
-                    self._waiting, self._waiting_bytes = [], 0
-                    await self._publish(outcomes)
+                    await self._publish(*self._take())
+                self.problem = None
                 self._after_round()
+
+    async def commit(self) -> None:
+        await self._source.commit()
 
     async def hold(self, timeout: float) -> None:
         """Starts no more rounds and waits for the current one, so that a commit covers all that was written."""
@@ -79,9 +96,19 @@ class Publisher:
         self._held = False
         self._alarm.ring()
 
-    async def _publish(self, outcomes: list[Outcome]) -> None:
+    def _take(self) -> tuple[list[Outcome], list[Message]]:
+        taken = [outcome for outcome in self._waiting if not outcome.request.ledger.fenced], self._announcements
+        self._waiting, self._waiting_bytes, self._announcements = [], 0, []
+        return taken
+
+    async def _publish(self, outcomes: list[Outcome], announcements: list[Message]) -> None:
         now_ms = epoch_ms()
-        messages, self._announcements = self._announcements, []
+        await self._write(announcements + await self._compose(outcomes, now_ms))
+        await self._write(self._route.follow_ups(outcomes, now_ms))
+        self._finish(outcomes)
+
+    async def _compose(self, outcomes: list[Outcome], now_ms: int) -> list[Message]:
+        messages, store = [], self._store
         for outcome in outcomes:
             try:
                 own = self._route.messages(outcome, now_ms)
@@ -90,10 +117,41 @@ class Publisher:
                 outcome.answer = Failure(ErrorCode.MODEL_ERROR, "the reply could not be written out; the log says why")
                 own = self._route.messages(outcome, now_ms)
             for message in own:
+                if store and isinstance(outcome.answer, Reply) and store.is_needed_for(message.value):
+                    url = await self._put(store, outcome.answer.body)
+                    message = self._route.outlet.refer(outcome, message, url, now_ms)
                 message.origin = outcome
                 messages.append(message)
-        await self._write(messages)
-        await self._write(self._route.follow_ups(outcomes, now_ms))
+        return messages
+
+    async def _put(self, store: PayloadStore, body: bytes) -> str:
+        while True:
+            try:
+                return await store.put(body)
+            except StoreUnavailable as error:
+                await self._wait_out(str(error))
+
+    async def _write(self, messages: list[Message]) -> None:
+        """Never gives up on a partition that is still ours: carrying on would lose an outcome."""
+        while messages and (unwritten := await self._writer.write(messages)):
+            messages, problem = [], None
+            for message, error in unwritten:
+                if message.origin is None or message.origin.request.ledger.fenced:
+                    continue
+                replacements = self._amend(message, error)
+                if replacements is None:
+                    replacements, problem = [message], explain_unwritten(message, error)
+                messages += replacements
+            if problem:
+                await self._wait_out(problem)
+
+    def _amend(self, message: Message, error: Exception) -> list[Message] | None:
+        replacements = self._route.amend(message.origin, message, error, epoch_ms())
+        for replacement in replacements or ():
+            replacement.origin = message.origin
+        return replacements
+
+    def _finish(self, outcomes: list[Outcome]) -> None:
         ok = 0
         for outcome in outcomes:
             request, answer = outcome.request, outcome.answer
@@ -104,23 +162,8 @@ class Publisher:
                 ok += 1
         self._metrics.ok.inc(ok)
 
-    async def _write(self, messages: list[Message]) -> None:
-        """Never gives up on a partition that is still ours: carrying on would lose an outcome."""
-        while messages and (unwritten := await self._writer.write(messages)):
-            messages, problem = [], None
-            for message, error in unwritten:
-                outcome = message.origin
-                if outcome is None or outcome.request.ledger.fenced:
-                    continue
-                replacements = self._route.amend(outcome, message, error, epoch_ms())
-                if replacements is None:
-                    replacements, problem = [message], explain_unwritten(message, error)
-                for replacement in replacements:
-                    replacement.origin = outcome
-                messages += replacements
-            if problem:
-                if problem != self.problem:
-                    log.warning("%s; trying again until it works", problem)
-                self.problem = problem
-                await asyncio.sleep(0.5)
-        self.problem = None
+    async def _wait_out(self, problem: str, seconds: float = RETRY_INTERVAL) -> None:
+        if problem != self.problem:
+            log.warning("%s; trying again until it works", problem)
+        self.problem = problem
+        await asyncio.sleep(seconds)

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from inferbus.engine.ledger import Ledger
+from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Query, Reply
 from inferbus_schemas.result import ErrorCode, Status
@@ -44,6 +45,10 @@ class Failure(Struct, frozen=True):
     message: str
     http_status: int | None = None
 
+    @classmethod
+    def refusing(cls, error: InvalidRequest) -> "Failure":
+        return cls(ErrorCode.TOO_LARGE if isinstance(error, TooLarge) else ErrorCode.INVALID_REQUEST, str(error))
+
     @property
     def status(self) -> Status:
         return "dropped" if self.code is ErrorCode.DEADLINE_EXCEEDED else "error"
@@ -52,3 +57,4 @@ class Failure(Struct, frozen=True):
 class Outcome(Struct, gc=False, eq=False):
     request: Request
     answer: Reply | Failure
+    stored_at: str | None = None  # where its reply is in the payload store

@@ -13,8 +13,9 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetMetadataTooLargeError
 
-from inferbus.engine.ledger import Ledger
+from inferbus.engine.ledger import Checkpoint, Ledger
 from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.errors import FORBIDDEN
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.records import Record
 from inferbus_schemas.commit import MAX_LENGTH
@@ -38,16 +39,15 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
     ) -> None:
         self._consumer = consumer
         self._admin = admin
-        self._topic = topic
-        self._group = group
+        self.topic = topic
+        self.group = group
         self._before_rebalance = before_rebalance
         self._after_rebalance = after_rebalance
         self._wake = wake
         self.ledgers: dict[int, Ledger] = {}
         self.settled = False  # whether `ledgers` matches the group's assignment
         self._assigned: list[TopicPartition] | None = None
-        self._committed: dict[Ledger, tuple[int, str]] = {}
-        self._max_metadata = MAX_LENGTH
+        self.max_metadata = MAX_LENGTH
         consumer.subscribe([topic], listener=self)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
@@ -65,10 +65,12 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def poll(self, ledgers: Collection[Ledger], max_records: int) -> list[tuple[Ledger, Sequence[Record]]]:
         """Call this even with no room, to stay in the group. Records that are left stay buffered."""
+        if any(ledger.fenced for ledger in self.ledgers.values()):  # a transaction found another owner's commit
+            self.settled = False
         # Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
         numbers = [ledger.partition for ledger in ledgers] if self.settled else []
         fetched = await self._consumer.getmany(
-            *[TopicPartition(self._topic, number) for number in numbers or [-1]],
+            *[TopicPartition(self.topic, number) for number in numbers or [-1]],
             timeout_ms=POLL_SECONDS * 1000 if numbers else 0,
             max_records=max_records or 1,
         )
@@ -86,13 +88,13 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
                 async with asyncio.timeout(REQUEST_TIMEOUT):
                     await self._commit_changes()
             except OffsetMetadataTooLargeError:
-                self._max_metadata //= 2
+                self.max_metadata //= 2
             except TimeoutError:
                 log.warning("Kafka does not answer, so offsets are not being committed")
 
     async def lag(self) -> int | None:
         ledgers = list(self.ledgers.values())
-        partitions = [TopicPartition(self._topic, ledger.partition) for ledger in ledgers]
+        partitions = [TopicPartition(self.topic, ledger.partition) for ledger in ledgers]
         try:
             async with asyncio.timeout(2):
                 firsts = await self._consumer.beginning_offsets(partitions)
@@ -104,30 +106,37 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             for ledger, at in zip(ledgers, partitions, strict=True)
         )
 
-    async def _commit_changes(self) -> None:
-        changes = {}
-        for ledger in list(self.ledgers.values()):
-            if ledger.next_offset is not None:
-                await self._pass_trailing_gap(ledger)
-            checkpoint = ledger.checkpoint(self._max_metadata)
-            if checkpoint and checkpoint != self._committed.get(ledger):
-                changes[ledger] = checkpoint
-        if changes and self.settled and not any(ledger.fenced for ledger in changes):
-            await self._consumer.commit(
-                {TopicPartition(self._topic, ledger.partition): at for ledger, at in changes.items()}
-            )
-            self._committed.update(changes)
-
-    async def _pass_trailing_gap(self, ledger: Ledger) -> None:
+    async def pass_trailing_gaps(self) -> None:
         """Without this, a transaction's closing marker would read as a lag of one for ever."""
-        position = await self._consumer.position(TopicPartition(self._topic, ledger.partition))
-        ledger.pass_gap(position)
+        with suppress(IllegalStateError):
+            for ledger in list(self.ledgers.values()):
+                if self.settled and ledger.next_offset is not None:
+                    position = await self._consumer.position(TopicPartition(self.topic, ledger.partition))
+                    if self.settled:
+                        ledger.pass_gap(position)
+
+    async def read_commit(self, ledger: Ledger) -> Checkpoint | None:
+        at = TopicPartition(self.topic, ledger.partition)
+        return (await committed_offsets(self._admin, self.group, [at])).get(at)
+
+    async def _commit_changes(self) -> None:
+        await self.pass_trailing_gaps()
+        checkpoints = {ledger: ledger.checkpoint(self.max_metadata) for ledger in self.ledgers.values()}
+        changes = {ledger: at for ledger, at in checkpoints.items() if at != ledger.committed}
+        if changes and self.settled:
+            await self._consumer.commit(
+                {TopicPartition(self.topic, ledger.partition): at for ledger, at in changes.items()}
+            )
+            for ledger, checkpoint in changes.items():
+                ledger.committed = checkpoint
 
     async def _settle(self, assigned: list[TopicPartition]) -> None:
         try:
             async with asyncio.timeout(REQUEST_TIMEOUT):
-                commits = await committed_offsets(self._admin, self._group, assigned)
+                commits = await committed_offsets(self._admin, self.group, assigned)
         except (KafkaError, TimeoutError) as error:
+            if isinstance(error, FORBIDDEN):
+                raise
             log.warning("cannot read the committed offsets yet: %r", error)
             return
         if self._assigned is not assigned:  # another rebalance began meanwhile
@@ -137,14 +146,14 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             offset, metadata = commits.get(at, (-1, ""))
             ledger = before.get(at.partition)
             checkpoint = ledger and ledger.checkpoint()
-            if not ledger or not checkpoint or offset > checkpoint[0]:  # new, or another owner got further
+            if not ledger or ledger.fenced or not checkpoint or offset > checkpoint[0]:  # another owner got further
                 ledger = Ledger(at.partition, offset if offset >= 0 else None, metadata)
             self.ledgers[at.partition] = ledger
             if ledger.next_offset is not None:
                 self._consumer.seek(at, ledger.next_offset)
         self._consumer.resume(*assigned)
         self.settled = True
-        log.info("serving %s, partitions %s", self._topic, sorted(self.ledgers) or "none: other replicas have them all")
+        log.info("serving %s, partitions %s", self.topic, sorted(self.ledgers) or "none: other replicas have them all")
         self._fence([ledger for ledger in before.values() if self.ledgers.get(ledger.partition) is not ledger])
 
     def _ledger_for(self, partition: int, first_offset: int) -> Ledger:
@@ -158,5 +167,4 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
     def _fence(self, ledgers: list[Ledger]) -> None:
         for ledger in ledgers:
             ledger.fenced = True
-            self._committed.pop(ledger, None)
         self._after_rebalance()

@@ -8,17 +8,21 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaConnectionError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka import lenient
+from inferbus.kafka.security import diagnose, security_options
 
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 512 * 2**10
 REQUEST_TIMEOUT = 15.0
 CLOSE_TIMEOUT = 1.0
+MAX_RECORD_BYTES = 100 * 10**6  # under what a broker takes in one request; a topic's own limit is usually lower
+
+_CLOSING: set[asyncio.Future[None]] = set()
 
 
 class Clients(NamedTuple):
@@ -36,20 +40,43 @@ async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Client
         yield Clients(admin, consumer, producer, group)
 
 
+class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    async def _send_request(self, *request: Any) -> Any:
+        # A broker hangs up on the first request after a login has expired. The next connection logs in again.
+        with suppress(KafkaConnectionError):
+            return await super()._send_request(*request)
+        return await super()._send_request(*request)
+
+    async def stop(self) -> None:
+        await self.close()
+
+
+class _Producer(AIOKafkaProducer):  # type: ignore[misc]
+    async def stop(self) -> None:
+        try:
+            await super().stop()
+        finally:
+            await self.client.close()  # which a failed sender would leave open
+
+
 def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
-    return _opened(kafka, AIOKafkaAdminClient)
+    return _opened(kafka, _Admin)
 
 
-def open_producer(kafka: KafkaSettings) -> AbstractAsyncContextManager[AIOKafkaProducer]:
-    # Not idempotent: after one refused batch, aiokafka's sequence numbers never recover. Order still
+def open_producer(
+    kafka: KafkaSettings, transactional_id: str | None = None
+) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+    # Without a transaction it is not idempotent, so that no failure needs a new producer. Order still
     # holds, since a partition has one batch in flight. A retry may repeat a record, with its id.
     return _opened(
         kafka,
-        AIOKafkaProducer,
+        _Producer,
         acks="all",
+        transactional_id=transactional_id,
         max_batch_size=BATCH_BYTES,
-        max_request_size=100 * 10**6,  # the topic's own limit decides
+        max_request_size=MAX_RECORD_BYTES,
         compression_type=None if kafka.compression == "none" else kafka.compression,
+        retry_backoff_ms=20 if transactional_id else 100,  # the next transaction waits for the last one's markers
     )
 
 
@@ -80,34 +107,44 @@ async def _opened(kafka: KafkaSettings, factory: Callable[..., Any], **options: 
         "request_timeout_ms": int(REQUEST_TIMEOUT * 1000),
         "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
     }
-    client = factory(**common | options)
+    security = security_options(kafka)
+    client = factory(**common | security | options)
     try:
-        await _start(client, kafka)
+        await _start(client, kafka, security)
         yield client
     finally:
         await _close(client)
 
 
-async def _start(client: Any, kafka: KafkaSettings) -> None:
-    try:
+async def _start(client: Any, kafka: KafkaSettings, security: dict[str, Any]) -> None:
+    diagnosis = None
+    with suppress(TimeoutError):
         async with asyncio.timeout(kafka.connect_timeout):
-            while True:
+            if "sasl_oauth_token_provider" in security:  # `start` succeeds with a token that is refused
+                diagnosis = await diagnose(kafka, security)
+            while not (diagnosis and diagnosis.final):
                 with suppress(KafkaConnectionError):
                     await client.start()
                     return
+                diagnosis = await diagnose(kafka, security)
                 await asyncio.sleep(0.25)
-    except TimeoutError:
-        raise InferbusError(
-            f"no Kafka broker answered at {kafka.servers} within {kafka.connect_timeout:g}s; "
-            "set --bootstrap or INFERBUS_BOOTSTRAP, or start one with `inferbus kafka`"
-        ) from None
+    raise InferbusError(
+        diagnosis.message
+        if diagnosis
+        else f"no Kafka broker answered at {kafka.servers} within {kafka.connect_timeout:g}s; "
+        "set --bootstrap or INFERBUS_BOOTSTRAP, or start one with `inferbus kafka`"
+    )
 
 
 async def _close(client: Any) -> None:
-    # In a task of its own: with no broker, closing can hang and ignores being cancelled.
-    closing = asyncio.ensure_future(client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+    # With no broker, closing hangs and ignores being cancelled. It is left to finish when one is back.
+    closing = asyncio.ensure_future(client.stop())
+    _CLOSING.add(closing)
+    closing.add_done_callback(_closed)
     await asyncio.wait([closing], timeout=CLOSE_TIMEOUT)
-    if not closing.done():
-        closing.cancel()
-    elif not closing.cancelled() and isinstance(error := closing.exception(), KafkaError):
-        log.debug("closing a Kafka client failed: %s", error)
+
+
+def _closed(closing: asyncio.Future[None]) -> None:
+    _CLOSING.discard(closing)
+    if not closing.cancelled() and (error := closing.exception()):
+        log.debug("closing a Kafka client failed: %r", error)

@@ -1,8 +1,8 @@
-"""Lets aiokafka read past a header name that is not UTF-8.
+"""Keeps one bad batch from stalling a partition or exhausting memory.
 
-The broker accepts such a record, but aiokafka raises on it and can reach nothing after it in the
-same batch, so one bad producer would stall a partition. It offers no hook for this. `install`
-replaces one private name, which is why aiokafka is pinned to a minor version.
+The broker accepts a header name that is not UTF-8, on which aiokafka raises, and a batch that
+decompresses to any size. aiokafka offers no hook for either. `install` replaces one private name,
+which is why it is pinned to a minor version.
 """
 
 from collections.abc import Iterator
@@ -10,10 +10,18 @@ from typing import Any
 
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.default_records import _DefaultRecordBatchPy
+from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
 from aiokafka.record.memory_records import MemoryRecords
 
-_LENGTH_FIELD = slice(8, 12)
+from inferbus.kafka.inflate import inflate
+from inferbus.kafka.records import UNREADABLE
+
+MAX_INFLATED_BYTES = 64 * 2**20  # of one batch
+ENOUGH_BYTES = 16 * 2**20  # of one partition's batches in a fetch; the rest is fetched again
+
+# Places in a batch's header.
+_LENGTH, _CODEC, _COUNT = slice(8, 12), 22, slice(57, 61)
+_CODEC_BITS = 0b111
 
 
 def install() -> None:
@@ -24,33 +32,56 @@ class _Batches:
     def __init__(self, data: bytes) -> None:
         self._batches = MemoryRecords(data)
         self._rest = memoryview(data)
-        self.has_next = self._batches.has_next
         self.size_in_bytes = self._batches.size_in_bytes
+        self.inflated_bytes = 0
+
+    def has_next(self) -> bool:
+        return self.inflated_bytes < ENOUGH_BYTES and self._batches.has_next()
 
     def next_batch(self) -> Any:
         batch = self._batches.next_batch()
-        end = _LENGTH_FIELD.stop + int.from_bytes(self._rest[_LENGTH_FIELD])
+        end = _LENGTH.stop + int.from_bytes(self._rest[_LENGTH])
         data, self._rest = self._rest[:end], self._rest[end:]
-        return batch if batch.is_control_batch else _Batch(batch, data)
+        return batch if batch.is_control_batch or batch.producer_id is None else _Batch(batch, data, self)
 
 
 class _Batch:
-    def __init__(self, batch: Any, data: memoryview) -> None:
+    def __init__(self, batch: Any, data: memoryview, fetch: _Batches) -> None:
         self._batch = batch
         self._data = data
+        self._fetch = fetch
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
 
     def __iter__(self) -> Iterator[Any]:
+        batch, data = self._batch, self._data
+        if data[_CODEC] & _CODEC_BITS:
+            if (plain := self._inflated()) is None:
+                yield from self._stand_ins()
+                return
+            batch, data = DefaultRecordBatch(plain), memoryview(plain)
         try:
-            yield from self._batch
+            yield from batch
         except (UnicodeDecodeError, CorruptRecordException):
             # Starts again from the top; the fetcher skips the offsets that it has had.
-            slow = _DefaultRecordBatchPy(bytes(self._data))
-            slow._maybe_uncompress()
-            slow._buffer = _ForgivingBytes(slow._buffer)
+            slow = _DefaultRecordBatchPy(data)
+            slow._buffer = _ForgivingBytes(data)
             yield from slow
+
+    def _inflated(self) -> bytes | None:
+        header = bytearray(self._data[: _COUNT.stop])
+        records = inflate(header[_CODEC] & _CODEC_BITS, bytes(self._data[_COUNT.stop :]), MAX_INFLATED_BYTES)
+        self._fetch.inflated_bytes += MAX_INFLATED_BYTES if records is None else len(records)
+        header[_CODEC] &= ~_CODEC_BITS
+        return None if records is None else bytes(header) + records
+
+    def _stand_ins(self) -> Iterator[Any]:
+        """Each of the batch's records still gets an outcome, though its key and id cannot be known."""
+        why = f"its batch decompresses to over {MAX_INFLATED_BYTES:,} bytes; use smaller batches, or the payload store"
+        first = self._batch.base_offset
+        for offset in range(first, first + int.from_bytes(self._data[_COUNT])):
+            yield _DefaultRecordPy(offset, self._batch.max_timestamp, 0, None, None, [(UNREADABLE, why.encode())])
 
 
 class _ForgivingBytes(bytearray):

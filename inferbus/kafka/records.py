@@ -4,8 +4,11 @@ import re
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from inferbus_schemas.headers import Headers
+from inferbus_schemas.headers import PAYLOAD, Headers
+
+UNREADABLE = "inferbus-unreadable"  # on the stand-in for a record that could not be unpacked: why not
 
 
 class Record(Protocol):
@@ -37,6 +40,11 @@ class Position(NamedTuple):
     topic: str
     partition: int
     offset: int
+
+
+def as_reference(request: Message, url: str) -> Message:
+    """A request whose body has been put in the payload store. A null value would be a tombstone."""
+    return replace(request, value=b"", headers=[*request.headers, (PAYLOAD, url.encode())])
 
 
 def size_of(record: Record) -> int:

@@ -26,7 +26,8 @@ async def ensure_topics(
         if for_code(code) not in (NoError, TopicAlreadyExistsError):
             reason = next(filter(None, message), for_code(code).__name__).rstrip(".")
             raise InferbusError(
-                f"the topic {name} does not exist and could not be created ({reason}); create it, or allow inferbus to"
+                f"the topic {name} does not exist, or this user may not see it, and it could not be created "
+                f"({reason}); create it and grant the user its rights, or let inferbus create it"
             )
     for _ in range(100):
         if missing <= set(await admin.list_topics()):

@@ -4,35 +4,26 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
-    CorruptRecordException,
-    InvalidTopicError,
     KafkaConnectionError,
     KafkaError,
-    KafkaTimeoutError,
     MessageSizeTooLargeError,
-    NodeNotReadyError,
-    RecordListTooLargeError,
-    RequestTimedOutError,
     TopicAuthorizationFailedError,
-    UnknownError,
     UnknownTopicOrPartitionError,
 )
 from aiokafka.partitioner import murmur2
 
-from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.connect import MAX_RECORD_BYTES, REQUEST_TIMEOUT
+from inferbus.kafka.errors import INVALID, TOO_LARGE
 from inferbus.kafka.records import Message
 
 Unwritten = list[tuple[Message, Exception]]
 
-TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
-INVALID = (CorruptRecordException, UnknownError)  # aiokafka has no class for INVALID_RECORD
-NO_SUCH_TOPIC = (UnknownTopicOrPartitionError, TopicAuthorizationFailedError, InvalidTopicError)
-NO_BROKER = (KafkaConnectionError, NodeNotReadyError, RequestTimedOutError, KafkaTimeoutError, TimeoutError)
-
 MAX_TOPICS = 500
+LARGER = "raise its max.message.bytes, or set payloads.store"
 
 
 def partition_for(key: bytes, partitions: int) -> int:
@@ -43,7 +34,9 @@ def partition_for(key: bytes, partitions: int) -> int:
 def explain_unwritten(message: Message, error: Exception) -> str:
     if isinstance(error, TOO_LARGE):
         size = len(message.value or b"")
-        return f"{size:,} bytes are too many for the topic {message.topic}; raise its max.message.bytes"
+        return f"{size:,} bytes are too many for the topic {message.topic}; {LARGER}"
+    if isinstance(error, TopicAuthorizationFailedError):
+        return f"Kafka does not let this user write to the topic {message.topic}; grant it Write on that"
     return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
 
 
@@ -111,8 +104,7 @@ class Writer:
             batch.close()
             size = batch.record_count()
             try:
-                async with asyncio.timeout(2 * REQUEST_TIMEOUT):
-                    await (await self._producer.send_batch(batch, topic, partition=partition))
+                await self._send(batch, TopicPartition(topic, partition))
             except TOO_LARGE + INVALID as error:
                 if size > 1:
                     most = size // 2
@@ -124,3 +116,15 @@ class Writer:
                 most += most // 4 + 1
             start += size
         return unwritten
+
+    async def _send(self, batch: Any, at: TopicPartition) -> None:
+        if batch.size() > MAX_RECORD_BYTES:  # the broker would hang up without saying why
+            raise MessageSizeTooLargeError
+        try:
+            async with asyncio.timeout(2 * REQUEST_TIMEOUT):
+                await (await self._producer.send_batch(batch, at.topic, partition=at.partition))
+        except TOO_LARGE + INVALID:
+            # aiokafka counts a refused batch in its sequence, after which the broker would take no other.
+            if transactions := self._producer._txn_manager:
+                transactions.increment_sequence_number(at, -batch.record_count())
+            raise

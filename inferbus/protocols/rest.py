@@ -105,6 +105,7 @@ def checked_reply(body: bytes, content_type: str | None) -> Reply:
             return Reply(body, media.TEXT)
         case "json":
             try:
+                jsontext.check_depth(body)
                 jsontext.decode(body, jsontext.ANY)
             except jsontext.NotJson as error:
                 raise Fault(Cause.FAILED, f"the model's reply is not valid JSON: {error}") from None

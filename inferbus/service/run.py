@@ -7,7 +7,7 @@ import signal
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from inferbus.config import KafkaSettings, StepSettings
+from inferbus.config import Config, StepSettings
 from inferbus.engine.engine import Engine
 from inferbus.engine.route import Route
 from inferbus.kafka.connect import open_clients
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def open_engine(
-    kafka: KafkaSettings,
+    config: Config,
     protocol: ModelProtocol,
     route: Route,
     metrics: StepMetrics,
@@ -30,10 +30,10 @@ async def open_engine(
     writes: Iterable[str] = (),
 ) -> AsyncIterator[Engine]:
     try:
-        async with open_clients(kafka, group) as clients:
-            await ensure_topics(clients.admin, kafka, [reads, *writes])
+        async with open_clients(config.kafka, group) as clients:
+            await ensure_topics(clients.admin, config.kafka, [reads, *writes])
             await protocol.start()
-            yield Engine(clients, kafka, reads, protocol, route, metrics)
+            yield Engine(clients, config, reads, protocol, route, metrics)
     finally:
         await protocol.close()
 

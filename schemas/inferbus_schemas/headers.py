@@ -13,6 +13,7 @@ METHOD = "inferbus-method"
 VERSION = "inferbus-version"
 CALLBACK = "inferbus-callback"
 CONTENT_TYPE = "content-type"
+PAYLOAD = "inferbus-payload"  # where the body is, for a record with no value
 
 # How Spring Kafka and FastStream ask for a reply. Their correlation ids come back like any header.
 SPRING_REPLY_TOPIC = "kafka_replyTopic"

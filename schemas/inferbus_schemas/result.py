@@ -47,6 +47,7 @@ class Result(Struct, gc=False, omit_defaults=True):
     finished_ms: int
     timings: list[Timing]
     late: bool = False  # written only when true: a pipeline with `drop: never` missed the deadline
+    output_ref: str | None = None  # written only when the output is in the payload store: its URL
 
     @property
     def ok(self) -> bool:

@@ -1,7 +1,10 @@
+import itertools
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from inferbus.engine.ledger import Ledger
+from inferbus_schemas import commit
 
 topics = st.sets(st.integers(0, 120), min_size=1).map(sorted)  # offsets, with gaps
 
@@ -48,3 +51,19 @@ def test_a_trailing_gap_is_committed_only_once_all_before_it_has_finished():
     assert ledger.checkpoint() == (4, "inferbus/1 4 1,1")
     ledger.finish(4)
     assert ledger.checkpoint() == (6, "")
+
+
+@given(st.permutations(range(60)), st.lists(st.integers(1, 20), min_size=1), st.integers(40, 80))
+def test_what_is_committable_is_named_whole_and_in_the_end_is_everything(order, sizes, limit):
+    ledger, waiting, done = Ledger(0, 0), set(), set()
+    for offset in range(60):
+        ledger.open(offset, 1)
+    for size in itertools.islice(itertools.cycle(sizes), 150):
+        waiting, order = waiting | set(order[:size]), order[size:]
+        chosen = ledger.committable(waiting, limit)
+        offset, metadata = ledger.checkpoint(limit, finishing=chosen)
+        waiting, done = waiting - chosen, done | chosen
+        assert done == {*range(offset), *itertools.chain(*commit.decode(offset, metadata))}
+        for each in chosen:
+            ledger.finish(each)
+    assert ledger.checkpoint() == (60, "")

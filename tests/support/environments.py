@@ -1,6 +1,7 @@
 """A cached virtual environment for each real server, since their pins conflict."""
 
 import hashlib
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,3 +23,28 @@ def environment(name):
             subprocess.run([*uv, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
             (folder / "complete").touch()
     return folder / "bin"
+
+
+# From conda-forge.
+PACKAGES = {
+    "weed": "seaweedfs=4.18",
+    "helm": "kubernetes-helm=4.2.0",
+    "postgres": "postgresql=18.6",
+    "docker-compose": "docker-compose=5.5.1",
+}
+
+
+def program(name):
+    """A program that is not Python's: the one on PATH, or conda-forge's."""
+    if found := shutil.which(name):
+        return Path(found).resolve()
+    assert name in PACKAGES and shutil.which("micromamba"), f"this test needs `{name}`; see tests/servers/README.md"
+    folder = cache_dir() / "test-servers" / PACKAGES[name].replace("=", "-")
+    with locked(folder.parent / "micromamba.lock"):
+        if not (folder / "complete").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            subprocess.run(
+                ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", PACKAGES[name]], check=True
+            )
+            (folder / "complete").touch()
+    return folder / "bin" / name

@@ -7,7 +7,9 @@ import sys
 import urllib.error
 import urllib.request
 from functools import cached_property
+from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from inferbus.local.processes import Child
@@ -58,6 +60,14 @@ class Service:
 
     def wait_metric(self, name, at_least, **labels):
         wait_for(lambda: self.metric(name, **labels) >= at_least, lambda: f"{name} >= {at_least}:\n{self.log}")
+
+    @property
+    def peak_mb(self):
+        """Linux keeps the high-water mark. Elsewhere this is only the present size."""
+        status = Path(f"/proc/{self.process.pid}/status")
+        if status.exists():
+            return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) / 1000
+        return psutil.Process(self.process.pid).memory_info().rss / 1e6
 
     def stop(self, signal_number=signal.SIGTERM):
         self.process.send_signal(signal_number)

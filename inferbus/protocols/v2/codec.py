@@ -59,6 +59,8 @@ def parse_request(body: bytes) -> InferRequest:
         request = InferRequest.FromString(body)
         if not request.tensors:
             raise ValueError("it has no inputs")
+        if any(len(tensor.shape) > MAX_RANK for tensor in request.tensors):
+            raise ValueError(f"a tensor has more than {MAX_RANK} dimensions")
         return request
 
 

@@ -23,11 +23,11 @@ def _delimiter(context: click.Context, parameter: click.Parameter, value: str | 
     return value
 
 
-def _size(context: click.Context, parameter: click.Parameter, value: str) -> int:
+def _size(context: click.Context, parameter: click.Parameter, value: str | None) -> int | None:
     from inferbus.config.values import parse_size
 
     try:
-        return parse_size(value)
+        return None if value is None else parse_size(value)
     except ValueError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -64,7 +64,11 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 )
 @click.option("--header/--no-header", default=None, help="With no header, columns are named 1, 2, 3 and so on.")
 @click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines above a table to pass over.")
-@click.option("--max-record-bytes", default="1MiB", callback=_size, show_default=True, help="A longer record fails.")
+@click.option(
+    "--max-record-bytes",
+    callback=_size,
+    help="A longer record fails.  [default: 1MiB, or with a payload store, its limit]",
+)
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
 @click.option("--batch-id", callback=_batch_id, help="Goes in every row. Unset means a new UUID.")
 @click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Unset means OUT.ledger.")
@@ -96,6 +100,9 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     if not own:
         config.dialect(name, among=("native",))
     step = config.first_step(name)
+    flags["max_record_bytes"] = flags["max_record_bytes"] or (
+        config.payloads.max_bytes if config.payloads.store else 2**20
+    )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
     order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
     own_model = config.models[name].model_dump(mode="json") if own else None

@@ -10,11 +10,15 @@ import msgspec
 from aiokafka import TopicPartition
 
 from inferbus import jsontext, media
+from inferbus.client.records import parse_result
+from inferbus.client.stored import stored_output, stow
 from inferbus.clock import Alarm
-from inferbus.errors import InferbusError
+from inferbus.errors import InferbusError, TooLarge
+from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record
-from inferbus.kafka.writer import TOO_LARGE, Writer, explain_unwritten
+from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.payloads import PayloadStore, StoreUnavailable
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.ledger import JobLedger, Row
 from inferbus_batch.rows import Rows
@@ -61,13 +65,22 @@ class Job:
         self._unsaved: list[Row] = []
         self._offsets: dict[str, int] = {}
         self._room = Alarm()
+        self._store: PayloadStore | None = None
         self._new_failures = 0
         self._progress_at = monotonic()
         self.read = 0
         self.done, self.failed = ledger.counts()
 
-    async def run(self, topic: str, writer: Writer, reader: Reader, watch: Callable[[float], Awaitable[None]]) -> None:
+    async def run(
+        self,
+        topic: str,
+        writer: Writer,
+        reader: Reader,
+        store: PayloadStore | None,
+        watch: Callable[[float], Awaitable[None]],
+    ) -> None:
         """`watch` is given the seconds without a result, several times a second, and raises to stop the job."""
+        self._store = store
         starts = await self._catch_up(reader)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -95,7 +108,7 @@ class Job:
         async for records in reader.between(starts, ends):
             for index, record in self._ours(records):
                 if not self._ledger.had(index):
-                    self._early[index] = record.value or b""
+                    self._early[index] = await self._result_in(record)
         self._offsets = {f"{at.topic}-{at.partition}": offset for at, offset in starts.items()}
         self._save()
         return ends
@@ -151,18 +164,40 @@ class Job:
 
     async def _write(self, messages: list[Message], writer: Writer) -> None:
         await asyncio.sleep(0)
+        if self._store:
+            messages = [stowed for message in messages if (stowed := await self._stow(message))]
         for message, error in await writer.write(messages) if messages else ():
             if not isinstance(error, TOO_LARGE):
                 raise Stopped(explain_unwritten(message, error))
             problem = Problem(explain_unwritten(message, error), ErrorCode.TOO_LARGE)
             self._refuse(message.origin, self._take(message.origin), problem)
 
+    async def _stow(self, message: Message) -> Message | None:
+        try:
+            return await stow(self._store, message)
+        except TooLarge as error:
+            self._refuse(message.origin, self._take(message.origin), Problem(str(error), ErrorCode.TOO_LARGE))
+            return None
+        except StoreUnavailable as error:
+            raise Stopped(str(error)) from None
+
+    async def _result_in(self, record: Record) -> bytes:
+        """The record's value, with a stored output put back in its place."""
+        value = record.value or b""
+        if b'"output_ref"' not in value or not (result := parse_result(record)).output_ref:
+            return value
+        try:
+            result.output = msgspec.Raw(await stored_output(self._store, result.output_ref, result.content_type))
+        except InferbusError as error:
+            raise Stopped(str(error)) from None
+        return msgspec.json.encode(result)
+
     async def _collect(self, stream: AsyncIterator[list[Record]]) -> None:
         async for records in stream:
-            in_flight, latest = len(self._in_flight), None
+            answered, latest = 0, None
             for index, record in self._ours(records):
                 if index in self._in_flight:  # a repeat is not
-                    latest = record.value or b""
+                    answered, latest = answered + 1, await self._result_in(record)
                     self._finish(index, self._take(index), latest, ok=h.find(record.headers, h.STATUS) == b"ok")
             if not self._early:  # those are not saved yet, so the offsets must not pass them
                 ends = {record.partition: record for record in records}.values()
@@ -171,7 +206,7 @@ class Job:
                 waited_ms = sum(
                     timing.start_ms - timing.arrival_ms for timing in jsontext.decode(latest, _SUMMARY).timings
                 )
-                self._pace.window.observe(in_flight - len(self._in_flight), waited_ms, in_flight)
+                self._pace.window.observe(answered, waited_ms, len(self._in_flight) + answered)
                 self._progress_at = monotonic()
                 self._save()
                 self._check_errors()

@@ -34,7 +34,8 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
             stack.callback(broker.kill)  # its data is about to be deleted
             kafka = kafka.model_copy(update={"bootstrap": broker.bootstrap})
         own = config.model_copy(update={"kafka": kafka, "models": {name: ModelSettings.model_validate(model)}})
-        written = {"kafka": kafka.model_dump(mode="json"), "models": {name: model}, "log": {"level": "warning"}}
+        shared = own.model_dump(mode="json", include={"kafka", "payloads"})
+        written = shared | {"models": {name: model}, "log": {"level": "warning"}}
         # In a private folder and not in arguments, since it may hold credentials.
         (folder / "inferbus.yaml").write_text(json.dumps(written, default=str, ensure_ascii=False).replace("${", "$${"))
         children = stack.enter_context(Children(grace=15))

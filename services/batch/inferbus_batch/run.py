@@ -17,6 +17,7 @@ from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import Writer
+from inferbus.payloads import open_store
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.job import Job, Stopped
 from inferbus_batch.own_services import OwnServices, own_services
@@ -88,7 +89,7 @@ async def _run(
         await ensure_topics(admin, kafka, [topics.requests, topics.results])
         try:
             async with open_reader(admin, kafka, topics.results) as reader:
-                await job.run(topics.requests, Writer(producer), reader, watch)
+                await job.run(topics.requests, Writer(producer), reader, open_store(config.payloads), watch)
         finally:
             if own:
                 own.children.stop()

@@ -8,8 +8,9 @@ import msgspec
 from inferbus import metrics
 from inferbus.engine.request import Batch, Outcome
 from inferbus.engine.route import Route
+from inferbus.kafka.errors import REFUSED, TOO_LARGE
 from inferbus.kafka.records import Message
-from inferbus.kafka.writer import INVALID, NO_SUCH_TOPIC, TOO_LARGE, explain_unwritten
+from inferbus.kafka.writer import explain_unwritten
 from inferbus_forwarder.dialects.native import NativeIntake, NativeOutlet
 from inferbus_forwarder.hooks.owed import CALLBACK, Owed
 from inferbus_schemas import headers as h
@@ -54,7 +55,7 @@ class ForwarderRoute(Route):
         hook = self.owed.topics.get(message.topic)
         if hook is None:
             return super().amend(outcome, message, error, now_ms)
-        if not isinstance(error, TOO_LARGE + INVALID + NO_SUCH_TOPIC):
+        if not isinstance(error, REFUSED):
             return None
         if isinstance(error, TOO_LARGE) and hook != CALLBACK:
             shorter = self.owed.event(outcome, now_ms, truncated=True)

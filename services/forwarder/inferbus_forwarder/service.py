@@ -40,7 +40,7 @@ async def run_forwarder(config: Config, name: str) -> None:
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(
             open_engine(
-                kafka,
+                config,
                 protocol,
                 route,
                 StepMetrics(name, name),

@@ -15,13 +15,16 @@ from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import faust
+import faust.auth
 import msgspec
 from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 
 from inferbus import metrics
-from inferbus.config import Config
+from inferbus.config import Config, KafkaSettings
+from inferbus.kafka import lenient
 from inferbus.kafka.records import position_of
+from inferbus.kafka.security import security_options
 from inferbus_reloader.desired import Trial, after_command, after_event, after_trial
 from inferbus_reloader.reconciler import Reconciler
 from inferbus_reloader.topics import TABLE, FleetTopics
@@ -53,9 +56,11 @@ class Reloader:
     def __init__(self, config: Config, tasks: asyncio.TaskGroup, data_dir: str) -> None:
         kafka, self._topics, self._settings = config.kafka, FleetTopics(config.kafka), config.reloader
         self.reconciler = Reconciler(config.reloader, tasks, self._publish)
+        lenient.install()
         self.app: Any = faust.App(
             self._topics.group,
             broker=[f"kafka://{broker}" for broker in kafka.servers.split(",")],
+            broker_credentials=_credentials(kafka),
             store="memory://",
             datadir=data_dir,
             web_enabled=False,
@@ -160,3 +165,16 @@ class Reloader:
         for value in list(self._table.values()):
             if (stored := msgspec.convert(value, _Stored)).partition in mine:
                 yield stored.fleet
+
+
+def _credentials(kafka: KafkaSettings) -> Any:
+    options = security_options(kafka)
+    tls = options.get("ssl_context")
+    if tokens := options.get("sasl_oauth_token_provider"):
+        return faust.auth.OAuthCredentials(oauth_cb=tokens, ssl_context=tls)
+    if password := options.get("sasl_plain_password"):
+        sasl = kafka.sasl
+        return faust.auth.SASLCredentials(
+            username=sasl.username, password=password, ssl_context=tls, mechanism=sasl.mechanism
+        )
+    return tls and faust.auth.SSLCredentials(tls)

@@ -5,7 +5,7 @@ import click
 from inferbus.cli.options import Invocation, command
 
 
-@command(model_flags=("http_port", "http_host"))
+@command(model_flags=("delivery", "http_port", "http_host"))
 @click.argument("pipeline")
 @click.argument("stage")
 def stage(invocation: Invocation, pipeline: str, stage: str) -> None:

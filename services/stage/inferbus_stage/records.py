@@ -10,7 +10,7 @@ from inferbus.engine.ledger import Ledger
 from inferbus.engine.outlet import NOT_IN_RESULTS, Outlet
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Message, Record, without
+from inferbus.kafka.records import Message, Record, as_reference, without
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode, Result, Timing
@@ -101,15 +101,20 @@ class StageOutlet(Outlet):
                 except InvalidRequest as error:
                     outcome.answer = Failure(ErrorCode.INVALID_REQUEST, str(error))
                 else:
+                    outcome.answer = hop.body
                     if hop.stage is not None:
                         return [self._hop_message(request, hop, self._stage_topics[hop.stage], now_ms)]
-                    outcome.answer = hop.body
             if isinstance(outcome.answer, Failure):
                 request.failures += bool(request.batch_size)  # its call was made all the same
         if isinstance(outcome.answer, Failure) and outcome.answer.status == "dropped":
             shares = ((t.end_ms - t.start_ms) / t.batch_size for t in self.timings(request, now_ms) if t.batch_size > 0)
             self._wasted.inc(max(0, sum(shares)) / 1000)
         return super().messages(outcome, now_ms)
+
+    def refer(self, outcome: Outcome, message: Message, url: str, now_ms: int) -> Message:
+        if message.topic not in self._stage_topics:
+            return super().refer(outcome, message, url, now_ms)
+        return as_reference(message, url)
 
     def result(self, outcome: Outcome, now_ms: int) -> Result:
         result, trail = super().result(outcome, now_ms), outcome.request.context

@@ -44,7 +44,7 @@ async def run_stage(config: Config, name: str, index: int) -> None:
             open_producer(kafka) as producer,
             open_reader(admin, kafka, topics.latency) as reader,
             open_engine(
-                kafka, protocol, route, StepMetrics(name, stage.name), group=group, reads=reads, writes=writes
+                config, protocol, route, StepMetrics(name, stage.name), group=group, reads=reads, writes=writes
             ) as engine,
             asyncio.TaskGroup() as tasks,
         ):

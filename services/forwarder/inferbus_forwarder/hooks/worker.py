@@ -54,7 +54,7 @@ class Hook(ModelProtocol):
         route = Route(Intake(self, topics, None), _Tally(model, name, topics, keep_partition=False))
         series = metrics.StepMetrics(f"{model}.hook.{name}", name)
         return open_engine(
-            self._config.kafka, self, route, series, group=f"{topics.group}.hook.{name}", reads=topics.hook(name)
+            self._config, self, route, series, group=f"{topics.group}.hook.{name}", reads=topics.hook(name)
         )
 
 

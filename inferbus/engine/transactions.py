@@ -1,0 +1,138 @@
+"""Exactly once: a round is one transaction for each partition, with its outcomes and its checkpoint.
+
+- A checkpoint names every finished offset, so calls may still finish in any order.
+- A producer is used only after it has fenced all earlier ones and then read the partition's commit.
+  That alone keeps outcomes single, whatever the consumer group believes at the time.
+- After any failure the producer is opened anew, and the commit tells what became of the transaction.
+"""
+
+import asyncio
+from collections import defaultdict
+from time import monotonic
+from typing import Any
+
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError, ProducerFenced
+
+from inferbus.clock import epoch_ms
+from inferbus.config import KafkaSettings
+from inferbus.engine.ledger import Checkpoint, Ledger
+from inferbus.engine.publisher import Publisher
+from inferbus.engine.request import Outcome
+from inferbus.errors import InferbusError
+from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.errors import FORBIDDEN, REFUSED
+from inferbus.kafka.records import Message
+from inferbus.kafka.transactor import Transactor
+from inferbus.kafka.writer import Writer, explain_unwritten
+
+ATTEMPT_TIMEOUT = 3 * REQUEST_TIMEOUT
+FENCED_WAIT = 2.0  # two heartbeats, to hear of a rebalance before fencing the new owner in turn
+
+
+class TransactionalPublisher(Publisher):
+    def __init__(self, kafka: KafkaSettings, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._kafka = kafka
+        self._transactors: dict[Ledger, Transactor] = {}
+
+    async def run(self) -> None:
+        try:
+            await super().run()
+        finally:
+            await asyncio.gather(*(transactor.close() for transactor in self._transactors.values()))
+
+    async def commit(self) -> None:
+        """Even an offset that only passes a gap must go through a transaction, or it could undo one."""
+        await self._source.pass_trailing_gaps()
+        self._alarm.ring()
+
+    async def _publish(self, outcomes: list[Outcome], announcements: list[Message]) -> None:
+        began = monotonic()
+        shares: defaultdict[Ledger, list[Outcome]] = defaultdict(list)
+        for outcome in outcomes:
+            shares[outcome.request.ledger].append(outcome)
+        await asyncio.gather(*(self._transactors.pop(each).close() for each in list(self._transactors) if each.fenced))
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._write(announcements))
+            for ledger in self._source.ledgers.values():
+                if ledger in shares or ledger not in self._transactors or self._has_moved(ledger):
+                    tasks.create_task(self._transact(ledger, shares[ledger]))
+        if outcomes:
+            self._after_round()
+            await asyncio.sleep(began + self._kafka.transaction_interval - monotonic())
+
+    def _has_moved(self, ledger: Ledger) -> bool:
+        return not ledger.pending and ledger.checkpoint() != ledger.committed
+
+    async def _transact(self, ledger: Ledger, outcomes: list[Outcome]) -> None:
+        outcomes = self._hold_back_excess(ledger, outcomes)
+        messages = await self._compose(outcomes, epoch_ms())
+        checkpoint = ledger.checkpoint(finishing={outcome.request.record.offset for outcome in outcomes})
+        if ledger not in self._transactors:
+            at = TopicPartition(self._source.topic, ledger.partition)
+            self._transactors[ledger] = Transactor(self._kafka, self._source.group, at)
+        transactor = self._transactors[ledger]
+        while not ledger.fenced:
+            try:
+                async with asyncio.timeout(ATTEMPT_TIMEOUT):
+                    if not transactor.is_open:
+                        await self._take_over(transactor, ledger, checkpoint)
+                    if checkpoint and checkpoint != ledger.committed and not ledger.fenced:
+                        await transactor.begin()
+                        await self._write_or_abort(transactor.writer, messages)
+                        await self._write_or_abort(transactor.writer, self._route.follow_ups(outcomes, epoch_ms()))
+                        await transactor.commit(checkpoint)
+                        ledger.committed = checkpoint
+            except FORBIDDEN:
+                raise
+            # aiokafka asserts when it is called after its sender has failed.
+            except (KafkaError, TimeoutError, InferbusError, AssertionError) as error:
+                await transactor.close()
+                await self._recover_from(error, ledger)
+            else:
+                if not ledger.fenced:
+                    self._finish(outcomes)
+                return
+
+    def _hold_back_excess(self, ledger: Ledger, outcomes: list[Outcome]) -> list[Outcome]:
+        offsets = ledger.committable([outcome.request.record.offset for outcome in outcomes], self._source.max_metadata)
+        if len(offsets) == len(outcomes):
+            return outcomes
+        # In front, since later outcomes of the same keys may be waiting by now.
+        self._waiting[:0] = [outcome for outcome in outcomes if outcome.request.record.offset not in offsets]
+        self._alarm.ring()
+        return [outcome for outcome in outcomes if outcome.request.record.offset in offsets]
+
+    async def _take_over(self, transactor: Transactor, ledger: Ledger, attempted: Checkpoint | None) -> None:
+        await transactor.open()
+        found = await self._source.read_commit(ledger)
+        if found not in (None, ledger.committed, attempted):
+            ledger.fenced = True  # another owner has been here, so the source starts again from its commit
+        ledger.committed = found
+
+    async def _write_or_abort(self, writer: Writer, messages: list[Message]) -> None:
+        """Amendments are made in the list too, for the next attempt."""
+        left = messages
+        while left and (unwritten := await writer.write(left)):
+            left = []
+            for message, error in unwritten:
+                replacements = self._amend(message, error) if isinstance(error, REFUSED) else None
+                if replacements is None:
+                    raise (
+                        error if isinstance(error, ProducerFenced) else InferbusError(explain_unwritten(message, error))
+                    )
+                index = messages.index(message)
+                messages[index : index + 1] = replacements
+                left += replacements
+
+    async def _recover_from(self, error: Exception, ledger: Ledger) -> None:
+        if isinstance(error, ProducerFenced):
+            await self._wait_out(f"the producer for partition {ledger.partition} was fenced", FENCED_WAIT)
+        elif isinstance(error.__cause__, OffsetMetadataTooLargeError):
+            self._source.max_metadata //= 2
+            ledger.fenced = True
+        else:
+            await self._wait_out(f"a transaction failed: {str(error) or 'Kafka does not answer'}")
+        while not (self._source.settled or ledger.fenced):
+            await asyncio.sleep(0.05)

@@ -1,0 +1,44 @@
+"""What Kafka's errors mean, and how to say so in one line."""
+
+from aiokafka import errors
+from aiokafka.errors import KafkaError
+
+
+class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
+    """aiokafka has no class for it, and would report it like a failure that may have written the record."""
+
+    errno = 87
+    message = "INVALID_RECORD"
+
+
+errors.kafka_errors.setdefault(InvalidRecordError.errno, InvalidRecordError)
+
+TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
+INVALID = (errors.CorruptRecordException, errors.for_code(InvalidRecordError.errno))
+NO_SUCH_TOPIC = (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
+NO_BROKER = (
+    errors.KafkaConnectionError,
+    errors.NodeNotReadyError,
+    errors.RequestTimedOutError,
+    errors.KafkaTimeoutError,
+    TimeoutError,
+)
+# The fault lies with the record or its topic, so the same write would fail again.
+REFUSED = TOO_LARGE + INVALID + NO_SUCH_TOPIC
+# Waiting will not help: the service cannot work until an operator grants the right.
+FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TransactionalIdAuthorizationFailed)
+
+_RIGHTS = {
+    errors.TopicAuthorizationFailedError: ("the topic", "Read"),
+    errors.GroupAuthorizationFailedError: ("the consumer group", "Read"),
+    errors.TransactionalIdAuthorizationFailed: ("the transactional id", "Write"),
+}
+
+
+def explain(error: KafkaError) -> str:
+    if type(error) not in _RIGHTS:
+        return f"Kafka failed: {error}"
+    kind, right = _RIGHTS[type(error)]
+    names = error.args[0] if error.args else ""
+    shown = names if isinstance(names, str) else ", ".join(sorted(names))
+    return f"Kafka does not let this user use {kind} {shown}; grant it {right} on that"

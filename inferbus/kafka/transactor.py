@@ -1,0 +1,44 @@
+"""The transactional producer of one input partition."""
+
+from contextlib import AsyncExitStack
+
+from aiokafka import AIOKafkaProducer, TopicPartition
+
+from inferbus.config import KafkaSettings
+from inferbus.kafka.connect import open_producer
+from inferbus.kafka.writer import Writer
+
+
+class Transactor:
+    """Every owner of the partition uses the same transactional id, so opening one fences all before it."""
+
+    writer: Writer
+
+    def __init__(self, kafka: KafkaSettings, group: str, partition: TopicPartition) -> None:
+        self._kafka = kafka
+        self._group = group
+        self._partition = partition
+        self._stack = AsyncExitStack()
+        self._producer: AIOKafkaProducer = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._producer is not None
+
+    async def open(self) -> None:
+        """Once this returns, every earlier transaction of the partition has been committed or aborted."""
+        transactional_id = f"{self._group}.{self._partition.topic}.{self._partition.partition}"
+        self._producer = await self._stack.enter_async_context(open_producer(self._kafka, transactional_id))
+        self.writer = Writer(self._producer)
+
+    async def begin(self) -> None:
+        await self._producer.begin_transaction()
+
+    async def commit(self, checkpoint: tuple[int, str]) -> None:
+        await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
+        await self._producer.commit_transaction()
+
+    async def close(self) -> None:
+        """A transaction that is under way is left for the next `open` to abort."""
+        self._producer = None
+        await self._stack.aclose()

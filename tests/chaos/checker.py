@@ -1,0 +1,86 @@
+"""Reads the topics with librdkafka, and says which promises were broken. It shares no code with inferbus."""
+
+import json
+import time
+from collections import Counter
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+from tests.chaos.load import is_poison, key_of, row_of
+
+
+class Checker:
+    """For one model, or one pipeline of `stages` stages that each add one. Both keep key order."""
+
+    def __init__(self, settings, name, acknowledged, *, stages=1, exactly_once):
+        self._settings = settings
+        self._results, self._dead_letters = f"inferbus.{name}.results", f"inferbus.{name}.dead-letter"
+        self._acknowledged = acknowledged
+        self._stages = stages
+        self._exactly_once = exactly_once
+        self.outcomes, self.letters, self.errors = Counter(), Counter(), Counter()
+        self._wrong, self._out_of_order = [], []
+        self._last_offsets = {}
+
+    def read(self, patience, is_drained=lambda: True):
+        """Until every request has an outcome and the topics are at their ends, or nothing comes for `patience`."""
+        consumer = Consumer(self._settings | {"group.id": "checker", "enable.auto.commit": False})
+        topics = consumer.list_topics(timeout=60).topics
+        partitions = [
+            TopicPartition(topic, number, OFFSET_BEGINNING)
+            for topic in (self._results, self._dead_letters)
+            for number in topics[topic].partitions
+        ]
+        consumer.assign(partitions)
+        heard_at = time.monotonic()
+        while time.monotonic() - heard_at < patience:
+            if messages := [message for message in consumer.consume(10_000, 1) if not message.error()]:
+                heard_at = time.monotonic()
+                for message in messages:
+                    self.see(message)
+            elif not self.lost and is_drained() and time.monotonic() - heard_at > 2:
+                break
+        consumer.close()
+        return self
+
+    def see(self, message):
+        number = int(dict(message.headers())["inferbus-id"])
+        if message.topic() == self._dead_letters:
+            self.letters[number] += 1
+            return
+        result = json.loads(message.value())
+        self.outcomes[number] += 1
+        ok = result["status"] == "ok"
+        self.errors[number] += not ok
+        expected = {"predictions": [row_of(number) + self._stages]} if ok and not is_poison(row_of(number)) else None
+        if (result["id"], message.key(), result["output"]) != (str(number), key_of(number), expected):
+            self._wrong.append(number)
+        # A repeat comes late by its nature, and an error leaves a pipeline early.
+        if self.outcomes[number] == 1 and number in self._acknowledged and (ok or self._stages == 1):
+            partition, offset = self._acknowledged[number]
+            lane = message.key(), partition
+            if offset < self._last_offsets.get(lane, -1):
+                self._out_of_order.append(number)
+            self._last_offsets[lane] = offset
+
+    @property
+    def lost(self):
+        return sorted(self._acknowledged.keys() - self.outcomes.keys())
+
+    @property
+    def repeated(self):
+        return [number for number, count in self.outcomes.items() if count > 1]
+
+    def broken_promises(self):
+        """Each with the requests that show it."""
+        failed = +self.errors
+        found = {
+            "lost": self.lost,
+            "not its request's outcome": self._wrong,
+            "out of key order": self._out_of_order,
+            "an error with no dead letter": sorted(failed.keys() - self.letters.keys()),
+        }
+        if self._exactly_once:
+            found["repeated"] = self.repeated
+            found["a dead letter too many"] = sorted(self.letters - failed)
+        return {promise: numbers for promise, numbers in found.items() if numbers}

@@ -1,0 +1,55 @@
+"""Three brokers, each a controller too, with every topic on all three."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from inferbus.local.broker import EmbeddedKafka
+from inferbus.local.processes import free_port
+
+
+class Node(EmbeddedKafka):
+    def _cluster_id(self):
+        return "aW5mZXJidXMtY2hhb3MtMQ"
+
+
+class Cluster:
+    def __init__(self, folder):
+        ports = [(free_port(), free_port()) for _ in range(3)]
+        shared = {
+            "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{port}" for n, (_, port) in enumerate(ports)),
+            "auto.create.topics.enable": "false",
+            "default.replication.factor": "3",
+            "min.insync.replicas": "2",
+            "offsets.topic.replication.factor": "3",
+            "offsets.topic.num.partitions": "3",
+            "transaction.state.log.replication.factor": "3",
+            "transaction.state.log.min.isr": "2",
+            "transaction.state.log.num.partitions": "3",
+            # So that a dead broker is noticed in seconds.
+            "broker.session.timeout.ms": "5000",
+            "broker.heartbeat.interval.ms": "500",
+        }
+        self.nodes = []
+        for number, (port, controller) in enumerate(ports):
+            listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"
+            own = {"node.id": str(number), "listeners": listeners}
+            self.nodes.append(Node(folder / f"broker-{number}", port, properties=shared | own))
+        self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        with ThreadPoolExecutor() as pool:  # none is ready until two are
+            list(pool.map(Node.start, self.nodes))
+
+    def kill(self):
+        for node in self.nodes:
+            node.kill()

@@ -1,0 +1,110 @@
+"""The faults. Each returns once its cause is removed, without waiting for the services to recover."""
+
+import signal
+import time
+
+from tests.chaos.world import FORWARDER
+
+
+def victim(world, dice):
+    # The first replica is never ended, so that one process shows its memory over the whole run.
+    return dice.choice(list(world.services)[1:])
+
+
+def sigkill(world, dice):
+    service = victim(world, dice)
+    service.kill()
+    world.start(world.services.pop(service))
+
+
+def sigterm(world, dice):
+    service = victim(world, dice)
+    service.wait_for_log("health are at")
+    if service.stop() != 0:
+        world.crashes.append(service.log[-2000:])
+    world.start(world.services.pop(service))
+
+
+def sigstop(world, dice):
+    """For longer than the session, so that it wakes to find its partitions gone."""
+    process = dice.choice(list(world.services)).process
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(dice.uniform(5, 8))
+    process.send_signal(signal.SIGCONT)
+
+
+def replica_joins_and_leaves(world, dice):
+    command = dice.choice([FORWARDER, *world.services.values()])
+    world.start(command)
+    service = list(world.services)[-1]
+    service.wait_for_log("serving ", timeout=180)
+    time.sleep(dice.uniform(0, 2))
+    service.stop()
+    del world.services[service]
+
+
+def broker_killed(world, dice):
+    world.wait_until_replicated()
+    node = dice.choice(world.cluster.nodes)
+    node.kill()
+    time.sleep(dice.uniform(0, 3))
+    node.start()
+
+
+def all_brokers_killed(world, dice):
+    world.wait_until_replicated()
+    world.cluster.kill()
+    time.sleep(dice.uniform(0, 3))
+    world.cluster.start()
+
+
+def model_down(world, dice):
+    world.kill_model()
+    time.sleep(dice.uniform(0, 2))
+    world.start_model()
+
+
+def in_mood(mood, longest):
+    def fault(world, dice):
+        world.set_mood(mood)
+        time.sleep(dice.uniform(longest / 2, longest))
+        world.set_mood("well")
+
+    return fault
+
+
+def partition_added(world, dice):
+    world.add_partition(dice.choice(["inferbus.single.requests", "inferbus.chain.requests"]))
+
+
+def results_refused(world, dice):
+    """The broker refuses any record that was made before the millisecond in which it arrives."""
+    topic = dice.choice(["inferbus.single.results", "inferbus.chain.results"])
+    world.configure(topic, "message.timestamp.before.max.ms", "0")
+    time.sleep(dice.uniform(1, 4))
+    world.configure(topic, "message.timestamp.before.max.ms", str(2**63 - 1))
+
+
+# How often each comes in one turn of the schedule.
+FAULTS = {
+    "SIGKILL": (sigkill, 5),
+    "SIGTERM": (sigterm, 2),
+    "SIGSTOP": (sigstop, 3),
+    "replica joins and leaves": (replica_joins_and_leaves, 3),
+    "broker killed": (broker_killed, 2),
+    "all brokers killed": (all_brokers_killed, 1),
+    "model down": (model_down, 2),
+    "model slow": (in_mood("slow", 3), 1),
+    "model hangs": (in_mood("hanging", 6), 1),
+    "model answers garbage": (in_mood("garbled", 2), 2),
+    "partition added": (partition_added, 1),
+    "results refused": (results_refused, 2),
+}
+
+
+def schedule(count, dice):
+    turn = [name for name, (_, times) in FAULTS.items() for _ in range(times)]
+    names = []
+    while len(names) < count:
+        names += dice.sample(turn, len(turn))
+    return names[:count]

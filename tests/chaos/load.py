@@ -1,0 +1,64 @@
+"""Steady load from librdkafka, and a note of every request that Kafka acknowledged."""
+
+import threading
+import time
+from functools import partial
+
+from confluent_kafka import Producer
+
+STRIDE = 10  # between the rows of two requests, so that a stage's sum never looks like another's
+KEYS = 5000
+
+
+def row_of(number):
+    return number * STRIDE
+
+
+def key_of(number):
+    return b"k%d" % (number % KEYS)
+
+
+def is_poison(row):
+    return row % (1009 * STRIDE) == 0
+
+
+class Load:
+    def __init__(self, settings, topic, rate):
+        self.topic = topic
+        self.sent = 0
+        self.acknowledged = {}  # each request's number, with its partition and offset
+        self._rate = rate
+        self._producer = Producer(
+            settings
+            | {"enable.idempotence": True, "linger.ms": 20, "topic.metadata.refresh.interval.ms": 3000}
+            | {"queue.buffering.max.messages": 1_000_000, "reconnect.backoff.max.ms": 1000}
+        )
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+
+    def __enter__(self):
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self._thread.join()
+        self._producer.flush(120)
+
+    def _run(self):
+        began = time.monotonic()
+        while not self._stop.wait(0.05):
+            for number in range(self.sent, int((time.monotonic() - began) * self._rate)):
+                self._producer.produce(
+                    self.topic,
+                    b'{"instances":[%d]}' % row_of(number),
+                    key_of(number),
+                    headers=[("inferbus-id", b"%d" % number)],
+                    on_delivery=partial(self._delivered, number),
+                )
+                self.sent += 1
+            self._producer.poll(0)
+
+    def _delivered(self, number, error, message):
+        if not error:
+            self.acknowledged[number] = message.partition(), message.offset()

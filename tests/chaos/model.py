@@ -1,0 +1,46 @@
+"""A V1 model that adds one to each row, with a mood that the schedule sets: `model.py PORT`."""
+
+import asyncio
+import json
+import random
+import sys
+
+from aiohttp import web
+
+from tests.chaos.load import is_poison
+
+
+class Model:
+    mood = "well"
+
+    async def predict(self, request):
+        rows = json.loads(await request.read())["instances"]
+        # Uneven, so that calls finish out of order.
+        await asyncio.sleep(0.3 if self.mood == "slow" or random.random() < 0.01 else random.random() * 0.01)
+        while self.mood == "hanging":
+            await asyncio.sleep(0.1)
+        if self.mood == "garbled" and random.random() < 0.5:
+            garbage = random.choice([b'{"predictions": [1, ', b"\xff\x00"])
+            return web.Response(body=garbage, content_type="application/json")
+        if any(map(is_poison, rows)):
+            return web.json_response({"error": "poison"}, status=400)
+        return web.json_response({"predictions": [row + 1 for row in rows]})
+
+    async def ready(self, request):
+        return web.json_response({"ready": True})
+
+    async def set_mood(self, request):
+        self.mood = request.match_info["mood"]
+        return web.Response()
+
+
+if __name__ == "__main__":
+    model, app = Model(), web.Application()
+    app.add_routes(
+        [
+            web.post("/v1/{path:.*}", model.predict),
+            web.get("/v1/{path:.*}", model.ready),
+            web.get("/mood/{mood}", model.set_mood),
+        ]
+    )
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), print=None, access_log=None)

@@ -1,0 +1,56 @@
+"""One run of the fault suite."""
+
+import time
+from dataclasses import dataclass
+
+from tests.chaos.checker import Checker
+from tests.chaos.faults import FAULTS
+from tests.chaos.load import Load
+from tests.chaos.world import World
+
+
+@dataclass
+class Report:
+    acknowledged: int
+    errors: int
+    repeated: int
+    broken: dict
+    crashes: list
+    resident: dict
+
+
+def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3):
+    """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline."""
+    with World(cluster, folder, delivery, replicas) as world:
+        settings = world.bus.settings
+        with (
+            Load(settings, "inferbus.single.requests", rate * 0.8) as single,
+            Load(settings, "inferbus.chain.requests", rate * 0.2) as chain,
+        ):
+            for number, name in enumerate(faults, start=1):
+                time.sleep(dice.uniform(0.5, 2.5))
+                print(f"{time.strftime('%X')} fault {number}, after {single.sent + chain.sent:,}: {name}", flush=True)
+                FAULTS[name][0](world, dice)
+                world.note_crashes()
+            while single.sent + chain.sent < requests:
+                time.sleep(0.5)
+        once = delivery == "exactly-once"
+        checkers = {
+            "single": Checker(settings, "single", single.acknowledged, exactly_once=once),
+            "chain": Checker(settings, "chain", chain.acknowledged, stages=2, exactly_once=once),
+        }
+        for checker in checkers.values():
+            checker.read(patience=120, is_drained=world.is_drained)
+        world.note_crashes()
+    return Report(
+        acknowledged=len(single.acknowledged) + len(chain.acknowledged),
+        errors=sum(len(+checker.errors) for checker in checkers.values()),
+        repeated=sum(len(checker.repeated) for checker in checkers.values()),
+        broken={
+            f"{name}: {promise}": numbers
+            for name, checker in checkers.items()
+            for promise, numbers in checker.broken_promises().items()
+        },
+        crashes=world.crashes,
+        resident=world.resident,
+    )

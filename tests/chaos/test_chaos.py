@@ -1,0 +1,85 @@
+import json
+import sys
+from random import Random
+from types import SimpleNamespace
+
+import pytest
+
+from tests.chaos.checker import Checker
+from tests.chaos.cluster import Cluster
+from tests.chaos.load import key_of, row_of
+from tests.chaos.run import run
+from tests.support.service import Service
+from tests.support.waiting import wait_for
+
+# A forwarder that commits what it has fetched, finished or not.
+COMMITS_EARLY = """
+from inferbus.cli.main import main
+from inferbus.engine.ledger import Ledger
+Ledger.checkpoint = lambda self, *_: self.next_offset and (self.next_offset, "")
+main()
+"""
+
+
+def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path):
+    faults = [
+        "SIGKILL",
+        "model answers garbage",
+        "SIGSTOP",
+        "results refused",
+        "broker killed",
+        "model down",
+        "SIGTERM",
+    ]
+    with Cluster(tmp_path) as cluster:
+        report = run(cluster, tmp_path, "exactly-once", faults, Random(1), rate=200, replicas=2)
+    assert (report.broken, report.crashes) == ({}, [])
+    assert report.acknowledged > 2000 > report.errors > 0
+
+
+def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):
+    stub.hold(row_of(3))
+    for number in range(1, 6):
+        bus.send({"instances": [row_of(number)]}, number, key=key_of(number))
+    command = [sys.executable, "-c", COMMITS_EARLY, "forwarder", bus.name, f"--url={stub.url}", "--protocol=v1"]
+    command.append("--set=drain_timeout=0s")
+    faulty = Service(command, bus.folder / "faulty.log", env=bus.env)
+    try:
+        wait_for(lambda: bus.committed()[0] == 5 and len(bus.results.poll()) == 4)
+    finally:
+        faulty.stop()
+    stub.release()
+    bus.send({"instances": [row_of(6)]}, 6, key=key_of(6))
+    bus.forwarder(stub.url)
+    bus.results.by_id(5)
+
+    acknowledged = {number: (0, number - 1) for number in range(1, 7)}
+    checker = Checker(bus.settings, bus.name, acknowledged, stages=0, exactly_once=False).read(patience=3)
+    assert checker.broken_promises() == {"lost": [3]}
+
+
+def result(number, row=None, status="ok"):
+    output = {"predictions": [row or row_of(number) + 1]} if status == "ok" else None
+    return SimpleNamespace(
+        topic=lambda: "inferbus.m.results",
+        headers=lambda: [("inferbus-id", b"%d" % number)],
+        key=lambda: key_of(number),
+        value=lambda: json.dumps({"id": str(number), "status": status, "output": output}),
+    )
+
+
+@pytest.mark.parametrize(
+    ("results", "broken"),
+    [
+        ([result(1), result(5001)], {}),
+        ([result(5001), result(1)], {"out of key order": [1]}),
+        ([result(1), result(5001), result(1)], {"repeated": [1]}),
+        ([result(1, row=7), result(5001)], {"not its request's outcome": [1]}),
+        ([result(1, status="error"), result(5001)], {"an error with no dead letter": [1]}),
+    ],
+)
+def test_the_checker_names_each_broken_promise(results, broken):
+    checker = Checker({}, "m", {1: (0, 0), 5001: (0, 1)}, exactly_once=True)
+    for message in results:
+        checker.see(message)
+    assert checker.broken_promises() == broken

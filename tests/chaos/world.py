@@ -1,0 +1,136 @@
+"""Everything that runs: the model, the forwarder's replicas and the pipeline's stages."""
+
+import json
+import sys
+import threading
+import time
+import urllib.request
+from collections import defaultdict
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+
+from inferbus.local.processes import Child, free_port
+from tests.support.bus import Bus
+from tests.support.waiting import wait_for
+
+FORWARDER = "forwarder", "single"
+STAGES = ("stage", "chain", "first"), ("stage", "chain", "second")
+READS = {
+    "inferbus.single": "inferbus.single.requests",
+    "inferbus.chain": "inferbus.chain.requests",
+    "inferbus.chain.stage.second": "inferbus.chain.stage.second",
+}
+
+
+class World:
+    def __init__(self, cluster, folder, delivery, replicas):
+        self.cluster = cluster
+        self.bus = Bus(cluster.bootstrap, "single", folder, {"reconnect.backoff.max.ms": 1000})
+        self.services = {}  # each running one, with its command
+        self.crashes = []
+        self.resident = defaultdict(list)  # for each process: when, and how many MB
+        self._wanted = [FORWARDER] * replicas + list(STAGES)
+        self._port, self._model = free_port(), None
+        self._stop = threading.Event()
+        step = {"url": f"http://127.0.0.1:{self._port}", "protocol": "v1", "delivery": delivery, "ordering": "key"}
+        step |= {"concurrency": 8, "max_batch": 64, "timeout": "3s", "drain_timeout": "4s", "http_port": 0}
+        config = {
+            "models": {"single": step},
+            "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
+        }
+        (folder / "inferbus.yaml").write_text(json.dumps(config))
+        self.bus.env |= {
+            "INFERBUS_KAFKA__PARTITIONS": "3",
+            "INFERBUS_KAFKA__SESSION_TIMEOUT": "4s",
+            "INFERBUS_KAFKA__COMMIT_INTERVAL": "250ms",
+            "INFERBUS_KAFKA__CONNECT_TIMEOUT": "2m",
+        }
+
+    def __enter__(self):
+        self.start_model()
+        for command in self._wanted:
+            self.start(command)
+        for service in self.services:
+            service.wait_ready()
+        threading.Thread(target=self._weigh, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._stop.set()
+        self.kill_model()
+        for service in self.bus.services:
+            service.kill()
+
+    def start(self, command):
+        self.services[self.bus.start(*command)] = command
+
+    def note_crashes(self):
+        """No fault gives a service the right to end by itself."""
+        for service in [service for service in self.services if service.process.poll() is not None]:
+            self.crashes.append(service.log[-2000:])
+            self.start(self.services.pop(service))
+
+    def start_model(self):
+        self._model = Child([sys.executable, "-m", "tests.chaos.model", str(self._port)], cwd=Path(__file__).parents[2])
+        wait_for(lambda: self.set_mood("well"))
+
+    def kill_model(self):
+        self._model.process.kill()
+        self._model.stop(0)
+
+    def set_mood(self, mood):
+        with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{self._port}/mood/{mood}", timeout=30):
+            return True
+
+    def add_partition(self, topic):
+        self._ask(lambda admin: admin.create_partitions([NewPartitions(topic, len(self._partitions(topic)) + 1)]))
+
+    def configure(self, topic, name, value):
+        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
+        change = ConfigResource("topic", topic, incremental_configs=[entry])
+        self._ask(lambda admin: admin.incremental_alter_configs([change]))
+
+    def wait_until_replicated(self):
+        """Before the next broker dies. With two behind, Kafka itself may lose what it acknowledged."""
+
+        def in_sync():
+            with suppress(KafkaException):
+                topics = self.bus.admin.list_topics(timeout=5).topics.values()
+                time.sleep(0.2)
+                return all(len(each.isrs) == 3 for topic in topics for each in topic.partitions.values())
+
+        wait_for(in_sync, "every replica to be in sync", 180)
+
+    def is_drained(self):
+        """Whether every group has committed its topic's end, so that no repeat is still to come."""
+        try:
+            return all(self._has_no_lag(group, topic) for group, topic in READS.items())
+        except KafkaException:
+            return False
+
+    def _has_no_lag(self, group, topic):
+        settings = {"group.id": group, "enable.auto.commit": False, "isolation.level": "read_uncommitted"}
+        with closing(Consumer(self.bus.settings | settings)) as consumer:
+            commits = consumer.committed([TopicPartition(topic, number) for number in self._partitions(topic)], 10)
+            return all(max(at.offset, 0) >= consumer.get_watermark_offsets(at, 10)[1] for at in commits)
+
+    def _partitions(self, topic):
+        return self.bus.admin.list_topics(topic, timeout=30).topics[topic].partitions
+
+    def _ask(self, request):
+        def attempt():
+            with suppress(KafkaException):
+                return [answer.result(30) for answer in request(self.bus.admin).values()]
+
+        return wait_for(attempt, "the cluster to answer", 180)
+
+    def _weigh(self):
+        while not self._stop.wait(1):
+            for service in list(self.services):
+                with suppress(psutil.Error):
+                    megabytes = psutil.Process(service.process.pid).memory_info().rss / 1e6
+                    self.resident[service].append((time.monotonic(), megabytes))

@@ -1,0 +1,119 @@
+"""With `--delivery exactly-once`, a reader of committed records sees each outcome once."""
+
+import asyncio
+import json
+import random
+import signal
+from collections import Counter
+
+from aiohttp import web
+
+from tests.support.stub import failure, rows
+from tests.support.waiting import wait_for
+
+
+def forwarder(bus, stub, **settings):
+    return bus.forwarder(stub.url, delivery="exactly-once", **settings)
+
+
+def ids(watcher):
+    return Counter(record.id for record in watcher.to_the_end())
+
+
+def test_sigkill_under_load_repeats_no_result_and_no_dead_letter(bus, stub):
+    dice, total = random.Random(7), 3000
+
+    async def uneven(call):
+        await asyncio.sleep(0.4 if dice.random() < 0.03 else 0.02)
+        return failure(400) if any(row % 100 == 0 for row in call.rows) else None
+
+    stub.behaviour = uneven
+    bus.create(bus.requests, partitions=2)
+    bus.send_all({n: rows(n) for n in range(total)})
+    for _ in range(4):
+        seen = len(bus.results.poll()) + dice.randint(50, 200)
+        victim = forwarder(bus, stub, max_batch=4, concurrency=8, kafka__session_timeout="2s")
+        bus.results.wait(seen)
+        victim.kill()
+    assert len(bus.results.poll()) < total
+    last = forwarder(bus, stub, max_batch=8, concurrency=32)
+    bus.results.by_id(total)
+    wait_for(lambda: last.metric("inferbus_lag") == 0)
+
+    assert ids(bus.results) == Counter(map(str, range(total)))
+    assert ids(bus.dead_letters) == Counter(map(str, range(0, total, 100)))
+    assert sum(len(call.rows) for call in stub.calls) > total
+
+
+def test_a_slow_call_holds_up_no_commit(bus, stub):
+    stub.hold(0, 50)
+    bus.send_all({n: rows(n) for n in range(100)})
+    forwarder(bus, stub)
+
+    assert set(bus.results.by_id(98)) == {str(n) for n in range(100)} - {"0", "50"}
+    wait_for(lambda: bus.committed() == (0, "inferbus/1 0 1,49,1,49"))
+
+
+def test_outcomes_that_a_commit_has_no_room_to_name_wait(bus, stub):
+    """Every other request is held in a lane, which makes more runs than the metadata can hold."""
+    stub.hold(0)
+    for n in range(2600):
+        bus.queue(rows(n), n, key=None if n % 2 else b"held")
+    bus.flush()
+    first = forwarder(bus, stub, ordering="key", max_batch=1, concurrency=32, kafka__session_timeout="2s")
+    wait_for(lambda: len(stub.calls) == 1301 and len(bus.committed()[1]) > 4000)
+    first.kill()
+    assert 1000 <= len(bus.results.poll()) < 1300
+    stub.release()
+    forwarder(bus, stub, ordering="key", max_batch=64)
+
+    wait_for(lambda: bus.committed()[0] == 2600)
+    assert ids(bus.results) == Counter(map(str, range(2600)))
+
+
+def test_a_paused_process_that_wakes_after_a_rebalance_is_fenced(bus, stub):
+    bus.send(rows("before"), "before")
+    sleeper = forwarder(bus, stub, kafka__session_timeout="2s")
+    bus.results.wait(1)
+    stub.hold("contested")
+    bus.send(rows("contested"), "contested")
+    wait_for(lambda: stub.running == 1)
+    sleeper.process.send_signal(signal.SIGSTOP)
+    stub.release()  # its answer now waits in the sleeper's socket
+    other = forwarder(bus, stub)
+    bus.results.wait(2)
+    sleeper.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: sleeper.log.count("serving") > 1)
+    other.stop()
+    bus.send(rows("after"), "after")
+    wait_for(lambda: bus.committed()[0] == 3)
+
+    assert stub.times_called("contested") == 2
+    assert ids(bus.results) == Counter(["before", "contested", "after"])
+
+
+def test_a_refused_record_is_amended_within_the_transaction(bus, stub):
+    stub.behaviour = lambda call: web.json_response({"predictions": ["x" * 5000]}) if call.rows == [5] else None
+    bus.create(bus.topic("results"), max_message_bytes=2000)
+    bus.send_all({n: rows(n) for n in range(40)})
+    bus.send(rows(40), 40, headers={"inferbus-reply-to": bus.topic("replies.gone")})
+    service = forwarder(bus, stub, hooks__request_log=bus.topic("log"))
+
+    results = bus.results.by_id(41)
+    assert {id: result["error"]["code"] for id, result in results.items() if result["error"]} == {"5": "too_large"}
+    assert ids(bus.results) == Counter(map(str, range(41)))
+    assert len(bus.watch(bus.topic("log")).by_id(41)) == 41
+    assert "transaction failed" not in service.log
+
+
+def test_a_pipeline_passes_each_request_on_once_and_ends_with_no_lag(bus, stub):
+    stages = [{"name": name, "url": stub.url, "protocol": "v1", "http_port": 0} for name in ("a", "b")]
+    (bus.folder / "inferbus.yaml").write_text(json.dumps({"pipelines": {bus.name: {"stages": stages}}}))
+    bus.send_all({n: rows(n) for n in range(50)})
+    _, last = (bus.start("stage", bus.name, name, "--delivery=exactly-once") for name in ("a", "b"))
+
+    assert {id: result["output"] for id, result in bus.results.by_id(50).items()} == {
+        str(n): {"predictions": [n]} for n in range(50)
+    }
+    assert ids(bus.watch(bus.topic("stage.b"))) == Counter(map(str, range(50)))
+    wait_for(lambda: last.metric("inferbus_lag") == 0)

@@ -1,0 +1,207 @@
+"""A real broker, secured each way."""
+
+import base64
+import json
+import re
+import secrets
+import time
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from inferbus import Client
+from inferbus.errors import InferbusError
+from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
+from tests.support.bus import Bus
+from tests.support.stub import StubModel, rows
+from tests.support.waiting import wait_for
+
+pytestmark = pytest.mark.xdist_group("security")
+
+TRUST = "ssl.ca.location={folder}/ca.pem\n"
+SASL = f"security.protocol=SASL_SSL\n{TRUST}"
+LOGIN = f'username="admin" \\\n  password="{PASSWORD}"'
+WAYS = {
+    "TLS": ("TLS", f"security.protocol=ssl\n{TRUST}"),
+    "mTLS, PEM": (
+        "MTLS",
+        f"{TRUST}ssl.certificate.location={{folder}}/client.crt\n"
+        f"ssl.key.location={{folder}}/client.key\nssl.key.password={PASSWORD}",
+    ),
+    **{
+        f"mTLS, {kind}": (
+            "MTLS",
+            f"security.protocol = SSL\nssl.truststore.location = {{folder}}/ca.{kind}\n"
+            f"ssl.truststore.password = {PASSWORD}\nssl.keystore.location = {{folder}}/client.{kind}\n"
+            f"ssl.keystore.password = {PASSWORD}\nlinger.ms = 5",
+        )
+        for kind in ("jks", "p12")
+    },
+    "PLAIN": ("SASL", f"{SASL}sasl.jaas.config={MODULE.format('plain.PlainLoginModule', LOGIN)}"),
+    "SCRAM-SHA-256": ("SASL", f"{SASL}sasl.mechanisms=SCRAM-SHA-256\nsasl.username=admin\nsasl.password={PASSWORD}"),
+    "SCRAM-SHA-512": (
+        "SASL",
+        f"{SASL}sasl.mechanism=SCRAM-SHA-512\nsasl.jaas.config={MODULE.format('scram.ScramLoginModule', LOGIN)}",
+    ),
+}
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    with SecuredKafka(tmp_path_factory.mktemp("secured")) as running:
+        yield running
+        running.kill()
+
+
+@pytest.fixture
+def bus(broker, tmp_path):
+    """The test itself uses the open listener. Its services get only what `use` gives them."""
+    with Bus(broker.bootstrap, f"m{secrets.token_hex(4)}", tmp_path) as bus:
+        del bus.env["INFERBUS_BOOTSTRAP"]
+        bus.env |= {"INFERBUS_KAFKA__CONNECT_TIMEOUT": "2s"}
+        yield bus
+
+
+def use(bus, broker, listener, properties):
+    path = bus.folder / f"{secrets.token_hex(4)}.properties"
+    path.write_text(
+        f"# as an operator has it\nbootstrap.servers={broker.at[listener]}\n{properties.format(folder=broker.folder)}\n"
+    )
+    bus.env["INFERBUS_KAFKA_PROPERTIES"] = str(path)
+    (bus.folder / "client.yaml").write_text(json.dumps({"kafka": {"properties": str(path), "connect_timeout": "2s"}}))
+    return bus.folder / "client.yaml"
+
+
+def log_in(bus, broker, user):
+    (bus.folder / "password").write_text(f"{PASSWORD}\n")
+    bus.env["INFERBUS_KAFKA__SASL__PASSWORD_FILE"] = str(bus.folder / "password")
+    return use(bus, broker, "SASL", f"{SASL}sasl.username={user}\nsasl.password={PASSWORD}")
+
+
+def grant_as_documented(broker, bus, user, who):
+    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    granted = re.findall(rf"^\| {who} \| ([\w, ]+) \| ([a-z ]+) \| (.*?) \|", page, re.MULTILINE)
+    assert granted
+    for operations, kind, names in granted:
+        for operation in operations.split(", "):
+            for name in re.findall(r"`(.*?)`", names):
+                broker.grant(user, operation, kind, name.replace("NAME", bus.name))
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_a_request_gets_its_result(bus, broker, stub, way):
+    config = use(bus, broker, *WAYS[way])
+    forwarder = bus.forwarder(stub.url)
+    with Client(config=config) as client:
+        assert client.infer(bus.name, rows(1)).output == {"predictions": [1]}
+    assert PASSWORD not in forwarder.log + repr(client._client.config)
+
+
+def test_oauth_tokens_are_refreshed_while_logins_expire(bus, broker, stub):
+    jaas = MODULE.format("oauthbearer.OAuthBearerLoginModule", "clientId=me clientSecret=sesame")
+    with StubModel() as issuer:
+        issuer.behaviour = lambda call: web.json_response({"access_token": token(3), "expires_in": 3})
+        config = use(
+            bus, broker, "OAUTH",
+            f"security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.scope=kafka\n"
+            f"sasl.oauthbearer.token.endpoint.url={issuer.url}/token\n"
+            f"sasl.jaas.config={jaas}",
+        )  # fmt: skip
+        forwarder = bus.forwarder(stub.url, delivery="exactly-once").wait_ready()
+        with Client(config=config) as client:
+            sent, until = [], time.monotonic() + 7  # two lives of a token
+            while time.monotonic() < until:
+                sent.append(client.infer(bus.name, rows(len(sent))))
+            assert client.state(bus.name, sent[-1].id).status == "ok"
+
+    assert [result.output for result in sent] == [{"predictions": [n]} for n in range(len(sent))]
+    assert len(bus.results.to_the_end()) == len(sent) and forwarder.process.poll() is None
+    assert issuer.calls[0].body == b"grant_type=client_credentials&scope=kafka"
+    assert issuer.calls[0].headers["authorization"] == f"Basic {base64.b64encode(b'me:sesame').decode()}"
+
+
+@pytest.mark.parametrize(
+    ("listener", "properties", "said"),
+    [
+        ("SASL", f"{SASL}sasl.username=admin\nsasl.password=wrong-one", "refused the PLAIN login"),
+        (
+            "SASL",
+            f"{SASL}sasl.mechanism=SCRAM-SHA-512\nsasl.username=admin\nsasl.password=wrong-one",
+            "refused the SCRAM",
+        ),
+        ("OAUTH", "security.protocol=SASL_PLAINTEXT\nsasl.username=a\nsasl.password=wrong-one", "does not offer PLAIN"),
+        ("TLS", "ssl.ca.location={folder}/stranger.pem", "is not trusted"),
+        ("MTLS", TRUST, "client certificate"),
+        ("TLS", "security.protocol=PLAINTEXT", "check kafka.security_protocol"),
+        ("SASL", TRUST, "check kafka.security_protocol"),
+        (
+            "MTLS",
+            f"{TRUST}ssl.keystore.location={{folder}}/client.jks\nssl.keystore.password=wrong-one",
+            "password of its key",
+        ),
+        (
+            "OAUTH",
+            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n"
+            "sasl.oauthbearer.token.endpoint.url=file:{folder}/expired",
+            "the token",
+        ),
+    ],
+)
+def test_a_failure_to_connect_is_one_line_with_its_cause(bus, broker, listener, properties, said):
+    (broker.folder / "expired").write_text(token(-100))
+    with Client(config=use(bus, broker, listener, properties)) as client, pytest.raises(InferbusError) as caught:
+        client.send(bus.name, rows(1))
+    assert said in str(caught.value)
+    assert "\n" not in str(caught.value) and "wrong-one" not in str(caught.value)
+
+
+def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, broker, stub):
+    def complaint():
+        lines = bus.run(
+            "forwarder", bus.name, f"--url={stub.url}", "--delivery=exactly-once", "--log-level=warning", status=1
+        ).stderr
+        (line,) = lines.splitlines()
+        return line
+
+    log_in(bus, broker, "nobody")
+    assert "does not exist, or this user may not see it" in complaint()
+    for kind in ("requests", "results", "dead-letter"):
+        bus.create(bus.topic(kind))
+        broker.grant("nobody", "describe", "topic", bus.topic(kind))
+    assert f"the consumer group inferbus.{bus.name}; grant it Read" in complaint()
+    broker.grant("nobody", "read", "group", f"inferbus.{bus.name}")
+    broker.grant("nobody", "write", "transactional id", f"inferbus.{bus.name}.*")
+    assert f"the topic {bus.requests}; grant it Read" in complaint()
+
+    for operation, kind, name in (("read", "topic", bus.requests), ("read", "group", f"inferbus.{bus.name}")):
+        broker.grant("forwarder", operation, kind, name)
+    broker.grant("forwarder", "describe", "topic", f"inferbus.{bus.name}.*")
+    log_in(bus, broker, "forwarder")
+    assert f"the transactional id inferbus.{bus.name}.{bus.requests}.0; grant it Write" in complaint()
+    broker.grant("forwarder", "write", "transactional id", f"inferbus.{bus.name}.*")
+    bus.send(rows(1), 1)
+    forwarder = bus.forwarder(stub.url, delivery="exactly-once")
+    forwarder.wait_for_log(f"write to the topic {bus.topic('results')}; grant it Write")
+    grant_as_documented(broker, bus, "forwarder", "forwarder")
+    assert bus.results.by_id(1)["1"]["status"] == "ok"
+
+    log_in(bus, broker, "client")
+    grant_as_documented(broker, bus, "client", "client, `send`, `batch`")
+    (bus.folder / "in.jsonl").write_text(json.dumps(rows(2)))
+    assert json.loads(bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "-").stdout)["output"] == {"predictions": [2]}
+    assert json.loads(bus.run("send", bus.name, json.dumps(rows(3))).stdout)["output"] == {"predictions": [3]}
+
+
+def test_the_reloader_works_with_its_documented_rights(bus, broker):
+    log_in(bus, broker, "reloader")
+    for topic in (".discovery", ".commands", ".status", ".dead-letter", ".by-fleet", "-state-changelog"):
+        bus.create(f"inferbus.fleets{topic}")
+    grant_as_documented(broker, bus, "reloader", "reloader")
+    reloader = bus.start("reloader", "--http-port=0")
+    bus.send({"fleet": "a/b", "address": "127.0.0.1:1", "state": "up"}, topic="inferbus.fleets.discovery")
+
+    status = bus.watch("inferbus.fleets.status")
+    wait_for(
+        lambda: any(record.json.get("replicas") == ["127.0.0.1:1"] for record in status.poll()), lambda: reloader.log
+    )
