@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader docs protos constraints
+.PHONY: demo test chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
 
 demo: .venv/installed
 	$(BIN)/inferbus demo
@@ -40,8 +40,8 @@ bench-batch: .venv/installed
 bench-reloader: .venv/installed
 	$(BIN)/python -m benchmarks.reloader
 
-docs: .venv/installed
-	$(BIN)/python docs/generate.py
+generate: .venv/installed
+	$(BIN)/python -m generate
 
 # The oldest compiler that TensorFlow accepts, so that the result runs on every protobuf that we allow.
 protos: $(BIN)/uv

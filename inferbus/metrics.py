@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
 
+from inferbus_schemas.result import ErrorCode
+
 disable_created_metrics()  # type: ignore[no-untyped-call]
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
@@ -42,6 +44,7 @@ RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
 IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
+CONCURRENCY = gauge("concurrency", "Calls that may run at once. It falls when the server is overloaded.", *_STEP)
 PENDING = gauge("pending", "Requests held in memory, from fetch to acknowledged outcome.", *_STEP)
 STUCK = gauge("stuck", "Requests that are still held, and have been for longer than `stuck_after`.", *_STEP)
 LAG = gauge("lag", "Requests with no outcome yet, in this replica's partitions.", *_STEP)
@@ -70,6 +73,7 @@ class StepMetrics:
         self.labels = model, stage
         self.received = RECEIVED.labels(model, stage)
         self.in_flight = IN_FLIGHT.labels(model, stage)
+        self.concurrency = CONCURRENCY.labels(model, stage)
         self.pending = PENDING.labels(model, stage)
         self.stuck = STUCK.labels(model, stage)
         self.lag = LAG.labels(model, stage)
@@ -78,6 +82,9 @@ class StepMetrics:
         self.queue_time = QUEUE_TIME.labels(model, stage)
         self.model_time = MODEL_TIME.labels(model, stage)
         self.ok = OUTCOMES.labels(model, stage, "ok", "")
+        # A series that first appears at 1 shows no rate, so an alert would miss the first failures.
+        for code in ErrorCode:
+            OUTCOMES.labels(model, stage, "dropped" if code is ErrorCode.DEADLINE_EXCEEDED else "error", code)
 
     def count_failure(self, status: str, code: str) -> None:
         OUTCOMES.labels(*self.labels, status, code).inc()

@@ -1,11 +1,14 @@
+import json
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import jsonschema
 import pytest
+import yaml
 
+from generate.__main__ import files
 from inferbus.config import load_config
 from tests.support.stub import rows
 
@@ -17,9 +20,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
-def test_the_reference_pages_are_up_to_date():
-    for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
-        assert (ROOT / "docs" / name).read_text() == text, "run `make docs`"
+def test_the_generated_files_are_up_to_date():
+    stale = [path for path, text in files().items() if (ROOT / path).read_text() != text]
+    assert not stale, "run `make generate`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -31,6 +34,7 @@ def test_links_lead_somewhere_and_configs_load(page, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     for block in blocks(page, "yaml"):
         (tmp_path / "inferbus.yaml").write_text(re.sub(r"_file: [\w./]+", "_file: file", block))
+        jsonschema.validate(yaml.safe_load(block), json.loads((ROOT / "schemas/inferbus.schema.json").read_text()))
         config = load_config()
         assert config.models or config.pipelines
 

@@ -30,4 +30,5 @@ async def predict(request: web.Request) -> web.Response:
 
 app = web.Application()
 app.add_routes([web.get("/v1/models/{name}", ready), web.post("/v1/models/{name}:predict", predict)])
-web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]) if sys.argv[1:] else 8080, access_log=None)
+port, host = int(sys.argv[1]) if sys.argv[1:] else 8080, sys.argv[2] if sys.argv[2:] else "127.0.0.1"
+web.run_app(app, host=host, port=port, access_log=None)

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import os
+import sys
 from collections import deque
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, Self, Unpack
 
@@ -57,6 +58,7 @@ class AsyncClient:
             config = config.model_copy(update={"kafka": config.kafka.model_copy(update={"bootstrap": bootstrap})})
         self.config = config
         self._store = open_store(config.payloads)
+        self._sending = _tracing_of(config)
         self._stack = AsyncExitStack()
         self._setting_up = asyncio.Lock()
         self._connections: tuple[AIOKafkaAdminClient, AIOKafkaProducer] | None = None
@@ -159,7 +161,8 @@ class AsyncClient:
         _, producer = await self._connect(message.topic)
         message = await stow(self._store, message)
         try:
-            await producer.send_and_wait(message.topic, message.value, message.key, headers=message.headers)
+            with self._sending(message):
+                await producer.send_and_wait(message.topic, message.value, message.key, headers=message.headers)
         except KafkaError as error:
             raise InferbusError(explain_unwritten(message, error)) from None
 
@@ -196,3 +199,14 @@ class AsyncClient:
         if members:
             return f"the model is down or busy; see `inferbus status {name}` and the service's log"
         return f"nothing serves {name}; check the name, or start its forwarder or its stages"
+
+
+def _tracing_of(config: Config) -> Callable[[Message], AbstractContextManager[object]]:
+    """A program that uses OpenTelemetry gets its traces carried on without asking."""
+    if not (config.tracing.enabled or "opentelemetry.trace" in sys.modules):
+        return nullcontext
+    from inferbus import tracing
+
+    if config.tracing.enabled:
+        tracing.start_exporting(config.tracing, "inferbus-client")
+    return tracing.sending

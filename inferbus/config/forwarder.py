@@ -72,6 +72,9 @@ class LlmEngineSettings(Section):
 class ModelSettings(StepSettings):
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
     topics: TopicSettings = TopicSettings()
+    flat_rows: bool = key(
+        False, "Also write each outcome to `PREFIX.NAME.rows`, flat and with a schema, for a JDBC sink."
+    )
     group: Name | None = key(None, "The consumer group. Unset means `PREFIX.NAME`.")
     dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
     track_started: bool = key(False, "Announce each request when its call begins, for `inferbus result`.")

@@ -29,6 +29,7 @@ class PipelineSettings(Section):
     max_clock_skew: PositiveDuration = key("50ms", "A clock that is further ahead of this host's is warned of.")
     reply_topics: list[str] | None = key(None, "As `allow.reply_topics`, for every stage.")
     topics: TopicSettings = TopicSettings()
+    flat_rows: bool = key(False, "As for a model.")
     group: Name | None = key(None, "The first stage's consumer group, and the stem of the others'.")
 
     @model_validator(mode="after")

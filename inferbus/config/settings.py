@@ -12,7 +12,7 @@ from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.step import StepSettings
-from inferbus.config.values import Count, Duration, Name, PositiveDuration, Section, check_name, key
+from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
 
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
@@ -72,6 +72,13 @@ class LogSettings(Section):
     level: Literal["debug", "info", "warning", "error"] = key("info", "The least severe level that is logged.")
 
 
+class TracingSettings(Section):
+    enabled: bool = key(
+        False, "Send OpenTelemetry traces. It needs the `otel` extra, and reads the `OTEL_*` variables."
+    )
+    endpoint: HttpUrl | None = key(None, "An OTLP/HTTP collector. Unset means those variables', or port 4318 here.")
+
+
 @dataclass(frozen=True)
 class Topics:
     """The names that a model or a pipeline has in Kafka."""
@@ -82,10 +89,11 @@ class Topics:
     group: str
     replies: tuple[str, ...]  # patterns
     stem: str  # PREFIX.NAME
+    rows: str | None = None
 
     @property
     def all(self) -> tuple[str, ...]:
-        return self.requests, self.results, self.dead_letter
+        return self.requests, self.results, self.dead_letter, *filter(None, [self.rows])
 
     @property
     def started(self) -> str:
@@ -110,6 +118,7 @@ class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
     payloads: PayloadSettings = PayloadSettings()
+    tracing: TracingSettings = TracingSettings()
     reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
@@ -131,6 +140,7 @@ class Config(Section):
             requests, results = (f"seldon.{model.seldon.namespace}.model.{name}.{end}" for end in ("inputs", "outputs"))
         return Topics(
             stem=stem,
+            rows=f"{stem}.rows" if owner and owner.flat_rows else None,
             requests=given.requests or requests,
             results=given.results or results,
             dead_letter=given.dead_letter or f"{stem}.dead-letter",

@@ -25,6 +25,7 @@ from inferbus.config.values import (
 )
 
 Ordering = Literal["none", "key", "partition"]
+Framing = Literal["none", "registry-json", "registry-protobuf"]
 
 PROTOCOLS = ("http", "v1", "v2", "tfserving", "torchserve", "seldon", "openai")
 _SERVERS = {"kserve": "`v1` or `v2`", "mlserver": "`v2`", "triton": "`v2`", "vllm": "`openai`"}
@@ -74,6 +75,7 @@ class StepSettings(Section):
     max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
     ordering: Ordering = key("none", "Which requests are served one after another.")
     delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
+    framing: Framing = key("none", "Take Schema Registry's prefix off requests that have one.")
     timeout: PositiveDuration = key("60s", "The longest that one call may take.")
     health: UrlPath | HttpUrl | None = key(None, "A path or URL that answers 200 when the model is ready.")
     routes: dict[Name, UrlPath] = key({}, "For `http`: more paths, by the name that `inferbus-method` gives.")

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -76,9 +76,16 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return f"did you mean `{close[0]}`?" if close else f"use one of: {', '.join(known)}"
 
 
-Duration = Annotated[float, BeforeValidator(parse_duration), PlainSerializer(lambda seconds: f"{seconds:f}s")]
+_DURATION_SCHEMA = WithJsonSchema(
+    {"type": ["string", "integer"], "maximum": 0, "pattern": r"^([0-9.]+ ?(ms|s|m|h|d)|0)$"}
+)
+_SIZE_SCHEMA = WithJsonSchema({"type": ["string", "integer"], "pattern": "^[0-9.]+ ?(([KkMmGg][Ii]?)?[Bb])?$"})
+
+Duration = Annotated[
+    float, BeforeValidator(parse_duration), PlainSerializer(lambda seconds: f"{seconds:f}s"), _DURATION_SCHEMA
+]
 PositiveDuration = Annotated[Duration, Field(gt=0)]
-Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0)]
+Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0), _SIZE_SCHEMA]
 Count = Annotated[int, Field(ge=1)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, AfterValidator(check_name)]

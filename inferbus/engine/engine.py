@@ -6,7 +6,7 @@ no I/O. All tasks share one TaskGroup, so the death of any ends the engine.
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from random import Random
 from time import monotonic
@@ -18,7 +18,7 @@ from inferbus.engine.ledger import Ledger
 from inferbus.engine.loader import Loader
 from inferbus.engine.model import Model
 from inferbus.engine.publisher import Publisher
-from inferbus.engine.request import Failure, Request
+from inferbus.engine.request import Batch, Failure, Request
 from inferbus.engine.retry import Verdict
 from inferbus.engine.route import Route
 from inferbus.engine.scheduler import Call, Scheduler
@@ -60,6 +60,12 @@ class Engine:
         exactly_once = settings.delivery == "exactly-once"
         self._publisher = TransactionalPublisher(config.kafka, *parts) if exactly_once else Publisher(*parts)
         self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())
+        self._ask: Callable[[Batch], Awaitable[list[Reply]]] = self._model.call
+        if config.tracing.enabled:
+            from inferbus.engine.spans import trace_calls, trace_requests
+
+            trace_requests(route, clients.group)
+            self._ask = trace_calls(self._ask)
         self._calls: dict[asyncio.Task[None], Call] = {}
         self._draining = False
         self._has_deadlines = False
@@ -139,7 +145,7 @@ class Engine:
             self._publisher.announce(announcements)
         try:
             try:
-                replies = await self._model.call([request.query for request in call.batch])
+                replies = await self._ask(call.batch)
             finally:
                 self._record_timing(call, start_ms)
         except Unsplittable as why:
@@ -243,6 +249,7 @@ class Engine:
 
     async def refresh_gauges(self) -> None:
         self._metrics.in_flight.set(len(self._calls))
+        self._metrics.concurrency.set(int(self._scheduler.throttle.limit))
         ledgers, stuck_at = self._source.ledgers.values(), monotonic() - self._settings.stuck_after
         self._metrics.pending.set(sum(ledger.pending for ledger in ledgers))
         self._metrics.stuck.set(sum(ledger.pending_since(stuck_at) for ledger in ledgers))

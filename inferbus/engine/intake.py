@@ -9,6 +9,7 @@ from inferbus import jsontext, media
 from inferbus.clock import epoch_ms
 from inferbus.config import Topics
 from inferbus.config.values import is_name
+from inferbus.engine.framing import unframe
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
 from inferbus.errors import InvalidRequest, TooLarge
@@ -32,6 +33,7 @@ class Intake:
         self.protocol = protocol
         self._topics = topics
         self._allow = settings.allow
+        self._framing = settings.framing
         self._deadline_ms = None if deadline is None else round(deadline * 1000)
         self._unread = Query(protocol.target, b"", media.JSON)
 
@@ -66,6 +68,8 @@ class Intake:
             request.deadline_ms = request.arrival_ms + self._deadline_ms
         if not value:
             raise _why_empty(fields)
+        if self._framing != "none":
+            value, content_type = unframe(value, content_type, self._framing)
         if (len(value) > jsontext.MAX_DEPTH or value[0] == codecs.BOM_UTF8[0]) and media.kind_of(
             content_type
         ) == "json":

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from time import monotonic
 
 from inferbus.clock import Alarm
+from inferbus.engine.request import Batch
 from inferbus.engine.retry import Health
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply
 from inferbus.transport.faults import Cause, Fault
@@ -38,9 +39,9 @@ class Model:
         self._witness_served, self._witness_sent_at = False, 0.0
         self._active_at = self._recovered_at = 0.0
 
-    async def call(self, queries: list[Query]) -> list[Reply]:
-        """One reply for each query. Raises Fault or Unsplittable."""
-        protocol = self._protocol
+    async def call(self, batch: Batch) -> list[Reply]:
+        """One reply for each request. Raises Fault or Unsplittable."""
+        protocol, queries = self._protocol, [request.query for request in batch]
         if len(queries) == 1:
             replies = [await self._send(queries[0])]
         else:

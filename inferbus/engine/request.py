@@ -21,6 +21,7 @@ class Request(Struct, gc=False, eq=False):
     reply_to: str | None = None
     reply_partition: int | None = None
     context: Any = None  # the route's own notes
+    span: Any = None  # with tracing on
 
     entered_ms: int = 0  # when it reached this step, if that is not its arrival
     queued_at: float = 0.0
@@ -57,4 +58,5 @@ class Failure(Struct, frozen=True):
 class Outcome(Struct, gc=False, eq=False):
     request: Request
     answer: Reply | Failure
+    handed_on: bool = False  # to a pipeline's next stage, so it is not the request's end
     stored_at: str | None = None  # where its reply is in the payload store

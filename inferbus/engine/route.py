@@ -6,6 +6,8 @@ from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.intake import Intake
 from inferbus.engine.outlet import Outlet
 from inferbus.engine.request import Batch, Outcome
+from inferbus.engine.rows import row_message
+from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.records import Message
 
 
@@ -24,8 +26,20 @@ class Route:
 
     def follow_ups(self, outcomes: Sequence[Outcome], now_ms: int) -> list[Message]:
         """What to write once these outcomes are final, still before their offsets. Each names its `origin`."""
-        return []
+        if not (topic := self.outlet.topics.rows):
+            return []
+        ended = (outcome for outcome in outcomes if not outcome.handed_on)
+        return [row_message(topic, outcome, self.outlet.result(outcome, now_ms)) for outcome in ended]
 
     def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
         """What to write in place of a message that was not written. None means to try it again."""
-        return self.outlet.amend(outcome, message, error, now_ms)
+        if message.topic != self.outlet.topics.rows:
+            return self.outlet.amend(outcome, message, error, now_ms)
+        result = self.outlet.result(outcome, now_ms)
+        result.output = None
+        shorter = row_message(message.topic, outcome, result)
+        return (
+            [shorter]
+            if isinstance(error, TOO_LARGE) and len(shorter.value or b"") < len(message.value or b"")
+            else None
+        )

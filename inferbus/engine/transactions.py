@@ -67,7 +67,7 @@ class TransactionalPublisher(Publisher):
 
     async def _transact(self, ledger: Ledger, outcomes: list[Outcome]) -> None:
         outcomes = self._hold_back_excess(ledger, outcomes)
-        messages = await self._compose(outcomes, epoch_ms())
+        messages = await self._compose(outcomes, now_ms := epoch_ms())
         checkpoint = ledger.checkpoint(finishing={outcome.request.record.offset for outcome in outcomes})
         if ledger not in self._transactors:
             at = TopicPartition(self._source.topic, ledger.partition)
@@ -81,7 +81,7 @@ class TransactionalPublisher(Publisher):
                     if checkpoint and checkpoint != ledger.committed and not ledger.fenced:
                         await transactor.begin()
                         await self._write_or_abort(transactor.writer, messages)
-                        await self._write_or_abort(transactor.writer, self._route.follow_ups(outcomes, epoch_ms()))
+                        await self._write_or_abort(transactor.writer, self._route.follow_ups(outcomes, now_ms))
                         await transactor.commit(checkpoint)
                         ledger.committed = checkpoint
             except FORBIDDEN:

@@ -11,7 +11,12 @@ from inferbus.errors import InferbusError
 
 
 async def ensure_topics(
-    admin: AIOKafkaAdminClient, kafka: KafkaSettings, names: Iterable[str], configs: Mapping[str, str] = {}
+    admin: AIOKafkaAdminClient,
+    kafka: KafkaSettings,
+    names: Iterable[str],
+    configs: Mapping[str, str] = {},
+    *,
+    dry_run: bool = False,
 ) -> None:
     # Asking for all topics: asking for one by name would let the broker auto-create it.
     missing = set(names) - set(await admin.list_topics())
@@ -20,7 +25,8 @@ async def ensure_topics(
     replicas = kafka.replication_factor or -1
     assignments: dict[int, list[int]] | None = {} if replicas == -1 else None
     response = await admin.create_topics(
-        [NewTopic(name, kafka.partitions, replicas, assignments, dict(configs)) for name in sorted(missing)]
+        [NewTopic(name, kafka.partitions, replicas, assignments, dict(configs)) for name in sorted(missing)],
+        validate_only=dry_run,
     )
     for name, code, *message in response.topic_errors:
         if for_code(code) not in (NoError, TopicAlreadyExistsError):
@@ -29,7 +35,7 @@ async def ensure_topics(
                 f"the topic {name} does not exist, or this user may not see it, and it could not be created "
                 f"({reason}); create it and grant the user its rights, or let inferbus create it"
             )
-    for _ in range(100):
+    for _ in range(0 if dry_run else 100):
         if missing <= set(await admin.list_topics()):
             return
         await asyncio.sleep(0.05)

@@ -29,6 +29,10 @@ async def open_engine(
     reads: str,
     writes: Iterable[str] = (),
 ) -> AsyncIterator[Engine]:
+    if config.tracing.enabled:
+        from inferbus.tracing import start_exporting
+
+        start_exporting(config.tracing, group)
     try:
         async with open_clients(config.kafka, group) as clients:
             await ensure_topics(clients.admin, config.kafka, [reads, *writes])

@@ -5,6 +5,7 @@ import json
 import logging
 import ssl
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from time import monotonic
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 REREAD_INTERVAL = 1.0
 MAX_MESSAGE_LENGTH = 2000
+
+CALL_HEADERS: ContextVar[dict[str, str] | None] = ContextVar("call_headers", default=None)  # of a trace
 
 
 class Credentials:
@@ -40,7 +43,7 @@ class Credentials:
     def headers(self) -> dict[str, str]:
         if self._token_file and monotonic() >= self._reread_at:
             self._reread(self._token_file)
-        return self._headers
+        return self._headers | more if (more := CALL_HEADERS.get()) else self._headers
 
     def scrub(self, message: str) -> str:
         """Makes what a server said fit for a result: servers echo tokens, and send stack traces."""

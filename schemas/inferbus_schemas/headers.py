@@ -15,6 +15,8 @@ CALLBACK = "inferbus-callback"
 CONTENT_TYPE = "content-type"
 PAYLOAD = "inferbus-payload"  # where the body is, for a record with no value
 
+ON_REQUESTS = ID, ARRIVAL, DEADLINE, REPLY_TO, METHOD, VERSION, CALLBACK, CONTENT_TYPE, PAYLOAD
+
 # How Spring Kafka and FastStream ask for a reply. Their correlation ids come back like any header.
 SPRING_REPLY_TOPIC = "kafka_replyTopic"
 SPRING_REPLY_PARTITION = "kafka_replyPartition"

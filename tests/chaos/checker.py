@@ -20,7 +20,7 @@ class Checker:
         self._exactly_once = exactly_once
         self.outcomes, self.letters, self.errors = Counter(), Counter(), Counter()
         self._wrong, self._out_of_order = [], []
-        self._last_offsets = {}
+        self._latest = {}
 
     def read(self, patience, is_drained=lambda: True):
         """Until every request has an outcome and the topics are at their ends, or nothing comes for `patience`."""
@@ -57,11 +57,10 @@ class Checker:
             self._wrong.append(number)
         # A repeat comes late by its nature, and an error leaves a pipeline early.
         if self.outcomes[number] == 1 and number in self._acknowledged and (ok or self._stages == 1):
-            partition, offset = self._acknowledged[number]
-            lane = message.key(), partition
-            if offset < self._last_offsets.get(lane, -1):
+            lane = message.key(), self._acknowledged[number]
+            if number < self._latest.get(lane, -1):
                 self._out_of_order.append(number)
-            self._last_offsets[lane] = offset
+            self._latest[lane] = number
 
     @property
     def lost(self):

@@ -26,7 +26,7 @@ class Load:
     def __init__(self, settings, topic, rate):
         self.topic = topic
         self.sent = 0
-        self.acknowledged = {}  # each request's number, with its partition and offset
+        self.acknowledged = {}  # each request's number, with its partition, in which the numbers rise
         self._rate = rate
         self._producer = Producer(
             settings
@@ -61,4 +61,4 @@ class Load:
 
     def _delivered(self, number, error, message):
         if not error:
-            self.acknowledged[number] = message.partition(), message.offset()
+            self.acknowledged[number] = message.partition()

@@ -53,7 +53,7 @@ def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):
     bus.forwarder(stub.url)
     bus.results.by_id(5)
 
-    acknowledged = {number: (0, number - 1) for number in range(1, 7)}
+    acknowledged = dict.fromkeys(range(1, 7), 0)
     checker = Checker(bus.settings, bus.name, acknowledged, stages=0, exactly_once=False).read(patience=3)
     assert checker.broken_promises() == {"lost": [3]}
 
@@ -79,7 +79,7 @@ def result(number, row=None, status="ok"):
     ],
 )
 def test_the_checker_names_each_broken_promise(results, broken):
-    checker = Checker({}, "m", {1: (0, 0), 5001: (0, 1)}, exactly_once=True)
+    checker = Checker({}, "m", {1: 0, 5001: 0}, exactly_once=True)
     for message in results:
         checker.see(message)
     assert checker.broken_promises() == broken

@@ -76,3 +76,21 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "forwarder" in done.stdout
     assert not [name for name in ("aiokafka", "pydantic", "numpy", "aiohttp") if name in done.stderr]
+
+
+def test_check_says_what_to_fix_and_changes_nothing(bus, stub):
+    stage = {"name": "a", "url": stub.url, "protocol": "v1"}
+    config = {"models": {bus.name: {"url": stub.url, "protocol": "v1"}}, "payloads": {"store": "store"}}
+    (bus.folder / "inferbus.yaml").write_text(json.dumps(config))
+    assert [line.split(":")[0] for line in bus.run("check").stdout.splitlines()] == [
+        f"ok   {subject}" for subject in ("config", "Kafka", bus.name, bus.name, "payload store")
+    ]
+    assert not bus.exists(bus.requests) and not stub.calls
+
+    stub.ready_status = 503
+    config["models"]["gone"] = {"url": "grpc://127.0.0.1:1", "protocol": "v2"}
+    config |= {"pipelines": {"p": {"stages": [stage | {"input": "nowhere.rows"}]}}, "kafka": {"replication_factor": 9}}
+    (bus.folder / "inferbus.yaml").write_text(json.dumps(config))
+    fixes = "\n".join(line for line in bus.run("check", status=1).stdout.splitlines() if line.startswith("FIX"))
+    for said in ("nowhere", "could not be created", "the model is not ready", "gone: cannot connect to 127.0.0.1:1"):
+        assert said in fixes

@@ -4,6 +4,7 @@ import base64
 import json
 import time
 
+import pytest
 from aiohttp import web
 
 from tests.support.stub import failure, rows
@@ -209,3 +210,23 @@ def test_credentials_and_stack_traces_reach_no_result_dead_letter_or_log(bus, st
     assert result.json["error"]["message"] == "ValueError: bad Basic *** ***"
     for secret in ("hunter2", "dXNlcjpodW50ZXIy", "sesame-1", "from-producer"):
         assert secret not in repr((result, letter)) + forwarder.log
+
+
+@pytest.mark.parametrize(
+    ("framing", "prefix", "body", "content_type"),
+    [
+        ("registry-json", b"\0\0\0\1\7", b'{"instances":[1]}', "application/json"),
+        ("registry-protobuf", b"\0\0\0\1\7\0", b"\n\1m", "application/x-protobuf"),
+        ("registry-protobuf", b"\0\0\0\1\7\4\2\x80\1", b"\n\1m", "application/x-protobuf"),  # message 64 in message 1
+    ],
+)
+def test_schema_registrys_prefix_is_taken_off(bus, stub, framing, prefix, body, content_type):
+    stub.behaviour = lambda call: web.Response(text="done")
+    bus.send_all({"framed": prefix + body, "plain": b"[1]", "cut": prefix})
+    bus.forwarder(stub.url, "http", framing=framing, ordering="partition")
+
+    assert [result["status"] for result in bus.results.by_id(3).values()] == ["ok", "ok", "error"]
+    assert [(call.body, call.headers["content-type"]) for call in stub.calls] == [
+        (body, content_type),
+        (b"[1]", "application/json"),
+    ]

@@ -20,6 +20,7 @@ with (
     from inferbus import jsontext
     from inferbus.config import Config
     from inferbus.config.properties import read_properties
+    from inferbus.engine.framing import unframe
     from inferbus.engine.ledger import Ledger
     from inferbus.engine.request import Failure, Outcome
     from inferbus.errors import ConfigError, InvalidRequest
@@ -63,6 +64,11 @@ def commit_metadata(data):
     runs = commit.decode(100, data.decode("latin-1"))
     assert all(run.start >= 100 for run in runs)
     assert Ledger(0, 100, data.decode("latin-1")).checkpoint()[0] == 100
+
+
+def framing(data):
+    with suppress(InvalidRequest):
+        assert not data or data.endswith(unframe(data, "application/json", "registry-protobuf")[0])
 
 
 def json_tensors(data):
@@ -117,6 +123,7 @@ TARGETS = {
         ],
     ),
     "commit metadata": (commit_metadata, [b"inferbus/1 100 2,40,1,7"]),
+    "Schema Registry's framing": (framing, [b"\0\0\0\0\1\4\2\0\n\1m"]),
     "tensors in JSON": (json_tensors, TENSORS),
     "tensors in protobuf": (protobuf_tensors, [codec.request_from_json(each).SerializeToString() for each in TENSORS]),
     "fleet events and commands": (

@@ -26,6 +26,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     run = f"{stem}.{secrets.token_hex(3)}"
     topics = {"requests": f"{run}.requests", "results": f"{run}.results", "dead_letter": f"{run}.dead-letter"}
     model = model | {"topics": topics, "group": run, "drain_timeout": "0s", "dialect": "native", "http_port": None}
+    model["flat_rows"] = False
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))
         kafka = config.kafka.model_copy(update={"partitions": 1})
@@ -34,7 +35,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
             stack.callback(broker.kill)  # its data is about to be deleted
             kafka = kafka.model_copy(update={"bootstrap": broker.bootstrap})
         own = config.model_copy(update={"kafka": kafka, "models": {name: ModelSettings.model_validate(model)}})
-        shared = own.model_dump(mode="json", include={"kafka", "payloads"})
+        shared = own.model_dump(mode="json", include={"kafka", "payloads", "tracing"})
         written = shared | {"models": {name: model}, "log": {"level": "warning"}}
         # In a private folder and not in arguments, since it may hold credentials.
         (folder / "inferbus.yaml").write_text(json.dumps(written, default=str, ensure_ascii=False).replace("${", "$${"))

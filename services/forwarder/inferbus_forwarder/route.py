@@ -41,7 +41,7 @@ class ForwarderRoute(Route):
         ]
 
     def follow_ups(self, outcomes: Sequence[Outcome], now_ms: int) -> list[Message]:
-        messages = []
+        messages = super().follow_ups(outcomes, now_ms)
         for outcome in outcomes if self.owed.topics else ():
             try:
                 messages += self.owed.messages(outcome, now_ms)

@@ -89,7 +89,7 @@ class StageOutlet(Outlet):
         self._wasted = metrics.WASTED.labels(name, stage.name)
 
     def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
-        request, answer = outcome.request, outcome.answer
+        request, answer, outcome.handed_on = outcome.request, outcome.answer, False
         if isinstance(answer, Reply):
             if self._drops and request.is_late(now_ms):
                 outcome.answer = Failure(ErrorCode.DEADLINE_EXCEEDED, self._policy.reason(request, now_ms))
@@ -103,6 +103,7 @@ class StageOutlet(Outlet):
                 else:
                     outcome.answer = hop.body
                     if hop.stage is not None:
+                        outcome.handed_on = True
                         return [self._hop_message(request, hop, self._stage_topics[hop.stage], now_ms)]
             if isinstance(outcome.answer, Failure):
                 request.failures += bool(request.batch_size)  # its call was made all the same

@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 
 from inferbus import media, metrics
 from inferbus.config import Config, StepSettings
@@ -50,7 +51,7 @@ class Hook(ModelProtocol):
 
     def open_engine(self) -> AbstractAsyncContextManager[Engine]:
         model, name = self._labels
-        topics = self._config.topics(model)
+        topics = replace(self._config.topics(model), rows=None)
         route = Route(Intake(self, topics, None), _Tally(model, name, topics, keep_partition=False))
         series = metrics.StepMetrics(f"{model}.hook.{name}", name)
         return open_engine(

@@ -1,8 +1,7 @@
-"""Writes the reference pages from the code: `make docs`."""
+"""The reference pages of the manual."""
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -10,7 +9,7 @@ from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings, StageSettings
 from inferbus.config.reloader import ReloaderSettings
-from inferbus.config.settings import LogSettings
+from inferbus.config.settings import LogSettings, TracingSettings
 from inferbus.metrics import CATALOGUE
 
 CONFIGURATION = """\
@@ -28,6 +27,8 @@ The file is `--config`, or `./inferbus.yaml`. Flags beat variables, which beat t
 - A flag's variable is its name: `INFERBUS_MAX_BATCH`. Any key has one too: `INFERBUS_KAFKA__SESSION_TIMEOUT`.
 - `${VAR}` and `${VAR:-default}` in a value are read from the environment, and `$${` writes `${`.
 - Durations need a unit (`500ms`, `30s`, `5m`, `1h`). Sizes may have one (`512KiB`, `8MB`).
+- `inferbus check` tries a config. For help in an editor, start the file with
+  `# yaml-language-server: $schema=PATH/TO/schemas/inferbus.schema.json`.
 - Top-level keys that start with `x-` are ignored, so they can hold YAML anchors.
 """
 
@@ -62,9 +63,14 @@ def keys(section: type[BaseModel], prefix: str = "", base: type[BaseModel] = Bas
         yield f"| `{prefix}{name}` | {'' if field.default in (None, '') else shown} | {meaning} |\n"
 
 
-def pages() -> dict[str, str]:
+def files() -> dict[str, str]:
     tables = {
-        "Top level": [*keys(KafkaSettings, "kafka."), *keys(PayloadSettings, "payloads."), *keys(LogSettings, "log.")],
+        "Top level": [
+            *keys(KafkaSettings, "kafka."),
+            *keys(PayloadSettings, "payloads."),
+            *keys(LogSettings, "log."),
+            *keys(TracingSettings, "tracing."),
+        ],
         "A model or a stage": keys(StepSettings),
         "A model only, under `models.NAME`": keys(ModelSettings, base=StepSettings),
         "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),
@@ -77,9 +83,4 @@ def pages() -> dict[str, str]:
     metrics = (
         f"| `{entry.name}` | {entry.kind} | {', '.join(entry.labels)} | {entry.meaning} |\n" for entry in CATALOGUE
     )
-    return {"configuration.md": CONFIGURATION + "".join(sections), "metrics.md": METRICS + "".join(metrics)}
-
-
-if __name__ == "__main__":
-    for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text)
+    return {"docs/configuration.md": CONFIGURATION + "".join(sections), "docs/metrics.md": METRICS + "".join(metrics)}

@@ -1,0 +1,49 @@
+{{- define "batch.job" -}}
+backoffLimit: {{ .values.backoffLimit }}
+podFailurePolicy:
+  rules:
+    # The output is whole, and some of its rows are errors. Another pod would change nothing.
+    - {action: FailJob, onExitCodes: {containerName: inferbus, operator: In, values: [3]}}
+    - {action: Ignore, onPodConditions: [{type: DisruptionTarget, status: "True"}]}
+template: {{- include "inferbus.pod" . | nindent 2 }}
+    restartPolicy: Never
+{{- end }}
+
+{{- if not (and .Values.name .Values.input .Values.output) }}
+{{- fail "set name, input and output" }}
+{{- end }}
+{{- $claim := dict "persistentVolumeClaim" (dict "claimName" .Values.ledgerClaim) }}
+{{- $jobName := dict "fieldRef" (dict "fieldPath" "metadata.labels['batch.kubernetes.io/job-name']") }}
+{{- $part := dict
+  "root" . "values" .Values.AsMap "component" ""
+  "args" (list "batch" .Values.name "-i" .Values.input "-o" .Values.output "--ledger=/var/lib/inferbus/$(JOB_NAME)" "--resume" "--overwrite")
+  "env" (list (dict "name" "JOB_NAME" "valueFrom" $jobName))
+  "mounts" (list (dict "name" "ledger" "mountPath" "/var/lib/inferbus"))
+  "volumes" (list (empty .Values.ledgerClaim | ternary (dict "emptyDir" dict) $claim | merge (dict "name" "ledger"))) }}
+{{- include "inferbus.shared" . }}
+---
+apiVersion: batch/v1
+{{- if .Values.schedule }}
+kind: CronJob
+{{ include "inferbus.metadata" $part }}
+spec:
+  schedule: {{ quote .Values.schedule }}
+  concurrencyPolicy: Forbid
+  jobTemplate:
+    spec: {{- include "batch.job" $part | nindent 6 }}
+{{- else }}
+kind: Job
+# A Job cannot be changed, so each revision has its own.
+{{ include "inferbus.metadata" (dict "root" . "component" (toString .Release.Revision)) }}
+spec: {{- include "batch.job" $part | nindent 2 }}
+{{- end }}
+{{- if .Values.blockEviction }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "inferbus.metadata" $part }}
+spec:
+  minAvailable: 1
+  selector:
+    matchLabels: {{- include "inferbus.selector" $part | nindent 6 }}
+{{- end }}

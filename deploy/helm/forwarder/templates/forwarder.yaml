@@ -1,0 +1,19 @@
+{{- $name := include "inferbus.chosen" (list . "models") }}
+{{- $model := get .Values.config.models $name }}
+{{- $topics := include "inferbus.topics" (dict "config" .Values.config "name" $name "settings" $model) | fromJson }}
+{{- include "inferbus.shared" . }}
+{{- include "inferbus.service" (dict
+  "root" . "values" .Values.AsMap "component" "" "serves" true
+  "args" (list "forwarder" $name "--http-host=0.0.0.0" "--http-port=9464")
+  "grace" (include "inferbus.grace" $model) "topic" $topics.requests "group" $topics.group) }}
+
+{{- $started := $model.track_started | empty | ternary list (list (print $topics.stem ".started")) }}
+{{- include "inferbus.strimzi" (dict "root" . "topics" (concat $topics.all $started)) }}
+{{- $owed := list (dig "hooks" "request_log" "" $model) | compact }}
+{{- range keys (dig "hooks" "custom" dict $model) | sortAlpha }}
+{{- $owed = append $owed (print $topics.stem ".hook." .) }}
+{{- end }}
+{{- if or (dig "hooks" "callback" "url" "" $model) (dig "allow" "callbacks" list $model) }}
+{{- $owed = append $owed (print $topics.stem ".hook.callback") }}
+{{- end }}
+{{- include "inferbus.strimzi" (dict "root" . "topics" $owed "config" (dict "max.message.bytes" 16777216)) }}

@@ -1,0 +1,108 @@
+{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`. */}}
+{{- define "inferbus.service" -}}
+{{- $scaled := dig "keda" "enabled" false .values }}
+---
+apiVersion: apps/v1
+kind: Deployment
+{{ include "inferbus.metadata" . }}
+spec:
+  {{- if not $scaled }}
+  replicas: {{ .values.replicas }}
+  {{- end }}
+  selector:
+    matchLabels: {{- include "inferbus.selector" . | nindent 6 }}
+  template: {{- include "inferbus.pod" . | nindent 4 }}
+{{- if and .values.podDisruptionBudget.enabled (or $scaled (gt (int .values.replicas) 1)) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "inferbus.metadata" . }}
+spec:
+  maxUnavailable: {{ .values.podDisruptionBudget.maxUnavailable }}
+  # Every pod is unready while the model is down, and that should not block a node's drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "inferbus.selector" . | nindent 6 }}
+{{- end }}
+{{- if and .serves .values.serviceMonitor.enabled }}
+{{ include "inferbus.monitor" . }}
+{{- end }}
+{{- if $scaled }}
+{{ include "inferbus.keda" . }}
+{{- end }}
+{{- end -}}
+
+{{- define "inferbus.monitor" -}}
+---
+apiVersion: v1
+kind: Service
+{{ include "inferbus.metadata" . }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  ports: [{name: metrics, port: 9464, targetPort: metrics}]
+  selector: {{- include "inferbus.selector" . | nindent 4 }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "inferbus.metadata" . }}
+    {{- range $name, $value := .values.serviceMonitor.labels }}
+    {{ $name }}: {{ quote $value }}
+    {{- end }}
+spec:
+  jobLabel: app.kubernetes.io/part-of
+  endpoints: [{port: metrics, interval: {{ .values.serviceMonitor.interval }}}]
+  selector:
+    matchLabels: {{- include "inferbus.selector" . | nindent 6 }}
+{{- end -}}
+
+{{- define "inferbus.keda" -}}
+{{- $keda := .values.keda -}}
+{{- $brokers := $keda.bootstrapServers | default (dig "kafka" "bootstrap" "" .values.config) -}}
+{{- if or (not $brokers) (contains "${" (toString $brokers)) -}}
+{{- fail "KEDA cannot read the service's own Secret; set keda.bootstrapServers" -}}
+{{- end -}}
+{{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
+{{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
+---
+apiVersion: keda.sh/v1alpha1
+kind: ScaledObject
+{{ include "inferbus.metadata" . }}
+spec:
+  scaleTargetRef: {name: {{ include "inferbus.name" . }}}
+  minReplicaCount: {{ $keda.minReplicas }}
+  maxReplicaCount: {{ $keda.maxReplicas }}
+  cooldownPeriod: {{ $keda.cooldownSeconds }}
+  triggers:
+    - type: kafka
+      metadata: {{ mergeOverwrite $trigger $keda.metadata | toJson }}
+{{- if $keda.secretTargetRef }}
+      authenticationRef: {name: {{ include "inferbus.name" . }}}
+---
+apiVersion: keda.sh/v1alpha1
+kind: TriggerAuthentication
+{{ include "inferbus.metadata" . }}
+spec:
+  secretTargetRef: {{ toJson $keda.secretTargetRef }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes `root`, `topics`, and optionally `partitions` and `config` for all of them. */}}
+{{- define "inferbus.strimzi" -}}
+{{- $strimzi := .root.Values.strimzi -}}
+{{- range $strimzi.enabled | ternary .topics list }}
+---
+apiVersion: kafka.strimzi.io/v1
+kind: KafkaTopic
+metadata:
+  name: {{ regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) | quote }}
+  namespace: {{ $strimzi.namespace | default $.root.Release.Namespace }}
+  labels: {strimzi.io/cluster: {{ quote $strimzi.cluster }}}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  topicName: {{ quote . }}
+  partitions: {{ $.partitions | default $strimzi.partitions }}
+  replicas: {{ $strimzi.replicas }}
+  config: {{ merge dict ($.config | default dict) $strimzi.config | toJson }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,68 @@
+# Made by `make generate`. See ci/ for examples.
+# It loads TensorFlow.
+resources: {"requests": {"cpu": "100m", "memory": "768Mi"}, "limits": {"memory": "1536Mi"}}
+discovery:
+  # Fleets, each with its `NAMESPACE/SERVICE`. The chart grants the right to look.
+  kubernetes: {}
+  # Fleets, each with its DNS name.
+  dns: {}
+  extraArgs: []
+  resources: {"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}}
+# The whole inferbus.yaml. `${VAR}` in it reads the environment.
+config: {}
+# A Secret whose keys become environment variables.
+existingSecret: ""
+kafkaSecret:
+  # An existing Secret, mounted at /etc/inferbus-kafka: certificates, key stores, passwords.
+  name: ""
+  # Its key that holds a client.properties, if it has one.
+  propertiesKey: ""
+image:
+  # Where you pushed it. Empty means `inferbus-CHART`.
+  repository: ""
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: "IfNotPresent"
+imagePullSecrets: []
+serviceAccount:
+  # An existing account. Empty means that the chart makes one.
+  name: ""
+  annotations: {}
+podSecurityContext: {"runAsNonRoot": true, "runAsUser": 10001, "fsGroup": 10001, "seccompProfile": {"type": "RuntimeDefault"}}
+securityContext: {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}}
+extraArgs: []
+env: []
+volumes: []
+volumeMounts: []
+extraContainers: []
+podLabels: {}
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+topologySpreadConstraints: []
+replicas: 2
+probes:
+  # It listens once it has reached Kafka.
+  startup: {"periodSeconds": 2, "failureThreshold": 150}
+  # Whether its loop turns, whatever Kafka and the model do.
+  liveness: {"periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 6}
+  readiness: {"periodSeconds": 5, "timeoutSeconds": 5}
+podDisruptionBudget:
+  # It is made where there can be more than one replica.
+  enabled: true
+  maxUnavailable: 1
+serviceMonitor:
+  # For the Prometheus Operator.
+  enabled: false
+  interval: "15s"
+  labels: {}
+strimzi:
+  # Make a KafkaTopic for each topic. They outlive the release.
+  enabled: false
+  cluster: "kafka"
+  # The one that the Topic Operator watches. Empty means the release's.
+  namespace: ""
+  partitions: 4
+  replicas: 3
+  config: {}

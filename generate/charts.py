@@ -1,0 +1,185 @@
+"""Each chart's values, declared once. Its values.yaml and values.schema.json are made from them."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from generate.schemas import DRAFT, config_schema, model_schema
+from inferbus.config.values import key
+
+Object = dict[str, Any]
+Count = Annotated[int, Field(ge=0)]
+
+
+class Values(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Image(Values):
+    repository: str = key("", "Where you pushed it. Empty means `inferbus-CHART`.")
+    tag: str = key("", "Empty means the chart's appVersion.")
+    pullPolicy: Literal["Always", "IfNotPresent", "Never"] = key("IfNotPresent", "")
+
+
+class KafkaSecret(Values):
+    name: str = key("", "An existing Secret, mounted at /etc/inferbus-kafka: certificates, key stores, passwords.")
+    propertiesKey: str = key("", "Its key that holds a client.properties, if it has one.")
+
+
+class ServiceAccount(Values):
+    name: str = key("", "An existing account. Empty means that the chart makes one.")
+    annotations: dict[str, str] = key({}, "")
+
+
+class Probes(Values):
+    startup: Object = key({"periodSeconds": 2, "failureThreshold": 150}, "It listens once it has reached Kafka.")
+    liveness: Object = key(
+        {"periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 6},
+        "Whether its loop turns, whatever Kafka and the model do.",
+    )
+    readiness: Object = key({"periodSeconds": 5, "timeoutSeconds": 5}, "")
+
+
+class Budget(Values):
+    enabled: bool = key(True, "It is made where there can be more than one replica.")
+    maxUnavailable: int | str = key(1, "")
+
+
+class ServiceMonitor(Values):
+    enabled: bool = key(False, "For the Prometheus Operator.")
+    interval: str = key("15s", "")
+    labels: dict[str, str] = key({}, "")
+
+
+class Keda(Values):
+    enabled: bool = key(False, "Scale on lag, in place of `replicas`.")
+    minReplicas: Count = key(0, "")
+    maxReplicas: Count = key(4, "More than the topic's partitions would be idle.")
+    lagThreshold: Count = key(1000, "Waiting requests for each replica.")
+    cooldownSeconds: Count = key(300, "")
+    bootstrapServers: str = key("", "As KEDA reaches them. Empty means config.kafka.bootstrap.")
+    metadata: dict[str, str] = key({}, "More for the trigger, such as `sasl` and `tls`.")
+    secretTargetRef: list[Object] = key([], "For a TriggerAuthentication: each has `parameter`, `name` and `key`.")
+
+
+class Strimzi(Values):
+    enabled: bool = key(False, "Make a KafkaTopic for each topic. They outlive the release.")
+    cluster: str = key("kafka", "")
+    namespace: str = key("", "The one that the Topic Operator watches. Empty means the release's.")
+    partitions: Count = key(4, "")
+    replicas: Count = key(3, "")
+    config: Object = key({}, "")
+
+
+class Pod(Values):
+    config: Object = key({}, "The whole inferbus.yaml. `${VAR}` in it reads the environment.")
+    existingSecret: str = key("", "A Secret whose keys become environment variables.")
+    kafkaSecret: KafkaSecret = KafkaSecret()
+    image: Image = Image()
+    imagePullSecrets: list[Object] = key([], "")
+    resources: Object = key(
+        {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}},
+        "A process uses at most one core.",
+    )
+    serviceAccount: ServiceAccount = ServiceAccount()
+    podSecurityContext: Object = key(
+        {"runAsNonRoot": True, "runAsUser": 10001, "fsGroup": 10001, "seccompProfile": {"type": "RuntimeDefault"}}, ""
+    )
+    securityContext: Object = key(
+        {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}, ""
+    )
+    extraArgs: list[str] = key([], "")
+    env: list[Object] = key([], "")
+    volumes: list[Object] = key([], "")
+    volumeMounts: list[Object] = key([], "")
+    extraContainers: list[Object] = key([], "")
+    podLabels: dict[str, str] = key({}, "")
+    podAnnotations: dict[str, str] = key({}, "")
+    nodeSelector: dict[str, str] = key({}, "")
+    tolerations: list[Object] = key([], "")
+    affinity: Object = key({}, "")
+    topologySpreadConstraints: list[Object] = key([], "")
+
+
+class Service(Pod):
+    replicas: Count = key(2, "")
+    probes: Probes = Probes()
+    podDisruptionBudget: Budget = Budget()
+    serviceMonitor: ServiceMonitor = ServiceMonitor()
+    strimzi: Strimzi = Strimzi()
+
+
+class Step(Service):
+    modelServer: Object = key(
+        {}, "A container. It runs as a sidecar that starts first and stops last (Kubernetes 1.29)."
+    )
+    keda: Keda = Keda()
+
+
+class Forwarder(Step):
+    name: str = key("", "The model under config.models to serve. Empty means the only one.")
+
+
+class Stage(Step):
+    name: str = key("", "The pipeline under config.pipelines to serve. Empty means the only one.")
+    stages: dict[str, Object] = key({}, "By stage name, values that differ for that stage, such as `replicas`.")
+
+
+class Batch(Pod):
+    name: str = key("", "The model or pipeline that scores the file.")
+    input: str = key("", "A mounted path, or a URL such as s3://bucket/in.csv.")
+    output: str = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
+    schedule: str = key("", "A cron schedule makes it a CronJob.")
+    backoffLimit: Count = key(3, "Further pods, after one that could not finish.")
+    ledgerClaim: str = key("", "A PersistentVolumeClaim, so that a further pod resumes. Without it, it starts again.")
+    blockEviction: bool = key(False, "Make a disruption budget that lets no node drain while the job runs on it.")
+
+
+class Discovery(Values):
+    kubernetes: dict[str, str] = key(
+        {}, "Fleets, each with its `NAMESPACE/SERVICE`. The chart grants the right to look."
+    )
+    dns: dict[str, str] = key({}, "Fleets, each with its DNS name.")
+    extraArgs: list[str] = key([], "")
+    resources: Object = key({"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}}, "")
+
+
+class Reloader(Service):
+    resources: Object = key(
+        {"requests": {"cpu": "100m", "memory": "768Mi"}, "limits": {"memory": "1536Mi"}}, "It loads TensorFlow."
+    )
+    discovery: Discovery = Discovery()
+
+
+def files() -> dict[str, str]:
+    made = {}
+    for values in (Forwarder, Stage, Batch, Reloader):
+        folder = f"deploy/helm/{values.__name__.lower()}"
+        made[f"{folder}/values.yaml"] = "# Made by `make generate`. See ci/ for examples.\n" + "".join(
+            _lines(values, "")
+        )
+        made[f"{folder}/values.schema.json"] = json.dumps(_schema(values), separators=(",", ":")) + "\n"
+    return made
+
+
+def _lines(values: type[BaseModel], indent: str) -> Iterator[str]:
+    own = values.__annotations__
+    for name, field in sorted(values.model_fields.items(), key=lambda item: item[0] not in own):
+        if isinstance(field.default, BaseModel):
+            yield f"{indent}{name}:\n"
+            yield from _lines(type(field.default), f"{indent}  ")
+        else:
+            yield f"{indent}# {field.description}\n" if field.description else ""
+            yield f"{indent}{name}: {json.dumps(field.default)}\n"
+
+
+def _schema(values: type[BaseModel]) -> Object:
+    schema, config = model_schema(values), config_schema()
+    schema["definitions"] |= config.pop("definitions")
+    if "stages" in schema["properties"]:
+        schema["properties"]["stages"]["additionalProperties"] = {"$ref": "#"}
+    # Helm adds the last two.
+    schema["properties"] |= {"config": config, "global": {}, "library": {}}
+    return DRAFT | schema

@@ -1,0 +1,145 @@
+"""JSON Schema for each record and for the config, Connect's schema for a row, and AsyncAPI for the topics."""
+
+import re
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import msgspec
+import yaml
+from pydantic import BaseModel
+
+from generate import as_json
+from inferbus.config import Config
+from inferbus_schemas import fleets, hooks, rows, stages
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import Result
+from inferbus_schemas.started import Started
+
+DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}  # the one that AsyncAPI, Helm and editors all read
+
+RECORDS: dict[str, Any] = {
+    "result": Result,
+    "row": rows.Envelope,
+    "started": Started,
+    "hook-event": hooks.Event,
+    "callback": hooks.Callback,
+    "latency-report": stages.Report,
+    "discovery-event": fleets.Event,
+    "fleet-command": fleets.Command,
+    "fleet-status": fleets.Fleet | fleets.Replica,
+}
+
+
+class Topic(NamedTuple):
+    address: str
+    about: str
+    record: str | None  # None for a body that is the model's business
+    actions: tuple[str, ...]  # inferbus's own
+    headers: tuple[str, ...] = ()
+
+
+_BOTH = "receive", "send"
+TOPICS = {
+    "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), h.ON_REQUESTS),
+    "results": Topic("{name}.results", "Every outcome, of all three kinds.", "result", ("send",), (h.ID, h.STATUS)),
+    "deadLetters": Topic(
+        "{name}.dead-letter", "Each failed request as it came.", None, ("send",), (h.ID, *sorted(h.DEAD_LETTER_ONLY))
+    ),
+    "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
+    "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
+    "callbacks": Topic("{name}.hook.callback", "Callbacks that are owed.", "callback", _BOTH),
+    "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
+    "stages": Topic(
+        "{name}.stage.{stage}", "Requests for a pipeline's later stages.", None, _BOTH,
+        (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED),
+    ),
+    "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
+    "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),
+    "commands": Topic("fleets.commands", "Changes to what a fleet should serve.", "fleet-command", ("receive",)),
+    "status": Topic("fleets.status", "The latest state of each fleet and replica.", "fleet-status", ("send",)),
+}  # fmt: skip
+
+
+def files() -> dict[str, str]:
+    return {
+        **{f"schemas/records/{name}.schema.json": as_json(record_schema(kind)) for name, kind in RECORDS.items()},
+        "schemas/connect/row.json": as_json(rows.CONNECT_SCHEMA),
+        "schemas/inferbus.schema.json": as_json(DRAFT | config_schema()),
+        "schemas/asyncapi.yaml": yaml.safe_dump(asyncapi(), sort_keys=False, width=120),
+    }
+
+
+def record_schema(kind: Any) -> dict[str, Any]:
+    (top,), definitions = msgspec.json.schema_components([kind], ref_template="#/definitions/{name}")
+    if "$ref" in top:  # draft 7 ignores whatever stands beside a reference
+        top = definitions.pop(top["$ref"].rpartition("/")[2])
+    schema: dict[str, Any] = _portable(DRAFT | top | ({"definitions": definitions} if definitions else {}))
+    return schema
+
+
+def model_schema(model: type[BaseModel]) -> dict[str, Any]:
+    schema = model.model_json_schema(ref_template="#/definitions/{model}")
+    schema["definitions"] = schema.pop("$defs", {})
+    portable: dict[str, Any] = _portable(schema)
+    return portable
+
+
+def config_schema() -> dict[str, Any]:
+    schema: dict[str, Any] = model_schema(Config) | {"patternProperties": {"^x-": {}}}
+    for section in schema["definitions"].values():
+        section["properties"] = {name: _as_written(value) for name, value in section["properties"].items()}
+    schema["definitions"]["variable"] = {"type": "string", "pattern": r"\$\{"}
+    return schema
+
+
+def _as_written(setting: dict[str, Any]) -> dict[str, Any]:
+    """A file may give any value as `${VAR}`, and a name as a number."""
+    if "$ref" in setting:
+        return {"$ref": setting["$ref"]}
+    notes = {name: setting.pop(name) for name in ("description", "default") if name in setting}
+    forms = setting.pop("anyOf", [setting])
+    if any(form.get("type") in ("array", "object") for form in forms):
+        return notes | {"anyOf": forms}
+    forms = [{"type": ["string", "number"]} if form == {"type": "string"} else form for form in forms]
+    return notes | {"anyOf": [*forms, {"$ref": "#/definitions/variable"}]}
+
+
+def _portable(schema: Any) -> Any:
+    """Without what only Python reads, or what says nothing."""
+    if isinstance(schema, list):
+        return list(map(_portable, schema))
+    if not isinstance(schema, dict):
+        return schema.replace(r"\Z", "$") if isinstance(schema, str) else schema
+    noise = ("title", "format", "gt", "le", "discriminator")
+    return {name: _portable(value) for name, value in schema.items() if name not in noise or _is_property(name, value)}
+
+
+def _is_property(name: str, value: Any) -> bool:
+    return name == "format" and isinstance(value, dict)
+
+
+def asyncapi() -> dict[str, Any]:
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "inferbus", "version": version("inferbus"), "description": _ABOUT},
+        "defaultContentType": "application/json",
+        "channels": {name: _channel(topic) for name, topic in TOPICS.items()},
+        "operations": {
+            f"{action}{name[0].upper()}{name[1:]}": {"action": action, "channel": {"$ref": f"#/channels/{name}"}}
+            for name, topic in TOPICS.items()
+            for action in topic.actions
+        },
+    }
+
+
+def _channel(topic: Topic) -> dict[str, Any]:
+    body = {"description": "Exactly what the model server expects."}
+    message: dict[str, Any] = {"payload": {"$ref": f"records/{topic.record}.schema.json"} if topic.record else body}
+    if topic.headers:
+        message["headers"] = {"type": "object", "properties": {name: {"type": "string"} for name in topic.headers}}
+    address = f"{{prefix}}.{topic.address}"
+    parameters = {name: {"default": "inferbus"} if name == "prefix" else {} for name in re.findall(r"{(\w+)}", address)}
+    return {"address": address, "description": topic.about, "parameters": parameters, "messages": {"record": message}}
+
+
+_ABOUT = "The topics of inferbus, in format 1. Formats only gain fields, so ignore those that you do not know."

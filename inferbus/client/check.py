@@ -1,0 +1,120 @@
+"""Tries what a config names, and says what to fix."""
+
+import asyncio
+from collections.abc import Awaitable, Iterator
+from importlib.metadata import entry_points
+from typing import NamedTuple
+
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from inferbus import redact
+from inferbus.config import Config, StepSettings
+from inferbus.errors import InferbusError
+from inferbus.kafka.connect import open_admin
+from inferbus.kafka.errors import explain
+from inferbus.kafka.groups import committed_offsets, count_members
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.topics import ensure_topics, partitions_of
+from inferbus.payloads import open_store
+from inferbus.protocols import make_protocol
+from inferbus.transport.faults import Fault
+
+
+class Finding(NamedTuple):
+    ok: bool
+    subject: str
+    message: str
+
+
+class _Step(NamedTuple):
+    subject: str
+    name: str
+    settings: StepSettings
+    reads: str
+    group: str
+    writes: tuple[str, ...]
+
+
+def check_config(config: Config) -> list[Finding]:
+    """What only a service can judge, such as a pipeline's expressions."""
+    findings = []
+    for entry in entry_points(group="inferbus.checks"):
+        try:
+            entry.load()(config)
+        except InferbusError as error:
+            findings.append(Finding(False, "config", str(error)))
+    return findings or [Finding(True, "config", f"models: {len(config.models)}, pipelines: {len(config.pipelines)}")]
+
+
+async def check_surroundings(config: Config) -> list[Finding]:
+    others = [_found(step.subject, _try_model(step)) for step in _steps(config)]
+    others += [_found("payload store", _try_store(config))] if config.payloads.store else []
+    kafka, rest = await asyncio.gather(_check_kafka(config), asyncio.gather(*others))
+    return kafka + rest
+
+
+def _steps(config: Config) -> Iterator[_Step]:
+    for name, model in config.models.items():
+        topics = config.topics(name)
+        yield _Step(name, name, model, topics.requests, topics.group, topics.all)
+    for name, pipeline in config.pipelines.items():
+        topics = config.topics(name)
+        for index, stage in enumerate(pipeline.stages):
+            reads, group = topics.of_stage(stage.name if index else None)
+            yield _Step(f"{name}/{stage.name}", stage.name, stage, reads, group, (*topics.all, topics.latency))
+
+
+async def _found(subject: str, attempt: Awaitable[str]) -> Finding:
+    try:
+        return Finding(True, subject, await attempt)
+    except InferbusError as error:
+        return Finding(False, subject, str(error))
+    except KafkaError as error:
+        return Finding(False, subject, explain(error))
+
+
+async def _check_kafka(config: Config) -> list[Finding]:
+    kafka = config.kafka
+    try:
+        async with open_admin(kafka) as admin:
+            topics = [await _found(step.subject, _try_topics(config, admin, step)) for step in _steps(config)]
+    except InferbusError as error:
+        return [Finding(False, "Kafka", str(error))]
+    return [Finding(True, "Kafka", f"{kafka.servers} answers, over {kafka.protocol}"), *topics]
+
+
+async def _try_topics(config: Config, admin: AIOKafkaAdminClient, step: _Step) -> str:
+    await ensure_topics(admin, config.kafka, [step.reads, *step.writes], dry_run=True)
+    if not await partitions_of(admin, step.reads):
+        return f"{step.reads} will be created when it starts"
+    async with open_reader(admin, config.kafka, step.reads) as reader:
+        await committed_offsets(admin, step.group, reader.partitions)
+        members, partitions = await count_members(admin, step.group), len(reader.partitions)
+    if members > partitions:
+        raise InferbusError(f"{members} replicas share the {partitions} partitions of {step.reads}; add partitions")
+    return f"{step.reads} has partitions: {partitions}, replicas reading it: {members}"
+
+
+async def _try_model(step: _Step) -> str:
+    protocol, url = make_protocol(step.name, step.settings), redact.urls(step.settings.url)
+    try:
+        async with asyncio.timeout(protocol.probe_timeout):
+            ready, detail = await protocol.readiness()
+    except (Fault, TimeoutError) as error:
+        raise InferbusError(f"{str(error) or f'{url} does not answer'}; start the server, or correct `url`") from None
+    finally:
+        await protocol.close()
+    detail = protocol.credentials.scrub(detail)
+    if ready is False or (ready is None and step.settings.protocol != "http"):
+        raise InferbusError(
+            f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"
+        )
+    return f"the model at {url} is ready" if ready else f"{url} answers; set `health` to know that its model is ready"
+
+
+async def _try_store(config: Config) -> str:
+    store = open_store(config.payloads)
+    assert store
+    await store.get(await store.put(b"inferbus check"))
+    return f"{store.url} can be written and read"

@@ -1,0 +1,41 @@
+"""Writes a result once more, as a flat row with its schema."""
+
+import msgspec
+
+from inferbus.engine.request import Outcome
+from inferbus.kafka.records import Message
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import Result
+from inferbus_schemas.rows import CONNECT_SCHEMA, Envelope, Row
+
+_encode = msgspec.json.Encoder().encode
+_SCHEMA = msgspec.Raw(_encode(CONNECT_SCHEMA))
+
+
+def row_message(topic: str, outcome: Outcome, result: Result) -> Message:
+    """Keyed by id, so that a replay's row follows the one that it replaces."""
+    key, error = outcome.request.record.key, result.error
+    row = Row(
+        id=_storable(result.id),
+        status=result.status,
+        model=result.model,
+        request_key=None if key is None else _storable(h.as_text(key)),
+        output=None if result.output is None else _encode(result.output).decode(),
+        output_ref=result.output_ref,
+        content_type=result.content_type,
+        error_code=error.code if error else None,
+        error_message=_storable(error.message) if error else None,
+        error_stage=error.stage if error else None,
+        http_status=error.http_status if error else None,
+        attempts=min(result.attempts, 2**63 - 1),
+        arrival_ms=result.arrival_ms,
+        finished_ms=result.finished_ms,
+        late=result.late,
+        timings=_encode(result.timings).decode(),
+    )
+    return Message(topic, outcome.request.id, _encode(Envelope(_SCHEMA, row)), [], origin=outcome)
+
+
+def _storable(text: str) -> str:
+    """PostgreSQL refuses a NUL, and one refused row would stop the sink."""
+    return text.replace("\0", r"\x00")

@@ -1,0 +1,273 @@
+asyncapi: 3.0.0
+info:
+  title: inferbus
+  version: 0.1.0
+  description: The topics of inferbus, in format 1. Formats only gain fields, so ignore those that you do not know.
+defaultContentType: application/json
+channels:
+  requests:
+    address: '{prefix}.{name}.requests'
+    description: Requests for a model or a pipeline.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          description: Exactly what the model server expects.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-arrival:
+              type: string
+            inferbus-deadline:
+              type: string
+            inferbus-reply-to:
+              type: string
+            inferbus-method:
+              type: string
+            inferbus-version:
+              type: string
+            inferbus-callback:
+              type: string
+            content-type:
+              type: string
+            inferbus-payload:
+              type: string
+  results:
+    address: '{prefix}.{name}.results'
+    description: Every outcome, of all three kinds.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/result.schema.json
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-status:
+              type: string
+  deadLetters:
+    address: '{prefix}.{name}.dead-letter'
+    description: Each failed request as it came.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          description: Exactly what the model server expects.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-error-code:
+              type: string
+            inferbus-error-message:
+              type: string
+            inferbus-error-stage:
+              type: string
+            inferbus-omitted:
+              type: string
+            inferbus-source:
+              type: string
+  rows:
+    address: '{prefix}.{name}.rows'
+    description: 'With `flat_rows`: each outcome as a row, keyed by id.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/row.schema.json
+  started:
+    address: '{prefix}.{name}.started'
+    description: 'With `track_started`: a request''s first call has begun.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/started.schema.json
+  callbacks:
+    address: '{prefix}.{name}.hook.callback'
+    description: Callbacks that are owed.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/callback.schema.json
+  hooks:
+    address: '{prefix}.{name}.hook.{hook}'
+    description: What your own hook is owed, as in the request log.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+      hook: {}
+    messages:
+      record:
+        payload:
+          $ref: records/hook-event.schema.json
+  stages:
+    address: '{prefix}.{name}.stage.{stage}'
+    description: Requests for a pipeline's later stages.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+      stage: {}
+    messages:
+      record:
+        payload:
+          description: Exactly what the model server expects.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-arrival:
+              type: string
+            inferbus-deadline:
+              type: string
+            inferbus-reply-to:
+              type: string
+            inferbus-method:
+              type: string
+            inferbus-version:
+              type: string
+            inferbus-callback:
+              type: string
+            content-type:
+              type: string
+            inferbus-payload:
+              type: string
+            inferbus-timings:
+              type: string
+            inferbus-attempts:
+              type: string
+            inferbus-carried:
+              type: string
+  latency:
+    address: '{prefix}.{name}.latency'
+    description: What a pipeline's stages tell each other.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/latency-report.schema.json
+  discovery:
+    address: '{prefix}.fleets.discovery'
+    description: Replicas that come and go.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/discovery-event.schema.json
+  commands:
+    address: '{prefix}.fleets.commands'
+    description: Changes to what a fleet should serve.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/fleet-command.schema.json
+  status:
+    address: '{prefix}.fleets.status'
+    description: The latest state of each fleet and replica.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/fleet-status.schema.json
+operations:
+  receiveRequests:
+    action: receive
+    channel:
+      $ref: '#/channels/requests'
+  sendResults:
+    action: send
+    channel:
+      $ref: '#/channels/results'
+  sendDeadLetters:
+    action: send
+    channel:
+      $ref: '#/channels/deadLetters'
+  sendRows:
+    action: send
+    channel:
+      $ref: '#/channels/rows'
+  sendStarted:
+    action: send
+    channel:
+      $ref: '#/channels/started'
+  receiveCallbacks:
+    action: receive
+    channel:
+      $ref: '#/channels/callbacks'
+  sendCallbacks:
+    action: send
+    channel:
+      $ref: '#/channels/callbacks'
+  receiveHooks:
+    action: receive
+    channel:
+      $ref: '#/channels/hooks'
+  sendHooks:
+    action: send
+    channel:
+      $ref: '#/channels/hooks'
+  receiveStages:
+    action: receive
+    channel:
+      $ref: '#/channels/stages'
+  sendStages:
+    action: send
+    channel:
+      $ref: '#/channels/stages'
+  receiveLatency:
+    action: receive
+    channel:
+      $ref: '#/channels/latency'
+  sendLatency:
+    action: send
+    channel:
+      $ref: '#/channels/latency'
+  receiveDiscovery:
+    action: receive
+    channel:
+      $ref: '#/channels/discovery'
+  receiveCommands:
+    action: receive
+    channel:
+      $ref: '#/channels/commands'
+  sendStatus:
+    action: send
+    channel:
+      $ref: '#/channels/status'

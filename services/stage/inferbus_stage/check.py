@@ -1,0 +1,9 @@
+"""The stage's part of `inferbus check`."""
+
+from inferbus.config import Config
+from inferbus_stage.flow import Flow
+
+
+def check_expressions(config: Config) -> None:
+    for name, pipeline in config.pipelines.items():
+        Flow(name, pipeline)

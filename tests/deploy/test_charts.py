@@ -1,0 +1,189 @@
+"""Real Helm renders each chart, and what it renders is checked and then run."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from inferbus.config import load_config
+from inferbus.local.processes import free_port
+from inferbus_reloader.topics import FleetTopics
+from tests.support.environments import program
+from tests.support.stub import rows
+from tests.support.waiting import wait_for
+
+CHARTS = Path(__file__).parents[2] / "deploy/helm"
+EXAMPLES = [(chart, size) for chart in ("forwarder", "stage", "batch", "reloader") for size in ("simple", "full")]
+CUSTOM_KINDS = {"ServiceMonitor", "ScaledObject", "TriggerAuthentication", "KafkaTopic"}
+
+
+def helm(verb, chart, size, changes=None):
+    values = ["-f", CHARTS / chart / f"ci/{size}-values.yaml"] * bool(size) + ["-f", "-"]
+    command = [program("helm"), *verb.split(), CHARTS / chart, *values]
+    return subprocess.run(command, input=json.dumps(changes or {}), capture_output=True, text=True)
+
+
+def render(chart, size, changes=None):
+    done = helm("template demo", chart, size, changes)
+    assert done.returncode == 0, done.stderr
+    return list(filter(None, yaml.safe_load_all(done.stdout)))
+
+
+def of_kind(manifests, kind):
+    return [manifest for manifest in manifests if manifest["kind"] == kind]
+
+
+def pods(manifests):
+    owners = [each["spec"] for each in manifests if each["kind"] in ("Deployment", "Job", "CronJob")]
+    return [(owner["jobTemplate"]["spec"] if "jobTemplate" in owner else owner)["template"] for owner in owners]
+
+
+def config_in(manifests, folder):
+    (folder / "rendered.yaml").write_text(of_kind(manifests, "ConfigMap")[0]["data"]["inferbus.yaml"])
+    return load_config(folder / "rendered.yaml")
+
+
+@pytest.mark.parametrize(("chart", "size"), EXAMPLES)
+def test_an_example_lints_fits_kubernetes_and_is_restricted(chart, size, tmp_path, monkeypatch):
+    assert (linted := helm("lint --strict", chart, size)).returncode == 0, linted.stdout
+    manifests = render(chart, size)
+    for manifest in manifests:
+        assert re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", manifest["metadata"]["name"])
+        if manifest["kind"] not in CUSTOM_KINDS:
+            kubernetes_validate.validate(manifest, "1.33", strict=True)
+    assert pods(manifests)
+    for pod in pods(manifests):
+        spec = pod["spec"]
+        assert (
+            spec["securityContext"].items()
+            >= {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}.items()
+        )
+        for container in spec["containers"] + spec.get("initContainers", []):
+            assert container["securityContext"]["capabilities"] == {"drop": ["ALL"]}
+            assert container["securityContext"]["allowPrivilegeEscalation"] is False
+            assert {mount["name"] for mount in container.get("volumeMounts", ())} <= {
+                each["name"] for each in spec["volumes"]
+            }
+    for selecting in of_kind(manifests, "Deployment") + of_kind(manifests, "PodDisruptionBudget"):
+        wanted = selecting["spec"]["selector"]["matchLabels"].items()
+        assert sum(wanted <= pod["metadata"]["labels"].items() for pod in pods(manifests)) == 1
+    monkeypatch.setenv("CALLBACK_SECRET", "secret")
+    config_in(manifests, tmp_path)
+
+
+def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monkeypatch):
+    def made(manifests):
+        return {topic["spec"]["topicName"] for topic in of_kind(manifests, "KafkaTopic")}
+
+    def watched(manifests):
+        (trigger,) = of_kind(manifests, "ScaledObject")[0]["spec"]["triggers"]
+        assert {type(value) for value in trigger["metadata"].values()} == {str}
+        assert trigger["metadata"]["offsetResetPolicy"] == "earliest"
+        return trigger["metadata"]["topic"], trigger["metadata"]["consumerGroup"]
+
+    monkeypatch.setenv("CALLBACK_SECRET", "secret")
+    for dialect in ("native", "mlserver", "seldon-v2"):
+        manifests = render("forwarder", "full", {"config": {"models": {"fraud": {"dialect": dialect}}}})
+        topics = config_in(manifests, tmp_path).topics("fraud")
+        assert made(manifests) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
+        assert watched(manifests) == topics.of_stage(None)
+    (pod,) = pods(manifests)
+    assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
+        110,
+        "Always",
+    )
+
+    manifests = render("stage", "full")
+    topics = config_in(manifests, tmp_path).topics("review")
+    assert made(manifests) == {*topics.all, topics.latency, topics.stage("Rank_2")}
+    assert watched(manifests) == topics.of_stage("Rank_2")
+    assert {each["spec"].get("replicas") for each in of_kind(manifests, "Deployment")} == {4, None}
+    assert sorted("initContainers" in pod["spec"] for pod in pods(manifests)) == [False, True]
+
+    manifests = render("reloader", "full")
+    fleets = FleetTopics(config_in(manifests, tmp_path).kafka)
+    assert made(manifests) == {name for name in vars(fleets).values() if isinstance(name, str)} - {fleets.group}
+    assert {role["metadata"]["namespace"] for role in of_kind(manifests, "Role")} == {"serving", "default"}
+
+
+@pytest.mark.parametrize(
+    ("chart", "changes", "said"),
+    [
+        ("forwarder", {"config": {"models": {"digits": {"max_bach": 4}}}}, "max_bach"),
+        ("forwarder", {"config": {"models": {"other": {"url": "http://other"}}}}, "choose it with `name`"),
+        ("forwarder", {"replica": 3}, "replica"),
+        ("stage", {"stages": {"embedd": {"replicas": 1}}}, "no such stage"),
+        ("batch", {"input": ""}, "set name, input and output"),
+    ],
+)
+def test_wrong_values_are_refused(chart, changes, said):
+    done = helm("template demo", chart, "simple", changes)
+    assert done.returncode and said in done.stderr
+
+
+def start_pods(bus, manifests, secret=None):
+    """Does a kubelet's part: mounts become folders, and the address and port become ones on loopback."""
+    started = []
+    for pod in pods(manifests):
+        (container,), port = pod["spec"]["containers"], free_port()
+        mounts = {mount["mountPath"]: bus.folder / mount["name"] for mount in container["volumeMounts"]}
+        for folder in mounts.values():
+            folder.mkdir(exist_ok=True)
+        (bus.folder / "config/inferbus.yaml").write_text(of_kind(manifests, "ConfigMap")[0]["data"]["inferbus.yaml"])
+
+        def local(text, mounts=mounts, port=port):
+            text = re.sub(r"/[\w/-]+(?=/)", lambda path: str(mounts.get(path[0], path[0])), text)
+            return text.replace("$(JOB_NAME)", "demo-1").replace("=0.0.0.0", "=127.0.0.1").replace("=9464", f"={port}")
+
+        assert container["command"] == ["inferbus"]
+        env = {each["name"]: local(each["value"]) for each in container["env"] if "value" in each}
+        service = bus.start(*map(local, container["args"]), env=env | (secret if "envFrom" in container else {}))
+        started.append(
+            (service, [container[probe]["httpGet"]["path"] for probe in container if probe.endswith("Probe")])
+        )
+    for service, probes in started:
+        wait_for(lambda s=service, paths=probes: all(s.get(path)[0] == 200 for path in paths), lambda s=service: s.log)
+    return [service for service, _ in started]
+
+
+@pytest.fixture
+def kafka_values(bus):
+    return {"bootstrap": bus.env.pop("INFERBUS_BOOTSTRAP"), "prefix": bus.name}
+
+
+def test_the_rendered_forwarder_and_job_score_a_file(bus, stub, kafka_values):
+    (bus.folder / "kafka").mkdir()
+    (bus.folder / "kafka/client.properties").write_text(f"bootstrap.servers={bus.bootstrap}")
+    secured = {"existingSecret": "model", "kafkaSecret": {"name": "kafka", "propertiesKey": "client.properties"}}
+    config = {"kafka": kafka_values | {"bootstrap": None}, "models": {"digits": {"url": "${MODEL_URL}"}}}
+    (forwarder,) = start_pods(bus, render("forwarder", "simple", secured | {"config": config}), {"MODEL_URL": stub.url})
+    (bus.folder / "data").mkdir()
+    (bus.folder / "data/digits.jsonl").write_text(json.dumps(rows(7)))
+    (job,) = start_pods(bus, render("batch", "simple", {"config": {"kafka": kafka_values}}))
+
+    assert job.process.wait(60) == 0
+    assert json.loads((bus.folder / "data/demo-1.jsonl").read_text())["output"] == {"predictions": [7]}
+    assert forwarder.stop() == 0
+
+
+def test_the_rendered_stages_serve_their_pipeline(bus, stub, kafka_values):
+    stages = [{"name": name, "url": stub.url, "protocol": "v1"} for name in ("embed", "rank")]
+    start_pods(
+        bus, render("stage", "simple", {"config": {"kafka": kafka_values, "pipelines": {"review": {"stages": stages}}}})
+    )
+    bus.send(rows(7), "a", topic=f"{bus.name}.review.requests")
+
+    timings = bus.watch(f"{bus.name}.review.results").by_id(1)["a"]["timings"]
+    assert [timing["stage"] for timing in timings] == ["embed", "rank"]
+
+
+def test_the_rendered_reloader_hears_from_its_discovery(bus, kafka_values):
+    (bus.folder / "hosts").write_text("tfs-a-b 127.0.0.1:1")
+    discovery = {"extraArgs": [f"--hosts-file={bus.folder}/hosts"]}
+    start_pods(bus, render("reloader", None, {"config": {"kafka": kafka_values}, "discovery": discovery}))
+
+    assert bus.watch(f"{bus.name}.fleets.status").wait(1)[0].json["replicas"] == ["127.0.0.1:1"]

@@ -1,0 +1,64 @@
+"""With no container engine, the Dockerfile's install steps are run in a clean folder."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.environments import program
+
+ROOT = Path(__file__).parents[2]
+STAGES = {
+    name: (base, body)
+    for base, name, body in re.findall(
+        r"FROM (\S+) AS (\S+)\n(.*?)(?=\nFROM|\Z)", (ROOT / "deploy/Dockerfile").read_text(), re.DOTALL
+    )
+}
+
+
+def steps(stage):
+    base, body = STAGES[stage]
+    return [*(steps(base) if base in STAGES else []), *re.findall(r"^([A-Z]+) (.*)", body, re.MULTILINE)]
+
+
+@pytest.mark.parametrize(
+    ("target", "module"),
+    [
+        ("forwarder", "inferbus_forwarder.service"),
+        ("batch", "inferbus_batch.inputs.parquet"),
+        ("reloader", "inferbus_reloader.planner"),
+    ],
+)
+def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path):
+    final, source, prefix = dict(steps(target)), tmp_path / "src", tmp_path / "opt"
+    source.mkdir()
+    # This environment's uv stands in for the one that pip would install.
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for verb, rest in steps(re.match(r"--from=(\S+)", final["COPY"])[1]):
+        if verb == "COPY":
+            for name in rest.split()[:-1]:
+                assert f"!{name}\n" in (ROOT / ".dockerignore").read_text()
+                (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+        elif verb == "RUN" and rest.startswith("uv "):
+            subprocess.run(rest.replace("/opt/inferbus", str(prefix)), shell=True, cwd=source, env=env, check=True)
+    shutil.rmtree(source)
+
+    command = [prefix / "bin" / json.loads(final["ENTRYPOINT"])[0], *json.loads(final["CMD"])]
+    assert f"inferbus {target}" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    subprocess.run([prefix / "bin/python", "-c", f"import {module}"], cwd=tmp_path, check=True)
+    assert bool(list(prefix.glob("lib/*/site-packages/tensorflow"))) == (target == "reloader")
+    assert final["USER"] == "10001:10001"
+
+
+def test_the_compose_file_is_valid_and_builds_targets_that_exist():
+    command = [program("docker-compose"), "-f", ROOT / "deploy/compose.yaml", "--profile=*", "config", "--format=json"]
+    services = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["services"].values()
+    assert {service["build"]["target"] for service in services if "build" in service} == {
+        name for name, (base, _) in STAGES.items() if base == "runtime"
+    }
+    assert all(Path(volume["source"]).exists() for service in services for volume in service.get("volumes", ()))
