@@ -12,7 +12,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, open_rig, print_table
+from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, open_rig, print_table, tools_of
 from inferbus.local.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
@@ -36,8 +36,7 @@ def timed(command: Sequence[str], output: Path, lines: int) -> tuple[float, floa
 
 
 def beside_seldon(rig: Rig) -> None:
-    script = "from tests.support.environments import environment; print(environment('seldon'))"
-    tools = Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
+    tools = tools_of("seldon")
     port = free_port()
     ports = f"--http-port={port}", f"--grpc-port={free_port()}", f"--metrics-port={free_port()}"
     rig.serve(

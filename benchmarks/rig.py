@@ -1,19 +1,21 @@
 """What the benchmarks share: a broker, model servers, and a meter for a worker process."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -43,6 +45,9 @@ class Run(NamedTuple):
     resident_mb: float  # the most at any time
 
 
+Command = Callable[[str, str], Sequence[str]]  # given a consumer group and a result topic
+
+
 class Rig:
     def __init__(self, folder: Path, bootstrap: str, servers: Children) -> None:
         self.folder = folder
@@ -63,9 +68,11 @@ class Rig:
         config.write_text(_NGINX.format(port=port, reply=json.dumps({"predictions": [0.75] * rows})))
         return self.serve(port, nginx, "-e", "stderr", "-p", str(self.folder), "-c", str(config))
 
-    def timed_model(self, call_ms: float, row_ms: float = 0) -> str:
+    def timed_model(self, call_ms: float, row_ms: float = 0, workers: int = 10**6) -> str:
         port = free_port()
-        return self.serve(port, sys.executable, "-m", "benchmarks.timed_model", str(port), str(call_ms), str(row_ms))
+        return self.serve(
+            port, sys.executable, "-m", "benchmarks.timed_model", *map(str, (port, call_ms, row_ms, workers))
+        )
 
     def serve(self, port: int, *command: str) -> str:
         self.servers.start(f"the server on port {port}", *command, stdout=subprocess.DEVNULL)
@@ -95,46 +102,46 @@ class Rig:
         """A topic full of requests. Each run reads it under a new consumer group."""
         topic = f"{self.new_name()}.requests"
         self.create([topic], partitions)
+        self.fill(topic, requests, partitions, value)
+        return topic
+
+    def fill(
+        self, topic: str, requests: int, partitions: int = 1, value: bytes = REQUEST, headers: Mapping[str, str] = {}
+    ) -> None:
         producer = Producer({**self.settings, "linger.ms": 20, "batch.size": 65536})
         for number in range(requests):
-            producer.produce(topic, value, partition=number % partitions)
+            producer.produce(topic, value, partition=number % partitions, headers=dict(headers))
             if len(producer) * len(value) > 8_000_000 or len(producer) > 50_000:
                 producer.flush()
         producer.flush()
-        return topic
 
     def written(self, topic: str) -> int:
         return sum(self._watcher.get_watermark_offsets(TopicPartition(topic, 0), timeout=30)[1:])
 
     @contextmanager
-    def running(self, command: Sequence[str]) -> Iterator[psutil.Process]:
-        child = Child(command)
+    def running(self, command: Sequence[str], **options: Any) -> Iterator[psutil.Process]:
+        child = Child(command, **options)
         try:
             yield psutil.Process(child.process.pid)
         finally:
+            with suppress(ProcessLookupError):
+                os.killpg(child.process.pid, signal.SIGKILL)  # its own session, so only its workers
             child.stop(0)
 
-    def meter(self, command: Callable[[str, str], Sequence[str]], requests: int) -> Run:
-        """Runs `command(group, results_topic)`, and measures from a tenth of the backlog to nine tenths."""
+    def result_topic(self) -> tuple[str, str]:
+        """A new name, and its result topic."""
         name = self.new_name()
-        results = f"inferbus.{name}.results"
-        self.create([results])
-        marks: list[tuple[float, float, int]] = []
-        resident = 0
-        with self.running(command(name, results)) as worker:
-            for share in (0.1, 0.9):
-                while (done := self.written(results)) < share * requests:
-                    if worker.status() == psutil.STATUS_ZOMBIE:
-                        sys.exit(f"a worker ended early: {' '.join(command(name, results))}")
-                    resident = max(resident, worker.memory_info().rss)
-                    time.sleep(0.05)
-                cpu = sum(sum(process.cpu_times()[:2]) for process in (worker, *worker.children(recursive=True)))
-                marks.append((time.monotonic(), cpu, done))
-        self._admin.delete_topics([results])
-        seconds, cpu, served = (end - start for start, end in zip(*marks, strict=True))
-        return Run(cpu / served * 1e6, served / seconds, resident / 1e6)
+        self.create([f"inferbus.{name}.results"])
+        return name, f"inferbus.{name}.results"
 
-    def forwarder(self, topic: str, url: str, *flags: str) -> Callable[[str, str], Sequence[str]]:
+    def meter(self, command: Command, requests: int, *, start: float = 0.1) -> Run:
+        name, results = self.result_topic()
+        with self.running(command(name, results)) as worker:
+            run = measure(worker, partial(self.written, results), requests, start)
+        self._admin.delete_topics([results])
+        return run
+
+    def forwarder(self, topic: str, url: str, *flags: str) -> Command:
         """With every guarantee and metrics on."""
         common = f"--bootstrap={self.bootstrap}", f"--url={url}", "--protocol=v1", "--http-port=0", "--log-level=error"
         return lambda name, _: (*INFERBUS, "forwarder", name, *common, f"--set=topics.requests={topic}", *flags)
@@ -149,6 +156,29 @@ def open_rig() -> Iterator[Rig]:
     ):
         yield Rig(Path(folder), broker.bootstrap, servers)
         broker.kill()
+
+
+def measure(worker: psutil.Process, count_done: Callable[[], int], requests: int, start: float = 0.1) -> Run:
+    """From a share of the requests to nine tenths, which leaves out the start and the end."""
+    marks: list[tuple[float, float, int]] = []
+    resident = 0
+    for share in (start, 0.9):
+        give_up_at = time.monotonic() + 300
+        while (done := count_done()) < share * requests:
+            if worker.status() == psutil.STATUS_ZOMBIE or time.monotonic() > give_up_at:
+                sys.exit(f"a worker ended or stalled after {done} requests")
+            resident = max(resident, worker.memory_info().rss)
+            time.sleep(0.05)
+        cpu = sum(sum(process.cpu_times()[:2]) for process in (worker, *worker.children(recursive=True)))
+        marks.append((time.monotonic(), cpu, done))
+    seconds, cpu, served = (end - first for first, end in zip(*marks, strict=True))
+    return Run(cpu / served * 1e6, served / seconds, resident / 1e6)
+
+
+def tools_of(server: str) -> Path:
+    """The `bin` folder of the tests' environment for a real model server."""
+    script = f"from tests.support.environments import environment; print(environment({server!r}))"
+    return Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
 
 
 def listening(port: int) -> bool:

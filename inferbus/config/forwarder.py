@@ -70,6 +70,7 @@ class LlmEngineSettings(Section):
 
 
 class ModelSettings(StepSettings):
+    processes: Count = key(1, "Processes that share the partitions, as replicas would. Each uses at most one core.")
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
     topics: TopicSettings = TopicSettings()
     flat_rows: bool = key(

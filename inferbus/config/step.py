@@ -7,6 +7,7 @@ from pydantic import Field, FilePath, field_validator, model_validator
 
 from inferbus.config.servers import SeldonSettings, TfServingSettings, TorchServeSettings
 from inferbus.config.values import (
+    Concurrency,
     Count,
     Duration,
     HeaderName,
@@ -27,6 +28,7 @@ from inferbus.config.values import (
 Ordering = Literal["none", "key", "partition"]
 Framing = Literal["none", "registry-json", "registry-protobuf"]
 
+MOST_AUTO_CALLS = 1024
 PROTOCOLS = ("http", "v1", "v2", "tfserving", "torchserve", "seldon", "openai")
 _SERVERS = {"kserve": "`v1` or `v2`", "mlserver": "`v2`", "triton": "`v2`", "vllm": "`openai`"}
 _HTTP_ONLY = ("http", "v1", "openai")
@@ -68,7 +70,7 @@ class StepSettings(Section):
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
     model: str | None = key(None, "The model's name on the server. Unset means NAME.")
     version: Name | None = key(None, "The model version to call, unless a request names one.")
-    concurrency: Count = key(16, "Calls to the model at once.")
+    concurrency: Concurrency = key(16, "Calls to the model at once, or `auto` to find what it is worth.")
     max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
     max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
     max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
@@ -103,7 +105,13 @@ class StepSettings(Section):
     @property
     def pending_limit(self) -> int:
         least = 10_000 if self.delivery == "exactly-once" else 1000  # calls go on while a transaction commits
+        if self.concurrency == "auto":
+            return self.max_pending or max(least, 3 * MOST_AUTO_CALLS, 96 * self.max_batch)
         return self.max_pending or max(least, 3 * self.concurrency * self.max_batch)
+
+    @property
+    def most_calls(self) -> int:
+        return MOST_AUTO_CALLS if self.concurrency == "auto" else self.concurrency
 
     @property
     def over_grpc(self) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, WithJsonSchema
@@ -39,6 +39,12 @@ def parse_size(value: object) -> int:
     if match and match[2] in _BYTES:
         return int(float(match[1]) * _BYTES[match[2]])
     raise ValueError(f"{value!r} is not a size; give bytes, or a number and a unit, such as 512KiB or 8MB")
+
+
+def _parse_concurrency(value: object) -> object:
+    if value != "auto" and not (str(value).isdecimal() and int(str(value)) > 0):
+        raise ValueError(f"{value!r} is not a whole number above 0, or `auto`")
+    return value
 
 
 def is_name(value: str) -> bool:
@@ -87,6 +93,7 @@ Duration = Annotated[
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0), _SIZE_SCHEMA]
 Count = Annotated[int, Field(ge=1)]
+Concurrency = Annotated[Count | Literal["auto"], BeforeValidator(_parse_concurrency)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 Name = Annotated[str, AfterValidator(check_name)]
 HttpUrl = Annotated[str, AfterValidator(lambda value: check_url(value))]

@@ -15,8 +15,8 @@ class Deadlines:
         """How many of a queue should go now, at most `size`, and which should be dropped first."""
         return size, []
 
-    def observe(self, batch: Batch) -> None:
-        """Learns from a call that succeeded."""
+    def observe(self, batch: Batch, concurrency: float) -> None:
+        """Learns from a call that succeeded, and from how many may now run at once."""
 
     def reason(self, request: Request, now_ms: int) -> str:
         left = (request.deadline_ms or 0) - now_ms

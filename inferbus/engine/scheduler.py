@@ -18,7 +18,7 @@ from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.ordering import Lanes
 from inferbus.engine.request import Batch, Failure, Outcome, Request
 from inferbus.engine.retry import Health, RetryPolicy, Verdict
-from inferbus.engine.throttle import Throttle
+from inferbus.engine.throttle import AutoThrottle, Throttle
 from inferbus.protocols.base import Reply
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
@@ -39,7 +39,8 @@ class Scheduler:
         self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
         self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
         self._policy = RetryPolicy(settings.retry, random)
-        self.throttle = Throttle(settings.concurrency, settings.max_calls_per_second)
+        calls, rate = settings.concurrency, settings.max_calls_per_second
+        self.throttle = AutoThrottle(rate) if calls == "auto" else Throttle(calls, rate)
         self._retries: list[tuple[float, int, Batch]] = []
         self._tiebreak = count()
         self._suspects: deque[Request] = deque()
@@ -83,9 +84,9 @@ class Scheduler:
         return None
 
     def succeeded(self, call: Call, replies: Sequence[Reply], now: float) -> None:
+        self.throttle.succeeded(call.started, now, len(call.batch))
         self.abandon(call)
-        self.throttle.succeeded()
-        self._deadlines.observe(call.batch)
+        self._deadlines.observe(call.batch, self.throttle.limit)
         for request, reply in zip(call.batch, replies, strict=True):
             self.finish(request, reply, now)
 
@@ -99,6 +100,8 @@ class Scheduler:
         verdict = self._policy.judge(batch, fault, health, isolated=call.isolated)
         if fault.cause is Cause.OVERLOADED and health is Health.UP:
             self._slow_down(call, fault, now)
+        elif fault.code is ErrorCode.TIMEOUT and health is Health.UP:
+            self.throttle.timed_out(call.started, now)
         self.abandon(call)
         match verdict:
             case Verdict.RETRY:

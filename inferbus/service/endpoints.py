@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Protocol
 
@@ -21,22 +21,40 @@ class Observable(Protocol):
     async def refresh_gauges(self) -> None: ...
 
 
+class Answers(Protocol):
+    async def metrics(self) -> bytes: ...
+
+    async def problem(self, route: str) -> str | None:
+        """Why `/healthz` or `/readyz` should fail."""
+
+
+class OwnAnswers(Answers):
+    """Of this process. The first part speaks for readiness."""
+
+    def __init__(self, *parts: Observable) -> None:
+        self._parts = parts
+
+    async def metrics(self) -> bytes:
+        await asyncio.gather(*(part.refresh_gauges() for part in self._parts))
+        return generate_latest()
+
+    async def problem(self, route: str) -> str | None:
+        # Answering at all shows that the loop turns. A restart would not mend a broker or a model.
+        return self._parts[0].why_not_ready() if route == "/readyz" else None
+
+
 @asynccontextmanager
-async def serve_endpoints(parts: Sequence[Observable], host: str, port: int) -> AsyncIterator[None]:
+async def serve_endpoints(answers: Answers, host: str, port: int) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
-        await asyncio.gather(*(part.refresh_gauges() for part in parts))
-        return web.Response(body=generate_latest(), headers={"content-type": CONTENT_TYPE_LATEST})
+        return web.Response(body=await answers.metrics(), headers={"content-type": CONTENT_TYPE_LATEST})
 
-    async def healthz(_: web.Request) -> web.Response:
-        # Answering shows that the loop turns. A restart would not mend a broker or a model.
-        return web.Response(text="ok\n")
-
-    async def readyz(_: web.Request) -> web.Response:
-        problem = parts[0].why_not_ready()
-        return web.Response(status=503 if problem else 200, text=f"{problem or 'ready'}\n")
+    async def probe(request: web.Request) -> web.Response:
+        problem = await answers.problem(request.path)
+        fine = "ready" if request.path == "/readyz" else "ok"
+        return web.Response(status=503 if problem else 200, text=f"{problem or fine}\n")
 
     app = web.Application()
-    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes([web.get("/metrics", metrics), web.get("/healthz", probe), web.get("/readyz", probe)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
     await runner.setup()
     try:

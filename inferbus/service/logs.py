@@ -32,10 +32,10 @@ class _KafkaNoise(logging.Filter):
     _quiet_until = 0.0
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and record.name.startswith(("aiokafka", "asyncio")):
+            return not type(record.exc_info[1]).__module__.startswith("aiokafka")
         if not record.name.startswith("aiokafka"):
             return True
-        if record.exc_info:
-            return not type(record.exc_info[1]).__module__.startswith("aiokafka")
         if not str(record.msg).startswith("Unable connect to node") or record.created < self._quiet_until:
             return False
         self._quiet_until = record.created + QUIET_SECONDS

@@ -54,9 +54,11 @@ async def serve(settings: StepSettings, *engines: Engine) -> None:
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:
-            from inferbus.service.endpoints import serve_endpoints  # aiohttp's server is slow to import
+            from inferbus.service.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
 
-            await stack.enter_async_context(serve_endpoints(engines, settings.http_host, settings.http_port))
+            await stack.enter_async_context(
+                serve_endpoints(OwnAnswers(*engines), settings.http_host, settings.http_port)
+            )
         # Thousands of live records would set off a collection every few fetches, for no garbage.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -1,9 +1,14 @@
-"""Three brokers, each a controller too, with every topic on all three."""
+"""Three brokers, each a controller too, with every topic on all three.
+
+Services log in on a listener of their own, so that their rights can be taken away.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.local.processes import free_port
+
+PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
 
 class Node(EmbeddedKafka):
@@ -13,9 +18,9 @@ class Node(EmbeddedKafka):
 
 class Cluster:
     def __init__(self, folder):
-        ports = [(free_port(), free_port()) for _ in range(3)]
+        ports = [(free_port(), free_port(), free_port()) for _ in range(3)]
         shared = {
-            "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{port}" for n, (_, port) in enumerate(ports)),
+            "controller.quorum.voters": ",".join(f"{n}@127.0.0.1:{port}" for n, (_, port, _) in enumerate(ports)),
             "auto.create.topics.enable": "false",
             "default.replication.factor": "3",
             "min.insync.replicas": "2",
@@ -24,16 +29,29 @@ class Cluster:
             "transaction.state.log.replication.factor": "3",
             "transaction.state.log.min.isr": "2",
             "transaction.state.log.num.partitions": "3",
+            "sasl.enabled.mechanisms": "PLAIN",
+            "listener.name.sasl_plaintext.plain.sasl.jaas.config": f'{PLAIN_LOGIN} required user_service="chaos";',
+            "listener.security.protocol.map": "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+            "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+            "super.users": "User:ANONYMOUS",
+            "allow.everyone.if.no.acl.found": "true",
+            "num.network.threads": "1",
             # So that a dead broker is noticed in seconds.
             "broker.session.timeout.ms": "5000",
             "broker.heartbeat.interval.ms": "500",
         }
         self.nodes = []
-        for number, (port, controller) in enumerate(ports):
+        for number, (port, controller, login) in enumerate(ports):
             listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"
+            listeners += f",SASL_PLAINTEXT://127.0.0.1:{login}"
             own = {"node.id": str(number), "listeners": listeners}
             self.nodes.append(Node(folder / f"broker-{number}", port, properties=shared | own))
         self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
+        self.for_services = {
+            "bootstrap": [f"127.0.0.1:{login}" for *_, login in ports],
+            "security_protocol": "SASL_PLAINTEXT",
+            "sasl": {"username": "service", "password": "chaos"},
+        }
 
     def __enter__(self):
         try:

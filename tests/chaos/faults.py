@@ -78,11 +78,8 @@ def partition_added(world, dice):
 
 
 def results_refused(world, dice):
-    """The broker refuses any record that was made before the millisecond in which it arrives."""
-    topic = dice.choice(["inferbus.single.results", "inferbus.chain.results"])
-    world.configure(topic, "message.timestamp.before.max.ms", "0")
-    time.sleep(dice.uniform(1, 4))
-    world.configure(topic, "message.timestamp.before.max.ms", str(2**63 - 1))
+    with world.only_described(dice.choice(["inferbus.single.results", "inferbus.chain.results"])):
+        time.sleep(dice.uniform(1, 4))
 
 
 # How often each comes in one turn of the schedule.

@@ -6,12 +6,12 @@ import threading
 import time
 import urllib.request
 from collections import defaultdict
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 from confluent_kafka import Consumer, KafkaException, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
+from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions
 
 from inferbus.local.processes import Child, free_port
 from tests.support.bus import Bus
@@ -39,10 +39,12 @@ class World:
         step = {"url": f"http://127.0.0.1:{self._port}", "protocol": "v1", "delivery": delivery, "ordering": "key"}
         step |= {"concurrency": 8, "max_batch": 64, "timeout": "3s", "drain_timeout": "4s", "http_port": 0}
         config = {
+            "kafka": cluster.for_services,
             "models": {"single": step},
             "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
         }
         (folder / "inferbus.yaml").write_text(json.dumps(config))
+        del self.bus.env["INFERBUS_BOOTSTRAP"]
         self.bus.env |= {
             "INFERBUS_KAFKA__PARTITIONS": "3",
             "INFERBUS_KAFKA__SESSION_TIMEOUT": "4s",
@@ -89,10 +91,13 @@ class World:
     def add_partition(self, topic):
         self._ask(lambda admin: admin.create_partitions([NewPartitions(topic, len(self._partitions(topic)) + 1)]))
 
-    def configure(self, topic, name, value):
-        entry = ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-        change = ConfigResource("topic", topic, incremental_configs=[entry])
-        self._ask(lambda admin: admin.incremental_alter_configs([change]))
+    @contextmanager
+    def only_described(self, topic):
+        """Once a topic has an ACL, the services have only the right that it gives."""
+        right = "topic", topic, "literal", "User:service", "*", "describe", "allow"
+        self._ask(lambda admin: admin.create_acls([AclBinding(*right)]))
+        yield
+        self._ask(lambda admin: admin.delete_acls([AclBindingFilter(*right)]))
 
     def wait_until_replicated(self):
         """Before the next broker dies. With two behind, Kafka itself may lose what it acknowledged."""

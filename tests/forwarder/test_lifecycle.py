@@ -5,6 +5,7 @@ import json
 import random
 import signal
 
+import psutil
 from confluent_kafka.admin import NewPartitions
 
 from inferbus.local.broker import EmbeddedKafka
@@ -168,3 +169,20 @@ def test_metrics_count_what_happened_and_logs_can_be_json(bus, stub):
     assert [forwarder.metric(f"inferbus_{gauge}") for gauge in ("lag", "in_flight", "pending")] == [0, 0, 0]
     assert forwarder.stop() == 0
     assert [json.loads(line)["message"] for line in forwarder.log.splitlines()][-1] == "stopped"
+
+
+def test_processes_share_the_partitions_and_the_endpoints_and_end_together(bus, stub):
+    bus.create(bus.requests, partitions=2)
+    forwarder = bus.forwarder(stub.url, processes=2)
+    wait_for(lambda: all(f"partitions [{number}]" in forwarder.log for number in (0, 1)))
+    for partition in (0, 1):
+        bus.send(rows(partition), partition, partition=partition)
+    for process in "01":
+        forwarder.wait_ready().wait_metric("inferbus_outcomes_total", 1, process=process, status="ok")
+    first, second = (
+        child for child in psutil.Process(forwarder.process.pid).children() if "forwarder" in child.cmdline()
+    )
+    first.kill()
+
+    assert forwarder.process.wait(30) == 1
+    assert not second.is_running() and "stopped" in forwarder.log

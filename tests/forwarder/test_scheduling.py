@@ -121,3 +121,10 @@ def test_what_is_held_in_memory_is_bounded_by_count_and_by_bytes(bus, stub, limi
     assert forwarder.metric("inferbus_pending") <= most
     stub.release()
     assert len(bus.results.by_id(400)) == 400
+
+
+def test_auto_concurrency_grows_while_more_calls_pay(bus, stub):
+    stub.behaviour = lambda call: asyncio.sleep(0.2)
+    bus.send_all({n: rows(n) for n in range(3000)})
+    bus.forwarder(stub.url, concurrency="auto").wait_metric("inferbus_concurrency", 16)
+    wait_for(lambda: stub.most_running >= 16)

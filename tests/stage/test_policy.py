@@ -30,7 +30,7 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
     """Each request's arrival, and whether it was answered on time."""
     dice, outcomes = Random(seed), []
     step = StepSettings(url="http://m", protocol="v1", concurrency=1, max_batch=MAX_BATCH)
-    scheduler = Scheduler(step, POLICIES[drop](1, []), outcomes.append, dice)
+    scheduler = Scheduler(step, POLICIES[drop]([]), outcomes.append, dice)
     next_arrival, sent, call, now = 0.0, 0, None, 0
     while now < duration or len(outcomes) < sent:
         while next_arrival <= now < duration:
@@ -80,7 +80,7 @@ def test_it_recovers_after_any_slow_spell(slow_ms, load, seed):
 
 
 def trained(later=()):
-    policy = Predictive(1, later)
+    policy = Predictive(later)
     for size in (1, 4, 16):
         policy.latency.observe(size, cost(size), 0, 1000)
     return policy

@@ -44,7 +44,7 @@ INTAKES = [
     StageIntake(make_protocol("m", PIPELINE.stages[n]), TOPICS, PIPELINE, n, FLOW, ClockWatch("p", "a", 1))
     for n in (0, 1)
 ]
-OUTLETS = [StageOutlet("p", TOPICS, PIPELINE, n, FLOW, Late(1, [])) for n in (0, 1)]
+OUTLETS = [StageOutlet("p", TOPICS, PIPELINE, n, FLOW, Late([])) for n in (0, 1)]
 
 
 def headers(data):

@@ -36,7 +36,7 @@ class TorchServe(ModelProtocol):
         self._envelope = settings.torchserve.envelope
         self._management = Management(self.target, settings)
         self.probe_timeout += settings.torchserve.ready_timeout
-        self._slots = asyncio.Semaphore(settings.concurrency)
+        self._slots = asyncio.Semaphore(settings.most_calls)
 
     @abstractmethod
     async def send(self, target: Target, row: Row) -> Row:
@@ -108,7 +108,7 @@ class TorchServe(ModelProtocol):
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                for _ in range(min(len(asked), self.settings.concurrency)):
+                for _ in range(min(len(asked), self.settings.most_calls)):
                     tasks.create_task(work())
         except ExceptionGroup as group:
             raise first_of(group) from None

@@ -26,7 +26,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     run = f"{stem}.{secrets.token_hex(3)}"
     topics = {"requests": f"{run}.requests", "results": f"{run}.results", "dead_letter": f"{run}.dead-letter"}
     model = model | {"topics": topics, "group": run, "drain_timeout": "0s", "dialect": "native", "http_port": None}
-    model["flat_rows"] = False
+    model |= {"flat_rows": False, "processes": 1}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))
         kafka = config.kafka.model_copy(update={"partitions": 1})

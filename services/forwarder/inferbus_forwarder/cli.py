@@ -1,12 +1,14 @@
 """`inferbus forwarder`."""
 
+import sys
+
 import click
 
 from inferbus.cli.options import Invocation, command
 
 FLAGS = (
     "url", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery", "dialect",
-    "timeout", "deadline", "http_port", "http_host",
+    "timeout", "deadline", "processes", "http_port", "http_host",
 )  # fmt: skip
 
 
@@ -20,11 +22,17 @@ def forwarder(invocation: Invocation, name: str) -> None:
     """
     from inferbus.loop import run
     from inferbus.service.logs import set_up_logging
-    from inferbus_forwarder.service import run_forwarder
 
     config = invocation.config_for_model(name)
     set_up_logging(config.log, f"forwarder {name}")
-    run(run_forwarder(config, name))
+    if config.models[name].processes > 1:
+        from inferbus_forwarder.processes import run_processes
+
+        run(run_processes(config.models[name], sys.argv[1:]))
+    else:
+        from inferbus_forwarder.service import run_forwarder
+
+        run(run_forwarder(config, name))
 
 
 @command(model_flags=("url", "model"))

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin
-from inferbus.service.endpoints import serve_endpoints
+from inferbus.service.endpoints import OwnAnswers, serve_endpoints
 from inferbus.service.run import stop_on_signal
 from inferbus.transport.credentials import tls_context
 from inferbus_reloader.app import Reloader
@@ -31,7 +31,7 @@ async def run_reloader(config: Config) -> None:
         reloader = Reloader(config, await stack.enter_async_context(asyncio.TaskGroup()), data_dir)
         if settings.http_port is not None:
             await stack.enter_async_context(
-                serve_endpoints([reloader.reconciler], settings.http_host, settings.http_port)
+                serve_endpoints(OwnAnswers(reloader.reconciler), settings.http_host, settings.http_port)
             )
         stack.push_async_callback(reloader.reconciler.suspend)
         starting = asyncio.ensure_future(reloader.app.start())

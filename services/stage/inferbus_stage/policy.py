@@ -25,15 +25,15 @@ REPORT_KEPT_MS = 2000
 class Late(Deadlines):
     """Every policy learns its latency, since an earlier stage may want to know it."""
 
-    def __init__(self, concurrency: int, later_stages: Iterable[str]) -> None:
+    def __init__(self, later_stages: Iterable[str]) -> None:
         """`later_stages` are those that every request must pass."""
         self.latency = Latency()
         self.busy_ms = 0
-        self._concurrency = concurrency
+        self.concurrency = 1.0
         self._later: dict[str, tuple[Report, int] | None] = dict.fromkeys(later_stages)
 
-    def observe(self, batch: Batch) -> None:
-        first = batch[0]
+    def observe(self, batch: Batch, concurrency: float) -> None:
+        first, self.concurrency = batch[0], concurrency
         self.busy_ms += first.end_ms - first.start_ms
         self.latency.observe(len(batch), first.end_ms - first.start_ms, first.start_ms - first.entered_ms, first.end_ms)
 
@@ -91,8 +91,8 @@ class Predictive(Late):
         """Whether the end of the queue is still on time after a first batch of that size."""
         if first == len(queue):
             return True
-        rounds = ceil((len(queue) - first) / size / self._concurrency)
-        took = self.latency.typical(first, now_ms) / self._concurrency + rounds * self.latency.typical(size, now_ms)
+        rounds = ceil((len(queue) - first) / size / self.concurrency)
+        took = self.latency.typical(first, now_ms) / self.concurrency + rounds * self.latency.typical(size, now_ms)
         return took + later <= _time_left(queue[-1], now_ms)
 
     def _safest_batch(

@@ -26,7 +26,7 @@ async def tell(writer: Writer, topic: str, pipeline: PipelineSettings, index: in
         since_ms, busy_before = epoch_ms(), policy.busy_ms
         await asyncio.sleep(INTERVAL)
         now_ms = epoch_ms()
-        busy = (policy.busy_ms - busy_before) / max(1, now_ms - since_ms) / stage.concurrency
+        busy = (policy.busy_ms - busy_before) / max(1, now_ms - since_ms) / policy.concurrency
         report = Report(stage.name, names, *policy.latency.needs(now_ms), round(busy, 3), now_ms)
         await writer.write([Message(topic, stage.name.encode(), msgspec.json.encode(report), [])])
 

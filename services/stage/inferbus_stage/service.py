@@ -27,7 +27,7 @@ async def run_stage(config: Config, name: str, index: int) -> None:
     pipeline, topics, kafka = config.pipelines[name], config.topics(name), config.kafka
     stage, later = pipeline.stages[index], pipeline.stages[index + 1 :]
     flow, protocol = Flow(name, pipeline), make_protocol(stage.name, stage)
-    policy = POLICIES[stage.drop or pipeline.drop](stage.concurrency, [each.name for each in later if not each.when])
+    policy = POLICIES[stage.drop or pipeline.drop]([each.name for each in later if not each.when])
     clocks = ClockWatch(name, stage.name, pipeline.max_clock_skew)
     route = Route(
         StageIntake(protocol, topics, pipeline, index, flow, clocks),

@@ -28,7 +28,7 @@ class CustomHook(Hook):
         if not callable(function):
             raise ConfigError(f"the hook {import_path} must be a function that takes one argument, the event")
         self._function = function
-        self._free_threads = asyncio.Semaphore(self.settings.concurrency)
+        self._free_threads = asyncio.Semaphore(self.settings.most_calls)
 
     async def run(self, value: bytes) -> None:
         try:

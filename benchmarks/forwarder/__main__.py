@@ -1,0 +1,27 @@
+"""The forwarder beside its peers, on real Kafka: `make bench`."""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.forwarder import capacity, cost, mlserver, waits
+from benchmarks.forwarder.report import draw, print_scores
+from benchmarks.rig import open_rig
+
+PARTS = {
+    part.__name__: part
+    for part in (
+        cost.one_a_call, cost.merged, mlserver.scikit_learn, mlserver.images, waits.round_trip, waits.start,
+        capacity.auto, capacity.one_partition, capacity.memory,
+    )
+}  # fmt: skip
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--only", choices=PARTS, action="append")
+parser.add_argument("--runs", type=int, default=3)
+parser.add_argument("--picture", type=Path, default=Path("docs/targets.png"), help="drawn after a whole run")
+given = parser.parse_args()
+with open_rig() as rig:
+    scores = [score for part in given.only or PARTS for score in PARTS[part](rig, given.runs)]
+print_scores(scores)
+if not given.only:
+    draw(scores, given.picture)
