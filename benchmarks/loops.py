@@ -74,8 +74,7 @@ class Loop:
             await asyncio.gather(*(work(client) for _ in range(self.calls)))
 
     async def _post(self, session: aiohttp.ClientSession, body: bytes) -> bytes:
-        async with session.post(self.url, data=body, headers=JSON) as response:
-            return await response.read()
+        return await (await session.post(self.url, data=body, headers=JSON)).read()
 
     async def _feed(self, serve: Callable[[aiohttp.ClientSession, list[bytes]], Awaitable[None]]) -> None:
         batches: asyncio.Queue[list[bytes]] = asyncio.Queue(max(2 * self.calls, 512 // self.size))

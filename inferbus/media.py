@@ -45,7 +45,6 @@ def sniff(body: bytes) -> str:
 
 def embed(body: bytes, content_type: str) -> Raw | str:
     """JSON as it is, text as a string, and anything else as base64."""
-    kind = kind_of(content_type)
-    if kind == "json":
+    if content_type == JSON or (kind := kind_of(content_type)) == "json":
         return Raw(jsontext.strict_line(body))
     return body.decode() if kind == "text" else base64.b64encode(body).decode()

@@ -16,7 +16,6 @@ from inferbus.local.processes import free_port
 EXACTLY_ONCE = "--delivery=exactly-once"
 # nginx always answers with 64 rows, so only full batches may be sent.
 MERGED = "--concurrency=8", "--max-batch=64", "--max-wait=1s"
-POOL = ("--pool=solo",)
 
 
 def loop(rig: Rig, kind: str, topic: str, url: str, calls: int, size: int) -> Command:
@@ -77,7 +76,18 @@ def _celery(rig: Rig, url: str, requests: int) -> Run:
             for _ in range(requests):
                 app.send_task("predict", (url, REQUEST.decode()))
         quiet = "--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=ERROR"
-        command = sys.executable, "-m", "celery", "-q", "-A", "benchmarks.peers:celery", "worker", *quiet, *POOL
+        command = (
+            sys.executable,
+            "-m",
+            "celery",
+            "-q",
+            "-A",
+            "benchmarks.peers:celery",
+            "worker",
+            *quiet,
+            "--pool=prefork",
+            "--concurrency=4",
+        )
         store = redis.Redis("127.0.0.1", port)
         with rig.running(command, env=os.environ | {"REDIS_URL": address, "PYTHONWARNINGS": "ignore"}) as worker:
             return measure(worker, lambda: int(str(store.dbsize())), requests)

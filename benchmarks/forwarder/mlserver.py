@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -17,8 +17,8 @@ import httpx
 import psutil
 import uvloop
 
-from benchmarks.forwarder.report import Score, compare, in_turn, ratios
-from benchmarks.rig import Rig, Run, measure, median_and_spread, print_table, tools_of, wait_until
+from benchmarks.forwarder.report import Score, compare, ratios
+from benchmarks.rig import Rig, Run, measure, tools_of, wait_until
 from inferbus.local.processes import free_port
 from inferbus_schemas.protos.v2_pb2 import InferRequest, Tensor
 
@@ -92,33 +92,28 @@ def _kafka_mode(rig: Rig, batch: int) -> Run:
 
 
 def images(rig: Rig, runs: int) -> list[Score]:
-    requests, (topic, _) = 1_500, rig.result_topic()
+    requests, (topic, _) = 600, rig.result_topic()
     rig.create([topic])
     rig.fill(topic, requests, 1, IMAGE, {"content-type": "application/x-protobuf"})
     with mlserver(rig, {}) as (_, _, rpc):
         ours = rig.forwarder(topic, f"grpc://127.0.0.1:{rpc}", "--protocol=v2", "--model=sum", "--concurrency=8")
-        workers = {
-            "called directly": lambda: uvloop.run(_call_directly(rpc, requests // 2)),
-            "through Kafka and inferbus": lambda: rig.meter(ours, requests).rate,
+        workers: dict[str, Callable[[], Run]] = {
+            "called directly": lambda: uvloop.run(_call_directly(rpc, requests)),
+            "through Kafka and inferbus": partial(rig.meter, ours, requests),
         }
-        rates = in_turn(workers, runs)
-    print_table(
-        ("600 KB tensors over gRPC", "requests a second"),
-        [(name, median_and_spread(each)) for name, each in rates.items()],
-    )
-    shares = [through / direct for direct, through in zip(*rates.values(), strict=True)]
-    return [Score("600 KB tensors, against direct calls", shares, 0.8, False)]
+        direct, through = compare("600 KB tensors over gRPC", workers, runs).values()
+    return [Score("600 KB tensors, against direct calls", ratios(through, direct, "rate"), 0.8, False)]
 
 
-async def _call_directly(port: int, requests: int) -> float:
+async def _call_directly(port: int, requests: int) -> Run:
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
         infer: Any = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
         await infer(IMAGE)
-        left, started = iter(range(requests)), time.monotonic()
+        left, started, cpu = iter(range(requests)), time.monotonic(), time.process_time()
 
         async def work() -> None:
             for _ in left:
                 await infer(IMAGE)
 
         await asyncio.gather(*(work() for _ in range(8)))
-        return requests / (time.monotonic() - started)
+        return Run((time.process_time() - cpu) / requests * 1e6, requests / (time.monotonic() - started), 0)

@@ -2,7 +2,8 @@
 
 import logging
 import signal
-from importlib.metadata import entry_points
+from functools import cached_property
+from importlib.metadata import EntryPoints, distribution
 
 import click
 
@@ -10,12 +11,15 @@ from inferbus.errors import InferbusError
 
 
 class _Program(click.Group):
+    @cached_property
+    def _entries(self) -> EntryPoints:
+        return distribution("inferbus").entry_points.select(group="inferbus.commands")
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(entry_points(group="inferbus.commands").names)
+        return sorted(self._entries.names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        found = entry_points(group="inferbus.commands", name=cmd_name)
-        return next((entry.load() for entry in found), None)
+        return next((entry.load() for entry in self._entries.select(name=cmd_name)), None)
 
     def invoke(self, ctx: click.Context) -> object:
         try:

@@ -5,8 +5,10 @@
 - Groups take turns, so none starves.
 """
 
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Hashable
+from itertools import accumulate, islice
 
 from inferbus.engine.request import Batch, Request
 
@@ -20,10 +22,10 @@ class Batcher:
 
     def add(self, request: Request, now: float) -> None:
         request.queued_at = now
-        queue = self._queues.get(request.query.group)
-        if queue is None:
-            queue = self._queues[request.query.group] = deque()
-        queue.append(request)
+        try:
+            self._queues[request.query.group].append(request)
+        except KeyError:
+            self._queues[request.query.group] = deque([request])
 
     def take(self, now: float, limit: Callable[[deque[Request], int], int] = lambda _, size: size) -> Batch | None:
         """`limit` may lower the size. If it takes requests off the queue it gives 0, and the batch is empty."""
@@ -55,12 +57,7 @@ class Batcher:
 
     def _measure(self, queue: deque[Request]) -> tuple[int, bool]:
         """How many requests from the head fit in one call, and whether no more could."""
-        count = total = 0
-        for request in queue:
-            total += len(request.query.body)
-            if count and total > self._max_bytes:
-                return count, True
-            count += 1
-            if count == self._max_count:
-                return count, True
-        return count, total >= self._max_bytes
+        sizes = [len(request.query.body) for request in islice(queue, self._max_count)]
+        if (total := sum(sizes)) <= self._max_bytes:
+            return len(sizes), len(sizes) == self._max_count or total == self._max_bytes
+        return max(1, bisect_right(list(accumulate(sizes)), self._max_bytes)), True

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from time import monotonic
 
-from inferbus.clock import Alarm
+from inferbus.clock import Alarm, Watchdog
 from inferbus.engine.request import Batch
 from inferbus.engine.retry import Health
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply
@@ -26,6 +26,7 @@ class Model:
     def __init__(self, protocol: ModelProtocol, on_resume: Callable[[], None]) -> None:
         self._protocol = protocol
         self._timeout = protocol.settings.timeout
+        self._watchdog = Watchdog(self._timeout)
         self._on_resume = on_resume
         self.paused = True
         # Why the model cannot be used. It outlasts `paused`, which lifts to let calls try.
@@ -97,7 +98,7 @@ class Model:
     async def _send(self, query: Query) -> Reply:
         self._active_at = monotonic()
         try:
-            async with asyncio.timeout(self._timeout):
+            with self._watchdog:
                 return await self._protocol.call(query)
         except TimeoutError:
             message = f"the model did not answer within {self._timeout:g}s; raise `timeout` if it needs longer"

@@ -46,8 +46,7 @@ class Outlet:
         self._keep_partition = keep_partition
 
     def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
-        answer = outcome.answer
-        if isinstance(answer, Failure) and answer.status == "error":
+        if type(answer := outcome.answer) is Failure and answer.status == "error":
             return [self.result_message(outcome, now_ms), self.dead_letter(outcome.request, answer)]
         return [self.result_message(outcome, now_ms)]
 
@@ -77,11 +76,13 @@ class Outlet:
     def result_message(self, outcome: Outcome, now_ms: int) -> Message:
         request, answer = outcome.request, outcome.answer
         record = request.record
-        status = _OK if isinstance(answer, Reply) else (h.STATUS, answer.status.encode())
+        status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else _OK
         headers: HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
         if record.headers:
             headers = without(record.headers, NOT_IN_RESULTS) + headers
-        partition = self.partition_for(record) if request.reply_partition is None else request.reply_partition
+        partition = request.reply_partition
+        if partition is None and self._keep_partition:
+            partition = self.partition_for(record)
         value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
 

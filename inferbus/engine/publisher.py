@@ -61,12 +61,13 @@ class Publisher:
     def idle(self) -> bool:
         return not self._waiting and not self._round.locked()
 
-    def add(self, outcome: Outcome) -> None:
+    def add(self, outcomes: list[Outcome]) -> None:
         if not self._waiting:
             self._alarm.ring()
-        self._waiting.append(outcome)
-        if isinstance(outcome.answer, Reply):
-            self._waiting_bytes += len(outcome.answer.body)
+        self._waiting += outcomes
+        for outcome in outcomes:
+            if type(answer := outcome.answer) is Reply:
+                self._waiting_bytes += len(answer.body)
 
     def announce(self, messages: list[Message]) -> None:
         """These get one try, with the next round. No offset waits for them."""
@@ -156,7 +157,7 @@ class Publisher:
         for outcome in outcomes:
             request, answer = outcome.request, outcome.answer
             request.ledger.finish(request.record.offset)
-            if isinstance(answer, Failure):
+            if type(answer) is Failure:
                 self._metrics.count_failure(answer.status, answer.code)
             else:
                 ok += 1

@@ -1,13 +1,13 @@
 """Everything between admitting a request and calling the model, with no I/O.
 
 A request is in exactly one place: behind another in its lane, in the batcher, waiting for a retry,
-waiting to be isolated, or in a call. It leaves through `finish`, once.
+waiting to be isolated, or in a call. It leaves as an outcome, once.
 """
 
 import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import count
+from itertools import count, starmap
 from random import Random
 
 from msgspec import Struct
@@ -32,10 +32,10 @@ class Call(Struct, gc=False, eq=False):
 
 class Scheduler:
     def __init__(
-        self, settings: StepSettings, deadlines: Deadlines, on_outcome: Callable[[Outcome], None], random: Random
+        self, settings: StepSettings, deadlines: Deadlines, on_outcomes: Callable[[list[Outcome]], None], random: Random
     ) -> None:
         self._deadlines = deadlines
-        self._on_outcome = on_outcome
+        self._on_outcomes = on_outcomes
         self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
         self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
         self._policy = RetryPolicy(settings.retry, random)
@@ -61,13 +61,13 @@ class Scheduler:
             self._batcher.add(request, now)
 
     def finish(self, request: Request, answer: Reply | Failure, now: float) -> None:
-        self._on_outcome(Outcome(request, answer))
+        self._on_outcomes([Outcome(request, answer)])
         while self._lanes and (following := self._lanes.leave(request)):
             if following not in self._answered:
                 self._batcher.add(following, now)
                 return
             request = following
-            self._on_outcome(Outcome(request, self._answered.pop(request)))
+            self._on_outcomes([Outcome(request, self._answered.pop(request))])
 
     def start_call(self, now: float, now_ms: int) -> Call | None:
         """The next call to make, if there is room. End it with `succeeded`, `failed` or `abandon`."""
@@ -87,6 +87,9 @@ class Scheduler:
         self.throttle.succeeded(call.started, now, len(call.batch))
         self.abandon(call)
         self._deadlines.observe(call.batch, self.throttle.limit)
+        if not self._lanes:
+            self._on_outcomes(list(starmap(Outcome, zip(call.batch, replies, strict=True))))
+            return
         for request, reply in zip(call.batch, replies, strict=True):
             self.finish(request, reply, now)
 

@@ -3,7 +3,8 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
@@ -23,6 +24,7 @@ from inferbus.kafka.records import Message
 Unwritten = list[tuple[Message, Exception]]
 
 MAX_TOPICS = 500
+_TOPIC = attrgetter("topic")
 LARGER = "raise its max.message.bytes, or set payloads.store"
 
 
@@ -48,8 +50,8 @@ class Writer:
     async def write(self, messages: Sequence[Message]) -> Unwritten:
         """Returns when the broker has acknowledged every message but those in the answer."""
         by_topic: defaultdict[str, list[Message]] = defaultdict(list)
-        for message in messages:
-            by_topic[message.topic].append(message)
+        for topic, run in groupby(messages, _TOPIC):
+            by_topic[topic] += run
         if len(self._turns) > MAX_TOPICS:  # clients' reply topics come and go
             self._turns.clear()
             self._producer.client.set_topics(list(by_topic))

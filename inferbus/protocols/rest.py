@@ -1,7 +1,8 @@
 """What the protocols have in common over HTTP: the usual meaning of a status, an error body and a probe."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
+from typing import Any
 from urllib.parse import quote
 
 from inferbus import jsontext, media
@@ -45,8 +46,8 @@ class RestProtocol(ModelProtocol):
     def cause(self, status: int, body: bytes) -> Cause:
         return _CAUSES.get(status, Cause.REJECTED if 400 <= status < 500 else Cause.FAILED)
 
-    async def call(self, query: Query) -> Reply:
-        return await self.post(query.target, query.body, query.content_type)
+    def call(self, query: Query) -> Coroutine[Any, Any, Reply]:
+        return self.post(query.target, query.body, query.content_type)
 
     async def post(self, target: Target, body: bytes, content_type: str, headers: Mapping[str, str] = {}) -> Reply:
         path = self._paths.get(target)

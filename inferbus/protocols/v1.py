@@ -25,7 +25,7 @@ class V1(RestProtocol):
     methods: Collection[str] = ("predict", "explain")
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
-        if media.kind_of(content_type) != "json":
+        if content_type != media.JSON and media.kind_of(content_type) != "json":
             return Query(target, body, content_type)
         return prepare_instances(target, body, mergeable=self.batching and target.method == "predict")
 

@@ -61,16 +61,22 @@ class HttpTransport:
         while True:
             address = await self._addresses.next()
             try:
-                async with self._session.post(
+                # Not `async with`, which costs more: a reply that is read to its end frees its connection.
+                response = await self._session.request(
+                    "POST",
                     _url(self._scheme, address, path),
                     data=body,
                     headers=headers,
                     allow_redirects=False,
                     server_hostname=self._server_name,
-                ) as response:
-                    if response.status in (404, 502, 503):  # this replica may still be loading
-                        self._addresses.avoid(address)
-                    return Response(response.status, response.headers, await self._read(response))
+                )
+                if response.status in (404, 502, 503):  # this replica may still be loading
+                    self._addresses.avoid(address)
+                content = response.content
+                is_here = content.is_eof() and content.total_bytes <= self._settings.max_reply_bytes
+                return Response(
+                    response.status, response.headers, content.read_nowait() if is_here else await self._read(response)
+                )
             except _NOT_CONNECTED as error:
                 if not self._addresses.set_aside(address):
                     raise Fault(Cause.UNREACHABLE, f"cannot connect to {self._authority}: {_why(error)}") from None
@@ -111,11 +117,12 @@ class HttpTransport:
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         limit, size, chunks = self._settings.max_reply_bytes, 0, []
-        while chunk := await response.content.readany():
-            size += len(chunk)
-            if size > limit:
-                raise reply_too_large(limit)
-            chunks.append(chunk)
+        async with response:
+            while chunk := await response.content.readany():
+                size += len(chunk)
+                if size > limit:
+                    raise reply_too_large(limit)
+                chunks.append(chunk)
         return b"".join(chunks)
 
 

@@ -34,7 +34,7 @@ def test_whatever_fails_each_request_ends_once_and_only_bad_ones_fail(specs, ord
     settings = ModelSettings(
         url="http://m", protocol="v1", ordering=ordering, concurrency=concurrency, max_batch=max_batch
     )
-    scheduler = Scheduler(settings, Deadlines(), outcomes.append, dice)
+    scheduler = Scheduler(settings, Deadlines(), outcomes.extend, dice)
     nature = {make_request(n, group="g", key=key, ledger=ledger): kind for n, (kind, key) in enumerate(specs)}
     for request, kind in nature.items():
         scheduler.admit(request, REFUSED if kind == "refused" else None, 0, 0)

@@ -30,7 +30,7 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
     """Each request's arrival, and whether it was answered on time."""
     dice, outcomes = Random(seed), []
     step = StepSettings(url="http://m", protocol="v1", concurrency=1, max_batch=MAX_BATCH)
-    scheduler = Scheduler(step, POLICIES[drop]([]), outcomes.append, dice)
+    scheduler = Scheduler(step, POLICIES[drop]([]), outcomes.extend, dice)
     next_arrival, sent, call, now = 0.0, 0, None, 0
     while now < duration or len(outcomes) < sent:
         while next_arrival <= now < duration:

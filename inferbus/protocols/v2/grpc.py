@@ -19,9 +19,11 @@ class V2Grpc(GrpcProtocol):
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         as_json = media.kind_of(content_type) == "json"
         request = codec.request_from_json(body) if as_json else codec.parse_request(body)
-        request.model_name, request.model_version = target.model, target.version or ""
+        if as_json or (request.model_name, request.model_version) != (target.model, target.version or ""):
+            request.model_name, request.model_version = target.model, target.version or ""
+            body = request.SerializeToString()
         # A query's content type is that of its answer.
-        query = Query(target, request.SerializeToString(), media.JSON if as_json else media.PROTOBUF)
+        query = Query(target, body, media.JSON if as_json else media.PROTOBUF)
         if self.batching and (group := proto_batches.group_of(request)):
             query.group, query.rows, query.parsed = (target, group), request.tensors[0].shape[0], request
         return query
