@@ -1,16 +1,22 @@
+import csv
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import jsonschema
 import pytest
 import yaml
 
 from generate.__main__ import files
+from inferbus.cli.main import main
 from inferbus.config import load_config
-from tests.support.stub import rows
+from inferbus.local.processes import free_port
+from tests.support.servers import TfServing, answers, saved_models
+from tests.support.stub import failure, rows
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,9 +45,84 @@ def test_links_lead_somewhere_and_configs_load(page, tmp_path, monkeypatch):
         assert config.models or config.pipelines
 
 
-def test_the_readmes_python_gets_a_result(bus, stub):
-    bus.forwarder(f"{stub.url}/predict", "http")
-    (example,) = blocks(ROOT / "README.md", "python")
-    program = example.replace("127.0.0.1:9092", bus.bootstrap).replace('"mine"', repr(bus.name))
-    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert (printed, stub.calls[0].json) == ("ok {'predictions': [[1, 2, 3]]}\n", rows([1, 2, 3]))
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    words = (shlex.split(re.split(r" [&>|]", line)[0], comments=True) for line in lines)
+    return [each[1:] for each in words if each[:1] == ["inferbus"]]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_every_command_is_one_that_the_program_takes(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for arguments in commands(page):
+        for named in re.findall(r"[\w/]+\.json\b", " ".join(arguments)):
+            Path(named).parent.mkdir(parents=True, exist_ok=True)
+            Path(named).touch()
+        command = main
+        while isinstance(command, click.Group):
+            command, arguments = command.get_command(None, arguments[0]), arguments[1:]
+        command.make_context(command.name, arguments).close()
+
+
+def run_block(bus, page, changes, index=0):
+    """Runs a block as it is written, but for its addresses. What it leaves running is stopped with the test."""
+    script = blocks(ROOT / page, "sh")[index]
+    for old, new in changes.items():
+        assert old in script
+        script = script.replace(old, str(new))
+    bus.env |= {"PATH": f"{Path(sys.executable).parent}:{bus.env['PATH']}", "INFERBUS_KAFKA__PREFIX": bus.name}
+    shell = bus.launch(["bash", "-ec", f"{script}echo The end.; wait"])
+    shell.wait_for_log("The end.", timeout=240)
+    return shell.log
+
+
+def run_python(bus, page):
+    (example,) = blocks(ROOT / page, "python")
+    program = example.replace("127.0.0.1:9092", bus.bootstrap)
+    return subprocess.run(
+        [sys.executable, "-c", program], env=bus.env, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_the_readme_serves_a_model_and_sinks_its_results(bus):
+    (bus.folder / "examples").symlink_to(ROOT / "examples")
+    port = free_port()
+    changes = {
+        "inferbus kafka &": "",
+        "models.py": f"models.py {port}",
+        ":8080": f":{port}",
+        " send ": " send --timeout 3m ",
+    }
+    assert '"digit":8' in run_block(bus, "README.md", changes, index=1)
+    assert run_python(bus, "README.md").startswith("ok {'predictions': [{'digit': ")
+    run_block(bus, "docs/sinks.md", {"digits": "quick"})
+    assert [json.loads(line)["status"] for line in (bus.folder / "quick.jsonl").read_text().splitlines()] == ["ok"] * 2
+
+
+@pytest.mark.xdist_group("mlserver")
+def test_the_batch_and_client_pages_score_flowers(bus, stub, mlserver):
+    (bus.folder / "flowers.csv").write_text("id,a,b,c,d\nfirst,5.1,3.5,1.4,0.2\nsecond,6.7,3.0,5.2,2.3\n")
+    run_block(bus, "docs/batch.md", {"http://127.0.0.1:8080": mlserver.http})
+    scored = list(csv.DictReader((bus.folder / "scored.csv").read_text().splitlines()))
+    assert [(row["id"], row["status"]) for row in scored] == [("first", "ok"), ("second", "ok")]
+
+    bus.start("forwarder", "digits", f"--url={stub.url}", "--protocol=v1", "--max-batch=64")
+    assert run_python(bus, "docs/client.md").count(" ok\n") == 1001
+
+
+def test_the_reloaders_page_rolls_a_version_out_and_back(bus):
+    (bus.folder / "server").mkdir()
+    with TfServing(bus.folder / "server") as replica:
+        log = run_block(bus, "docs/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()})
+        assert "stable" in log and answers(f"{replica.http}/v1/models/scorer/labels/stable")
+    assert 'key: "stable"\n      value: 1' in bus.run("fleet", "config", "risk/fraud").stdout
+
+
+def test_the_hook_and_the_protocol_of_ones_own_work(bus, stub):
+    examples = [blocks(ROOT / "docs" / page, "python")[0] for page in ("servers.md", "hooks.md")]
+    (bus.folder / "mine.py").write_text("".join(examples))
+    stub.behaviour = lambda call: failure(400, "not today")
+    bus.send(rows(1), "a")
+    settings = {"options__route": "/guess", "hooks__custom": {"notify": "mine:notify"}}
+    bus.forwarder(stub.url, "mine:Mine", env={"PYTHONUNBUFFERED": "1"}, **settings).wait_for_log("a not today")
+    assert stub.calls[0].path == "/guess"

@@ -137,8 +137,11 @@ class Bus:
         return tuple(asyncio.run(read()).get((self.requests, 0), (-1, "")))
 
     def start(self, *arguments, env=None):
+        return self.launch([*INFERBUS, *map(str, arguments)], env)
+
+    def launch(self, command, env=None):
         log = self.folder / f"service-{len(self.services)}.log"
-        service = Service([*INFERBUS, *map(str, arguments)], log, env=self.env | (env or {}), cwd=self.folder)
+        service = Service(command, log, env=self.env | (env or {}), cwd=self.folder)
         self.services.append(service)
         self._stack.callback(service.kill)
         return service

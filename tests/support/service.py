@@ -1,5 +1,6 @@
 """An inferbus command as a process, watched through its log and its HTTP endpoints."""
 
+import os
 import re
 import signal
 import subprocess
@@ -74,5 +75,6 @@ class Service:
         return self.process.wait(60)
 
     def kill(self):
-        self.process.kill()
+        if self.process.poll() is None:
+            os.killpg(self.process.pid, signal.SIGKILL)  # its own session, so only what it started
         self._child.stop(0)
