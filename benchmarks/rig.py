@@ -23,7 +23,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from inferbus.local.broker import EmbeddedKafka
-from inferbus.local.processes import Child, Children, free_port
+from inferbus.processes import Child, Children, free_port
 
 REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
 INFERBUS = sys.executable, "-m", "inferbus"

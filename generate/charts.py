@@ -147,9 +147,6 @@ class Discovery(Values):
 
 
 class Reloader(Service):
-    resources: Object = key(
-        {"requests": {"cpu": "100m", "memory": "768Mi"}, "limits": {"memory": "1536Mi"}}, "It loads TensorFlow."
-    )
     discovery: Discovery = Discovery()
 
 

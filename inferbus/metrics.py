@@ -84,7 +84,7 @@ class StepMetrics:
         self.ok = OUTCOMES.labels(model, stage, "ok", "")
         # A series that first appears at 1 shows no rate, so an alert would miss the first failures.
         for code in ErrorCode:
-            OUTCOMES.labels(model, stage, "dropped" if code is ErrorCode.DEADLINE_EXCEEDED else "error", code)
+            OUTCOMES.labels(model, stage, code.status, code)
 
     def count_failure(self, status: str, code: str) -> None:
         OUTCOMES.labels(*self.labels, status, code).inc()

@@ -15,9 +15,10 @@ from inferbus.errors import ConfigError, InferbusError, InvalidRequest, TooLarge
 T = TypeVar("T")
 
 TIMEOUT = 300.0
+MAX_NAME_LENGTH = 512  # a store fails on a longer one in ways that look like an outage
 
 # No part starts with a dot, so none leads upwards.
-_PLAIN_PATH = re.compile(r"\w[\w.=-]{0,254}(/\w[\w.=-]{0,254}){0,15}", re.ASCII)
+_PLAIN_PATH = re.compile(r"\w[\w.=-]{0,254}(/\w[\w.=-]{0,254})*", re.ASCII)
 
 
 class StoreUnavailable(InferbusError):
@@ -57,7 +58,7 @@ class PayloadStore:
     async def get(self, reference: str) -> bytes:
         """Raises InvalidRequest if the fault is the reference's, and otherwise StoreUnavailable."""
         name = reference.removeprefix(f"{self.url}/")
-        if name == reference or not _PLAIN_PATH.fullmatch(name):
+        if name == reference or len(name) > MAX_NAME_LENGTH or not _PLAIN_PATH.fullmatch(name):
             raise self._outside(reference)
         return await self._run(lambda: self._read(f"{self._root}/{name}", reference))
 
@@ -71,12 +72,15 @@ class PayloadStore:
             raise self._outside(reference)
         try:
             info = self._files.info(path)
+            if info["type"] != "file":
+                raise FileNotFoundError
+            self.check_size(info["size"])
+            body: bytes = self._files.cat_file(path, start=0, end=info["size"]) if info["size"] else b""
         except (FileNotFoundError, NotADirectoryError):
-            info = {"type": None}
-        if info["type"] != "file":
-            raise InvalidRequest(f"there is no payload at {reference}; it may have expired")
-        self.check_size(info["size"])
-        body: bytes = self._files.cat_file(path, start=0, end=info["size"]) if info["size"] else b""
+            raise InvalidRequest(f"there is no payload at {reference}; it may have expired") from None
+        except PermissionError:
+            self._files.info(self._root)  # if this fails too, it is an outage
+            raise InvalidRequest(f"the payload at {reference} may not be read; check its permissions") from None
         return body
 
     async def _run(self, work: Callable[[], T]) -> T:

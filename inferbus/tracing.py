@@ -45,7 +45,7 @@ def context_of(headers: h.Headers) -> Context:
     return propagate.extract({name: h.as_text(value) for name, value in headers if value}, Context())
 
 
-def carried(span: trace.Span) -> dict[str, str]:
+def headers_of(span: trace.Span) -> dict[str, str]:
     """The headers that make the next span a child of this one."""
     headers: dict[str, str] = {}
     propagate.inject(headers, trace.set_span_in_context(span))
@@ -53,7 +53,7 @@ def carried(span: trace.Span) -> dict[str, str]:
 
 
 def stamp(message: Message, span: trace.Span) -> None:
-    headers = carried(span)
+    headers = headers_of(span)
     message.headers = without(message.headers, frozenset(headers)) + [(k, v.encode()) for k, v in headers.items()]
 
 

@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -16,6 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # tests stay on loopback
+signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job, services would inherit ignoring it
 for variable in [name for name in os.environ if name.startswith("INFERBUS_")]:
     if not variable.startswith(("INFERBUS_MAVEN", "INFERBUS_TEST")):
         del os.environ[variable]

@@ -3,13 +3,16 @@
 `make fuzz` runs the same targets under a coverage-guided fuzzer.
 """
 
+import gzip
 import json
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inferbus.compression import zstd
 from inferbus.jsontext import MAX_DEPTH, TooDeep, check_depth
+from inferbus.kafka.inflate import GZIP, ZSTD, inflate
 from tests.support.fuzz import TARGETS
 
 
@@ -42,3 +45,9 @@ def test_depth_is_counted_outside_strings(depth, text):
             check_depth(value)
     else:
         assert check_depth(value) is None
+
+
+@pytest.mark.parametrize(("codec", "compress"), [(GZIP, gzip.compress), (ZSTD, zstd.compress)])
+def test_a_batch_in_several_frames_is_inflated_whole_or_not_at_all(codec, compress):
+    data = compress(b"aa") + compress(b"bb")
+    assert (inflate(codec, data, 4), inflate(codec, data, 3)) == (b"aabb", None)

@@ -98,6 +98,7 @@ def test_references_that_lead_outside_the_store_or_nowhere_are_refused(bus, stub
         "other scheme": f"{stub.url}/x",
         "glob": f"file://{folder}/*",
         "pipe": f"file://{folder}/pipe",
+        "too long": f"file://{folder}" + f"/{'x' * 255}" * 16,
         "missing": f"file://{folder}/missing",
         "huge": f"file://{folder}/huge",
     }
@@ -141,3 +142,12 @@ def test_outcomes_wait_while_the_store_is_away(bus, stub):
     blocked.unlink()
 
     assert bus.results.by_id(1)["1"]["status"] == "ok"
+
+
+def test_an_output_that_a_job_cannot_fetch_fails_only_its_row(bus, stub, folder):
+    configure(bus, {"store": str(folder)}).close()
+    stub.behaviour = lambda call: web.json_response({"predictions": [BIG]}) if call.rows == [1] else None
+    bus.forwarder(stub.url)
+    (bus.folder / "in.jsonl").write_text("".join(json.dumps(rows(value)) + "\n" for value in (1, 2)))
+    done = bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "-", "--set=payloads.max_bytes=1MB", status=3)
+    assert [json.loads(line)["status"] for line in done.stdout.splitlines()] == ["error", "ok"]

@@ -11,7 +11,7 @@ from celery import Celery
 
 from benchmarks.forwarder.report import Score, compare, ratios
 from benchmarks.rig import REQUEST, Command, Rig, Run, listening, measure, wait_until
-from inferbus.local.processes import free_port
+from inferbus.processes import free_port
 
 EXACTLY_ONCE = "--delivery=exactly-once"
 # nginx always answers with 64 rows, so only full batches may be sent.

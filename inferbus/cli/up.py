@@ -18,7 +18,7 @@ def up(invocation: Invocation) -> None:
     from inferbus.config import StepSettings
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
-    from inferbus.local.processes import Children
+    from inferbus.processes import Children
 
     config = invocation.config()
     services = {f"forwarder {name}": ["forwarder", name] for name in config.models}

@@ -154,7 +154,7 @@ class AsyncClient:
 
     async def _resolved(self, result: Result) -> Result:
         if result.output_ref:
-            result.output = jsontext.loads(await stored_output(self._store, result.output_ref, result.content_type))
+            result.output = jsontext.loads(await stored_output(self._store, result))
         return result
 
     async def _write(self, message: Message) -> None:

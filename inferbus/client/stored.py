@@ -6,6 +6,7 @@ from inferbus import media
 from inferbus.errors import InferbusError
 from inferbus.kafka.records import Message, as_reference
 from inferbus.payloads import PayloadStore
+from inferbus_schemas.result import Result
 
 
 async def stow(store: PayloadStore | None, request: Message) -> Message:
@@ -16,8 +17,9 @@ async def stow(store: PayloadStore | None, request: Message) -> Message:
     return as_reference(request, await store.put(request.value))
 
 
-async def stored_output(store: PayloadStore | None, reference: str, content_type: str | None) -> bytes:
+async def stored_output(store: PayloadStore | None, result: Result) -> bytes:
     """The JSON that the result's `output` would have held."""
     if not store:
-        raise InferbusError(f"the output is at {reference}; set payloads.store as the service has it")
-    return msgspec.json.encode(media.embed(await store.get(reference), content_type or media.BINARY))
+        raise InferbusError(f"the output is at {result.output_ref}; set payloads.store as the service has it")
+    body = await store.get(result.output_ref or "")
+    return msgspec.json.encode(media.embed(body, result.content_type or media.BINARY))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from random import Random
 from time import monotonic
 
-from inferbus.clock import Alarm, epoch_ms
+from inferbus.clock import epoch_ms
 from inferbus.config import Config
 from inferbus.engine.backlog import Backlog
 from inferbus.engine.ledger import Ledger
@@ -31,6 +31,7 @@ from inferbus.metrics import StepMetrics
 from inferbus.payloads import open_store
 from inferbus.protocols.base import ModelProtocol, Reply, Unsplittable
 from inferbus.transport.faults import Cause, Fault
+from inferbus.waits import Alarm
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Engine:
         self._backlog = Backlog(settings.pending_limit, max_bytes, shared_out=ordered)
         self._loader = store and Loader(store, route, max_bytes, self._admit_loaded, ordered=ordered)
         self._model = Model(protocol, self._wake)
-        parts = Writer(clients.producer), self._source, route, store, metrics, max_bytes, self._wake
+        parts = Writer(clients.producer, in_order=ordered), self._source, route, store, metrics, max_bytes, self._wake
         exactly_once = settings.delivery == "exactly-once"
         self._publisher = TransactionalPublisher(config.kafka, *parts) if exactly_once else Publisher(*parts)
         self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())

@@ -3,6 +3,7 @@
 Invariants:
 - The committed offset is never past an offset that was opened and has not finished.
 - Only offsets that were received are waited for, since compaction and transactions leave gaps.
+  A gap goes with the record after it, so that it takes no room in a checkpoint.
 - A ledger belongs to one spell of owning the partition. Once fenced, its work is void.
 """
 
@@ -24,7 +25,9 @@ class Ledger:
         self.committed: Checkpoint | None = None if committed is None else (committed, metadata)
         self.next_offset = committed  # None until the first record, if nothing was ever committed
         self.pending_bytes = 0
-        self._open: dict[int, tuple[int, float]] = {}  # size and time of receipt, in offset order
+        self._open: dict[
+            int, tuple[int, float, int]
+        ] = {}  # size, time of receipt and start of its gap, in offset order
         self._inherited = deque(commit.decode(committed, metadata) if committed is not None else ())
 
     @property
@@ -33,13 +36,13 @@ class Ledger:
 
     def open(self, offset: int, size: int, now: float = 0.0) -> bool:
         """Notes a received record. False means that an earlier owner finished it."""
-        self.next_offset = offset + 1
+        after, self.next_offset = self.next_offset, offset + 1
         inherited = self._inherited
         while inherited and inherited[0].stop <= offset:
             inherited.popleft()
         if inherited and offset in inherited[0]:
             return False
-        self._open[offset] = size, now
+        self._open[offset] = size, now, offset if after is None else after
         self.pending_bytes += size
         return True
 
@@ -50,7 +53,7 @@ class Ledger:
         return offset in self._open and not self.fenced
 
     def pending_since(self, time: float) -> int:
-        return sum(received <= time for _, received in self._open.values())
+        return sum(received <= time for _, received, _ in self._open.values())
 
     def pass_gap(self, offset: int) -> None:
         """Notes that there is no record between the last one received and this offset."""
@@ -80,8 +83,7 @@ class Ledger:
 
     def _finished_above(self, start: int, unfinished: list[int], next_offset: int) -> Iterator[range]:
         for offset in unfinished:
-            if offset > start:
-                yield range(start, offset)
+            yield range(start, self._open[offset][2])
             start = offset + 1
         yield range(start, next_offset)
         for run in self._inherited:

@@ -6,7 +6,6 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable
 
-from inferbus.clock import Alarm
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
 from inferbus.engine.route import Route
@@ -14,6 +13,7 @@ from inferbus.errors import InvalidRequest
 from inferbus.kafka.records import Record
 from inferbus.payloads import PayloadStore, StoreUnavailable
 from inferbus.protocols.base import Reply
+from inferbus.waits import Alarm
 from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)

@@ -5,11 +5,11 @@ import logging
 from collections.abc import Callable
 from time import monotonic
 
-from inferbus.clock import Alarm, Watchdog
 from inferbus.engine.request import Batch
 from inferbus.engine.retry import Health
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply
 from inferbus.transport.faults import Cause, Fault
+from inferbus.waits import Alarm, Watchdog
 from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)

@@ -55,10 +55,10 @@ class Outlet:
         attempts = request.failures + request.overloads
         request_id, timings = h.as_text(request.id), self.timings(request, now_ms)
         if isinstance(answer, Reply):
-            output = None if outcome.stored_at else media.embed(answer.body, answer.content_type)
+            output = None if outcome.output_ref else media.embed(answer.body, answer.content_type)
             return Result(
                 request_id, "ok", self.model, output, answer.content_type, None,
-                attempts + 1, request.arrival_ms, now_ms, timings, False, outcome.stored_at,
+                attempts + 1, request.arrival_ms, now_ms, timings, False, outcome.output_ref,
             )  # fmt: skip
         error = Error(answer.code.value, answer.message, self.stage, answer.http_status)
         return Result(
@@ -82,16 +82,16 @@ class Outlet:
             headers = without(record.headers, NOT_IN_RESULTS) + headers
         partition = request.reply_partition
         if partition is None and self._keep_partition:
-            partition = self.partition_for(record)
+            partition = self.kept_partition(record)
         value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
 
     def refer(self, outcome: Outcome, message: Message, url: str, now_ms: int) -> Message:
         """The message again, now that the reply's body is in the payload store."""
-        outcome.stored_at = url
+        outcome.output_ref = url
         return self.result_message(outcome, now_ms)
 
-    def partition_for(self, record: Record) -> int | None:
+    def kept_partition(self, record: Record) -> int | None:
         return record.partition if self._keep_partition and record.key is None else None
 
     def dead_letter(self, request: Request, failure: Failure) -> Message:

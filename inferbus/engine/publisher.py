@@ -1,4 +1,4 @@
-"""The one owner of outcomes. It alone writes them, and it alone marks their offsets finished.
+"""The one owner of outcomes. It alone writes them, and it alone commits their offsets.
 
 Outcomes go out in rounds. A round ends when the broker has acknowledged all of it, so whatever
 gathers meanwhile makes the next round, and order is kept.
@@ -9,15 +9,19 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from inferbus.clock import Alarm, epoch_ms
+from aiokafka.errors import OffsetMetadataTooLargeError
+
+from inferbus.clock import epoch_ms
 from inferbus.engine.request import Failure, Outcome
 from inferbus.engine.route import Route
 from inferbus.engine.source import Source
 from inferbus.kafka.records import Message
-from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.kafka.writer import NotTried, Writer, explain_unwritten
 from inferbus.metrics import StepMetrics
 from inferbus.payloads import PayloadStore, StoreUnavailable
 from inferbus.protocols.base import Reply
+from inferbus.waits import Alarm
+from inferbus_schemas.commit import MAX_LENGTH
 from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
@@ -51,6 +55,7 @@ class Publisher:
         self._alarm = Alarm()
         self._round = asyncio.Lock()
         self._held = False
+        self._max_metadata = MAX_LENGTH
         self.problem: str | None = None
 
     @property
@@ -84,7 +89,13 @@ class Publisher:
                 self._after_round()
 
     async def commit(self) -> None:
-        await self._source.commit()
+        await self._source.pass_trailing_gaps()
+        try:
+            await self._source.commit(
+                {each: each.checkpoint(self._max_metadata) for each in self._source.ledgers.values()}
+            )
+        except OffsetMetadataTooLargeError:
+            self._max_metadata //= 2
 
     async def hold(self, timeout: float) -> None:
         """Starts no more rounds and waits for the current one, so that a commit covers all that was written."""
@@ -147,6 +158,8 @@ class Publisher:
                 await self._wait_out(problem)
 
     def _amend(self, message: Message, error: Exception) -> list[Message] | None:
+        if isinstance(error, NotTried):
+            return [message]
         replacements = self._route.amend(message.origin, message, error, epoch_ms())
         for replacement in replacements or ():
             replacement.origin = message.origin

@@ -52,11 +52,11 @@ class Failure(Struct, frozen=True):
 
     @property
     def status(self) -> Status:
-        return "dropped" if self.code is ErrorCode.DEADLINE_EXCEEDED else "error"
+        return self.code.status
 
 
 class Outcome(Struct, gc=False, eq=False):
     request: Request
     answer: Reply | Failure
     handed_on: bool = False  # to a pipeline's next stage, so it is not the request's end
-    stored_at: str | None = None  # where its reply is in the payload store
+    output_ref: str | None = None  # where its reply is in the payload store

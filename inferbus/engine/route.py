@@ -35,9 +35,7 @@ class Route:
         """What to write in place of a message that was not written. None means to try it again."""
         if message.topic != self.outlet.topics.rows:
             return self.outlet.amend(outcome, message, error, now_ms)
-        result = self.outlet.result(outcome, now_ms)
-        result.output = None
-        shorter = row_message(message.topic, outcome, result)
+        shorter = row_message(message.topic, outcome, self.outlet.result(outcome, now_ms), brief=True)
         return (
             [shorter]
             if isinstance(error, TOO_LARGE) and len(shorter.value or b"") < len(message.value or b"")

@@ -12,8 +12,8 @@ _encode = msgspec.json.Encoder().encode
 _SCHEMA = msgspec.Raw(_encode(CONNECT_SCHEMA))
 
 
-def row_message(topic: str, outcome: Outcome, result: Result) -> Message:
-    """Keyed by id, so that a replay's row follows the one that it replaces."""
+def row_message(topic: str, outcome: Outcome, result: Result, *, brief: bool = False) -> Message:
+    """Keyed by id, so that a replay's row follows the one that it replaces. A brief one holds nothing of any size."""
     key, error = outcome.request.record.key, result.error
     row = Row(
         id=_storable(result.id),
@@ -33,6 +33,9 @@ def row_message(topic: str, outcome: Outcome, result: Result) -> Message:
         late=result.late,
         timings=_encode(result.timings).decode(),
     )
+    if brief:
+        row.output, row.timings = None, "[]"
+        row.request_key, row.error_message = (text and text[:256] for text in (row.request_key, row.error_message))
     return Message(topic, outcome.request.id, _encode(Envelope(_SCHEMA, row)), [], origin=outcome)
 
 

@@ -6,19 +6,18 @@ that comes back keeps its ledger, and so its running calls. The ledger of any ot
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError, OffsetMetadataTooLargeError
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
 from inferbus.engine.ledger import Checkpoint, Ledger
 from inferbus.kafka.connect import REQUEST_TIMEOUT
 from inferbus.kafka.errors import FORBIDDEN
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.records import Record
-from inferbus_schemas.commit import MAX_LENGTH
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,6 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
         self.ledgers: dict[int, Ledger] = {}
         self.settled = False  # whether `ledgers` matches the group's assignment
         self._assigned: list[TopicPartition] | None = None
-        self.max_metadata = MAX_LENGTH
         consumer.subscribe([topic], listener=self)
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
@@ -79,22 +77,28 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             return []
         return [(self._ledger_for(at.partition, records[0].offset), records) for at, records in fetched.items()]
 
-    async def commit(self) -> None:
+    async def commit(self, checkpoints: Mapping[Ledger, Checkpoint | None]) -> None:
         """A commit that fails is not an error: the next one covers it, or a new owner repeats some work."""
-        if not self.settled:
+        changes = {ledger: at for ledger, at in checkpoints.items() if at and at != ledger.committed}
+        if not (changes and self.settled):
             return
-        with suppress(CommitFailedError, IllegalStateError):
-            try:
-                async with asyncio.timeout(REQUEST_TIMEOUT):
-                    await self._commit_changes()
-            except OffsetMetadataTooLargeError:
-                self.max_metadata //= 2
-            except TimeoutError:
-                log.warning("Kafka does not answer, so offsets are not being committed")
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                await self._consumer.commit({self.place_of(ledger): at for ledger, at in changes.items()})
+        except TimeoutError:
+            log.warning("Kafka does not answer, so offsets are not being committed")
+        except (CommitFailedError, IllegalStateError):
+            pass
+        else:
+            for ledger, checkpoint in changes.items():
+                ledger.committed = checkpoint
+
+    def place_of(self, ledger: Ledger) -> TopicPartition:
+        return TopicPartition(self.topic, ledger.partition)
 
     async def lag(self) -> int | None:
         ledgers = list(self.ledgers.values())
-        partitions = [TopicPartition(self.topic, ledger.partition) for ledger in ledgers]
+        partitions = [self.place_of(ledger) for ledger in ledgers]
         try:
             async with asyncio.timeout(2):
                 firsts = await self._consumer.beginning_offsets(partitions)
@@ -108,27 +112,17 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def pass_trailing_gaps(self) -> None:
         """Without this, a transaction's closing marker would read as a lag of one for ever."""
-        with suppress(IllegalStateError):
-            for ledger in list(self.ledgers.values()):
-                if self.settled and ledger.next_offset is not None:
-                    position = await self._consumer.position(TopicPartition(self.topic, ledger.partition))
-                    if self.settled:
-                        ledger.pass_gap(position)
+        with suppress(IllegalStateError, TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):  # a position is unknown while it is being reset
+                for ledger in list(self.ledgers.values()):
+                    if self.settled and ledger.next_offset is not None and not ledger.pending:
+                        position = await self._consumer.position(self.place_of(ledger))
+                        if self.settled:
+                            ledger.pass_gap(position)
 
     async def read_commit(self, ledger: Ledger) -> Checkpoint | None:
-        at = TopicPartition(self.topic, ledger.partition)
+        at = self.place_of(ledger)
         return (await committed_offsets(self._admin, self.group, [at])).get(at)
-
-    async def _commit_changes(self) -> None:
-        await self.pass_trailing_gaps()
-        checkpoints = {ledger: ledger.checkpoint(self.max_metadata) for ledger in self.ledgers.values()}
-        changes = {ledger: at for ledger, at in checkpoints.items() if at != ledger.committed}
-        if changes and self.settled:
-            await self._consumer.commit(
-                {TopicPartition(self.topic, ledger.partition): at for ledger, at in changes.items()}
-            )
-            for ledger, checkpoint in changes.items():
-                ledger.committed = checkpoint
 
     async def _settle(self, assigned: list[TopicPartition]) -> None:
         try:
@@ -149,8 +143,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
             if not ledger or ledger.fenced or not checkpoint or offset > checkpoint[0]:  # another owner got further
                 ledger = Ledger(at.partition, offset if offset >= 0 else None, metadata)
             self.ledgers[at.partition] = ledger
-            if ledger.next_offset is not None:
-                self._consumer.seek(at, ledger.next_offset)
+            self._consumer.seek(at, ledger.next_offset or 0)  # an offset that is gone leads to the earliest
         self._consumer.resume(*assigned)
         self.settled = True
         log.info("serving %s, partitions %s", self.topic, sorted(self.ledgers) or "none: other replicas have them all")
@@ -161,6 +154,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
         if first_offset < (ledger.next_offset or 0):
             log.warning("partition %d was truncated or made anew; reading it from offset %d", partition, first_offset)
             self.ledgers[partition] = Ledger(partition)
+            self.ledgers[partition].committed = ledger.committed  # or a transaction would take it for another owner's
             self._fence([ledger])
         return self.ledgers[partition]
 

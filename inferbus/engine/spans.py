@@ -58,7 +58,7 @@ def trace_calls(ask: Ask) -> Ask:
             links,
             record_exception=False,  # stack traces stay in the log
         ) as span:
-            token = CALL_HEADERS.set(tracing.carried(span))
+            token = CALL_HEADERS.set(tracing.headers_of(span))
             try:
                 return await ask(batch)
             finally:

@@ -11,8 +11,7 @@ from collections import defaultdict
 from time import monotonic
 from typing import Any
 
-from aiokafka import TopicPartition
-from aiokafka.errors import KafkaError, OffsetMetadataTooLargeError, ProducerFenced
+from aiokafka.errors import IllegalOperation, KafkaError, OffsetMetadataTooLargeError, ProducerFenced
 
 from inferbus.clock import epoch_ms
 from inferbus.config import KafkaSettings
@@ -24,7 +23,7 @@ from inferbus.kafka.connect import REQUEST_TIMEOUT
 from inferbus.kafka.errors import FORBIDDEN, REFUSED
 from inferbus.kafka.records import Message
 from inferbus.kafka.transactor import Transactor
-from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.kafka.writer import NotTried, Writer, explain_unwritten
 
 ATTEMPT_TIMEOUT = 3 * REQUEST_TIMEOUT
 FENCED_WAIT = 2.0  # two heartbeats, to hear of a rebalance before fencing the new owner in turn
@@ -70,8 +69,8 @@ class TransactionalPublisher(Publisher):
         messages = await self._compose(outcomes, now_ms := epoch_ms())
         checkpoint = ledger.checkpoint(finishing={outcome.request.record.offset for outcome in outcomes})
         if ledger not in self._transactors:
-            at = TopicPartition(self._source.topic, ledger.partition)
-            self._transactors[ledger] = Transactor(self._kafka, self._source.group, at)
+            at, in_order = self._source.place_of(ledger), self._writer.in_order
+            self._transactors[ledger] = Transactor(self._kafka, self._source.group, at, in_order=in_order)
         transactor = self._transactors[ledger]
         while not ledger.fenced:
             try:
@@ -87,7 +86,7 @@ class TransactionalPublisher(Publisher):
             except FORBIDDEN:
                 raise
             # aiokafka asserts when it is called after its sender has failed.
-            except (KafkaError, TimeoutError, InferbusError, AssertionError) as error:
+            except (KafkaError, IllegalOperation, TimeoutError, InferbusError, AssertionError) as error:
                 await transactor.close()
                 await self._recover_from(error, ledger)
             else:
@@ -96,7 +95,7 @@ class TransactionalPublisher(Publisher):
                 return
 
     def _hold_back_excess(self, ledger: Ledger, outcomes: list[Outcome]) -> list[Outcome]:
-        offsets = ledger.committable([outcome.request.record.offset for outcome in outcomes], self._source.max_metadata)
+        offsets = ledger.committable([outcome.request.record.offset for outcome in outcomes], self._max_metadata)
         if len(offsets) == len(outcomes):
             return outcomes
         # In front, since later outcomes of the same keys may be waiting by now.
@@ -115,22 +114,26 @@ class TransactionalPublisher(Publisher):
         """Amendments are made in the list too, for the next attempt."""
         left = messages
         while left and (unwritten := await writer.write(left)):
-            left = []
+            left, failures = [], []
             for message, error in unwritten:
-                replacements = self._amend(message, error) if isinstance(error, REFUSED) else None
+                replacements = self._amend(message, error) if isinstance(error, (*REFUSED, NotTried)) else None
                 if replacements is None:
-                    raise (
-                        error if isinstance(error, ProducerFenced) else InferbusError(explain_unwritten(message, error))
-                    )
-                index = messages.index(message)
-                messages[index : index + 1] = replacements
+                    failures.append((message, error))
+                    continue
+                if not isinstance(error, NotTried):
+                    index = messages.index(message)
+                    messages[index : index + 1] = replacements
                 left += replacements
+            if failures:
+                # One topic's refusal spoils the whole transaction, so that is the cause to name.
+                message, error = max(failures, key=lambda failure: isinstance(failure[1], REFUSED))
+                raise error if isinstance(error, ProducerFenced) else InferbusError(explain_unwritten(message, error))
 
     async def _recover_from(self, error: Exception, ledger: Ledger) -> None:
         if isinstance(error, ProducerFenced):
             await self._wait_out(f"the producer for partition {ledger.partition} was fenced", FENCED_WAIT)
         elif isinstance(error.__cause__, OffsetMetadataTooLargeError):
-            self._source.max_metadata //= 2
+            self._max_metadata //= 2
             ledger.fenced = True
         else:
             await self._wait_out(f"a transaction failed: {str(error) or 'Kafka does not answer'}")

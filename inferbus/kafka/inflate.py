@@ -1,7 +1,9 @@
 """Decompresses the records of a Kafka batch, up to a limit."""
 
 import zlib
+from collections.abc import Callable
 from mmap import mmap
+from typing import Any
 
 import cramjam
 from aiokafka.codec import snappy_decode
@@ -14,9 +16,9 @@ GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
 def inflate(codec: int, data: bytes, limit: int) -> bytes | None:
     """None if there is more than `limit`. Little more than that is ever held."""
     if codec == GZIP:
-        inflated = zlib.decompressobj(16 + zlib.MAX_WBITS).decompress(data, limit + 1)
+        inflated = _frames(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, limit)
     elif codec == ZSTD:
-        inflated = _zstd_frames(data, limit)
+        inflated = _frames(zstd.ZstdDecompressor, data, limit)
     elif codec == LZ4:
         with mmap(-1, limit) as room:  # pages that are not touched cost nothing
             try:
@@ -28,10 +30,10 @@ def inflate(codec: int, data: bytes, limit: int) -> bytes | None:
     return inflated if len(inflated) <= limit else None
 
 
-def _zstd_frames(data: bytes, limit: int) -> bytes:
-    inflated = b""
+def _frames(begin_frame: Callable[[], Any], data: bytes, limit: int) -> bytes:
+    inflated = bytearray()
     while data and len(inflated) <= limit:
-        frame = zstd.ZstdDecompressor()
+        frame = begin_frame()
         inflated += frame.decompress(data, limit + 1 - len(inflated))
         data = frame.unused_data
-    return inflated
+    return bytes(inflated)

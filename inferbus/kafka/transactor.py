@@ -14,7 +14,8 @@ class Transactor:
 
     writer: Writer
 
-    def __init__(self, kafka: KafkaSettings, group: str, partition: TopicPartition) -> None:
+    def __init__(self, kafka: KafkaSettings, group: str, partition: TopicPartition, *, in_order: bool) -> None:
+        self._in_order = in_order
         self._kafka = kafka
         self._group = group
         self._partition = partition
@@ -29,7 +30,7 @@ class Transactor:
         """Once this returns, every earlier transaction of the partition has been committed or aborted."""
         transactional_id = f"{self._group}.{self._partition.topic}.{self._partition.partition}"
         self._producer = await self._stack.enter_async_context(open_producer(self._kafka, transactional_id))
-        self.writer = Writer(self._producer)
+        self.writer = Writer(self._producer, in_order=self._in_order)
 
     async def begin(self) -> None:
         await self._producer.begin_transaction()

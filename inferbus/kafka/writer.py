@@ -9,6 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
+    IllegalOperation,
     KafkaConnectionError,
     KafkaError,
     MessageSizeTooLargeError,
@@ -42,8 +43,14 @@ def explain_unwritten(message: Message, error: Exception) -> str:
     return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
 
 
+class NotTried(Exception):
+    """The message was behind one that was refused."""
+
+
 class Writer:
-    def __init__(self, producer: AIOKafkaProducer) -> None:
+    def __init__(self, producer: AIOKafkaProducer, *, in_order: bool = False) -> None:
+        """With `in_order`, nothing overtakes a refused message, so that its replacement can take its place."""
+        self.in_order = in_order
         self._producer = producer
         self._turns: defaultdict[str, count[int]] = defaultdict(count)
 
@@ -112,7 +119,9 @@ class Writer:
                     most = size // 2
                     continue
                 unwritten.append((messages[start], error))
-            except (KafkaError, TimeoutError) as error:
+                if self.in_order:
+                    return unwritten + [(message, NotTried()) for message in messages[start + 1 :]]
+            except (KafkaError, IllegalOperation, TimeoutError) as error:
                 return unwritten + [(message, error) for message in messages[start:]]
             else:
                 most += most // 4 + 1

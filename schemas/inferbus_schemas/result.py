@@ -16,6 +16,10 @@ class ErrorCode(StrEnum):
     TOO_LARGE = "too_large"
     DEADLINE_EXCEEDED = "deadline_exceeded"
 
+    @property
+    def status(self) -> Status:
+        return "dropped" if self is ErrorCode.DEADLINE_EXCEEDED else "error"
+
 
 class Error(Struct, frozen=True):
     # Text, not an ErrorCode, so that a reader accepts codes that are newer than it is.

@@ -40,7 +40,7 @@ def test_values_keep_their_meaning_however_the_file_was_saved(write, encoding, l
         ("    ordering: keys", "inferbus.yaml:9: models.digits.ordering: unknown value 'keys'; did you mean `key`?"),
         ("    retry: {atempts: 2}", "models.digits.retry.atempts: unknown key; did you mean `attempts`?"),
         ("    deadline: 500", "inferbus.yaml:9: models.digits.deadline: '500' is not a duration"),
-        ("    concurrency: 0", "greater than or equal to 1"),
+        ("    concurrency: 0", "above 0, or `auto`"),
         ("    concurrency: yes", "'yes' is not a whole number"),
         ("    timeout: 1s", "inferbus.yaml:9: `timeout` is given twice"),
         ("\tconcurrency: 1", "indent with spaces"),

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from inferbus.config import load_config
-from inferbus.local.processes import free_port
+from inferbus.processes import free_port
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
 from tests.support.stub import rows

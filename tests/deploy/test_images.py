@@ -31,7 +31,7 @@ def steps(stage):
     [
         ("forwarder", "inferbus_forwarder.service"),
         ("batch", "inferbus_batch.inputs.parquet"),
-        ("reloader", "inferbus_reloader.planner"),
+        ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
     ],
 )
 def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path):

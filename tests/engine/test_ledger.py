@@ -67,3 +67,11 @@ def test_what_is_committable_is_named_whole_and_in_the_end_is_everything(order, 
         for each in chosen:
             ledger.finish(each)
     assert ledger.checkpoint() == (60, "")
+
+
+def test_gaps_between_records_take_no_room():
+    ledger = Ledger(0, 0)
+    for offset in range(0, 8000, 2):
+        ledger.open(offset, 1)
+    assert len(ledger.committable(range(0, 1000, 2))) == 500
+    assert ledger.checkpoint(finishing={2, 4}) == (0, "inferbus/1 0 1,4")

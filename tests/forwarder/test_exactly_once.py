@@ -5,8 +5,11 @@ import json
 import random
 import signal
 from collections import Counter
+from contextlib import closing
 
+import pytest
 from aiohttp import web
+from confluent_kafka import Consumer, TopicPartition
 
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
@@ -117,3 +120,24 @@ def test_a_pipeline_passes_each_request_on_once_and_ends_with_no_lag(bus, stub):
     }
     assert ids(bus.watch(bus.topic("stage.b"))) == Counter(map(str, range(50)))
     wait_for(lambda: last.metric("inferbus_lag") == 0)
+
+
+@pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
+def test_an_outcome_that_is_amended_keeps_its_place_and_gets_its_row(bus, stub, delivery):
+    stub.behaviour = lambda call: web.json_response({"predictions": ["x" * 1_100_000]}) if call.rows == [0] else None
+    bus.send(rows(0), 0, key=b"\xff" * 220_000)
+    bus.send_all(dict.fromkeys((1, 2), b"not JSON"))
+    bus.forwarder(stub.url, delivery=delivery, ordering="partition", flat_rows="true")
+
+    assert [record.id for record in bus.results.wait(3)] == ["0", "1", "2"]
+    assert [row.json["payload"]["id"] for row in bus.watch(bus.topic("rows")).wait(3)] == ["0", "1", "2"]
+
+
+def test_a_commit_beyond_the_end_of_the_log_is_replaced(bus, stub):
+    bus.send(rows(1), 1)
+    with closing(Consumer(bus.settings | {"group.id": f"inferbus.{bus.name}"})) as consumer:
+        consumer.commit(offsets=[TopicPartition(bus.requests, 0, 1000)], asynchronous=False)
+    forwarder(bus, stub)
+
+    wait_for(lambda: bus.committed()[0] == 1)
+    assert ids(bus.results) == Counter(["1"])

@@ -54,7 +54,7 @@ def test_every_broken_record_gets_an_error_and_a_dead_letter_without_a_model_cal
         "empty": (b"", {}, "no value"),
         "cut-short": (b'{"instances": [1', {}, "not valid JSON"),
         "latin-1": (b'{"instances": ["caf\xe9"]}', {}, "not UTF-8"),
-        "deep": (b'{"instances":' + b"[" * 200_000 + b"]" * 200_000 + b"}", {}, "nested too deeply"),
+        "deep": (b'{"instances":' + b"[" * 200_000 + b"]" * 200_000 + b"}", {}, "nested more than 256"),
         "array": (b"[1, 2]", {}, "not a JSON object"),
         "deadline": (rows(1), {"inferbus-deadline": b"soon"}, "inferbus-deadline"),
         "null-deadline": (rows(1), {"inferbus-deadline": None}, "inferbus-deadline"),

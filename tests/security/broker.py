@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.local.java import find_java
-from inferbus.local.processes import free_port
+from inferbus.processes import free_port
 from tests.support.waiting import wait_for
 
 PASSWORD = "pass-w0rd"
@@ -42,7 +42,7 @@ def token(life):
 
 
 class SecuredKafka(EmbeddedKafka):
-    """Its plain listener lets a test in as a super user. Logins last two seconds."""
+    """Its plain listener lets a test in as a super user. Logins last two seconds, and commits hold little."""
 
     def __init__(self, folder):
         self.folder = folder
@@ -75,6 +75,7 @@ class SecuredKafka(EmbeddedKafka):
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": "User:ANONYMOUS;User:admin",
             "auto.create.topics.enable": "false",
+            "offset.metadata.max.bytes": 256,
             "num.network.threads": 1,
         }
         super().__init__(folder / "kafka", port, properties=properties)

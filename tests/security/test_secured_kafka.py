@@ -205,3 +205,28 @@ def test_the_reloader_works_with_its_documented_rights(bus, broker):
     wait_for(
         lambda: any(record.json.get("replicas") == ["127.0.0.1:1"] for record in status.poll()), lambda: reloader.log
     )
+
+
+def test_a_forbidden_reply_topic_and_a_small_commit_limit_lose_nothing_in_a_transaction(bus, broker, stub):
+    for kind in ("requests", "results", "dead-letter", "rows"):
+        bus.create(bus.topic(kind))
+    bus.create(closed := bus.topic("closed"))
+    log_in(bus, broker, "forwarder")
+    grant_as_documented(broker, bus, "forwarder", "forwarder")
+    broker.grant("forwarder", "describe", "topic", closed)
+    stub.hold(0)
+    # Every other one is refused at once, so the first commit has more runs than the broker takes.
+    for n in range(400):
+        bus.queue(
+            b"{" if n % 2 else rows(n),
+            n,
+            key=None if n % 2 else b"held",
+            headers={"inferbus-reply-to": closed} if n % 3 == 2 else {},
+        )
+    bus.flush()
+    forwarder = bus.forwarder(stub.url, delivery="exactly-once", ordering="key", allow__reply_topics=[closed])
+    bus.results.wait(1)
+    stub.release()
+
+    wait_for(lambda: bus.committed()[0] == 400, lambda: forwarder.log)
+    assert sorted(int(record.id) for record in bus.results.to_the_end()) == list(range(400))

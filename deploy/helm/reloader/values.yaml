@@ -1,6 +1,4 @@
 # Made by `make generate`. See ci/ for examples.
-# It loads TensorFlow.
-resources: {"requests": {"cpu": "100m", "memory": "768Mi"}, "limits": {"memory": "1536Mi"}}
 discovery:
   # Fleets, each with its `NAMESPACE/SERVICE`. The chart grants the right to look.
   kubernetes: {}
@@ -24,6 +22,8 @@ image:
   tag: ""
   pullPolicy: "IfNotPresent"
 imagePullSecrets: []
+# A process uses at most one core.
+resources: {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}}
 serviceAccount:
   # An existing account. Empty means that the chart makes one.
   name: ""

@@ -12,19 +12,19 @@ from aiokafka import TopicPartition
 from inferbus import jsontext, media
 from inferbus.client.records import parse_result
 from inferbus.client.stored import stored_output, stow
-from inferbus.clock import Alarm
-from inferbus.errors import InferbusError, TooLarge
+from inferbus.errors import InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.payloads import PayloadStore, StoreUnavailable
+from inferbus.waits import Alarm
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.ledger import JobLedger, Row
 from inferbus_batch.rows import Rows
 from inferbus_batch.window import Window
 from inferbus_schemas import headers as h
-from inferbus_schemas.result import Error, ErrorCode, Timing
+from inferbus_schemas.result import Error, ErrorCode, Result, Timing
 
 MAX_BYTES_IN_FLIGHT = 32 * 2**20
 MAX_SEND = 500
@@ -107,8 +107,9 @@ class Job:
         starts = {at: min(end, saved.get(f"{at.topic}-{at.partition}", end)) for at, end in ends.items()}
         async for records in reader.between(starts, ends):
             for index, record in self._ours(records):
-                if not self._ledger.had(index):
-                    self._early[index] = await self._result_in(record)
+                # One whose output is stored is scored again: a window of those might not fit in memory.
+                if not self._ledger.had(index) and not _stored(record):
+                    self._early[index] = record.value or b""
         self._offsets = {f"{at.topic}-{at.partition}": offset for at, offset in starts.items()}
         self._save()
         return ends
@@ -181,24 +182,28 @@ class Job:
         except StoreUnavailable as error:
             raise Stopped(str(error)) from None
 
-    async def _result_in(self, record: Record) -> bytes:
-        """The record's value, with a stored output put back in its place."""
-        value = record.value or b""
-        if b'"output_ref"' not in value or not (result := parse_result(record)).output_ref:
-            return value
+    async def _finish_stored(self, index: int, result: Result) -> None:
+        """Puts the output back in its place, and saves it at once, since it is large."""
         try:
-            result.output = msgspec.Raw(await stored_output(self._store, result.output_ref, result.content_type))
+            result.output = msgspec.Raw(await stored_output(self._store, result))
+        except InvalidRequest as error:
+            self._refuse(index, self._take(index), Problem(str(error), ErrorCode.MODEL_ERROR))
         except InferbusError as error:
             raise Stopped(str(error)) from None
-        return msgspec.json.encode(result)
+        else:
+            self._finish(index, self._take(index), msgspec.json.encode(result), ok=True)
+        self._save()
 
     async def _collect(self, stream: AsyncIterator[list[Record]]) -> None:
         async for records in stream:
             answered, latest = 0, None
             for index, record in self._ours(records):
                 if index in self._in_flight:  # a repeat is not
-                    answered, latest = answered + 1, await self._result_in(record)
-                    self._finish(index, self._take(index), latest, ok=h.find(record.headers, h.STATUS) == b"ok")
+                    answered, latest = answered + 1, record.value or b""
+                    if stored := _stored(record):
+                        await self._finish_stored(index, stored)
+                    else:
+                        self._finish(index, self._take(index), latest, ok=h.find(record.headers, h.STATUS) == b"ok")
             if not self._early:  # those are not saved yet, so the offsets must not pass them
                 ends = {record.partition: record for record in records}.values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
@@ -247,3 +252,9 @@ class Job:
     def _save(self) -> None:
         self._ledger.save(self._unsaved, offsets=self._offsets)
         self._unsaved = []
+
+
+def _stored(record: Record) -> Result | None:
+    """The record's result, if its output is in the payload store."""
+    result = parse_result(record) if b'"output_ref"' in (record.value or b"") else None
+    return result if result and result.output_ref else None

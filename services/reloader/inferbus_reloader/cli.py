@@ -1,6 +1,5 @@
 """`inferbus reloader` and `inferbus discover`."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import click
 
 from inferbus.cli.options import Invocation, command, duration
 from inferbus.errors import missing_extra
+from inferbus_reloader.stubs import skip_tensorflow
 
 
 @command()
@@ -25,7 +25,7 @@ def reloader(invocation: Invocation, http_port: str | None) -> None:
     if http_port:
         invocation.assignments = [*invocation.assignments, f"reloader.http_port={http_port}"]
     config = invocation.config()
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # its notes on this CPU would come before our first line
+    skip_tensorflow()
     try:
         from inferbus_reloader.service import run_reloader
     except ModuleNotFoundError:

@@ -12,8 +12,8 @@ from typing import Literal
 from grpc import StatusCode
 
 from inferbus import metrics
-from inferbus.clock import Alarm
 from inferbus.config.reloader import ReloaderSettings
+from inferbus.waits import Alarm
 from inferbus_reloader import planner
 from inferbus_reloader.desired import Trial, on_trial
 from inferbus_reloader.paths import missing_folder

@@ -143,7 +143,7 @@ class StageOutlet(Outlet):
             headers.append((h.CONTENT_TYPE, hop.body.content_type.encode()))
         if hop.carried:
             headers.append((h.CARRIED, jsontext.dumps(hop.carried)))
-        return Message(topic, record.key, hop.body.body, headers, self.partition_for(record))
+        return Message(topic, record.key, hop.body.body, headers, self.kept_partition(record))
 
 
 def _read_trail(fields: Fields) -> Trail | None:

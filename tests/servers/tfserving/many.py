@@ -12,8 +12,12 @@ from types import SimpleNamespace
 
 import grpc
 
-from tests.servers.tfserving.apis import Grpc
-from tests.servers.tfserving.core import Core
+from inferbus_reloader.stubs import skip_tensorflow
+
+skip_tensorflow()
+
+from tests.servers.tfserving.apis import Grpc  # noqa: E402
+from tests.servers.tfserving.core import Core  # noqa: E402
 
 
 class Logged(Core):

@@ -86,4 +86,7 @@ def environment_without_settings() -> dict[str, str]:
 def free_port(wanted: int = 0) -> int:
     """Raises OSError if the wanted port is taken."""
     with socket.create_server(("127.0.0.1", wanted)) as listener:
+        # A connection that has just closed keeps the system from handing the port out again for a minute.
+        with socket.create_connection(listener.getsockname()):
+            listener.accept()[0].close()
         return int(listener.getsockname()[1])
