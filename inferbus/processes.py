@@ -87,6 +87,8 @@ def free_port(wanted: int = 0) -> int:
     """Raises OSError if the wanted port is taken."""
     with socket.create_server(("127.0.0.1", wanted)) as listener:
         # A connection that has just closed keeps the system from handing the port out again for a minute.
+        # A server may still bind it, whichever kind of reuse it asks for.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         with socket.create_connection(listener.getsockname()):
             listener.accept()[0].close()
         return int(listener.getsockname()[1])

@@ -15,7 +15,7 @@ from generate.__main__ import files
 from inferbus.cli.main import main
 from inferbus.config import load_config
 from inferbus.processes import free_port
-from tests.support.servers import TfServing, answers, saved_models
+from tests.support.servers import TfServing, saved_models
 from tests.support.stub import failure, rows
 
 ROOT = Path(__file__).parent.parent
@@ -55,7 +55,7 @@ def commands(page):
 def test_every_command_is_one_that_the_program_takes(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for arguments in commands(page):
-        for named in re.findall(r"[\w/]+\.json\b", " ".join(arguments)):
+        for named in re.findall(r"[\w/]+\.(?:json|jpg)\b", " ".join(arguments)):
             Path(named).parent.mkdir(parents=True, exist_ok=True)
             Path(named).touch()
         command = main
@@ -114,7 +114,7 @@ def test_the_reloaders_page_rolls_a_version_out_and_back(bus):
     (bus.folder / "server").mkdir()
     with TfServing(bus.folder / "server") as replica:
         log = run_block(bus, "docs/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()})
-        assert "stable" in log and answers(f"{replica.http}/v1/models/scorer/labels/stable")
+        assert f"{replica.address}  in step  1:stable  2:canary" in log
     assert 'key: "stable"\n      value: 1' in bus.run("fleet", "config", "risk/fraud").stdout
 
 

@@ -43,7 +43,11 @@ async def ensure_topics(
 
 async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
     """No partitions means that the topic does not exist."""
-    if topic not in await admin.list_topics():
-        return []
-    (description,) = await admin.describe_topics([topic])
-    return sorted(partition["partition"] for partition in description["partitions"])
+    for _ in range(10):
+        for description in await admin.describe_topics():
+            if description["topic"] == topic and description["partitions"]:
+                return sorted(partition["partition"] for partition in description["partitions"])
+        if len((await admin.describe_cluster())["brokers"]) == 1:
+            break
+        await asyncio.sleep(0.1)  # this broker may not yet have heard of a new topic
+    return []
