@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from prometheus_client import Counter, Gauge, Histogram, disable_created_metrics
+from prometheus_client import Counter, Gauge, disable_created_metrics
 
+from inferbus.histogram import Histogram
 from inferbus_schemas.result import ErrorCode
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -35,7 +36,7 @@ def gauge(name: str, meaning: str, *labels: str) -> Gauge:
 
 def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
     CATALOGUE.append(Entry(f"inferbus_{name}", "histogram", labels, meaning))
-    return Histogram(f"inferbus_{name}", meaning, labels, buckets=buckets)
+    return Histogram(f"inferbus_{name}", meaning, labels, buckets)
 
 
 _STEP = "model", "stage"  # a forwarder's stage is its model's name

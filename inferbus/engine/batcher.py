@@ -27,12 +27,12 @@ class Batcher:
         except KeyError:
             self._queues[request.query.group] = deque([request])
 
-    def take(self, now: float, limit: Callable[[deque[Request], int], int] = lambda _, size: size) -> Batch | None:
+    def take(self, now: float, limit: Callable[[deque[Request], int], int] | None = None) -> Batch | None:
         """`limit` may lower the size. If it takes requests off the queue it gives 0, and the batch is empty."""
         for group, queue in self._queues.items():
             size, full = (1, True) if group is None else self._measure(queue)
             if full or now >= queue[0].queued_at + self._max_wait:
-                batch = [queue.popleft() for _ in range(limit(queue, size))]
+                batch = [queue.popleft() for _ in range(limit(queue, size) if limit else size)]
                 del self._queues[group]
                 if queue:
                     self._queues[group] = queue

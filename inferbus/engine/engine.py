@@ -69,7 +69,6 @@ class Engine:
             self._ask = trace_calls(self._ask)
         self._calls: dict[asyncio.Task[None], Call] = {}
         self._draining = False
-        self._has_deadlines = False
         self._warned_of_split = False
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -107,8 +106,6 @@ class Engine:
             if ledger.open(record.offset, size, now) and not (self._loader and self._loader.takes(record, ledger)):
                 request, answer = self._route.read(record, ledger)
                 self._scheduler.admit(request, answer, now, now_ms)
-                if request.deadline_ms is not None:
-                    self._has_deadlines = True
             if size > largest:
                 largest = size
         self._backlog.saw(largest)
@@ -168,7 +165,6 @@ class Engine:
 
     def _admit_loaded(self, request: Request, answer: Reply | Failure | None) -> None:
         self._scheduler.admit(request, answer, monotonic(), epoch_ms())
-        self._has_deadlines |= request.deadline_ms is not None
         self._may_call.ring()
 
     async def _fail(self, call: Call, fault: Fault) -> None:
@@ -191,8 +187,7 @@ class Engine:
     async def _sweep(self) -> None:
         while True:
             await asyncio.sleep(SWEEP_INTERVAL)
-            if self._has_deadlines:
-                self._scheduler.drop_late(monotonic(), epoch_ms())
+            self._scheduler.drop_late(monotonic(), epoch_ms())
 
     async def _flush(self) -> None:
         await self._publisher.hold(FLUSH_TIMEOUT)

@@ -7,6 +7,7 @@ waiting to be isolated, or in a call. It leaves as an outcome, once.
 import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count, starmap
 from random import Random
 
@@ -46,12 +47,15 @@ class Scheduler:
         self._suspects: deque[Request] = deque()
         self._isolating = False
         self._answered: dict[Request, Reply | Failure] = {}
+        self._has_deadlines = False  # until one is seen, no time is spent on them
         self._passed_over: list[Request] = []
 
     def admit(self, request: Request, answer: Reply | Failure | None, now: float, now_ms: int) -> None:
         """A request that comes with its answer needs no call, but keeps its place in the order."""
-        if request.deadline_ms is not None and self._deadlines.is_hopeless(request, now_ms):
-            answer = answer or self._dropped(request, now_ms)
+        if request.deadline_ms is not None:
+            self._has_deadlines = True
+            if self._deadlines.is_hopeless(request, now_ms):
+                answer = answer or self._dropped(request, now_ms)
         if self._lanes and not self._lanes.enter(request):
             if answer:
                 self._answered[request] = answer
@@ -72,11 +76,11 @@ class Scheduler:
     def start_call(self, now: float, now_ms: int) -> Call | None:
         """The next call to make, if there is room. End it with `succeeded`, `failed` or `abandon`."""
         while self.throttle.has_room(now) and not self._isolating and (call := self._next_call(now, now_ms)):
-            late = [r for r in call.batch if r.deadline_ms is not None and self._deadlines.is_hopeless(r, now_ms)]
+            late = [r for r in call.batch if self._deadlines.is_hopeless(r, now_ms)] if self._has_deadlines else []
             if late or self._passed_over:
-                call.batch = [request for request in call.batch if request not in late]
-                late, self._passed_over = self._passed_over + late, []
-                self._drop(late, now, now_ms)
+                dropped, self._passed_over = self._passed_over + late, []
+                call.batch = [request for request in call.batch if request not in dropped]
+                self._drop(dropped, now, now_ms)
             if call.batch:
                 self.throttle.started(now)
                 self._isolating = call.isolated
@@ -137,8 +141,8 @@ class Scheduler:
 
     def drop_late(self, now: float, now_ms: int) -> None:
         """Drops waiting requests that are late, without waiting for a free call."""
-        late = self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms))
-        self._drop(late, now, now_ms)
+        if self._has_deadlines:
+            self._drop(self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms)), now, now_ms)
 
     def forget_fenced(self) -> None:
         self._remove(lambda request: request.ledger.fenced)
@@ -151,7 +155,7 @@ class Scheduler:
             return None if self.throttle.in_flight else Call([self._suspects.popleft()], now, isolated=True)
         if self._retries and self._retries[0][0] <= now:
             return Call(heapq.heappop(self._retries)[2], now)
-        batch = self._batcher.take(now, lambda queue, size: self._plan(queue, size, now_ms))
+        batch = self._batcher.take(now, partial(self._plan, now_ms) if self._has_deadlines else None)
         return None if batch is None else Call(batch, now)
 
     def _retry(self, batch: Batch, due: float) -> None:
@@ -174,7 +178,7 @@ class Scheduler:
                 removed.append(request)
         return removed
 
-    def _plan(self, queue: deque[Request], size: int, now_ms: int) -> int:
+    def _plan(self, now_ms: int, queue: deque[Request], size: int) -> int:
         size, passed_over = self._deadlines.plan(queue, size, now_ms)
         for request in passed_over:
             queue.remove(request)

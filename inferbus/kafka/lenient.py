@@ -1,7 +1,7 @@
 """Keeps one bad batch from stalling a partition or exhausting memory.
 
 The broker accepts a header name that is not UTF-8, on which aiokafka raises, and a batch that
-decompresses to any size. aiokafka offers no hook for either. `install` replaces one private name,
+decompresses to any size. aiokafka offers no hook for either. `install` replaces names in its fetcher,
 which is why it is pinned to a minor version.
 """
 
@@ -14,7 +14,7 @@ from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBa
 from aiokafka.record.memory_records import MemoryRecords
 
 from inferbus.kafka.inflate import inflate
-from inferbus.kafka.records import UNREADABLE
+from inferbus.kafka.records import UNREADABLE, Record
 
 MAX_INFLATED_BYTES = 64 * 2**20  # of one batch
 ENOUGH_BYTES = 16 * 2**20  # of one partition's batches in a fetch; the rest is fetched again
@@ -25,7 +25,7 @@ _CODEC_BITS = 0b111
 
 
 def install() -> None:
-    fetcher.MemoryRecords = _Batches
+    fetcher.MemoryRecords, fetcher.ConsumerRecord = _Batches, Record
 
 
 class _Batches:

@@ -1,7 +1,7 @@
 """Records as inferbus reads and writes them."""
 
 import re
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,18 +11,20 @@ from inferbus_schemas.headers import PAYLOAD, Headers
 UNREADABLE = "inferbus-unreadable"  # on the stand-in for a record that could not be unpacked: why not
 
 
-class Record(Protocol):
-    """What is used of aiokafka's ConsumerRecord."""
+class Record(Struct, gc=False):
+    """Stands in for aiokafka's ConsumerRecord, with its fields in its order, at a fraction of its cost."""
 
     topic: str
     partition: int
     offset: int
     timestamp: int
+    timestamp_type: int
     key: bytes | None
     value: bytes | None
-    headers: Headers
+    checksum: int | None
     serialized_key_size: int
     serialized_value_size: int
+    headers: Headers
 
 
 class Message(Struct, gc=False):

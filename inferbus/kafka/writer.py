@@ -18,6 +18,7 @@ from aiokafka.errors import (
 )
 from aiokafka.partitioner import murmur2
 
+from inferbus.clock import epoch_ms
 from inferbus.kafka.connect import MAX_RECORD_BYTES, REQUEST_TIMEOUT
 from inferbus.kafka.errors import INVALID, TOO_LARGE
 from inferbus.kafka.records import Message
@@ -106,9 +107,9 @@ class Writer:
         unwritten: Unwritten = []
         start, most = 0, len(messages)
         while start < len(messages):
-            batch = self._producer.create_batch()
+            batch, now_ms = self._producer.create_batch(), epoch_ms()
             for message in messages[start : start + most]:
-                if not batch.append(key=message.key, value=message.value, headers=message.headers, timestamp=None):
+                if not batch.append(key=message.key, value=message.value, headers=message.headers, timestamp=now_ms):
                     break
             batch.close()
             size = batch.record_count()
