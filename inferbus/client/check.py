@@ -86,7 +86,10 @@ async def _check_kafka(config: Config) -> list[Finding]:
 
 async def _try_topics(config: Config, admin: AIOKafkaAdminClient, step: _Step) -> str:
     await ensure_topics(admin, config.kafka, [step.reads, *step.writes], dry_run=True)
-    if not await partitions_of(admin, step.reads):
+    existing = len(await partitions_of(admin, step.reads))
+    if (processes := getattr(step.settings, "processes", 1)) > (existing or config.kafka.partitions):
+        raise InferbusError(f"{step.reads} has fewer partitions than the {processes} processes; add partitions")
+    if not existing:
         return f"{step.reads} will be created when it starts"
     async with open_reader(admin, config.kafka, step.reads) as reader:
         await committed_offsets(admin, step.group, reader.partitions)
@@ -110,11 +113,11 @@ async def _try_model(step: _Step) -> str:
         raise InferbusError(
             f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"
         )
-    return f"the model at {url} is ready" if ready else f"{url} answers; set `health` to know that its model is ready"
+    return f"the model at {url} is ready" if ready else f"a server is at {url}; its path was not tried, and only `health` can say if it is ready"
 
 
 async def _try_store(config: Config) -> str:
     store = open_store(config.payloads)
     assert store
-    await store.get(await store.put(b"inferbus check"))
+    await store.get(await store.put(b"written by inferbus check"))
     return f"{store.url} can be written and read"

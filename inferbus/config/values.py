@@ -83,7 +83,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 _DURATION_SCHEMA = WithJsonSchema(
-    {"type": ["string", "integer"], "maximum": 0, "pattern": r"^([0-9.]+ ?(ms|s|m|h|d)|0)$"}
+    {"anyOf": [{"type": "string", "pattern": "^([0-9.]+ ?(ms|s|m|h|d)|0)$"}, {"const": 0}]}
 )
 _SIZE_SCHEMA = WithJsonSchema({"type": ["string", "integer"], "pattern": "^[0-9.]+ ?(([KkMmGg][Ii]?)?[Bb])?$"})
 

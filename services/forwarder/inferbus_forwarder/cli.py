@@ -14,7 +14,8 @@ FLAGS = (
 
 @command(model_flags=FLAGS)
 @click.argument("name")
-def forwarder(invocation: Invocation, name: str) -> None:
+@click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
+def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
     """Send a topic's requests to a model server.
 
     Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
@@ -24,7 +25,7 @@ def forwarder(invocation: Invocation, name: str) -> None:
     from inferbus.service.logs import set_up_logging
 
     config = invocation.config_for_model(name)
-    set_up_logging(config.log, f"forwarder {name}")
+    set_up_logging(config.log, f"forwarder {name}{f' #{process}' if process else ''}")
     if config.models[name].processes > 1:
         from inferbus_forwarder.processes import run_processes
 

@@ -26,7 +26,7 @@ async def run_processes(settings: ModelSettings, arguments: Sequence[str]) -> No
         stack.push_async_callback(asyncio.to_thread, children.stop)
         for number, port in enumerate(ports):
             own = "--processes=1", "--http-host=127.0.0.1", f"--http-port={port}"  # the last of a flag counts
-            children.start_inferbus(f"process {number}", *arguments, *own)
+            children.start_inferbus(f"process {number}", *arguments, *own, f"--process={number}")
         while not stop.is_set():
             children.check()
             await asyncio.sleep(0.1)

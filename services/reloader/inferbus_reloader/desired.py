@@ -130,7 +130,7 @@ def _checked(name: str, model: Model, before: Model | None) -> Model:
 
 def _revert(fleet: Fleet, name: str) -> Fleet:
     if name not in fleet.desired or name not in fleet.previous_stable:
-        raise _Refused(f"{name} has had no earlier stable version")
+        raise _Refused(f"{name} has had no earlier stable version that a replica loaded")
     model, previous = fleet.desired[name], fleet.previous_stable[name]
     if name in fleet.reverted_to:
         return fleet

@@ -165,7 +165,8 @@ def _send(invocation: Invocation, action: str, *, wait: bool, timeout: float, **
             if wait:
                 await known.wait(lambda: known.problems(order.fleet, verdict.revision), timeout)
                 if problems := known.problems(order.fleet, verdict.revision, final=True):
-                    raise InferbusError("\n".join(["the rollout did not finish:", *problems]))
+                    going_on = "Unless it halted, the reloader keeps trying; `inferbus fleet show` follows it."
+                    raise InferbusError("\n".join(["the rollout did not finish:", *problems, going_on]))
                 click.echo(f"every replica of {order.fleet} is in step")
 
     run(send())

@@ -28,6 +28,7 @@ async def main(flags):
     runner = web.AppRunner(rest_app(core))
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", flags.rest_api_port).start()
+    print(f"serving on ports {flags.port} and {flags.rest_api_port}", flush=True)
     await polling
 
 

@@ -60,7 +60,7 @@ spec:
 {{- $keda := .values.keda -}}
 {{- $brokers := $keda.bootstrapServers | default (dig "kafka" "bootstrap" "" .values.config) -}}
 {{- if or (not $brokers) (contains "${" (toString $brokers)) -}}
-{{- fail "KEDA cannot read the service's own Secret; set keda.bootstrapServers" -}}
+{{- fail "KEDA needs the brokers in plain text; set keda.bootstrapServers or config.kafka.bootstrap" -}}
 {{- end -}}
 {{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
 {{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
