@@ -113,7 +113,11 @@ async def _try_model(step: _Step) -> str:
         raise InferbusError(
             f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"
         )
-    return f"the model at {url} is ready" if ready else f"a server is at {url}; its path was not tried, and only `health` can say if it is ready"
+    return (
+        f"the model at {url} is ready"
+        if ready
+        else f"a server is at {url}; its path was not tried, and only `health` can say if it is ready"
+    )
 
 
 async def _try_store(config: Config) -> str:

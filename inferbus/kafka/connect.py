@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaConnectionError
+from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 BATCH_BYTES = 512 * 2**10
 REQUEST_TIMEOUT = 15.0
 CLOSE_TIMEOUT = 1.0
+ADMIN_RETRIES = 100
 MAX_RECORD_BYTES = 100 * 10**6  # under what a broker takes in one request; a topic's own limit is usually lower
 
 _CLOSING: set[asyncio.Future[None]] = set()
@@ -41,17 +42,31 @@ async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Client
 
 
 class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    async def _send_request(self, *request: Any) -> Any:
-        # A broker hangs up on the first request after a login has expired. The next connection logs in again.
-        with suppress(KafkaConnectionError):
-            return await super()._send_request(*request)
-        return await super()._send_request(*request)
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        """The broker that is picked may be down, or may hang up because a login has expired."""
+        for _ in range(ADMIN_RETRIES if node_id is None else 1):
+            with suppress(KafkaConnectionError, NodeNotReadyError):
+                return await super()._send_request(request, node_id)
+            await asyncio.sleep(0.1)
+        return await super()._send_request(request, node_id)
 
     async def stop(self) -> None:
         await self.close()
 
 
 class _Producer(AIOKafkaProducer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if self._txn_manager:
+            self._txn_manager.error_transaction = self._end_sender
+
+    def _end_sender(self, error: Exception) -> None:
+        """When a transaction is refused a topic, aiokafka would still send its other batches, outside it.
+
+        A broker that is finishing the transaction before takes them into that one, and commits them.
+        """
+        raise error
+
     async def stop(self) -> None:
         try:
             await super().stop()

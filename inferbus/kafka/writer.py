@@ -123,7 +123,7 @@ class Writer:
                 if self.in_order:
                     return unwritten + [(message, NotTried()) for message in messages[start + 1 :]]
             except (KafkaError, IllegalOperation, TimeoutError) as error:
-                return unwritten + [(message, error) for message in messages[start:]]
+                return unwritten + [(message, _cause_for(topic, error)) for message in messages[start:]]
             else:
                 most += most // 4 + 1
             start += size
@@ -140,3 +140,9 @@ class Writer:
             if transactions := self._producer._txn_manager:
                 transactions.increment_sequence_number(at, -batch.record_count())
             raise
+
+
+def _cause_for(topic: str, error: Exception) -> Exception:
+    """A refused topic fails every write of a transaction, but is the fault only of its own."""
+    cause = error.__cause__
+    return cause if isinstance(cause, TopicAuthorizationFailedError) and topic in cause.args[0] else error

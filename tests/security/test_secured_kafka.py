@@ -1,5 +1,6 @@
 """A real broker, secured each way."""
 
+import asyncio
 import base64
 import json
 import re
@@ -9,9 +10,14 @@ from pathlib import Path
 
 import pytest
 from aiohttp import web
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 
 from inferbus import Client
+from inferbus.config import load_config
 from inferbus.errors import InferbusError
+from inferbus.kafka.records import Message
+from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
 from tests.support.stub import StubModel, rows
@@ -230,3 +236,26 @@ def test_a_forbidden_reply_topic_and_a_small_commit_limit_lose_nothing_in_a_tran
 
     wait_for(lambda: bus.committed()[0] == 400, lambda: forwarder.log)
     assert sorted(int(record.id) for record in bus.results.to_the_end()) == list(range(400))
+
+
+def test_a_transaction_that_is_refused_one_topic_sends_nothing_to_the_others(bus, broker):
+    allowed, refused = bus.topic("results"), bus.topic("refused")
+    for topic in (allowed, refused):
+        bus.create(topic)
+        broker.grant("forwarder", "write" if topic == allowed else "describe", "topic", topic)
+    broker.grant("forwarder", "write", "transactional id", f"{bus.name}*")
+    transactor = Transactor(
+        load_config(log_in(bus, broker, "forwarder")).kafka, bus.name, TopicPartition("t", 0), in_order=False
+    )
+
+    async def write():
+        await transactor.open()
+        for topic in (allowed, refused):
+            await transactor._producer.partitions_for(topic)
+        await transactor.begin()
+        unwritten = await transactor.writer.write([Message(topic, None, b"1", []) for topic in (allowed, refused)])
+        await transactor.close()
+        return {message.topic: type(error) for message, error in unwritten}
+
+    # An answer of the broker's for the first would show that its batch had been sent.
+    assert asyncio.run(write()) == {allowed: KafkaError, refused: TopicAuthorizationFailedError}
