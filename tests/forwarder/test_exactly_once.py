@@ -38,7 +38,7 @@ def test_sigkill_under_load_repeats_no_result_and_no_dead_letter(bus, stub):
         victim = forwarder(bus, stub, max_batch=4, concurrency=8, kafka__session_timeout="2s")
         bus.results.wait(seen)
         victim.kill()
-    assert len(bus.results.poll()) < total
+    assert len(bus.results.to_the_end()) < total
     last = forwarder(bus, stub, max_batch=8, concurrency=32)
     bus.results.by_id(total)
     wait_for(lambda: last.metric("inferbus_lag") == 0)
@@ -65,8 +65,9 @@ def test_outcomes_that_a_commit_has_no_room_to_name_wait(bus, stub):
     bus.flush()
     first = forwarder(bus, stub, ordering="key", max_batch=1, concurrency=32, kafka__session_timeout="2s")
     wait_for(lambda: len(stub.calls) == 1301 and len(bus.committed()[1]) > 4000)
+    bus.results.wait(1000)
     first.kill()
-    assert 1000 <= len(bus.results.poll()) < 1300
+    assert len(bus.results.to_the_end()) < 1300
     stub.release()
     forwarder(bus, stub, ordering="key", max_batch=64)
 

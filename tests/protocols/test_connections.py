@@ -97,7 +97,7 @@ def test_calls_spread_over_a_names_addresses_as_they_change(bus, stub, transport
         (bus.folder / "addresses").write_text("127.0.0.1 127.0.0.2")
 
         wait_for(lambda: len(added.calls) + sum(host == "127.0.0.2" for host, _ in seen) >= 3)
-        assert {record.json["attempts"] for record in bus.results.poll()} == {1}
+        assert {record.json["attempts"] for record in bus.results.to_the_end()} == {1}
     first.stop(0), second.stop(0)
 
 

@@ -53,7 +53,7 @@ class Fleets:
         wait_for(lambda: set(addresses) <= set(self.latest(fleet).get("replicas", ())))
 
     def latest(self, key):
-        return next((r.json for r in reversed(self.status.poll()) if r.key == key.encode() and r.value), {})
+        return next((r.json for r in reversed(self.status.to_the_end()) if r.key == key.encode() and r.value), {})
 
     def run(self, *arguments, status=0):
         done = self.bus.run("fleet", *arguments, status=status)
@@ -126,7 +126,7 @@ def test_labelled_predictions_never_fail_while_a_version_is_added_promoted_and_r
             fleets.run("remove", "t/p", "sum", 1, "--wait")
             restarted.kill()
             restarted.start()
-            bus.results.wait(len(bus.results.poll()) + 5)
+            bus.results.wait(len(bus.results.to_the_end()) + 5)
             wait_for(lambda: fleets.latest(f"t/p {restarted.address}")["state"] == "in_step")
             fleets.run("revert", "t/p", "sum", "--wait")
         results = bus.results.by_id(next(numbers))

@@ -41,6 +41,7 @@ class TopicWatcher:
         )
 
     def poll(self):
+        """What has been fetched so far, which lags behind the topic. Wait on it; never assert on it."""
         self._check()
         if not self._partitions:
             self._partitions = len(self._consumer.list_topics(self.topic, timeout=30).topics[self.topic].partitions)
@@ -68,7 +69,7 @@ class TopicWatcher:
         return {record.id: record.json for record in self.records}
 
     def to_the_end(self):
-        """All that the topic holds now, for showing that something is not there."""
+        """All that the topic holds now."""
         wait_for(lambda: self.poll() is not None and self._partitions, self.topic)
         for number in range(self._partitions):
             at = TopicPartition(self.topic, number)
