@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from generate import as_json
 from inferbus.config import Config
-from inferbus_schemas import fleets, hooks, rows, stages
+from inferbus_schemas import flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import Result
 from inferbus_schemas.started import Started
@@ -19,7 +19,7 @@ DRAFT = {"$schema": "http://json-schema.org/draft-07/schema#"}  # the one that A
 
 RECORDS: dict[str, Any] = {
     "result": Result,
-    "row": rows.Envelope,
+    "row": flat_rows.Envelope,
     "started": Started,
     "hook-event": hooks.Event,
     "callback": hooks.Callback,
@@ -63,7 +63,7 @@ TOPICS = {
 def files() -> dict[str, str]:
     return {
         **{f"schemas/records/{name}.schema.json": as_json(record_schema(kind)) for name, kind in RECORDS.items()},
-        "schemas/connect/row.json": as_json(rows.CONNECT_SCHEMA),
+        "schemas/connect/row.json": as_json(flat_rows.CONNECT_SCHEMA),
         "schemas/inferbus.schema.json": as_json(DRAFT | config_schema()),
         "schemas/asyncapi.yaml": yaml.safe_dump(asyncapi(), sort_keys=False, width=120),
     }

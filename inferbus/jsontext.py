@@ -22,13 +22,14 @@ OBJECT = Decoder(dict[str, Raw])
 ARRAY = Decoder(list[Raw])
 
 MAX_DEPTH = 256
+STRING = rb'"(?:[^"\\]++|\\(?s:.))*+"?'  # a pattern; one that never closes runs to the end, so no scan starts again
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(byte for byte in range(256) if byte not in b"[]{}")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING = re.compile(STRING)
 _MASK = secrets.token_hex(12).encode()  # unguessable, so that no payload holds it
-_STRING_OR_NON_FINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)(?!\s*:)', re.DOTALL)
-_STRING_OR_SPACE = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s+')
+_STRING_OR_NON_FINITE = re.compile(rb"%b|(NaN|-?Infinity)(?!\s*:)" % STRING)
+_STRING_OR_SPACE = re.compile(rb"(%b)|\s+" % STRING)
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
 _N, _I, _LINE_FEED, _RETURN = b"NI\n\r"  # as integers, which `in` finds several times sooner

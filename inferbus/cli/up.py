@@ -15,19 +15,16 @@ def up(invocation: Invocation) -> None:
     Each is a process of its own. With no bootstrap set, they share embedded Kafka on port 9092,
     where the other commands look by default.
     """
-    from inferbus.config import StepSettings
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
     from inferbus.processes import Children
+    from inferbus.steps import all_steps
 
     config = invocation.config()
-    services = {f"forwarder {name}": ["forwarder", name] for name in config.models}
-    steps: list[StepSettings] = [*config.models.values()]
-    for name, pipeline in config.pipelines.items():
-        services |= {f"stage {name}/{stage.name}": ["stage", name, stage.name] for stage in pipeline.stages}
-        steps += pipeline.stages
+    steps = list(all_steps(config))
+    services = {f"{step.command[0]} {step.label}": step.command for step in steps}
     if "reloader" in config.model_fields_set:
-        services["reloader"] = ["reloader"]
+        services["reloader"] = ("reloader",)
     if not services:
         raise ConfigError(
             "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"
@@ -38,7 +35,7 @@ def up(invocation: Invocation) -> None:
             broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
             click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
             watched.append(broker.check)
-        longest_drain = max((step.drain_timeout for step in steps), default=0)
+        longest_drain = max((step.settings.drain_timeout for step in steps), default=0)
         children = stack.enter_context(Children(grace=longest_drain + 15))
         for label, arguments in services.items():
             children.start_inferbus(label, *arguments, *invocation.as_arguments())

@@ -17,7 +17,7 @@ from aiokafka.errors import KafkaError
 from inferbus import jsontext
 from inferbus.client.lookup import State, look_up
 from inferbus.client.records import RequestOptions, parse_result, request_message
-from inferbus.client.stored import stored_output, stow
+from inferbus.client.stored import store_if_large, stored_output
 from inferbus.client.waiters import Waiters
 from inferbus.config import Config, load_config
 from inferbus.config.load import Override
@@ -159,7 +159,7 @@ class AsyncClient:
 
     async def _write(self, message: Message) -> None:
         _, producer = await self._connect(message.topic)
-        message = await stow(self._store, message)
+        message = await store_if_large(self._store, message)
         try:
             with self._sending(message):
                 await producer.send_and_wait(message.topic, message.value, message.key, headers=message.headers)

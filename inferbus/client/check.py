@@ -1,23 +1,24 @@
 """Tries what a config names, and says what to fix."""
 
 import asyncio
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from inferbus import redact
-from inferbus.config import Config, StepSettings
+from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.errors import explain
 from inferbus.kafka.groups import committed_offsets, count_members
-from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics, partitions_of
 from inferbus.payloads import open_store
 from inferbus.protocols import make_protocol
+from inferbus.steps import Step, all_steps
 from inferbus.transport.faults import Fault
 
 
@@ -25,15 +26,6 @@ class Finding(NamedTuple):
     ok: bool
     subject: str
     message: str
-
-
-class _Step(NamedTuple):
-    subject: str
-    name: str
-    settings: StepSettings
-    reads: str
-    group: str
-    writes: tuple[str, ...]
 
 
 def check_config(config: Config) -> list[Finding]:
@@ -48,21 +40,10 @@ def check_config(config: Config) -> list[Finding]:
 
 
 async def check_surroundings(config: Config) -> list[Finding]:
-    others = [_found(step.subject, _try_model(step)) for step in _steps(config)]
+    others = [_found(step.label, _try_model(step)) for step in all_steps(config)]
     others += [_found("payload store", _try_store(config))] if config.payloads.store else []
     kafka, rest = await asyncio.gather(_check_kafka(config), asyncio.gather(*others))
     return kafka + rest
-
-
-def _steps(config: Config) -> Iterator[_Step]:
-    for name, model in config.models.items():
-        topics = config.topics(name)
-        yield _Step(name, name, model, topics.requests, topics.group, topics.all)
-    for name, pipeline in config.pipelines.items():
-        topics = config.topics(name)
-        for index, stage in enumerate(pipeline.stages):
-            reads, group = topics.of_stage(stage.name if index else None)
-            yield _Step(f"{name}/{stage.name}", stage.name, stage, reads, group, (*topics.all, topics.latency))
 
 
 async def _found(subject: str, attempt: Awaitable[str]) -> Finding:
@@ -78,29 +59,27 @@ async def _check_kafka(config: Config) -> list[Finding]:
     kafka = config.kafka
     try:
         async with open_admin(kafka) as admin:
-            topics = [await _found(step.subject, _try_topics(config, admin, step)) for step in _steps(config)]
+            topics = [await _found(step.label, _try_topics(config, admin, step)) for step in all_steps(config)]
     except InferbusError as error:
         return [Finding(False, "Kafka", str(error))]
     return [Finding(True, "Kafka", f"{kafka.servers} answers, over {kafka.protocol}"), *topics]
 
 
-async def _try_topics(config: Config, admin: AIOKafkaAdminClient, step: _Step) -> str:
-    await ensure_topics(admin, config.kafka, [step.reads, *step.writes], dry_run=True)
-    existing = len(await partitions_of(admin, step.reads))
-    if (processes := getattr(step.settings, "processes", 1)) > (existing or config.kafka.partitions):
+async def _try_topics(config: Config, admin: AIOKafkaAdminClient, step: Step) -> str:
+    await ensure_topics(admin, config.kafka, [step.reads, *step.writes], step.topic_configs, dry_run=True)
+    partitions = [TopicPartition(step.reads, number) for number in await partitions_of(admin, step.reads)]
+    if (processes := getattr(step.settings, "processes", 1)) > (len(partitions) or config.kafka.partitions):
         raise InferbusError(f"{step.reads} has fewer partitions than the {processes} processes; add partitions")
-    if not existing:
+    if not partitions:
         return f"{step.reads} will be created when it starts"
-    async with open_reader(admin, config.kafka, step.reads) as reader:
-        await committed_offsets(admin, step.group, reader.partitions)
-        members, partitions = await count_members(admin, step.group), len(reader.partitions)
-    if members > partitions:
-        raise InferbusError(f"{members} replicas share the {partitions} partitions of {step.reads}; add partitions")
-    return f"{step.reads} has partitions: {partitions}, replicas reading it: {members}"
+    await committed_offsets(admin, step.group, partitions)  # only to try the right to the group
+    if (members := await count_members(admin, step.group)) > len(partitions):
+        raise InferbusError(f"{step.reads} has fewer partitions than its {members} replicas; add partitions")
+    return f"{step.reads} has partitions: {len(partitions)}, replicas reading it: {members}"
 
 
-async def _try_model(step: _Step) -> str:
-    protocol, url = make_protocol(step.name, step.settings), redact.urls(step.settings.url)
+async def _try_model(step: Step) -> str:
+    protocol, url = make_protocol(step.stage, step.settings), redact.urls(step.settings.url)
     try:
         async with asyncio.timeout(protocol.probe_timeout):
             ready, detail = await protocol.readiness()

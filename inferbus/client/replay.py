@@ -38,13 +38,11 @@ async def replay_dead_letters(
     topics, count = config.topics(name), 0
     # Compressed, because a request may have fitted its topic only that way.
     kafka = config.kafka.model_copy(update={"compression": "gzip"})
-    async with (
-        open_clients(kafka, f"{topics.group}.replay") as clients,
-        open_reader(clients.admin, kafka, topics.dead_letter) as reader,
-    ):
+    group = f"{topics.group}.replay"
+    async with open_clients(kafka, group) as clients, open_reader(clients.admin, kafka, topics.dead_letter) as reader:
         starts, ends = await reader.first_offsets(), await reader.end_offsets()
         if not (selection.again or selection.ids):
-            done = await committed_offsets(clients.admin, clients.group, reader.partitions)
+            done = await committed_offsets(clients.admin, group, reader.partitions)
             starts |= {at: max(offset, starts[at]) for at, (offset, _) in done.items() if offset <= ends[at]}
         clients.consumer.assign(reader.partitions)
         writer = Writer(clients.producer)

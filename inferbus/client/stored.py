@@ -4,17 +4,17 @@ import msgspec
 
 from inferbus import media
 from inferbus.errors import InferbusError
-from inferbus.kafka.records import Message, as_reference
+from inferbus.kafka.records import Message, request_by_reference
 from inferbus.payloads import PayloadStore
 from inferbus_schemas.result import Result
 
 
-async def stow(store: PayloadStore | None, request: Message) -> Message:
+async def store_if_large(store: PayloadStore | None, request: Message) -> Message:
     """The request as it is, or a reference if its body is too large."""
     if not (store and request.value and store.is_needed_for(request.value)):
         return request
     store.check_size(len(request.value))
-    return as_reference(request, await store.put(request.value))
+    return request_by_reference(request, await store.put(request.value))
 
 
 async def stored_output(store: PayloadStore | None, result: Result) -> bytes:

@@ -2,7 +2,8 @@
 
 from inferbus.config.forwarder import ModelSettings
 from inferbus.config.load import load_config
-from inferbus.config.settings import Config, KafkaSettings, Topics
+from inferbus.config.settings import Config, KafkaSettings
 from inferbus.config.step import StepSettings
+from inferbus.config.topics import Topics
 
 __all__ = ["Config", "KafkaSettings", "ModelSettings", "StepSettings", "Topics", "load_config"]

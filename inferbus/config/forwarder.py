@@ -19,6 +19,8 @@ from inferbus.config.values import (
 
 Dialect = Literal["native", "mlserver", "seldon-v1", "seldon-v2", "llm-engine"]
 
+CALLBACK, REQUEST_LOG = "callback", "request_log"  # the hooks that are built in
+
 _DIALECT_DEFAULTS: dict[str, dict[str, Any]] = {
     "mlserver": {"protocol": "v2", "allow": {"models": ["*"]}},
     "seldon-v1": {"protocol": "seldon"},
@@ -54,8 +56,8 @@ class HookSettings(Section):
 
     @model_validator(mode="after")
     def _names(self) -> Self:
-        if "callback" in self.custom:
-            raise ValueError("the name `callback` is taken; give your hook another")
+        if taken := self.custom.keys() & {CALLBACK, REQUEST_LOG}:
+            raise ValueError(f"the name `{min(taken)}` is taken; give your hook another")
         return self
 
 

@@ -1,17 +1,17 @@
 """The top of `inferbus.yaml`. Descriptions of keys are the flags' help and the reference page."""
 
 import re
-from dataclasses import dataclass
 from typing import Literal, Self
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
-from inferbus.config.forwarder import ModelSettings, TopicSettings
+from inferbus.config.forwarder import ModelSettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.step import StepSettings
+from inferbus.config.topics import Topics, topics_for
 from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
 
@@ -79,41 +79,6 @@ class TracingSettings(Section):
     endpoint: HttpUrl | None = key(None, "An OTLP/HTTP collector. Unset means those variables', or port 4318 here.")
 
 
-@dataclass(frozen=True)
-class Topics:
-    """The names that a model or a pipeline has in Kafka."""
-
-    requests: str
-    results: str
-    dead_letter: str
-    group: str
-    replies: tuple[str, ...]  # patterns
-    stem: str  # PREFIX.NAME
-    rows: str | None = None
-
-    @property
-    def all(self) -> tuple[str, ...]:
-        return self.requests, self.results, self.dead_letter, *filter(None, [self.rows])
-
-    @property
-    def started(self) -> str:
-        return f"{self.stem}.started"
-
-    @property
-    def latency(self) -> str:
-        return f"{self.stem}.latency"
-
-    def stage(self, name: str) -> str:
-        return f"{self.stem}.stage.{name}"
-
-    def of_stage(self, name: str | None) -> tuple[str, str]:
-        """The topic and group of a pipeline's later stage, or with None, of its first."""
-        return (self.stage(name), f"{self.group}.stage.{name}") if name else (self.requests, self.group)
-
-    def hook(self, name: str) -> str:
-        return f"{self.stem}.hook.{name}"
-
-
 class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
@@ -129,24 +94,7 @@ class Config(Section):
             stem = f"{self.kafka.prefix}.{check_name(name)}"
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        model, pipeline = self.models.get(name), self.pipelines.get(name)
-        owner = model or pipeline
-        given = owner.topics if owner else TopicSettings()
-        replies = model.allow.reply_topics if model else pipeline.reply_topics if pipeline else None
-        requests, results = f"{stem}.requests", f"{stem}.results"
-        if model and model.dialect == "mlserver":
-            requests, results = "mlserver-input", "mlserver-output"
-        elif model and model.dialect == "seldon-v2":
-            requests, results = (f"seldon.{model.seldon.namespace}.model.{name}.{end}" for end in ("inputs", "outputs"))
-        return Topics(
-            stem=stem,
-            rows=f"{stem}.rows" if owner and owner.flat_rows else None,
-            requests=given.requests or requests,
-            results=given.results or results,
-            dead_letter=given.dead_letter or f"{stem}.dead-letter",
-            group=(owner and owner.group) or stem,
-            replies=(f"{stem}.replies.*",) if replies is None else tuple(replies),
-        )
+        return topics_for(name, stem, self.models.get(name) or self.pipelines.get(name))
 
     def first_step(self, name: str) -> StepSettings | None:
         """The step that reads a name's requests, if the config holds it."""
@@ -164,7 +112,8 @@ class Config(Section):
         for name in (*self.models, *self.pipelines):
             if name in self.models and name in self.pipelines:
                 raise ValueError(f"`{name}` is both a model and a pipeline; rename one")
-            topics = *self.topics(name).all, self.models[name].hooks.request_log if name in self.models else None
+            own = self.topics(name)
+            topics = *own.all, *(topic for topic, _ in own.hooks)
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
         return self

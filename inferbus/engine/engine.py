@@ -17,7 +17,7 @@ from inferbus.engine.backlog import Backlog
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.loader import Loader
 from inferbus.engine.model import Model
-from inferbus.engine.publisher import Publisher
+from inferbus.engine.publisher import Parts, Publisher
 from inferbus.engine.request import Batch, Failure, Request
 from inferbus.engine.retry import Verdict
 from inferbus.engine.route import Route
@@ -30,6 +30,7 @@ from inferbus.kafka.writer import Writer
 from inferbus.metrics import StepMetrics
 from inferbus.payloads import open_store
 from inferbus.protocols.base import ModelProtocol, Reply, Unsplittable
+from inferbus.steps import Step
 from inferbus.transport.faults import Cause, Fault
 from inferbus.waits import Alarm
 
@@ -40,10 +41,8 @@ FLUSH_TIMEOUT = 3.0
 
 
 class Engine:
-    def __init__(
-        self, clients: Clients, config: Config, topic: str, protocol: ModelProtocol, route: Route, metrics: StepMetrics
-    ) -> None:
-        settings, store = protocol.settings, open_store(config.payloads)
+    def __init__(self, clients: Clients, config: Config, step: Step, protocol: ModelProtocol, route: Route) -> None:
+        settings, store, metrics = step.settings, open_store(config.payloads), StepMetrics(step.model, step.stage)
         ordered, max_bytes = settings.ordering != "none", settings.max_pending_bytes
         self._kafka = config.kafka
         self._settings = settings
@@ -51,21 +50,24 @@ class Engine:
         self._metrics = metrics
         self._may_fetch, self._may_call = Alarm(), Alarm()
         self._source = Source(
-            clients.consumer, clients.admin, topic, clients.group,
+            clients.consumer, clients.admin, step.reads, step.group,
             before_rebalance=self._flush, after_rebalance=self._forget_fenced, wake=self._wake,
         )  # fmt: skip
         self._backlog = Backlog(settings.pending_limit, max_bytes, shared_out=ordered)
         self._loader = store and Loader(store, route, max_bytes, self._admit_loaded, ordered=ordered)
         self._model = Model(protocol, self._wake)
-        parts = Writer(clients.producer, in_order=ordered), self._source, route, store, metrics, max_bytes, self._wake
-        exactly_once = settings.delivery == "exactly-once"
-        self._publisher = TransactionalPublisher(config.kafka, *parts) if exactly_once else Publisher(*parts)
+        parts = Parts(Writer(clients.producer, in_order=ordered), self._source, route, store, metrics, max_bytes)
+        self._publisher = (
+            TransactionalPublisher(parts, self._wake, config.kafka)
+            if settings.delivery == "exactly-once"
+            else Publisher(parts, self._wake)
+        )
         self._scheduler = Scheduler(settings, route.deadlines, self._publisher.add, Random())
         self._ask: Callable[[Batch], Awaitable[list[Reply]]] = self._model.call
         if config.tracing.enabled:
             from inferbus.engine.spans import trace_calls, trace_requests
 
-            trace_requests(route, clients.group)
+            trace_requests(route, step.group)
             self._ask = trace_calls(self._ask)
         self._calls: dict[asyncio.Task[None], Call] = {}
         self._draining = False

@@ -5,8 +5,8 @@ import msgspec
 from inferbus.engine.request import Outcome
 from inferbus.kafka.records import Message
 from inferbus_schemas import headers as h
+from inferbus_schemas.flat_rows import CONNECT_SCHEMA, Envelope, FlatRow
 from inferbus_schemas.result import Result
-from inferbus_schemas.rows import CONNECT_SCHEMA, Envelope, Row
 
 _encode = msgspec.json.Encoder().encode
 _SCHEMA = msgspec.Raw(_encode(CONNECT_SCHEMA))
@@ -15,7 +15,7 @@ _SCHEMA = msgspec.Raw(_encode(CONNECT_SCHEMA))
 def row_message(topic: str, outcome: Outcome, result: Result, *, brief: bool = False) -> Message:
     """Keyed by id, so that a replay's row follows the one that it replaces. A brief one holds nothing of any size."""
     key, error = outcome.request.record.key, result.error
-    row = Row(
+    row = FlatRow(
         id=_storable(result.id),
         status=result.status,
         model=result.model,

@@ -36,7 +36,7 @@ _OK = h.STATUS, b"ok"
 
 
 class Outlet:
-    may_refer = True  # whether its readers understand a reference to the payload store
+    writes_references = True  # whether its readers understand a reference to the payload store
 
     def __init__(self, model: str, stage: str, topics: Topics, *, keep_partition: bool) -> None:
         """With `keep_partition`, results with no key stay together, and so in order."""
@@ -86,9 +86,9 @@ class Outlet:
         value = self.result_value(outcome, now_ms)
         return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
 
-    def refer(self, outcome: Outcome, message: Message, url: str, now_ms: int) -> Message:
+    def by_reference(self, outcome: Outcome, message: Message, reference: str, now_ms: int) -> Message:
         """The message again, now that the reply's body is in the payload store."""
-        outcome.output_ref = url
+        outcome.output_ref = reference
         return self.result_message(outcome, now_ms)
 
     def kept_partition(self, record: Record) -> int | None:

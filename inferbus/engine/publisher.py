@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from aiokafka.errors import OffsetMetadataTooLargeError
 
@@ -29,25 +30,23 @@ log = logging.getLogger(__name__)
 RETRY_INTERVAL = 0.5
 
 
+class Parts(NamedTuple):
+    """What either publisher works with."""
+
+    writer: Writer
+    source: Source
+    route: Route
+    store: PayloadStore | None
+    metrics: StepMetrics
+    max_bytes: int  # of replies that wait to be written
+
+
 class Publisher:
     """At least once: outcomes are written first, and their offsets committed a little later."""
 
-    def __init__(
-        self,
-        writer: Writer,
-        source: Source,
-        route: Route,
-        store: PayloadStore | None,
-        metrics: StepMetrics,
-        max_bytes: int,
-        after_round: Callable[[], None],
-    ) -> None:
-        self._writer = writer
-        self._source = source
-        self._route = route
-        self._store = store if route.outlet.may_refer else None
-        self._metrics = metrics
-        self._max_bytes = max_bytes
+    def __init__(self, parts: Parts, after_round: Callable[[], None]) -> None:
+        self._writer, self._source, self._route, store, self._metrics, self._max_bytes = parts
+        self._store = store if self._route.outlet.writes_references else None
         self._after_round = after_round
         self._waiting: list[Outcome] = []
         self._waiting_bytes = 0
@@ -130,8 +129,8 @@ class Publisher:
                 own = self._route.messages(outcome, now_ms)
             for message in own:
                 if store and isinstance(outcome.answer, Reply) and store.is_needed_for(message.value):
-                    url = await self._put(store, outcome.answer.body)
-                    message = self._route.outlet.refer(outcome, message, url, now_ms)
+                    reference = await self._put(store, outcome.answer.body)
+                    message = self._route.outlet.by_reference(outcome, message, reference, now_ms)
                 message.origin = outcome
                 messages.append(message)
         return messages

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from inferbus.engine.deadlines import Deadlines
+from inferbus.engine.flat_rows import row_message
 from inferbus.engine.intake import Intake
 from inferbus.engine.outlet import Outlet
 from inferbus.engine.request import Batch, Outcome
-from inferbus.engine.rows import row_message
 from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.records import Message
 

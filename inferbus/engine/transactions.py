@@ -8,20 +8,22 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from time import monotonic
-from typing import Any
 
 from aiokafka.errors import IllegalOperation, KafkaError, OffsetMetadataTooLargeError, ProducerFenced
 
 from inferbus.clock import epoch_ms
 from inferbus.config import KafkaSettings
 from inferbus.engine.ledger import Checkpoint, Ledger
-from inferbus.engine.publisher import Publisher
+from inferbus.engine.publisher import Parts, Publisher
 from inferbus.engine.request import Outcome
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import REQUEST_TIMEOUT
+from inferbus.kafka.connect import REQUEST_TIMEOUT, open_producer
 from inferbus.kafka.errors import FORBIDDEN, REFUSED
 from inferbus.kafka.records import Message
+from inferbus.kafka.security import security_options
 from inferbus.kafka.transactor import Transactor
 from inferbus.kafka.writer import NotTried, Writer, explain_unwritten
 
@@ -30,9 +32,11 @@ FENCED_WAIT = 2.0  # two heartbeats, to hear of a rebalance before fencing the n
 
 
 class TransactionalPublisher(Publisher):
-    def __init__(self, kafka: KafkaSettings, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._kafka = kafka
+    def __init__(self, parts: Parts, after_round: Callable[[], None], kafka: KafkaSettings) -> None:
+        super().__init__(parts, after_round)
+        self._interval = kafka.transaction_interval
+        # One TLS context and one token serve the producers of all partitions.
+        self._open_producer = partial(open_producer, kafka, security=security_options(kafka))
         self._transactors: dict[Ledger, Transactor] = {}
 
     async def run(self) -> None:
@@ -59,7 +63,7 @@ class TransactionalPublisher(Publisher):
                     tasks.create_task(self._transact(ledger, shares[ledger]))
         if outcomes:
             self._after_round()
-            await asyncio.sleep(began + self._kafka.transaction_interval - monotonic())
+            await asyncio.sleep(began + self._interval - monotonic())
 
     def _has_moved(self, ledger: Ledger) -> bool:
         return not ledger.pending and ledger.checkpoint() != ledger.committed
@@ -70,7 +74,7 @@ class TransactionalPublisher(Publisher):
         checkpoint = ledger.checkpoint(finishing={outcome.request.record.offset for outcome in outcomes})
         if ledger not in self._transactors:
             at, in_order = self._source.place_of(ledger), self._writer.in_order
-            self._transactors[ledger] = Transactor(self._kafka, self._source.group, at, in_order=in_order)
+            self._transactors[ledger] = Transactor(self._open_producer, self._source.group, at, in_order=in_order)
         transactor = self._transactors[ledger]
         while not ledger.fenced:
             try:

@@ -32,13 +32,12 @@ class Clients(NamedTuple):
     admin: AIOKafkaAdminClient
     consumer: AIOKafkaConsumer
     producer: AIOKafkaProducer
-    group: str
 
 
 @asynccontextmanager
 async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Clients]:
     async with open_admin(kafka) as admin, open_consumer(kafka, group) as consumer, open_producer(kafka) as producer:
-        yield Clients(admin, consumer, producer, group)
+        yield Clients(admin, consumer, producer)
 
 
 class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
@@ -79,13 +78,14 @@ def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[AIOKafkaAdmi
 
 
 def open_producer(
-    kafka: KafkaSettings, transactional_id: str | None = None
+    kafka: KafkaSettings, transactional_id: str | None = None, *, security: dict[str, Any] | None = None
 ) -> AbstractAsyncContextManager[AIOKafkaProducer]:
     # Without a transaction it is not idempotent, so that no failure needs a new producer. Order still
     # holds, since a partition has one batch in flight. A retry may repeat a record, with its id.
     return _opened(
         kafka,
         _Producer,
+        security,
         acks="all",
         transactional_id=transactional_id,
         max_batch_size=BATCH_BYTES,
@@ -115,14 +115,16 @@ def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsy
 
 
 @asynccontextmanager
-async def _opened(kafka: KafkaSettings, factory: Callable[..., Any], **options: Any) -> AsyncIterator[Any]:
+async def _opened(
+    kafka: KafkaSettings, factory: Callable[..., Any], security: dict[str, Any] | None = None, **options: Any
+) -> AsyncIterator[Any]:
     common = {
         "bootstrap_servers": kafka.servers,
         "client_id": "inferbus",
         "request_timeout_ms": int(REQUEST_TIMEOUT * 1000),
         "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
     }
-    security = security_options(kafka)
+    security = security or security_options(kafka)
     client = factory(**common | security | options)
     try:
         await _start(client, kafka, security)

@@ -44,9 +44,9 @@ class Position(NamedTuple):
     offset: int
 
 
-def as_reference(request: Message, url: str) -> Message:
+def request_by_reference(request: Message, reference: str) -> Message:
     """A request whose body has been put in the payload store. A null value would be a tombstone."""
-    return replace(request, value=b"", headers=[*request.headers, (PAYLOAD, url.encode())])
+    return replace(request, value=b"", headers=[*request.headers, (PAYLOAD, reference.encode())])
 
 
 def size_of(record: Record) -> int:

@@ -1,12 +1,13 @@
 """The transactional producer of one input partition."""
 
-from contextlib import AsyncExitStack
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 from aiokafka import AIOKafkaProducer, TopicPartition
 
-from inferbus.config import KafkaSettings
-from inferbus.kafka.connect import open_producer
 from inferbus.kafka.writer import Writer
+
+OpenProducer = Callable[[str], AbstractAsyncContextManager[AIOKafkaProducer]]  # given a transactional id
 
 
 class Transactor:
@@ -14,9 +15,9 @@ class Transactor:
 
     writer: Writer
 
-    def __init__(self, kafka: KafkaSettings, group: str, partition: TopicPartition, *, in_order: bool) -> None:
+    def __init__(self, open_producer: OpenProducer, group: str, partition: TopicPartition, *, in_order: bool) -> None:
         self._in_order = in_order
-        self._kafka = kafka
+        self._open_producer = open_producer
         self._group = group
         self._partition = partition
         self._stack = AsyncExitStack()
@@ -29,7 +30,7 @@ class Transactor:
     async def open(self) -> None:
         """Once this returns, every earlier transaction of the partition has been committed or aborted."""
         transactional_id = f"{self._group}.{self._partition.topic}.{self._partition.partition}"
-        self._producer = await self._stack.enter_async_context(open_producer(self._kafka, transactional_id))
+        self._producer = await self._stack.enter_async_context(self._open_producer(transactional_id))
         self.writer = Writer(self._producer, in_order=self._in_order)
 
     async def begin(self) -> None:

@@ -8,7 +8,7 @@ from msgspec import Raw
 from inferbus import jsontext, media
 from inferbus.protocols.base import Query, Reply, Unsplittable, parse_reply, share_out
 
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"(\s*:)?')
+_STRING = re.compile(jsontext.STRING + rb"(\s*:)?")
 
 
 def skeleton(text: bytes) -> bytes:

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from inferbus.config import Config, StepSettings
@@ -12,32 +12,23 @@ from inferbus.engine.engine import Engine
 from inferbus.engine.route import Route
 from inferbus.kafka.connect import open_clients
 from inferbus.kafka.topics import ensure_topics
-from inferbus.metrics import StepMetrics
 from inferbus.protocols.base import ModelProtocol
+from inferbus.steps import Step
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def open_engine(
-    config: Config,
-    protocol: ModelProtocol,
-    route: Route,
-    metrics: StepMetrics,
-    *,
-    group: str,
-    reads: str,
-    writes: Iterable[str] = (),
-) -> AsyncIterator[Engine]:
+async def open_engine(config: Config, step: Step, protocol: ModelProtocol, route: Route) -> AsyncIterator[Engine]:
     if config.tracing.enabled:
         from inferbus.tracing import start_exporting
 
-        start_exporting(config.tracing, group)
+        start_exporting(config.tracing, step.group)
     try:
-        async with open_clients(config.kafka, group) as clients:
-            await ensure_topics(clients.admin, config.kafka, [reads, *writes])
+        async with open_clients(config.kafka, step.group) as clients:
+            await ensure_topics(clients.admin, config.kafka, [step.reads, *step.writes], step.topic_configs)
             await protocol.start()
-            yield Engine(clients, config, reads, protocol, route, metrics)
+            yield Engine(clients, config, step, protocol, route)
     finally:
         await protocol.close()
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import fields
 
 
-class Row(Struct, gc=False):
+class FlatRow(Struct, gc=False):
     id: str
     status: str
     model: str
@@ -34,7 +34,7 @@ CONNECT_SCHEMA = {
     "type": "struct",
     "name": "inferbus.Row",
     "version": 1,
-    "fields": [_column(field.name, field.type) for field in fields(Row)],
+    "fields": [_column(field.name, field.type) for field in fields(FlatRow)],
 }
 
 
@@ -42,4 +42,4 @@ class Envelope(Struct, gc=False):
     """The form that Kafka Connect's JsonConverter reads."""
 
     schema: Any
-    payload: Row
+    payload: FlatRow

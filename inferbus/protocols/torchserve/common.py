@@ -10,7 +10,7 @@ from inferbus.loop import first_of
 from inferbus.protocols import rows
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target, Unsplittable, share_out
 from inferbus.protocols.torchserve import forms
-from inferbus.protocols.torchserve.forms import Asked, Row
+from inferbus.protocols.torchserve.forms import Asked, Instance
 from inferbus.protocols.torchserve.management import Management
 from inferbus.transport.faults import Cause, Fault
 
@@ -39,7 +39,7 @@ class TorchServe(ModelProtocol):
         self._slots = asyncio.Semaphore(settings.most_calls)
 
     @abstractmethod
-    async def send(self, target: Target, row: Row) -> Row:
+    async def send(self, target: Target, row: Instance) -> Instance:
         """One call."""
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
@@ -54,7 +54,7 @@ class TorchServe(ModelProtocol):
     async def call(self, query: Query) -> Reply:
         asked: Asked = query.parsed
         if (self._envelope, asked.form) in _PASSED_THROUGH:
-            return await self.send(query.target, Row(query.body, media.JSON))
+            return await self.send(query.target, Instance(query.body, media.JSON))
         answers = await self._answer_rows(query.target, asked.rows)
         return forms.answer(asked, answers, query.target.model, query.target.method)
 
@@ -82,15 +82,15 @@ class TorchServe(ModelProtocol):
         await self._management.close()
         await super().close()
 
-    async def _answer_rows(self, target: Target, asked: list[Row]) -> list[Row]:
+    async def _answer_rows(self, target: Target, asked: list[Instance]) -> list[Instance]:
         if self._envelope == "none":
             return await self._call_each(target, asked)
         try:
             if self._envelope == "kserve":
-                answers = _unwrap_v1(await self.send(target, Row(b'{"instances":%b}' % _array(asked), media.JSON)))
+                answers = _unwrap_v1(await self.send(target, Instance(b'{"instances":%b}' % _array(asked), media.JSON)))
             else:
                 body = jsontext.dumps({"inputs": forms.tensors_of(asked, "input-0")})
-                reply = await self.send(target, Row(body, media.JSON))
+                reply = await self.send(target, Instance(body, media.JSON))
                 answers = forms.rows_of(jsontext.loads(reply.body)["outputs"], len(asked))
             if len(answers) != len(asked):
                 raise ValueError(f"it has {len(answers)} rows for {len(asked)}")
@@ -98,7 +98,7 @@ class TorchServe(ModelProtocol):
             raise Fault(Cause.FAILED, f"the reply does not fit the `{self._envelope}` envelope: {error}") from None
         return answers
 
-    async def _call_each(self, target: Target, asked: list[Row]) -> list[Row]:
+    async def _call_each(self, target: Target, asked: list[Instance]) -> list[Instance]:
         answers, left = list(asked), enumerate(asked)
 
         async def work() -> None:
@@ -115,11 +115,11 @@ class TorchServe(ModelProtocol):
         return answers
 
 
-def _array(some: list[Row]) -> bytes:
+def _array(some: list[Instance]) -> bytes:
     return jsontext.encode([forms.as_json(row) for row in some])
 
 
-def _unwrap_v1(reply: Reply) -> list[Row]:
+def _unwrap_v1(reply: Reply) -> list[Instance]:
     fields = jsontext.decode(reply.body, jsontext.OBJECT)
     answers = jsontext.decode(fields.get("predictions") or fields.get("explanations") or b"null", jsontext.ARRAY)
-    return [Row(jsontext.unmask(bytes(answer)), media.JSON) for answer in answers]
+    return [Instance(jsontext.unmask(bytes(answer)), media.JSON) for answer in answers]

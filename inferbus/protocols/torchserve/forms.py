@@ -11,12 +11,12 @@ from inferbus.errors import InvalidRequest
 from inferbus.protocols.base import Reply, parse_request
 from inferbus.transport.faults import Cause, Fault
 
-Row = Reply  # a body with its type, going in either direction
+Instance = Reply  # a body with its type, going in either direction
 
 
 class Asked(NamedTuple):
     form: Literal["raw", "v1", "v2"]
-    rows: list[Row]
+    rows: list[Instance]
     id: str | None = None
 
 
@@ -28,10 +28,10 @@ def read(body: bytes, content_type: str, *, translate: bool) -> Asked:
             return Asked("v1", [_json(row) for row in jsontext.ARRAY.decode(fields["instances"])])
         if b'"datatype"' in bytes(fields.get("inputs", b"")):
             return _read_v2(jsontext.loads(body))
-    return Asked("raw", [Row(body, content_type)])
+    return Asked("raw", [Instance(body, content_type)])
 
 
-def answer(asked: Asked, rows: list[Row], model: str, method: str) -> Reply:
+def answer(asked: Asked, rows: list[Instance], model: str, method: str) -> Reply:
     if asked.form == "raw":
         return rows[0]
     if asked.form == "v1":
@@ -41,7 +41,7 @@ def answer(asked: Asked, rows: list[Row], model: str, method: str) -> Reply:
     return Reply(jsontext.dumps(identity | {"outputs": tensors_of(rows, "output-0")}), media.JSON)
 
 
-def as_json(row: Row) -> Any:
+def as_json(row: Instance) -> Any:
     match media.kind_of(row.content_type):
         case "json":
             return Raw(jsontext.compact(row.body))
@@ -51,22 +51,22 @@ def as_json(row: Row) -> Any:
             return {"b64": base64.b64encode(row.body).decode()}
 
 
-def for_handler(row: Row) -> Row:
+def for_handler(row: Instance) -> Instance:
     """What a handler expects of one row: text and {"b64": …} as their own bytes, and all else as JSON."""
     if row.content_type != media.JSON or not (row.body.startswith(b'"') or b'"b64"' in row.body[:20]):
         return row
     try:
         match jsontext.loads(row.body):
             case str(text):
-                return Row(text.encode(), media.TEXT)
+                return Instance(text.encode(), media.TEXT)
             case {"b64": str(encoded), **others} if not others:
-                return Row(base64.b64decode(encoded, validate=True), media.BINARY)
+                return Instance(base64.b64decode(encoded, validate=True), media.BINARY)
     except ValueError as error:
         raise Fault(Cause.REJECTED, f"an instance is not valid text or base64: {error}") from None
     return row
 
 
-def tensors_of(rows: list[Row], name: str) -> list[dict[str, Any]]:
+def tensors_of(rows: list[Instance], name: str) -> list[dict[str, Any]]:
     """One V2 tensor, or one for each field if all rows are objects with the same fields."""
     values = [jsontext.loads(jsontext.encode(as_json(row))) for row in rows]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
@@ -74,7 +74,7 @@ def tensors_of(rows: list[Row], name: str) -> list[dict[str, Any]]:
     return [_tensor(name, values)]
 
 
-def rows_of(tensors: list[dict[str, Any]], count: int) -> list[Row]:
+def rows_of(tensors: list[dict[str, Any]], count: int) -> list[Instance]:
     """The reverse, for tensors that may have been flattened. Raises ValueError if they have no such rows."""
     columns = {}
     for tensor in tensors:
@@ -87,7 +87,7 @@ def rows_of(tensors: list[dict[str, Any]], count: int) -> list[Row]:
         columns[tensor["name"]] = [{"b64": cell} if encoded else cell for cell in cells.tolist()]
     rows = zip(*columns.values(), strict=True)
     return [
-        Row(jsontext.dumps(row[0] if len(row) == 1 else dict(zip(columns, row, strict=True))), media.JSON)
+        Instance(jsontext.dumps(row[0] if len(row) == 1 else dict(zip(columns, row, strict=True))), media.JSON)
         for row in rows
     ]
 
@@ -113,5 +113,5 @@ def _tensor(name: str, values: list[Any]) -> dict[str, Any]:
     return {"name": name, "shape": list(cells.shape), "datatype": datatype, "data": cells.ravel().tolist()}
 
 
-def _json(row: Raw) -> Row:
-    return Row(jsontext.unmask(bytes(row)), media.JSON)
+def _json(row: Raw) -> Instance:
+    return Instance(jsontext.unmask(bytes(row)), media.JSON)

@@ -6,7 +6,7 @@ from inferbus import media
 from inferbus.protocols.base import Target
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.torchserve.common import TorchServe, cause_in
-from inferbus.protocols.torchserve.forms import Row
+from inferbus.protocols.torchserve.forms import Instance
 from inferbus.transport.faults import Cause
 from inferbus_schemas.protos.torchserve_pb2 import Request, Response
 
@@ -14,10 +14,10 @@ _PREDICTIONS = "/org.pytorch.serve.grpc.inference.InferenceAPIsService/Predictio
 
 
 class TorchServeGrpc(TorchServe, GrpcProtocol):
-    async def send(self, target: Target, row: Row) -> Row:
+    async def send(self, target: Target, row: Instance) -> Instance:
         request = Request(model_name=target.model, model_version=target.version, input={"data": row.body})
         prediction = Response.FromString(await self.unary(_PREDICTIONS, request.SerializeToString())).prediction
-        return Row(prediction, media.sniff(prediction))
+        return Instance(prediction, media.sniff(prediction))
 
     def cause(self, code: StatusCode, details: str) -> Cause:
         return cause_in(details) or super().cause(code, details)

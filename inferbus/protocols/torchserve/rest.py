@@ -3,14 +3,14 @@
 from inferbus.protocols.base import Target
 from inferbus.protocols.rest import RestProtocol, segment
 from inferbus.protocols.torchserve.common import TorchServe, cause_in
-from inferbus.protocols.torchserve.forms import Row
+from inferbus.protocols.torchserve.forms import Instance
 from inferbus.transport.faults import Cause
 
 
 class TorchServeRest(TorchServe, RestProtocol):
     methods = ("predict", "explain")
 
-    async def send(self, target: Target, row: Row) -> Row:
+    async def send(self, target: Target, row: Instance) -> Instance:
         return await self.post(target, row.body, row.content_type)
 
     def path(self, target: Target) -> str:

@@ -11,7 +11,7 @@ from aiokafka import TopicPartition
 
 from inferbus import jsontext, media
 from inferbus.client.records import parse_result
-from inferbus.client.stored import stored_output, stow
+from inferbus.client.stored import store_if_large, stored_output
 from inferbus.errors import InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
@@ -20,7 +20,7 @@ from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.payloads import PayloadStore, StoreUnavailable
 from inferbus.waits import Alarm
 from inferbus_batch.inputs.item import Item, Problem
-from inferbus_batch.ledger import JobLedger, Row
+from inferbus_batch.ledger import JobLedger, SavedRow
 from inferbus_batch.rows import Rows
 from inferbus_batch.window import Window
 from inferbus_schemas import headers as h
@@ -62,7 +62,7 @@ class Job:
         self._in_flight: dict[int, Item] = {}
         self._bytes_in_flight = 0
         self._early: dict[int, bytes] = {}  # results that came while the job was not running
-        self._unsaved: list[Row] = []
+        self._unsaved: list[SavedRow] = []
         self._offsets: dict[str, int] = {}
         self._room = Alarm()
         self._store: PayloadStore | None = None
@@ -166,16 +166,16 @@ class Job:
     async def _write(self, messages: list[Message], writer: Writer) -> None:
         await asyncio.sleep(0)
         if self._store:
-            messages = [stowed for message in messages if (stowed := await self._stow(message))]
+            messages = [sendable for message in messages if (sendable := await self._store_if_large(message))]
         for message, error in await writer.write(messages) if messages else ():
             if not isinstance(error, TOO_LARGE):
                 raise Stopped(explain_unwritten(message, error))
             problem = Problem(explain_unwritten(message, error), ErrorCode.TOO_LARGE)
             self._refuse(message.origin, self._take(message.origin), problem)
 
-    async def _stow(self, message: Message) -> Message | None:
+    async def _store_if_large(self, message: Message) -> Message | None:
         try:
-            return await stow(self._store, message)
+            return await store_if_large(self._store, message)
         except TooLarge as error:
             self._refuse(message.origin, self._take(message.origin), Problem(str(error), ErrorCode.TOO_LARGE))
             return None
@@ -240,7 +240,7 @@ class Job:
     def _finish(self, index: int, item: Item, result: bytes, *, ok: bool = False) -> None:
         error = None if ok else jsontext.decode(result, _SUMMARY).error
         gist = f"{error.code}: {_PARTICULARS.sub('', error.message)[:200]}" if error else None
-        self._unsaved.append(Row(index, gist, self._rows.answered(index, item, result)))
+        self._unsaved.append(SavedRow(index, gist, self._rows.answered(index, item, result)))
         self.done += 1
         self.failed += bool(error)
         self._new_failures += bool(error)

@@ -24,7 +24,7 @@ _TABLES = f"""
 """
 
 
-class Row(NamedTuple):
+class SavedRow(NamedTuple):
     position: int
     error: str | None
     text: bytes
@@ -39,7 +39,7 @@ class JobLedger:
         found = self._database.execute("SELECT value FROM facts WHERE name = ?", (name,)).fetchone()
         return json.loads(found[0]) if found else None
 
-    def save(self, rows: Iterable[Row] = (), **facts: Any) -> None:
+    def save(self, rows: Iterable[SavedRow] = (), **facts: Any) -> None:
         with self._database:
             self._database.executemany("INSERT OR IGNORE INTO rows VALUES (?, ?, ?)", rows)
             self._database.executemany(

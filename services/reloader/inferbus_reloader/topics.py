@@ -7,6 +7,8 @@ from inferbus.kafka.topics import ensure_topics
 
 TABLE = "state"
 
+_COMPACTED = {"cleanup.policy": "compact"}
+
 
 class FleetTopics:
     def __init__(self, kafka: KafkaSettings) -> None:
@@ -22,10 +24,9 @@ class FleetTopics:
     async def ensure_public(self, admin: AIOKafkaAdminClient) -> None:
         # One partition keeps records in order, with or without keys.
         single = self._kafka.model_copy(update={"partitions": 1})
-        await ensure_topics(admin, single, [self.discovery, self.commands, self.dead_letter])
-        await ensure_topics(admin, single, [self.status], {"cleanup.policy": "compact", "segment.ms": "3600000"})
+        names = self.discovery, self.commands, self.dead_letter, self.status
+        await ensure_topics(admin, single, names, {self.status: _COMPACTED | {"segment.ms": "3600000"}})
 
     async def ensure_all(self, admin: AIOKafkaAdminClient) -> None:
         await self.ensure_public(admin)
-        await ensure_topics(admin, self._kafka, [self.by_fleet])
-        await ensure_topics(admin, self._kafka, [self.changelog], {"cleanup.policy": "compact"})
+        await ensure_topics(admin, self._kafka, [self.by_fleet, self.changelog], {self.changelog: _COMPACTED})

@@ -10,7 +10,7 @@ from inferbus.engine.ledger import Ledger
 from inferbus.engine.outlet import NOT_IN_RESULTS, Outlet
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Message, Record, as_reference, without
+from inferbus.kafka.records import Message, Record, request_by_reference, without
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode, Result, Timing
@@ -112,10 +112,10 @@ class StageOutlet(Outlet):
             self._wasted.inc(max(0, sum(shares)) / 1000)
         return super().messages(outcome, now_ms)
 
-    def refer(self, outcome: Outcome, message: Message, url: str, now_ms: int) -> Message:
+    def by_reference(self, outcome: Outcome, message: Message, reference: str, now_ms: int) -> Message:
         if message.topic not in self._stage_topics:
-            return super().refer(outcome, message, url, now_ms)
-        return as_reference(message, url)
+            return super().by_reference(outcome, message, reference, now_ms)
+        return request_by_reference(message, reference)
 
     def result(self, outcome: Outcome, now_ms: int) -> Result:
         result, trail = super().result(outcome, now_ms), outcome.request.context

@@ -7,11 +7,10 @@ from inferbus.config import Config
 from inferbus.engine.route import Route
 from inferbus.kafka.connect import open_admin, open_producer
 from inferbus.kafka.reader import open_reader
-from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import Writer
-from inferbus.metrics import StepMetrics
 from inferbus.protocols import make_protocol
 from inferbus.service.run import open_engine, serve
+from inferbus.steps import stage_step
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
 from inferbus_stage.flow import Flow
@@ -19,8 +18,6 @@ from inferbus_stage.policy import POLICIES
 from inferbus_stage.records import StageIntake, StageOutlet
 
 log = logging.getLogger(__name__)
-
-_SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
 
 
 async def run_stage(config: Config, name: str, index: int) -> None:
@@ -34,26 +31,22 @@ async def run_stage(config: Config, name: str, index: int) -> None:
         StageOutlet(name, topics, pipeline, index, flow, policy),
         policy,
     )
-    reads, group = topics.of_stage(stage.name if index else None)
-    writes = [*topics.all, *(topics.stage(each.name) for each in later)]
+    step = stage_step(config, name, index)
 
-    log.info("stage %d of %d: %s → %s (%s)", index + 1, len(pipeline.stages), reads, stage.url, stage.protocol)
-    async with open_admin(kafka) as admin:
-        await ensure_topics(admin, kafka, [topics.latency], _SHORT_LIVED)
-        async with (
-            open_producer(kafka) as producer,
-            open_reader(admin, kafka, topics.latency) as reader,
-            open_engine(
-                config, protocol, route, StepMetrics(name, stage.name), group=group, reads=reads, writes=writes
-            ) as engine,
-            asyncio.TaskGroup() as tasks,
-        ):
-            heard = await reader.stream(from_beginning=False, follow=True)
-            exchange = (
-                reports.tell(Writer(producer), topics.latency, pipeline, index, policy),
-                reports.listen(heard, policy, clocks),
-            )
-            running = [tasks.create_task(part) for part in exchange]
-            await serve(stage, engine)
-            for task in running:
-                task.cancel()
+    log.info("stage %d of %d: %s → %s (%s)", index + 1, len(pipeline.stages), step.reads, stage.url, stage.protocol)
+    async with (
+        open_engine(config, step, protocol, route) as engine,
+        open_admin(kafka) as admin,
+        open_producer(kafka) as producer,
+        open_reader(admin, kafka, topics.latency) as reader,
+        asyncio.TaskGroup() as tasks,
+    ):
+        heard = await reader.stream(from_beginning=False, follow=True)
+        exchange = (
+            reports.tell(Writer(producer), topics.latency, pipeline, index, policy),
+            reports.listen(heard, policy, clocks),
+        )
+        running = [tasks.create_task(part) for part in exchange]
+        await serve(stage, engine)
+        for task in running:
+            task.cancel()

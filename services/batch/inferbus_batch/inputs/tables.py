@@ -13,7 +13,7 @@ from inferbus_batch.inputs.cells import Column, decimal_mark, looks_like_number
 from inferbus_batch.inputs.file import InputFile, Lines
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions
 
-Rows = Iterator[tuple[int, list[str] | Problem]]
+_NumberedCells = Iterator[tuple[int, list[str] | Problem]]
 
 SAMPLE_ROWS = 200
 
@@ -105,13 +105,13 @@ def _fit(sample: list[tuple[int, list[str] | Problem]]) -> tuple[int, int]:
     return (rows + named * SAMPLE_ROWS if width > 1 else 0), width
 
 
-def _data_rows(file: InputFile, layout: _Layout) -> Rows:
+def _data_rows(file: InputFile, layout: _Layout) -> _NumberedCells:
     for line, cells in _rows(file, layout.delimiter, layout.first_line):
         if cells != layout.names:  # a header again, where files were joined
             yield line, cells
 
 
-def _rows(file: InputFile, delimiter: str, first_line: int) -> Rows:
+def _rows(file: InputFile, delimiter: str, first_line: int) -> _NumberedCells:
     """Rows that are not empty, each with its first line."""
     lines: Lines = islice(file.lines(), first_line - 1, None)
     unread: deque[tuple[int, str | Problem]] = deque()

@@ -38,7 +38,7 @@ class NativeOutlet(Outlet):
     def __init__(self, name: str, settings: ModelSettings, topics: Topics) -> None:
         super().__init__(name, name, topics, keep_partition=settings.ordering == "partition")
         self.settings = settings
-        self.may_refer = settings.dialect == "native"
+        self.writes_references = settings.dialect == "native"
 
     def callback_body(self, outcome: Outcome, now_ms: int) -> bytes:
         return msgspec.json.encode(self.result(outcome, now_ms))

@@ -52,10 +52,6 @@ class SeldonV2Intake(NativeIntake):
 
 
 class SeldonV2Outlet(BareOutlet):
-    @property
-    def errors_topic(self) -> str:
-        return f"seldon.{self.settings.seldon.namespace}.errors.errors"
-
     def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
         failed = [self.result_message(outcome, now_ms)] if isinstance(outcome.answer, Failure) else []
         return [*failed, *super().messages(outcome, now_ms)]
@@ -68,7 +64,8 @@ class SeldonV2Outlet(BareOutlet):
         if isinstance(answer, Reply):
             return Message(request.reply_to or self.topics.results, record.key, answer.body, headers, record.partition)
         headers.append((ERRORS, self.model.encode()))
-        return Message(self.errors_topic, record.key, answer.message.encode(), headers, record.partition)
+        assert self.topics.errors
+        return Message(self.topics.errors, record.key, answer.message.encode(), headers, record.partition)
 
 
 def _json_request(value: bytes) -> bytes:

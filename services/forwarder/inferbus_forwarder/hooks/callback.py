@@ -13,12 +13,12 @@ import msgspec
 
 from inferbus import media
 from inferbus.config import Config
+from inferbus.config.forwarder import CALLBACK
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import retry_after
 from inferbus_forwarder.hooks.allowed import check_callback
-from inferbus_forwarder.hooks.owed import CALLBACK
 from inferbus_forwarder.hooks.worker import Hook
 from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
 

@@ -3,14 +3,13 @@
 import msgspec
 
 from inferbus import jsontext, media
+from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Outcome
 from inferbus.kafka.records import Message, without
 from inferbus.redact import CREDENTIAL_HEADERS
 from inferbus_forwarder.dialects.native import NativeOutlet, Notes
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import Callback, Event, LoggedRequest
-
-CALLBACK, REQUEST_LOG = "callback", "request_log"
 
 _NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK}  # a callback's URL may hold a token
 _NO_NOTES = Notes()
@@ -19,16 +18,10 @@ _NO_NOTES = Notes()
 class Owed:
     def __init__(self, outlet: NativeOutlet) -> None:
         self._outlet = outlet
-        settings, topics = outlet.settings, outlet.topics
-        self._default_url = settings.hooks.callback.url
-        self._callbacks = topics.hook(CALLBACK)
-        self._event_topics = {topics.hook(name): name for name in settings.hooks.custom}
-        if settings.hooks.request_log:
-            self._event_topics[settings.hooks.request_log] = REQUEST_LOG
-        # Each topic that may be written, with its hook's name.
-        self.topics = self._event_topics | (
-            {self._callbacks: CALLBACK} if self._default_url or settings.allow.callbacks else {}
-        )
+        self._default_url = outlet.settings.hooks.callback.url
+        self.topics = dict(outlet.topics.hooks)
+        self._callbacks = outlet.topics.hook(CALLBACK)
+        self._event_topics = [topic for topic in self.topics if topic != self._callbacks]
 
     def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
         request = outcome.request

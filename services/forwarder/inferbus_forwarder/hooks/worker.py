@@ -15,6 +15,7 @@ from inferbus.engine.route import Route
 from inferbus.kafka.records import Message
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.service.run import open_engine
+from inferbus.steps import Step
 from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)
@@ -53,10 +54,8 @@ class Hook(ModelProtocol):
         model, name = self._labels
         topics = replace(self._config.topics(model), rows=None)
         route = Route(Intake(self, topics, None), _Tally(model, name, topics, keep_partition=False))
-        series = metrics.StepMetrics(f"{model}.hook.{name}", name)
-        return open_engine(
-            self._config, self, route, series, group=f"{topics.group}.hook.{name}", reads=topics.hook(name)
-        )
+        step = Step(f"{model}.hook.{name}", name, self.settings, topics.hook(name), f"{topics.group}.hook.{name}")
+        return open_engine(self._config, step, self, route)
 
 
 class _Tally(Outlet):
