@@ -16,7 +16,7 @@ from benchmarks.rig import INFERBUS, Rig, median_and_spread, open_rig, print_tab
 from inferbus.config import KafkaSettings
 from inferbus.loop import run
 from inferbus_reloader.status import Fleets, open_fleets
-from inferbus_schemas.fleets import Command, Event
+from inferbus_schemas.fleets import Command, DiscoveryEvent
 
 RUNS = 5
 
@@ -53,13 +53,13 @@ async def measure(rig: Rig) -> None:
     async with open_fleets(KafkaSettings(bootstrap=rig.bootstrap)) as fleets:
         times: dict[str, list[float]] = {}
         for name, own in (("one", ports[:1]), ("many", ports[1:201])):
-            await fleets.send(*(Event(name, f"127.0.0.1:{port}", "up") for port in own))
+            await fleets.send(*(DiscoveryEvent(name, f"127.0.0.1:{port}", "up") for port in own))
             await fleets.wait(partial(has_replicas, fleets, name, len(own)), 120)
             times[name] = [await roll_out(fleets, name, version, str(base)) for version in range(RUNS + 1)][1:]
         delays = []
         for port in ports[201:]:
             sent_at = time.time()
-            await fleets.send(Event("one", f"127.0.0.1:{port}", "up"))
+            await fleets.send(DiscoveryEvent("one", f"127.0.0.1:{port}", "up"))
             while not (reload := re.search(rf"reload {port} (\S+) ", log.read_text())):
                 await asyncio.sleep(0.05)
             delays.append(float(reload[1]) - sent_at)

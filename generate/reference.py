@@ -50,10 +50,8 @@ A forwarder's `stage` label is its name. A hook's queue has the same series, wit
 """
 
 
-def keys(section: type[BaseModel], prefix: str = "", base: type[BaseModel] = BaseModel) -> Iterator[str]:
+def keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
-        if base is not BaseModel and name in base.model_fields:
-            continue
         if isinstance(field.default, BaseModel):
             yield from keys(type(field.default), f"{prefix}{name}.")
             continue
@@ -61,6 +59,11 @@ def keys(section: type[BaseModel], prefix: str = "", base: type[BaseModel] = Bas
         choices = [f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
         meaning = f"{field.description} One of {', '.join(choices)}." if choices else field.description
         yield f"| `{prefix}{name}` | {'' if field.default in (None, '') else shown} | {meaning} |\n"
+
+
+def beyond_a_step(section: type[StepSettings]) -> list[str]:
+    shared = set(keys(StepSettings))
+    return [row for row in keys(section) if row not in shared]
 
 
 def files() -> dict[str, str]:
@@ -72,9 +75,9 @@ def files() -> dict[str, str]:
             *keys(TracingSettings, "tracing."),
         ],
         "A model or a stage": keys(StepSettings),
-        "A model only, under `models.NAME`": keys(ModelSettings, base=StepSettings),
+        "A model only, under `models.NAME`": beyond_a_step(ModelSettings),
         "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),
-        "A stage only": keys(StageSettings, base=StepSettings),
+        "A stage only": beyond_a_step(StageSettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (

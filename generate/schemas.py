@@ -24,7 +24,7 @@ RECORDS: dict[str, Any] = {
     "hook-event": hooks.Event,
     "callback": hooks.Callback,
     "latency-report": stages.Report,
-    "discovery-event": fleets.Event,
+    "discovery-event": fleets.DiscoveryEvent,
     "fleet-command": fleets.Command,
     "fleet-status": fleets.Fleet | fleets.Replica,
 }

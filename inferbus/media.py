@@ -37,6 +37,7 @@ def is_utf8(body: bytes) -> bool:
 def sniff(body: bytes) -> str:
     """The content type of a body that came without one."""
     try:
+        jsontext.check_depth(body)
         jsontext.decode(body, jsontext.ANY)
     except jsontext.NotJson:
         return TEXT if is_utf8(body) else BINARY

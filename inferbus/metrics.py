@@ -58,7 +58,7 @@ CLOCK_SKEW = gauge(
     "clock_skew_seconds", "The furthest that another host's clock was seen ahead, within a minute.", *_STEP
 )
 RELOADS = counter("reloads", "Configs pushed to replicas.", "fleet")
-REPLICAS = gauge("replicas", "A fleet's replicas that are `in_step`, `updating` or `failed`.", "fleet", "state")
+REPLICAS = gauge("fleet_replicas", "A fleet's replicas that are `in_step`, `updating` or `failed`.", "fleet", "state")
 HALTED = gauge("halted_rollouts", "Models whose last rollout failed on its first replica.", "fleet")
 MALFORMED = counter("malformed", "Discovery events and commands that were dead-lettered.", "topic")
 HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")

@@ -65,22 +65,25 @@ def test_a_batch_job_through_a_pipeline_gets_its_large_outputs_back(bus, stub, f
     assert len(list(folder.glob("*/*"))) == 3  # the request, the hop and the output
 
 
-def test_requests_of_100_mb_are_held_one_at_a_time(bus, stub, folder):
+def test_requests_of_100_mb_are_held_one_at_a_time(bus, stub, payloads):
     body = os.urandom(10**6) * 100
-    (folder / "large").write_bytes(body)
 
     def digest(call):
         stub.calls.clear()
         return web.json_response(hashlib.sha1(call.body).hexdigest())
 
     stub.behaviour = digest
-    configure(bus, {"store": str(folder)}).close()
-    forwarder = bus.forwarder(stub.url, "http").wait_ready()
-    idle = forwarder.peak_mb
-    for number in range(5):
-        bus.send(None, number, headers={"inferbus-payload": f"file://{folder}/large", "content-type": "image/tiff"})
+    with configure(bus, payloads) as client:
+        forwarder = bus.forwarder(stub.url, "http").wait_ready()
+        client.infer(bus.name, BIG, content_type="text/plain", id="first")  # so that the store's libraries are loaded
+        idle = forwarder.peak_mb
+        client.send(bus.name, body, content_type="image/tiff", id="0")
+    reference = bus.watch(bus.requests).wait(2)[1].headers["inferbus-payload"]
+    for number in range(1, 5):
+        bus.send(None, number, headers={"inferbus-payload": reference, "content-type": "image/tiff"})
 
-    assert {result["output"] for result in bus.results.by_id(5).values()} == {hashlib.sha1(body).hexdigest()}
+    results = bus.results.by_id(6)
+    assert {results[str(number)]["output"] for number in range(5)} == {hashlib.sha1(body).hexdigest()}
     assert forwarder.peak_mb < idle + 250
 
 

@@ -36,7 +36,7 @@ groups:
         annotations: {summary: "The model of {{ $labels.model }}/{{ $labels.stage }} is not serving"}
       - alert: InferbusFleetOutOfStep
         expr: >-
-          sum by (fleet) (inferbus_replicas{state!="in_step"}) > 0 or sum by (fleet) (inferbus_halted_rollouts) > 0
+          sum by (fleet) (inferbus_fleet_replicas{state!="in_step"}) > 0 or sum by (fleet) (inferbus_halted_rollouts) > 0
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The fleet {{ $labels.fleet }} does not serve what it should"}

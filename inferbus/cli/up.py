@@ -35,8 +35,7 @@ def up(invocation: Invocation) -> None:
             broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
             click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
             watched.append(broker.check)
-        longest_drain = max((step.settings.drain_timeout for step in steps), default=0)
-        children = stack.enter_context(Children(grace=longest_drain + 15))
+        children = stack.enter_context(Children(grace=max((step.settings.stop_timeout for step in steps), default=15)))
         for label, arguments in services.items():
             children.start_inferbus(label, *arguments, *invocation.as_arguments())
         children.supervise(*watched)

@@ -51,7 +51,7 @@ async def replay_dead_letters(
             for letter in filter(selection.includes, letters):
                 original = await _original(config, clients.admin, topics, letter)
                 if original is None:
-                    report(f"{_text(letter, h.ID)}\tskipped: it was too large to copy, and has left its request topic")
+                    report(f"{_text(letter, h.ID)}\tskipped: it was not copied, and has left its request topic")
                     continue
                 report("\t".join(_text(letter, name) for name in (h.ID, h.ERROR_CODE, h.ERROR_MESSAGE)))
                 messages.append(_request(topics, letter, original))

@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from inferbus.config.settings import Config
-from inferbus.config.source import KeyPath, Source
+from inferbus.config.source import GivenValues, KeyPath
 from inferbus.config.values import nearest
 
 
-def explain(error: ValidationError, source: Source) -> str:
+def explain(error: ValidationError, source: GivenValues) -> str:
     lines = []
     for details in error.errors():
         path = tuple(str(part) for part in details["loc"] if part != "[key]")

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import FilePath, model_validator
+from pydantic import FilePath, field_validator, model_validator
 
-from inferbus.config.step import StepSettings, TlsSettings
+from inferbus.config.step import AllowSettings, StepSettings, TlsSettings
 from inferbus.config.values import (
     Count,
     HeaderName,
@@ -14,7 +14,9 @@ from inferbus.config.values import (
     Name,
     PositiveDuration,
     Section,
+    check_url,
     key,
+    secret,
 )
 
 Dialect = Literal["native", "mlserver", "seldon-v1", "seldon-v2", "llm-engine"]
@@ -35,13 +37,28 @@ class TopicSettings(Section):
     dead_letter: Name | None = key(None, "Unset means `PREFIX.NAME.dead-letter`.")
 
 
+class AllowReplies(Section):
+    reply_topics: list[str] | None = key(
+        None, "Patterns that a record's reply topic must match. Unset means `PREFIX.NAME.replies.*`."
+    )
+
+
+class ForwarderAllowSettings(AllowReplies, AllowSettings):
+    callbacks: list[str] = key([], "URLs that a record's callback must be at or under. `*.` may start the host.")
+
+    @field_validator("callbacks")
+    @classmethod
+    def _urls(cls, urls: list[str]) -> list[str]:
+        return [check_url(url) for url in urls]
+
+
 class CallbackSettings(Section):
     url: HttpUrl | None = key(None, "Where each result is posted, unless its request names an allowed URL.")
     username: str | None = key(None, "For basic authentication.")
-    password: str = key("", "For basic authentication.")
+    password: str | None = secret("For basic authentication.")
     token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
     headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every callback.")
-    secret: str | None = key(None, "Signs each callback, in the `inferbus-signature` header.")
+    secret: str | None = secret("Signs each callback, in the `inferbus-signature` header.")
     tls: TlsSettings = TlsSettings()
 
 
@@ -75,6 +92,7 @@ class ModelSettings(StepSettings):
     processes: Count = key(1, "Processes that share the partitions, as replicas would. Each uses at most one core.")
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
     topics: TopicSettings = TopicSettings()
+    allow: ForwarderAllowSettings = ForwarderAllowSettings()
     flat_rows: bool = key(
         False, "Also write each outcome to `PREFIX.NAME.rows`, flat and with a schema, for a JDBC sink."
     )

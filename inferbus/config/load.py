@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from inferbus.config.explain import explain
 from inferbus.config.properties import read_properties
 from inferbus.config.settings import Config
-from inferbus.config.source import KeyPath, Source, parse_value, read_file
+from inferbus.config.source import GivenValues, KeyPath, parse_value, read_file
 from inferbus.errors import ConfigError
 
 DEFAULT_FILE = Path("inferbus.yaml")
@@ -24,7 +24,7 @@ class Override(NamedTuple):
 
 def load_config(file: str | os.PathLike[str] | None = None, overrides: Iterable[Override] = ()) -> Config:
     path = find_file(file)
-    source = read_file(path) if path else Source()
+    source = read_file(path) if path else GivenValues()
     for override in (*_from_environment(), *overrides):
         source.set(*override)
     if isinstance(properties := source.get(("kafka", "properties")), str):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from inferbus.config.forwarder import TopicSettings
+from inferbus.config.forwarder import AllowReplies, TopicSettings
 from inferbus.config.step import StepSettings
 from inferbus.config.values import Name, PositiveDuration, Section, key
 
@@ -27,7 +27,7 @@ class PipelineSettings(Section):
     drop: Drop = key("predictive", "When a request with a deadline is given up.")
     output: str | None = key(None, "A JMESPath expression for the result's output. Unset means the last output.")
     max_clock_skew: PositiveDuration = key("50ms", "A clock that is further ahead of this host's is warned of.")
-    reply_topics: list[str] | None = key(None, "As `allow.reply_topics`, for every stage.")
+    allow: AllowReplies = AllowReplies()  # not a stage's own, since any stage may write the result
     topics: TopicSettings = TopicSettings()
     flat_rows: bool = key(False, "As for a model.")
     group: Name | None = key(None, "The first stage's consumer group, and the stem of the others'.")
@@ -38,6 +38,4 @@ class PipelineSettings(Section):
         for stage in self.stages:
             if stage.name in RESERVED_NAMES or names.count(stage.name) > 1:
                 raise ValueError(f"the stage name `{stage.name}` is taken; give each stage a name of its own")
-            if stage.allow.reply_topics is not None:
-                raise ValueError("any stage may write the result, so set `reply_topics` on the pipeline")
         return self

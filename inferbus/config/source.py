@@ -23,7 +23,7 @@ _MERGE = "tag:yaml.org,2002:merge"
 
 
 @dataclass
-class Source:
+class GivenValues:
     """Values, and where each was given: a file and line, a variable or a flag."""
 
     values: dict[str, Any] = field(default_factory=dict)
@@ -82,12 +82,12 @@ def read_text(path: Path, fallback: str | None = None) -> str:
         raise ConfigError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
 
 
-def read_file(path: Path) -> Source:
+def read_file(path: Path) -> GivenValues:
     reader = _Reader(str(path))
     values = reader.parse(read_text(path))
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path}: expected keys such as `kafka:` and `models:` at the top")
-    return Source(values or {}, reader.places)
+    return GivenValues(values or {}, reader.places)
 
 
 def parse_value(text: str, place: str) -> object:

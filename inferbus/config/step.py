@@ -44,17 +44,8 @@ class RetrySettings(Section):
 
 
 class AllowSettings(Section):
-    reply_topics: list[str] | None = key(
-        None, "Patterns that a record's reply topic must match. Unset means `PREFIX.NAME.replies.*`."
-    )
     versions: list[str] = key(["*"], "Patterns that a record's version must match.")
     models: list[str] = key([], "Other models that a record may name, with `openai` or the `mlserver` dialect.")
-    callbacks: list[str] = key([], "URLs that a record's callback must be at or under. `*.` may start the host.")
-
-    @field_validator("callbacks")
-    @classmethod
-    def _urls(cls, urls: list[str]) -> list[str]:
-        return [check_url(url) for url in urls]
 
 
 class TlsSettings(Section):
@@ -88,10 +79,10 @@ class StepSettings(Section):
     allow: AllowSettings = AllowSettings()
     max_pending: Count | None = key(
         None,
-        "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000, "
-        "or 10,000 with exactly-once.",
+        "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000, or 10,000 with "
+        "exactly-once. With `auto` it is 96 × `max_batch`, and at least 3,072.",
     )
-    max_pending_bytes: Size = key("32MiB", "Bytes of requests held in memory, and of unwritten outcomes.")
+    max_pending_bytes: Size = key("32MiB", "Bytes held in memory: each of requests, stored payloads and replies.")
     max_reply_bytes: Annotated[Size, Field(le=2**30)] = key("32MiB", "A larger reply is `too_large`.")
     drain_timeout: Duration = key("20s", "How long running calls may go on after SIGTERM.")
     stuck_after: PositiveDuration = key("60s", "A request held for longer counts in `inferbus_stuck`.")
@@ -108,6 +99,11 @@ class StepSettings(Section):
         if self.concurrency == "auto":
             return self.max_pending or max(least, 3 * MOST_AUTO_CALLS, 96 * self.max_batch)
         return self.max_pending or max(least, 3 * self.concurrency * self.max_batch)
+
+    @property
+    def stop_timeout(self) -> float:
+        """The longest from SIGTERM to exit: the drain, and then the last writes and commit."""
+        return self.drain_timeout + 15
 
     @property
     def most_calls(self) -> int:

@@ -48,7 +48,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         return usual
     if isinstance(owner, ModelSettings):
         usual = replace(_in_dialect(usual, name, owner), hooks=tuple(_hooks(usual, owner)))
-    replies = owner.allow.reply_topics if isinstance(owner, ModelSettings) else owner.reply_topics
+    replies = owner.allow.reply_topics
     return replace(
         usual,
         **owner.topics.model_dump(exclude_none=True),

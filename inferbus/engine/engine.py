@@ -19,7 +19,7 @@ from inferbus.engine.loader import Loader
 from inferbus.engine.model import Model
 from inferbus.engine.publisher import Parts, Publisher
 from inferbus.engine.request import Batch, Failure, Request
-from inferbus.engine.retry import Verdict
+from inferbus.engine.retry import Remedy
 from inferbus.engine.route import Route
 from inferbus.engine.scheduler import Call, Scheduler
 from inferbus.engine.source import POLL_SECONDS, Source
@@ -171,9 +171,9 @@ class Engine:
 
     async def _fail(self, call: Call, fault: Fault) -> None:
         health = await self._model.diagnose(fault, call.started)
-        verdict = self._scheduler.failed(call, fault, health, monotonic())
-        log.debug("a call with %d requests failed (%s): %s", len(call.batch), verdict.name, fault.message)
-        if verdict is not Verdict.GIVE_UP:
+        remedy = self._scheduler.failed(call, fault, health, monotonic())
+        log.debug("a call with %d requests failed (%s): %s", len(call.batch), remedy.name, fault.message)
+        if remedy is not Remedy.GIVE_UP:
             self._metrics.count_retries(fault.cause.name.lower(), len(call.batch))
         self._may_call.ring()
 

@@ -55,7 +55,8 @@ class Intake:
         target, content_type = self.protocol.target, media.JSON
         if fields:
             self.read_address(request, fields)
-            if len(fields) > MAX_HEADERS or sum(map(len, filter(None, fields.values()))) > MAX_HEADER_BYTES:
+            headers = request.record.headers  # `fields` has lost those whose name repeats
+            if len(headers) > MAX_HEADERS or sum([len(value) for _, value in headers if value]) > MAX_HEADER_BYTES:
                 raise TooLarge(f"a record may have {MAX_HEADERS:,} headers, with {MAX_HEADER_BYTES:,} bytes in all")
             if h.ARRIVAL in fields:
                 request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)

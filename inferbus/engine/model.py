@@ -47,9 +47,7 @@ class Model:
             replies = [await self._send(queries[0])]
         else:
             replies = protocol.split(await self._send(protocol.merge(queries)), queries)
-        # A repeat of feedback would count twice.
-        if queries[0].target.method != "feedback" and len(queries[0].body) <= MAX_WITNESS_BYTES:
-            self._witness = queries[0]
+        self._keep_witness(queries[0])
         if self.problem and not self.paused:
             self._recovered()
         return replies
@@ -130,10 +128,23 @@ class Model:
 
     async def _serves_others(self, fault: Fault, ready: bool | None, since: float) -> bool:
         if fault.cause in _OUTAGE_LIKE and self._witness:
-            return await self._serves(self._witness, since)
+            # Another version or model than the configured one may have been unloaded since, which is no outage.
+            decisive = fault.cause is not Cause.UNAVAILABLE or self._is_usual(self._witness)
+            if (served := await self._serves(self._witness, since)) or decisive:
+                return served
         if fault.cause is Cause.UNAVAILABLE:
             return bool(ready)
         return fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
+
+    def _keep_witness(self, query: Query) -> None:
+        if query.target.method == "feedback" or len(query.body) > MAX_WITNESS_BYTES:  # feedback would count twice
+            return
+        if self._is_usual(query) or not (self._witness and self._is_usual(self._witness)):
+            self._witness = query
+
+    def _is_usual(self, query: Query) -> bool:
+        usual = self._protocol.target
+        return query.target is usual or (query.target.model, query.target.version) == (usual.model, usual.version)
 
     async def _serves(self, witness: Query, since: float) -> bool:
         """Repeats a prediction that worked. If it works again, the failure was the other request's own."""

@@ -4,7 +4,7 @@ import logging
 
 import msgspec
 
-from inferbus import media
+from inferbus import media, redact
 from inferbus.config import Topics
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
@@ -16,8 +16,6 @@ from inferbus_schemas import headers as h
 from inferbus_schemas.result import Error, ErrorCode, Result, Timing
 
 log = logging.getLogger(__name__)
-
-HeaderList = list[tuple[str, bytes | None]]
 
 _encode = msgspec.json.Encoder().encode
 NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
@@ -77,9 +75,9 @@ class Outlet:
         request, answer = outcome.request, outcome.answer
         record = request.record
         status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else _OK
-        headers: HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
+        headers: h.HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
         if record.headers:
-            headers = without(record.headers, NOT_IN_RESULTS) + headers
+            headers = passed_on(record.headers, NOT_IN_RESULTS) + headers
         partition = request.reply_partition
         if partition is None and self._keep_partition:
             partition = self.kept_partition(record)
@@ -96,7 +94,7 @@ class Outlet:
 
     def dead_letter(self, request: Request, failure: Failure) -> Message:
         record = request.record
-        headers: HeaderList = [
+        headers: h.HeaderList = [
             *without(record.headers, _NOT_IN_DEAD_LETTERS),
             (h.ID, request.id),
             (h.ERROR_CODE, failure.code.encode()),
@@ -104,7 +102,14 @@ class Outlet:
             (h.ERROR_STAGE, self.stage.encode()),
             (h.SOURCE, position_of(record).encode()),
         ]
-        return Message(self.topics.dead_letter, record.key, record.value, headers)
+        letter = Message(self.topics.dead_letter, record.key, record.value, headers)
+        # Replay can still fetch the whole request, credentials and all, from where it came.
+        return (pointer_to_source(letter) or [letter])[0] if self.needs_credentials(request) else letter
+
+    def needs_credentials(self, request: Request) -> bool:
+        """Whether a copy of the request would be of no use without something that may not be copied."""
+        url = h.find(request.record.headers, h.CALLBACK)
+        return url != _without_secrets(url)
 
     def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
         request = outcome.request
@@ -138,12 +143,25 @@ class Outlet:
         return None if unchanged else [bare]
 
 
+def passed_on(headers: h.Headers, left_out: frozenset[str]) -> h.HeaderList:
+    """A request's headers, fit for whoever may read its outcome."""
+    return [
+        (name, _without_secrets(value) if name == h.CALLBACK else value)
+        for name, value in headers
+        if name.lower() not in left_out
+    ]
+
+
+def _without_secrets(url: bytes | None) -> bytes | None:
+    return url and redact.urls(url.decode("latin-1")).encode("latin-1")
+
+
 def pointer_to_source(letter: Message) -> list[Message] | None:
     """A dead letter that says where its request is, for `replay` to fetch it from there."""
     if h.find(letter.headers, h.OMITTED):
         return None
     kept = h.DEAD_LETTER_ONLY | {h.ID}
-    headers: HeaderList = [
+    headers: h.HeaderList = [
         (name, value[:200] if value and name == h.ERROR_MESSAGE else value)
         for name, value in letter.headers
         if name in kept

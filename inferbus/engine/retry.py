@@ -23,7 +23,7 @@ class Health(Enum):
     REFUSING = auto()  # it answers, but nothing shows that it serves anyone
 
 
-class Verdict(Enum):
+class Remedy(Enum):
     RETRY = auto()
     SPLIT = auto()
     REQUEUE = auto()  # behind the others and unmerged, so that they can show whether the server works
@@ -36,24 +36,21 @@ class RetryPolicy:
         self._settings = settings
         self._random = random
 
-    def judge(self, batch: Batch, fault: Fault, health: Health, *, isolated: bool) -> Verdict:
+    def judge(self, batch: Batch, fault: Fault, health: Health, *, isolated: bool) -> Remedy:
         """Also counts the failure against the requests that earned it."""
         if fault.cause is Cause.OVERLOADED and health is Health.UP:
-            for request in batch:
-                request.overloads += 1
-            spent = batch[0].overloads >= self._settings.overloaded_attempts
-            return Verdict.GIVE_UP if spent else Verdict.RETRY
+            return self._after_overload(batch)
         lost = fault.cause is Cause.LOST and health is not Health.REFUSING
         if lost or (health is Health.DOWN and fault.cause in _MAY_HAVE_CRASHED):
             return self._after_crash(batch, isolated)
         if health is Health.DOWN or fault.cause is Cause.UNREACHABLE:
-            return Verdict.ISOLATE if isolated else Verdict.RETRY
+            return Remedy.ISOLATE if isolated else Remedy.RETRY
         if health is Health.REFUSING:
-            return Verdict.REQUEUE
+            return Remedy.REQUEUE
         if len(batch) > 1:
-            return Verdict.SPLIT
+            return Remedy.SPLIT
         spent = self._spend_attempt(batch[0])
-        return Verdict.GIVE_UP if spent or fault.cause is Cause.REJECTED else Verdict.RETRY
+        return Remedy.GIVE_UP if spent or fault.cause is Cause.REJECTED else Remedy.RETRY
 
     def delay(self, request: Request, fault: Fault) -> float:
         doublings = min(request.failures + request.overloads + request.crashes - 1, 32)
@@ -63,12 +60,21 @@ class RetryPolicy:
     def retry_after(self, fault: Fault) -> float:
         return min(fault.retry_after or 0.0, self._settings.max_retry_after)
 
-    def _after_crash(self, batch: Batch, isolated: bool) -> Verdict:
+    def _after_overload(self, batch: Batch) -> Remedy:
+        for request in batch:
+            request.overloads += 1
+        share_spent = batch[0].overloads / self._settings.overloaded_attempts
+        if len(batch) > 1:
+            # More calls would not help a busy server. But by now, one request may be what is too much for it.
+            return Remedy.SPLIT if share_spent >= 0.5 else Remedy.RETRY
+        return Remedy.GIVE_UP if share_spent >= 1 else Remedy.RETRY
+
+    def _after_crash(self, batch: Batch, isolated: bool) -> Remedy:
         if isolated:
-            return Verdict.GIVE_UP if self._spend_attempt(batch[0]) else Verdict.ISOLATE
+            return Remedy.GIVE_UP if self._spend_attempt(batch[0]) else Remedy.ISOLATE
         for request in batch:
             request.crashes += 1
-        return Verdict.ISOLATE if batch[0].crashes >= CRASHES_BEFORE_ISOLATION else Verdict.RETRY
+        return Remedy.ISOLATE if batch[0].crashes >= CRASHES_BEFORE_ISOLATION else Remedy.RETRY
 
     def _spend_attempt(self, request: Request) -> bool:
         request.failures += 1

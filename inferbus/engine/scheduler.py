@@ -18,7 +18,7 @@ from inferbus.engine.batcher import Batcher
 from inferbus.engine.deadlines import Deadlines
 from inferbus.engine.ordering import Lanes
 from inferbus.engine.request import Batch, Failure, Outcome, Request
-from inferbus.engine.retry import Health, RetryPolicy, Verdict
+from inferbus.engine.retry import Health, Remedy, RetryPolicy
 from inferbus.engine.throttle import AutoThrottle, Throttle
 from inferbus.protocols.base import Reply
 from inferbus.transport.faults import Cause, Fault
@@ -102,31 +102,33 @@ class Scheduler:
         for request in call.batch:
             self._retry([request], now)
 
-    def failed(self, call: Call, fault: Fault, health: Health, now: float) -> Verdict:
+    def failed(self, call: Call, fault: Fault, health: Health, now: float) -> Remedy:
         batch = call.batch
-        verdict = self._policy.judge(batch, fault, health, isolated=call.isolated)
+        remedy = self._policy.judge(batch, fault, health, isolated=call.isolated)
         if fault.cause is Cause.OVERLOADED and health is Health.UP:
             self._slow_down(call, fault, now)
         elif fault.code is ErrorCode.TIMEOUT and health is Health.UP:
             self.throttle.timed_out(call.started, now)
         self.abandon(call)
-        match verdict:
-            case Verdict.RETRY:
+        match remedy:
+            case Remedy.RETRY:
                 self._retry(batch, now + self._policy.delay(batch[0], fault))
-            case Verdict.SPLIT:
-                due, half = now + self._policy.retry_after(fault), len(batch) // 2
+            case Remedy.SPLIT:
+                busy = fault.cause is Cause.OVERLOADED
+                due = now + (self._policy.delay(batch[0], fault) if busy else self._policy.retry_after(fault))
+                half = len(batch) // 2
                 self._retry(batch[:half], due)
                 self._retry(batch[half:], due)
-            case Verdict.REQUEUE:
+            case Remedy.REQUEUE:
                 for request in _owned(batch):
                     request.query.group = None
                     self._batcher.add(request, now)
-            case Verdict.ISOLATE:
+            case Remedy.ISOLATE:
                 self._suspects.extend(_owned(batch))
-            case Verdict.GIVE_UP:
+            case Remedy.GIVE_UP:
                 for request in batch:
                     self.finish(request, Failure(fault.code, fault.message, fault.http_status), now)
-        return verdict
+        return remedy
 
     def abandon(self, call: Call) -> None:
         self.throttle.in_flight -= 1

@@ -9,7 +9,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from time import monotonic
 
 from aiokafka.errors import IllegalOperation, KafkaError, OffsetMetadataTooLargeError, ProducerFenced
@@ -76,6 +76,8 @@ class TransactionalPublisher(Publisher):
             at, in_order = self._source.place_of(ledger), self._writer.in_order
             self._transactors[ledger] = Transactor(self._open_producer, self._source.group, at, in_order=in_order)
         transactor = self._transactors[ledger]
+        # Made once the outcomes are final, and then kept, so that the next attempt has their amendments.
+        follow_ups = cache(lambda: self._route.follow_ups(outcomes, now_ms))
         while not ledger.fenced:
             try:
                 async with asyncio.timeout(ATTEMPT_TIMEOUT):
@@ -84,7 +86,7 @@ class TransactionalPublisher(Publisher):
                     if checkpoint and checkpoint != ledger.committed and not ledger.fenced:
                         await transactor.begin()
                         await self._write_or_abort(transactor.writer, messages)
-                        await self._write_or_abort(transactor.writer, self._route.follow_ups(outcomes, now_ms))
+                        await self._write_or_abort(transactor.writer, follow_ups())
                         await transactor.commit(checkpoint)
                         ledger.committed = checkpoint
             except FORBIDDEN:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from inferbus_schemas.headers import PAYLOAD, Headers
+from inferbus_schemas.headers import PAYLOAD, HeaderList, Headers
 
 UNREADABLE = "inferbus-unreadable"  # on the stand-in for a record that could not be unpacked: why not
 
@@ -33,7 +33,7 @@ class Message(Struct, gc=False):
     topic: str
     key: bytes | None
     value: bytes | None
-    headers: list[tuple[str, bytes | None]]
+    headers: HeaderList
     partition: int | None = None
     origin: Any = None  # the writer's caller finds its way back from an unwritten message by this
 
@@ -65,5 +65,5 @@ def parse_position(text: str) -> Position | None:
     return Position(match[1], int(match[2]), int(match[3])) if match else None
 
 
-def without(headers: Headers, names: frozenset[str]) -> list[tuple[str, bytes | None]]:
+def without(headers: Headers, names: frozenset[str]) -> HeaderList:
     return [header for header in headers if header[0].lower() not in names]

@@ -24,7 +24,8 @@ class OpenAi(RestProtocol):
         if bytes(fields.get("stream", b"")) == b"true":
             raise InvalidRequest("a result is one record, so it cannot be streamed; leave out `stream`")
         if "model" in fields:
-            self.check_model(str(jsontext.loads(bytes(fields["model"]))))
+            target = target._replace(model=str(jsontext.loads(bytes(fields["model"]))))
+            self.check_model(target.model)
         else:
             fields["model"] = Raw(jsontext.encode(target.model))
             body = jsontext.encode(fields)

@@ -1,6 +1,7 @@
 """Merging and splitting of JSON arrays whose items are rows, without parsing the rows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec import Raw
@@ -9,6 +10,7 @@ from inferbus import jsontext, media
 from inferbus.protocols.base import Query, Reply, Unsplittable, parse_reply, share_out
 
 _STRING = re.compile(jsontext.STRING + rb"(\s*:)?")
+_DIGIT = re.compile(rb"[0-9]")
 
 
 def skeleton(text: bytes) -> bytes:
@@ -19,14 +21,27 @@ def skeleton(text: bytes) -> bytes:
 def row_type(array: bytes, rows: int) -> bytes:
     """Equal for arrays that a server would read as tensors of one type and width.
 
-    Servers infer one type for a whole batch, so a float or a string in one request would change
-    how its neighbours' integers are read.
+    Servers infer one type for a whole batch, or for each field of its objects. So a float or a string
+    in one request would change how its neighbours' integers are read.
     """
-    array = skeleton(array)
+    array = skeleton(jsontext.unmask(array))
     width, depth = array.count(b",") // rows, (array.count(b"[") - 1) // rows
-    floats, booleans, nulls = (any(letter in array for letter in letters) for letters in (b".eE", b"tf", b"n"))
-    strings = b"".join(sorted({match[0] for match in _STRING.finditer(array)}))
-    return b"%d %d %d%d%d %b" % (width, depth, floats, booleans, nulls, strings)
+    by_field: defaultdict[bytes, list[bytes]] = defaultdict(list)
+    field, start = b"", 0
+    for match in _STRING.finditer(array):
+        if match[1]:
+            by_field[field].append(array[start : match.start()])
+            field, start = match[0], match.end()
+    by_field[field].append(array[start:])
+    types = sorted(field + _types_in(b"".join(values)) for field, values in by_field.items())
+    return b"%d %d %b" % (width, depth, b"".join(types))
+
+
+def _types_in(values: bytes) -> bytes:
+    rest = values.replace(b"true", b"").replace(b"false", b"")
+    floats = any(mark in rest for mark in b".eENI")  # the last two are of NaN and Infinity
+    integers = not floats and _DIGIT.search(rest) is not None
+    return b"%d%d%d%d%d" % (floats, integers, len(rest) < len(values), b"null" in rest, b'"' in rest)
 
 
 def concatenate(arrays: Iterable[bytes]) -> Raw:

@@ -78,9 +78,9 @@ def _type_of_numbers(punctuation: bytes) -> bytes | None:
     match = re.fullmatch(rb'\s*\{\s*"instances"\s*:\s*(\[[][.,+eE\s]*\])\s*\}\s*', punctuation)
     if not match:
         return None
-    # With a digit back in each place, the rows can be counted.
-    array = re.sub(rb"(?<=[\[,])[.+eE\s]*(?=[\],])", b"0", match[1])
+    # With a number of its type back in each place, it is JSON again.
+    array = re.sub(rb"(?<=[\[,])[.+eE\s]*(?=[\],])", lambda cell: b"0.0" if cell[0].strip() else b"0", match[1])
     try:
-        return rows.row_type(match[1], len(jsontext.decode(array, jsontext.ARRAY)))
+        return rows.row_type(array, len(jsontext.decode(array, jsontext.ARRAY)))
     except jsontext.NotJson:
         return None

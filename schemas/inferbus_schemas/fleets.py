@@ -11,7 +11,7 @@ Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,64}\Z")]
 Version = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
-class Event(Struct):
+class DiscoveryEvent(Struct):
     fleet: FleetName
     address: Address
     state: Literal["up", "down"]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 Headers = Sequence[tuple[str, bytes | None]]
+HeaderList = list[tuple[str, bytes | None]]
 
 # On a request. All are optional.
 ID = "inferbus-id"

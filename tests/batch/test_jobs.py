@@ -179,3 +179,13 @@ def test_streams_storage_urls_compression_and_parquet(bus, stub):
     assert len(gzip.decompress((bus.folder / "out.jsonl.gz").read_bytes()).splitlines()) == 2
     bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "out.parquet")
     assert pyarrow.parquet.read_table(bus.folder / "out.parquet").to_pydict()["prediction"] == ["0", "1"]
+
+
+def test_a_jobs_own_forwarder_leaves_the_models_hooks_and_topics_alone(bus, stub):
+    model = {"url": stub.url, "track_started": True, "flat_rows": True, "hooks": {"callback": {"url": stub.url}}}
+    (bus.folder / "inferbus.yaml").write_text(json.dumps({"models": {bus.name: model}}))
+    write_input(bus, 1)
+    bus.run("batch", bus.name, *FILES, f"--url={stub.url}")
+
+    assert [call.json for call in stub.calls] == [rows(0)]
+    assert not [topic for topic in bus.admin.list_topics().topics if bus.name in topic and ".batch." not in topic]

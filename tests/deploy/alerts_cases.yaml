@@ -13,8 +13,8 @@ tests:
       - {series: 'inferbus_stuck{model="stuck", stage="s"}', values: 1x20}
       - {series: 'inferbus_stuck{model="paused", stage="s"}', values: 1x20}
       - {series: 'inferbus_paused{model="paused", stage="s"}', values: 1x20}
-      - {series: 'inferbus_replicas{fleet="astray", state="failed"}', values: 1x20}
-      - {series: 'inferbus_replicas{fleet="fine", state="in_step"}', values: 9x20}
+      - {series: 'inferbus_fleet_replicas{fleet="astray", state="failed"}', values: 1x20}
+      - {series: 'inferbus_fleet_replicas{fleet="fine", state="in_step"}', values: 9x20}
       - {series: 'inferbus_halted_rollouts{fleet="halted"}', values: 1x20}
       - {series: 'up{job="inferbus"}', values: 0x20}
     promql_expr_test:

@@ -31,6 +31,7 @@ def steps(stage):
     [
         ("forwarder", "inferbus_forwarder.service"),
         ("batch", "inferbus_batch.inputs.parquet"),
+        ("example", "inferbus.local.digits"),
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
     ],
 )
@@ -49,7 +50,8 @@ def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path
     shutil.rmtree(source)
 
     command = [prefix / "bin" / json.loads(final["ENTRYPOINT"])[0], *json.loads(final["CMD"])]
-    assert f"inferbus {target}" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert usage.startswith(f"Usage: inferbus {'[OPTIONS]' if target == 'example' else target}")
     subprocess.run([prefix / "bin/python", "-c", f"import {module}"], cwd=tmp_path, check=True)
     assert bool(list(prefix.glob("lib/*/site-packages/tensorflow"))) == (target == "reloader")
     assert final["USER"] == "10001:10001"

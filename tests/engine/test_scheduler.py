@@ -19,7 +19,9 @@ REPLY = Reply(b"1", "application/json")
 REFUSED = Failure(ErrorCode.INVALID_REQUEST, "no")
 OUTAGES = [(Cause.UNREACHABLE, Health.DOWN), (Cause.DENIED, Health.REFUSING), (Cause.REJECTED, Health.DOWN)]
 
-natures = st.sampled_from([None, None, None, None, "refused", Cause.REJECTED, Cause.FAILED, Cause.LOST])
+natures = st.sampled_from(
+    [None, None, None, None, "refused", Cause.REJECTED, Cause.FAILED, Cause.LOST, Cause.OVERLOADED]
+)
 
 
 @given(
@@ -65,7 +67,7 @@ def test_whatever_fails_each_request_ends_once_and_only_bad_ones_fail(specs, ord
     ended = [outcome.request for outcome in outcomes]
     assert sorted(request.id for request in ended) == sorted(request.id for request in nature)
     for outcome in outcomes:
-        spent = {None: 0, "refused": 0, Cause.REJECTED: 1}.get(nature[outcome.request], 3)
+        spent = {None: 0, "refused": 0, Cause.REJECTED: 1, Cause.OVERLOADED: 0}.get(nature[outcome.request], 3)
         assert (outcome.answer is REPLY, outcome.request.failures) == (nature[outcome.request] is None, spent)
     for key in (b"a", b"b", b"c") if ordering != "none" else ():
         offsets = [request.record.offset for request in ended if ordering == "partition" or request.record.key == key]

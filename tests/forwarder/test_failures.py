@@ -132,6 +132,16 @@ def test_a_request_that_is_always_refused_by_a_server_that_serves_others_ends_as
     assert all_ok_at_first_attempt(results)
 
 
+def test_a_version_that_was_unloaded_after_it_served_is_no_outage(bus, stub):
+    stub.behaviour = lambda call: failure(404) if "versions/2" in call.path and len(stub.calls) > 1 else None
+    bus.send_all({"before": rows(1), "after": rows(2)}, headers={"inferbus-version": "2"})
+    bus.send(rows(3), "usual")
+    bus.forwarder(stub.url, ordering="partition")
+
+    statuses = {id: result["status"] for id, result in bus.results.by_id(3).items()}
+    assert statuses == {"before": "ok", "after": "error", "usual": "ok"}
+
+
 def test_a_request_that_crashes_the_server_each_time_fails_alone(bus, stub):
     restarts = set()
 

@@ -63,7 +63,26 @@ def test_a_records_callback_must_be_allowed_and_redirects_are_not_followed(bus, 
     results = bus.results.by_id(2)
     assert (results["allowed"]["status"], results["refused"]["error"]["code"]) == ("ok", "invalid_request")
     assert [call.path for call in receiver.calls] == ["/hooks/a?token=1"]
-    assert "token=1" not in forwarder.log
+    assert "token=1" not in forwarder.log + repr(bus.results.records)
+
+
+def test_a_callbacks_token_stays_out_of_the_dead_letter_and_a_replay_still_has_it(bus, stub, receiver):
+    stub.behaviour = lambda call: failure(400) if len(stub.calls) == 1 else None
+    bus.send(rows(1), "r", headers={"inferbus-callback": f"{receiver.url}/a?token=1"})
+    bus.forwarder(stub.url, allow__callbacks=[receiver.url])
+    assert "token=1" not in repr(bus.dead_letters.wait(1))
+    bus.run("replay", bus.name)
+
+    wait_for(lambda: len(receiver.calls) == 2)
+    assert {(call.path, call.json["status"]) for call in receiver.calls} == {("/a?token=1", s) for s in ("error", "ok")}
+    assert bus.results.wait(2)[1].headers["inferbus-callback"] == f"{receiver.url}/a".encode()
+
+
+def test_a_request_at_or_past_the_limit_on_nesting_reaches_a_hook(bus, stub):
+    bus.send_all({depth: b'{"instances":%b}' % (b"[" * depth + b"]" * depth) for depth in (255, 900)})
+    forwarder = bus.forwarder(stub.url, hooks__custom={"quiet": "builtins:id"})
+    forwarder.wait_metric("inferbus_hook_outcomes_total", 2, status="ok")
+    assert [result["status"] for _, result in sorted(bus.results.by_id(2).items())] == ["ok", "error"]
 
 
 def test_a_callback_can_use_mtls_and_a_bearer_token_or_a_tasks_own_certificate(bus, stub):

@@ -41,8 +41,10 @@ def test_deep_json_many_headers_and_a_reply_that_inflates(bus, stub):
     bus.send_all({"at the limit": nested(MAX_DEPTH), "past it": nested(MAX_DEPTH + 1), "far past": nested(400_000)})
     bus.send_all({"brackets in text": rows("[" * 1000), "reply inflates": rows("bomb"), "deep reply": rows("deep")})
     bus.send(rows(1), "many headers", headers={f"h{n}": b"" for n in range(1001)})
+    bus.producer.produce(bus.requests, b"{}", headers=[("inferbus-id", "one name"), *[("h", b"")] * 1000])
+    bus.flush()
 
-    assert errors(bus, 7) == {
+    assert errors(bus, 8) == {
         "at the limit": None,
         "past it": "invalid_request",
         "far past": "invalid_request",
@@ -50,6 +52,7 @@ def test_deep_json_many_headers_and_a_reply_that_inflates(bus, stub):
         "reply inflates": "too_large",
         "deep reply": "model_error",
         "many headers": "too_large",
+        "one name": "too_large",
     }
     assert forwarder.peak_mb < 300
 

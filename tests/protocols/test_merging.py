@@ -1,6 +1,7 @@
 """Batching never changes an answer."""
 
 import json
+from math import nan
 
 import numpy as np
 import pytest
@@ -81,11 +82,36 @@ def test_v2_answers_are_the_same_merged_as_alone(bodies):
 
 @pytest.mark.parametrize(
     ("one", "other"),
-    [([[1, 2]], [[3, 4], [5, 6]]), (["short"], ["a, longer. text"]), ([{"a": 1.5}], [{"a": 2.5}, {"a": 0.1}])],
+    [
+        ([[1, 2]], [[3, 4], [5, 6]]),
+        ([[1, 2.5]], [[0.5, 1e-9]] * 500),
+        ([[1.5]], [[nan]]),
+        (["short"], ["a, longer. text"]),
+        ([{"a": 1.5}], [{"a": 2.5}, {"a": 0.1}]),
+        ([{"age": 1, "new": True}], [{"new": False, "age": 2}]),
+    ],
 )
 def test_v1_requests_with_like_rows_do_merge(one, other):
     protocol = protocol_for("v1")
     assert prepare(protocol, {"instances": one}).group == prepare(protocol, {"instances": other}).group is not None
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ([{"age": 1}], [{"age": 1.5}]),
+        ([{"a": 1, "b": 1.5}], [{"a": 1.5, "b": 1}]),
+        ([{"a": 1, "b": "x"}], [{"a": "x", "b": 1}]),
+        ([{"n": 1}], [{"n": None}]),
+        ([[True, 1]], [[True, 1.5]]),
+        ([[True, 1]], [[True, False]]),
+        ([[1, nan]], [[1, "a"]]),
+    ],
+)
+def test_rows_that_a_server_would_read_as_another_type_do_not_merge(one, other):
+    v1, seldon = protocol_for("v1"), protocol_for("seldon")
+    assert len({prepare(v1, {"instances": rows}).group for rows in (one, other)}) == 2
+    assert len({prepare(seldon, {"data": {"ndarray": rows}}).group for rows in (one, other)}) == 2
 
 
 @pytest.mark.parametrize(("shape", "data"), [([1, 2], [1]), ([1, 2], [1, 2, 3]), ([], [1]), ([0, 2], []), ([1], 1)])
@@ -101,3 +127,11 @@ def test_a_v1_reply_that_does_not_line_up_with_the_rows_is_refused(answer):
     protocol = protocol_for("v1")
     with pytest.raises(Unsplittable):
         protocol.split(reply(answer), [prepare(protocol, {"instances": [n]}) for n in (1, 2)])
+
+
+def test_seldon_tags_that_may_belong_to_the_rows_are_not_shared_out():
+    protocol = protocol_for("seldon")
+    queries, data = [prepare(protocol, {"data": {"ndarray": [[n]]}}) for n in (1, 2)], {"ndarray": [[1], [2]]}
+    assert len(protocol.split(reply({"data": data, "meta": {"tags": {"by": "[a]"}, "metrics": [{}]}}), queries)) == 2
+    with pytest.raises(Unsplittable):
+        protocol.split(reply({"data": data, "meta": {"tags": {"score": [0.1, 0.9]}}}), queries)

@@ -17,6 +17,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from inferbus_schemas.protos.models_config_pb2 import File
 from tests.support.bus import flags
+from tests.support.schemas import check_records
 from tests.support.servers import TfServing, saved_models
 from tests.support.service import Service
 from tests.support.stub import rows
@@ -199,7 +200,7 @@ def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
         wait_for(
             lambda: (
                 all(each.get("/readyz")[0] == 200 for each in pair)
-                and sorted(each.metric("inferbus_replicas", fleet="t/a") for each in pair) == [0, 3]
+                and sorted(each.metric("inferbus_fleet_replicas", fleet="t/a") for each in pair) == [0, 3]
             )
         )
 
@@ -208,6 +209,9 @@ def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
         said = fleets.run("add", "t/a", "m", 4, "--wait", status=1)
         assert re.findall(r"127\.0\.0\.1:\d+(?=: the)", said) == [hung]
         assert serving(addresses[4])["labels"] == {"stable": 1, "canary": 4}
+
+    for channel, malformed in {"discovery": 3, "commands": 0, "status": 0}.items():
+        check_records(channel, bus.watch(f"{bus.name}.fleets.{channel}").to_the_end()[malformed:])
 
 
 def test_a_running_fleet_is_adopted_with_no_gap_even_if_the_file_has_a_mistake(bus, fleets):

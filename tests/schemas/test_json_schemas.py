@@ -1,30 +1,14 @@
 """Real records and real configs fit the shipped schemas."""
 
 import json
-from pathlib import Path
 
 import jsonschema
 import pytest
-import yaml
 
+from tests.support.schemas import CHANNELS, SCHEMAS, check_records
 from tests.support.stub import failure, rows
 
-SCHEMAS = Path(__file__).parents[2] / "schemas"
-CHANNELS = yaml.safe_load((SCHEMAS / "asyncapi.yaml").read_text())["channels"]
 CONFIG = json.loads((SCHEMAS / "inferbus.schema.json").read_text())
-
-
-def check(channel, records):
-    """Through the AsyncAPI document, so that its references are checked too."""
-    message = CHANNELS[channel]["messages"]["record"]
-    for record in records:
-        if "$ref" in message["payload"]:
-            jsonschema.validate(record.json, json.loads((SCHEMAS / message["payload"]["$ref"]).read_text()))
-        named = {name for name in record.headers if name.startswith("inferbus-")}
-        assert (
-            "headers" not in message
-            or named - {"inferbus-arrival", "inferbus-deadline"} <= message["headers"]["properties"].keys()
-        )
 
 
 def test_a_forwarders_and_a_pipelines_records_fit(bus, stub):
@@ -46,15 +30,15 @@ def test_a_forwarders_and_a_pipelines_records_fit(bus, stub):
         ).wait(count)
 
     for channel, count in {"results": 3, "rows": 3, "deadLetters": 1, "started": 2, "callbacks": 3, "hooks": 3}.items():
-        check(channel, records(channel, bus.name, count))
+        check_records(channel, records(channel, bus.name, count))
     for channel, count in {"results": 3, "stages": 1, "latency": 1}.items():
-        check(channel, records(channel, chain, count))
+        check_records(channel, records(channel, chain, count))
     flat = sorted((row.json["payload"]["id"], row.json["payload"]["status"]) for row in records("rows", chain, 3))
     assert flat == [("bad", "error"), ("late", "dropped"), ("ok", "ok")]
     wrong = records("results", bus.name, 1)[0]
     wrong.value = wrong.value.replace(b'"status":"', b'"status":"un')
     with pytest.raises(jsonschema.ValidationError):
-        check("results", [wrong])
+        check_records("results", [wrong])
 
 
 @pytest.mark.parametrize(

@@ -22,13 +22,16 @@ from inferbus.kafka.records import Message
 from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
-from tests.support.stub import StubModel, rows
+from tests.support.stub import StubModel, failure, rows
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("security")
 
 TRUST = "ssl.ca.location={folder}/ca.pem\n"
 SASL = f"security.protocol=SASL_SSL\n{TRUST}"
+TOKEN_FROM = (
+    "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\nsasl.oauthbearer.token.endpoint.url=file:{folder}/"
+)
 LOGIN = f'username="admin" \\\n  password="{PASSWORD}"'
 WAYS = {
     "TLS": ("TLS", f"security.protocol=ssl\n{TRUST}"),
@@ -148,12 +151,7 @@ def test_oauth_tokens_are_refreshed_while_logins_expire(bus, broker, stub):
             f"{TRUST}ssl.keystore.location={{folder}}/client.jks\nssl.keystore.password=wrong-one",
             "password of its key",
         ),
-        (
-            "OAUTH",
-            "security.protocol=SASL_PLAINTEXT\nsasl.mechanism=OAUTHBEARER\n"
-            "sasl.oauthbearer.token.endpoint.url=file:{folder}/expired",
-            "the token",
-        ),
+        ("OAUTH", f"{TOKEN_FROM}expired", "the token"),
     ],
 )
 def test_a_failure_to_connect_is_one_line_with_its_cause(bus, broker, listener, properties, said):
@@ -201,27 +199,69 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
     assert json.loads(bus.run("send", bus.name, json.dumps(rows(3))).stdout)["output"] == {"predictions": [3]}
 
 
-def test_the_reloader_works_with_its_documented_rights(bus, broker):
-    log_in(bus, broker, "reloader")
-    for topic in (".discovery", ".commands", ".status", ".dead-letter", ".by-fleet", "-state-changelog"):
-        bus.create(f"inferbus.fleets{topic}")
-    grant_as_documented(broker, bus, "reloader", "reloader")
-    reloader = bus.start("reloader", "--http-port=0")
-    bus.send({"fleet": "a/b", "address": "127.0.0.1:1", "state": "up"}, topic="inferbus.fleets.discovery")
+def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub):
+    def become(user, *rows_of_the_table):
+        log_in(bus, broker, user)
+        for who in rows_of_the_table:
+            grant_as_documented(broker, bus, user, who)
 
-    status = bus.watch("inferbus.fleets.status")
+    for kind in ("requests", "results", "dead-letter", "stage.b", "latency"):
+        bus.create(bus.topic(kind))
+    stages = [{"name": name, "url": stub.url, "protocol": "v1", "delivery": "exactly-once"} for name in "ab"]
+    (bus.folder / "pipeline.yaml").write_text(json.dumps({"pipelines": {bus.name: {"stages": stages}}}))
+    stub.behaviour = lambda call: failure(400) if len(stub.calls) == 2 else None
+    become("stage", "forwarder", "stage")
+    for name in "ab":
+        bus.start("stage", bus.name, name, "--config=pipeline.yaml")
+    bus.send(rows(1), "r")
+    bus.dead_letters.wait(1)
+
+    become("replayer", "`replay`")
+    bus.run("replay", bus.name)
+    bus.results.wait(2)
+    become("viewer", "`status`, `tail`, `result`")
+    assert json.loads(bus.run("result", bus.name, "r").stdout)["output"] == {"predictions": [1]}
+    assert len(bus.run("tail", bus.name, "--no-follow").stdout.splitlines()) == 2
+    (status,) = json.loads(bus.run("status", bus.name, "--json").stdout)
+    assert (status["consumers"], status["ok"], status["error"]) == (2, 1, 1)
+
+    become("job", "`batch --url`")
+    done = bus.run("batch", bus.name, f"--url={stub.url}", "-i", "-", "-o", "-", input=json.dumps(rows(2)))
+    assert json.loads(done.stdout)["output"] == {"predictions": [2]}
+
+
+@pytest.mark.parametrize("way", ["its documented rights", "mTLS, PEM", "SCRAM-SHA-512", "OAUTHBEARER"])
+def test_the_reloader_works_with(bus, broker, way):
+    """Faust has clients of its own, so each kind of credential takes another way in."""
+    if way in WAYS:
+        use(bus, broker, *WAYS[way])
+    elif way == "OAUTHBEARER":
+        (broker.folder / "token").write_text(token(600))
+        use(bus, broker, "OAUTH", f"{TOKEN_FROM}token")
+    else:
+        log_in(bus, broker, "reloader")
+        grant_as_documented(broker, bus, "reloader", "reloader")
+    prefix = bus.env["INFERBUS_KAFKA__PREFIX"] = "inferbus" if way == "its documented rights" else bus.name
+    for topic in (".discovery", ".commands", ".status", ".dead-letter", ".by-fleet", "-state-changelog"):
+        bus.create(f"{prefix}.fleets{topic}")
+    reloader = bus.start("reloader", "--http-port=0")
+    bus.send({"fleet": "a/b", "address": "127.0.0.1:1", "state": "up"}, topic=f"{prefix}.fleets.discovery")
+
+    status = bus.watch(f"{prefix}.fleets.status")
     wait_for(
         lambda: any(record.json.get("replicas") == ["127.0.0.1:1"] for record in status.poll()), lambda: reloader.log
     )
 
 
-def test_a_forbidden_reply_topic_and_a_small_commit_limit_lose_nothing_in_a_transaction(bus, broker, stub):
+def test_forbidden_reply_and_log_topics_and_a_small_commit_limit_lose_nothing_in_a_transaction(bus, broker, stub):
     for kind in ("requests", "results", "dead-letter", "rows"):
         bus.create(bus.topic(kind))
-    bus.create(closed := bus.topic("closed"))
+    closed, log = bus.topic("closed"), bus.topic("log")
+    for topic in (closed, log):
+        bus.create(topic)
+        broker.grant("forwarder", "describe", "topic", topic)
     log_in(bus, broker, "forwarder")
     grant_as_documented(broker, bus, "forwarder", "forwarder")
-    broker.grant("forwarder", "describe", "topic", closed)
     stub.hold(0)
     # Every other one is refused at once, so the first commit has more runs than the broker takes.
     for n in range(400):
@@ -232,7 +272,9 @@ def test_a_forbidden_reply_topic_and_a_small_commit_limit_lose_nothing_in_a_tran
             headers={"inferbus-reply-to": closed} if n % 3 == 2 else {},
         )
     bus.flush()
-    forwarder = bus.forwarder(stub.url, delivery="exactly-once", ordering="key", allow__reply_topics=[closed])
+    forwarder = bus.forwarder(
+        stub.url, delivery="exactly-once", ordering="key", allow__reply_topics=[closed], hooks__request_log=log
+    )
     bus.results.wait(1)
     stub.release()
 

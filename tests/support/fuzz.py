@@ -30,7 +30,7 @@ with (
     from inferbus.protocols.v2 import codec, proto_batches
     from inferbus_reloader.desired import after_command, after_event
     from inferbus_schemas import commit
-    from inferbus_schemas.fleets import Command, Event, Fleet
+    from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet
     from inferbus_stage.clocks import ClockWatch
     from inferbus_stage.flow import Flow
     from inferbus_stage.policy import Late
@@ -88,7 +88,7 @@ def protobuf_tensors(data):
 def fleet_records(data):
     fleet = Fleet("f")
     for line in data.split(b"\n"):
-        for kind, apply in ((Event, after_event), (Command, after_command)):
+        for kind, apply in ((DiscoveryEvent, after_event), (Command, after_command)):
             try:
                 parsed = msgspec.json.decode(line, type=kind)
             except (ValueError, RecursionError):

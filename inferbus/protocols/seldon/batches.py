@@ -70,6 +70,8 @@ def split(reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         raise Unsplittable(f"it has no `data` with rows: {error}") from None
     if table.rows != sum(query.rows for query in queries):
         raise Unsplittable(f"it has {table.rows} rows")
+    if b"[" in rows.skeleton(bytes(meta.get("tags", b""))):
+        raise Unsplittable("its `meta.tags` holds a list, which may belong to the rows")
     replies = []
     for query, values in zip(queries, share_out(table.values, queries, len(table.values) // table.rows), strict=True):
         own: dict[str, object] = {**fields, "data": data | _render(table, query.rows, values)}

@@ -155,8 +155,8 @@ class Job:
                 break
         return messages if self.read > before else None
 
-    def _headers(self, index: int, item: Item) -> list[tuple[str, bytes | None]]:
-        headers: list[tuple[str, bytes | None]] = [(h.ID, b"%b%d" % (self._id_prefix, index))]
+    def _headers(self, index: int, item: Item) -> h.HeaderList:
+        headers: h.HeaderList = [(h.ID, b"%b%d" % (self._id_prefix, index))]
         if item.content_type != media.JSON:
             headers.append((h.CONTENT_TYPE, item.content_type.encode()))
         if self._pace.method:

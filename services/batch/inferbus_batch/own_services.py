@@ -25,8 +25,10 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     stem = f"{config.topics(name).stem}.batch.{token}"
     run = f"{stem}.{secrets.token_hex(3)}"
     topics = {"requests": f"{run}.requests", "results": f"{run}.results", "dead_letter": f"{run}.dead-letter"}
-    model = model | {"topics": topics, "group": run, "drain_timeout": "0s", "dialect": "native", "http_port": None}
-    model |= {"flat_rows": False, "processes": 1}
+    model = model | {"topics": topics, "group": run, "drain_timeout": "0s", "dialect": "native"}
+    model |= {"http_port": None, "processes": 1}
+    # These would reach the topics and the hooks of the model's standing service.
+    model |= {"flat_rows": False, "track_started": False, "hooks": {}, "allow": model["allow"] | {"callbacks": []}}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))
         kafka = config.kafka.model_copy(update={"partitions": 1})

@@ -22,7 +22,7 @@ async def run_processes(settings: ModelSettings, arguments: Sequence[str]) -> No
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:
             await stack.enter_async_context(serve_endpoints(_Gathered(ports), settings.http_host, settings.http_port))
-        children = Children(grace=settings.drain_timeout + 15)
+        children = Children(grace=settings.stop_timeout)
         stack.push_async_callback(asyncio.to_thread, children.stop)
         for number, port in enumerate(ports):
             own = "--processes=1", "--http-host=127.0.0.1", f"--http-port={port}"  # the last of a flag counts

@@ -29,7 +29,7 @@ from inferbus_reloader.desired import Trial, after_command, after_event, after_t
 from inferbus_reloader.reconciler import Reconciler
 from inferbus_reloader.topics import TABLE, FleetTopics
 from inferbus_schemas import headers as h
-from inferbus_schemas.fleets import Command, Event, Fleet, Replica
+from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet, Replica
 from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ _encode = msgspec.json.encode
 class _Change(msgspec.Struct, omit_defaults=True):
     """A record of the by-fleet topic, which holds one of these."""
 
-    event: Event | None = None
+    event: DiscoveryEvent | None = None
     command: Command | None = None
     trial: Trial | None = None
 
@@ -86,7 +86,7 @@ class Reloader:
 
     async def _take_events(self, stream: Any) -> None:
         async for record in stream.events():
-            if event := await self._parse(record.message, Event):
+            if event := await self._parse(record.message, DiscoveryEvent):
                 await self._send(self._topics.by_fleet, event.fleet, _Change(event=event))
 
     async def _take_commands(self, stream: Any) -> None:
@@ -115,7 +115,7 @@ class Reloader:
     async def _parse(self, message: Any, kind: type[T]) -> T | None:
         try:
             parsed = msgspec.json.decode((message.value or b"").removeprefix(codecs.BOM_UTF8), type=kind)
-            if isinstance(parsed, Event) and not any(
+            if isinstance(parsed, DiscoveryEvent) and not any(
                 fnmatchcase(parsed.address, p) for p in self._settings.allow_addresses
             ):
                 raise ValueError("the address is not in reloader.allow_addresses")
@@ -128,9 +128,7 @@ class Reloader:
                 h.SOURCE: position_of(message),
             }
             value = (message.value or b"")[:500_000]
-            await self.app.producer.send_and_wait(
-                self._topics.dead_letter, None, value, None, None, [(k, v.encode()) for k, v in headers.items()]
-            )
+            await self._write(self._topics.dead_letter, None, value, [(k, v.encode()) for k, v in headers.items()])
             return None
         return parsed
 
@@ -141,11 +139,13 @@ class Reloader:
             await self._send(self._topics.status, f"{news.fleet} {news.address}", news)
 
     async def _send(self, topic: str, key: str, value: object) -> None:
+        await self._write(topic, key.encode(), None if value is None else _encode(value), [])
+
+    async def _write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
         """Never raises for Kafka's sake: Faust would skip the record that is being handled."""
         while True:
             try:
-                encoded = None if value is None else _encode(value)
-                await self.app.producer.send_and_wait(topic, key.encode(), encoded, None, None, None)
+                await self.app.producer.send_and_wait(topic, key, value, None, None, headers)
                 return
             except (KafkaError, ProducerSendError) as error:
                 log.warning("cannot write to %s (%s); trying again", topic, error)

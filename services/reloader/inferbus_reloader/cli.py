@@ -64,7 +64,7 @@ def discover(
 
     if malformed := [given for given in (*dns, *kubernetes) if "=" not in given]:
         raise click.UsageError(f"write {malformed[0]} as FLEET={malformed[0]}")
-    found: list[sources.Source] = [sources.HostsFile(hosts_file, port)] if hosts_file else []
+    found: list[sources.ReplicaSource] = [sources.HostsFile(hosts_file, port)] if hosts_file else []
     found += [sources.Dns(fleet, name, port, nameserver) for fleet, _, name in (given.partition("=") for given in dns)]
     found += [
         sources.Kubernetes(fleet, name, port, kubernetes_url)

@@ -7,7 +7,7 @@ becomes `proven` and every replica gets it, and if not, `desired` goes back to w
 from msgspec import Struct
 from msgspec.structs import replace
 
-from inferbus_schemas.fleets import Command, Event, Fleet, Halt, Model, Verdict
+from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet, Halt, Model, Verdict
 
 STABLE, CANARY = "stable", "canary"
 KEPT_VERDICTS = 100
@@ -28,7 +28,7 @@ class _Refused(Exception):
     pass
 
 
-def after_event(fleet: Fleet, event: Event) -> Fleet:
+def after_event(fleet: Fleet, event: DiscoveryEvent) -> Fleet:
     others = set(fleet.replicas) - {event.address}
     return replace(fleet, replicas=sorted(others | {event.address} if event.state == "up" else others))
 

@@ -15,7 +15,7 @@ from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus_reloader.desired import on_trial
 from inferbus_reloader.topics import FleetTopics
-from inferbus_schemas.fleets import Command, Event, Fleet, Replica
+from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet, Replica
 
 T = TypeVar("T")
 
@@ -38,8 +38,8 @@ class Fleets:
             self._read(records)
         self._news = reader.follow(ends)
 
-    async def send(self, *records: Command | Event) -> None:
-        topics = {Command: self._topics.commands, Event: self._topics.discovery}
+    async def send(self, *records: Command | DiscoveryEvent) -> None:
+        topics = {Command: self._topics.commands, DiscoveryEvent: self._topics.discovery}
         messages = [Message(topics[type(each)], each.fleet.encode(), msgspec.json.encode(each), []) for each in records]
         if unwritten := await self._writer.write(messages):
             raise InferbusError(explain_unwritten(*unwritten[0]))

@@ -6,10 +6,8 @@ from msgspec import Raw
 from msgspec.json import Decoder
 
 from inferbus import jsontext, media
-from inferbus.engine.outlet import pointer_to_source
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Message
 from inferbus.protocols.base import Query, Reply, Target, parse_request
 from inferbus_forwarder.dialects.native import NativeIntake, NativeOutlet, Notes
 from inferbus_forwarder.hooks.allowed import check_callback
@@ -42,7 +40,7 @@ class LlmEngineIntake(NativeIntake):
             value = jsontext.unmask(bytes(task["args"]))
             if as_string is None and value.startswith(b"{"):
                 as_string = jsontext.decode(value, jsontext.OBJECT).get(AS_STRING)
-        notes.dialect = None if as_string is None else bool(jsontext.loads(bytes(as_string)))
+        notes.as_string = None if as_string is None else bool(jsontext.loads(bytes(as_string)))
         return self.protocol.prepare(target, value, media.JSON)
 
 
@@ -68,10 +66,8 @@ class LlmEngineOutlet(NativeOutlet):
         fields = jsontext.decode(response, jsontext.OBJECT) if response.startswith(b"{") else {"result": Raw(response)}
         return jsontext.encode({**fields, "task_id": h.as_text(outcome.request.id)})
 
-    def dead_letter(self, request: Request, failure: Failure) -> Message:
-        letter = super().dead_letter(request, failure)
-        # Replay can still fetch the whole request, credentials and all, from where it came.
-        return (pointer_to_source(letter) or [letter])[0] if _may_hold_credentials(request) else letter
+    def needs_credentials(self, request: Request) -> bool:
+        return _may_hold_credentials(request) or super().needs_credentials(request)
 
     def loggable_value(self, request: Request) -> bytes | None:
         if not _may_hold_credentials(request):
@@ -87,7 +83,7 @@ class LlmEngineOutlet(NativeOutlet):
         settings, output = self.settings.llm_engine, media.embed(reply.body, reply.content_type)
         if not settings.wrap_response:
             return output
-        asked = request.context.dialect
+        asked = request.context.as_string
         as_string = settings.serialize_results_as_string if asked is None else asked
         return {"result": jsontext.encode(output).decode() if as_string else output}
 

@@ -36,7 +36,7 @@ class MlServerIntake(NativeIntake):
 class MlServerOutlet(BareOutlet):
     def reply_message(self, request: Request, reply: Reply) -> Message:
         server, model = self.settings.mlserver.server_name.encode(), request.query.target.model.encode()
-        headers: list[tuple[str, bytes | None]] = [
+        headers: h.HeaderList = [
             ("Ce-Specversion", b"0.3"),
             ("Ce-Source", b"io.seldon.serving.deployment." + server),
             ("Ce-Type", b"io.seldon.serving.inference.response"),

@@ -1,7 +1,5 @@
 """inferbus's own format, which the other dialects change in part."""
 
-from typing import Any
-
 import msgspec
 
 from inferbus.config import ModelSettings, Topics
@@ -20,7 +18,7 @@ class Notes(msgspec.Struct, gc=False):
 
     callback_url: str | None = None
     callback_auth: BasicAuth | MtlsAuth | None = None
-    dialect: Any = None
+    as_string: bool | None = None  # how an LLM Engine task wants its result
 
 
 class NativeIntake(Intake):

@@ -2,9 +2,10 @@
 
 from inferbus import jsontext, media
 from inferbus.engine.intake import Fields, text_of
+from inferbus.engine.outlet import passed_on
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
-from inferbus.kafka.records import Message, without
+from inferbus.kafka.records import Message
 from inferbus.protocols.base import Query, Reply, Target, parse_request
 from inferbus.redact import CREDENTIAL_HEADERS
 from inferbus_forwarder.dialects.native import BareOutlet, NativeIntake
@@ -60,7 +61,7 @@ class SeldonV2Outlet(BareOutlet):
         request, answer = outcome.request, outcome.answer
         record = request.record
         # The type header would describe the request, and the next model would misread the reply by it.
-        headers = without(record.headers, CREDENTIAL_HEADERS | {INFER_TYPE})
+        headers = passed_on(record.headers, CREDENTIAL_HEADERS | {INFER_TYPE})
         if isinstance(answer, Reply):
             return Message(request.reply_to or self.topics.results, record.key, answer.body, headers, record.partition)
         headers.append((ERRORS, self.model.encode()))

@@ -32,7 +32,7 @@ class CallbackHook(Hook):
         super().__init__(config, model, CALLBACK)
         self._allowed = config.models[model].allow.callbacks
         self._own = own = config.models[model].hooks.callback
-        login = {"authorization": basic_auth(own.username, own.password)} if own.username else {}
+        login = {"authorization": basic_auth(own.username, own.password or "")} if own.username else {}
         self.credentials = Credentials(own.url or "", own.headers | login, own.token_file)
         self._client = self._new_client(None)
 

@@ -31,7 +31,7 @@ class Owed:
             body = self._outlet.callback_body(outcome, now_ms).decode()
             callback = Callback(h.as_text(request.id), body, notes.callback_url, notes.callback_auth)
             values[self._callbacks] = msgspec.json.encode(callback)
-        headers: list[tuple[str, bytes | None]] = [(h.ID, request.id)]
+        headers: h.HeaderList = [(h.ID, request.id)]
         return [Message(topic, request.record.key, value, headers, origin=outcome) for topic, value in values.items()]
 
     def event(self, outcome: Outcome, now_ms: int, *, truncated: bool = False) -> bytes:

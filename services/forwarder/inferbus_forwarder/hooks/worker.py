@@ -8,9 +8,9 @@ from dataclasses import replace
 from inferbus import media, metrics
 from inferbus.config import Config, StepSettings
 from inferbus.engine.engine import Engine
-from inferbus.engine.intake import Intake
+from inferbus.engine.intake import Fields, Intake
 from inferbus.engine.outlet import Outlet
-from inferbus.engine.request import Failure, Outcome
+from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.engine.route import Route
 from inferbus.kafka.records import Message
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
@@ -53,9 +53,17 @@ class Hook(ModelProtocol):
     def open_engine(self) -> AbstractAsyncContextManager[Engine]:
         model, name = self._labels
         topics = replace(self._config.topics(model), rows=None)
-        route = Route(Intake(self, topics, None), _Tally(model, name, topics, keep_partition=False))
+        route = Route(_AsWritten(self, topics, None), _Tally(model, name, topics, keep_partition=False))
         step = Step(f"{model}.hook.{name}", name, self.settings, topics.hook(name), f"{topics.group}.hook.{name}")
         return open_engine(self._config, step, self, route)
+
+
+class _AsWritten(Intake):
+    """A hook's record wraps a request and its result, so the limits on a request do not fit it."""
+
+    def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
+        request.id = fields.get(h.ID) or request.id
+        request.query = self.prepare(request, self.protocol.target, value or b"", media.JSON)
 
 
 class _Tally(Outlet):

@@ -8,21 +8,21 @@ import msgspec
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus_reloader.discovery.sources import Found, Source
+from inferbus_reloader.discovery.sources import Found, ReplicaSource
 from inferbus_reloader.status import Fleets, open_fleets
-from inferbus_schemas.fleets import Event
+from inferbus_schemas.fleets import DiscoveryEvent
 
 log = logging.getLogger(__name__)
 
 
-async def announce(kafka: KafkaSettings, sources: Sequence[Source], interval: float | None) -> None:
+async def announce(kafka: KafkaSettings, sources: Sequence[ReplicaSource], interval: float | None) -> None:
     """With no interval, it looks once."""
     async with open_fleets(kafka) as fleets, asyncio.TaskGroup() as tasks:
         for source in sources:
             tasks.create_task(_follow(source, fleets, interval))
 
 
-async def _follow(source: Source, fleets: Fleets, interval: float | None) -> None:
+async def _follow(source: ReplicaSource, fleets: Fleets, interval: float | None) -> None:
     announced: Found = {}
     problem = None
     while True:
@@ -47,13 +47,13 @@ async def _follow(source: Source, fleets: Fleets, interval: float | None) -> Non
         await asyncio.sleep(interval)
 
 
-def _changes(known: Found, found: Found, announced: Found) -> list[Event]:
+def _changes(known: Found, found: Found, announced: Found) -> list[DiscoveryEvent]:
     ups = [(fleet, address, "up") for fleet in found for address in sorted(found[fleet] - announced.get(fleet, set()))]
     downs = [(fleet, address, "down") for fleet in known for address in sorted(known[fleet] - found.get(fleet, set()))]
     events = []
     for fleet, address, state in ups + downs:
         try:
-            events.append(msgspec.convert({"fleet": fleet, "address": address, "state": state}, Event))
+            events.append(msgspec.convert({"fleet": fleet, "address": address, "state": state}, DiscoveryEvent))
         except msgspec.ValidationError:
             raise InferbusError(f"{fleet} {address} is not a fleet's name with a host:port") from None
     return events

@@ -18,7 +18,7 @@ TIMEOUT = 5.0
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-class Source(Protocol):
+class ReplicaSource(Protocol):
     async def look_up(self) -> Found:
         """Raises InferbusError."""
 
