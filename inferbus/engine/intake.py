@@ -13,6 +13,7 @@ from inferbus.engine.framing import unframe
 from inferbus.engine.ledger import Ledger
 from inferbus.engine.request import Failure, Request
 from inferbus.errors import InvalidRequest, TooLarge
+from inferbus.jsontext import MAX_DEPTH
 from inferbus.kafka.records import UNREADABLE, Record, position_of
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus_schemas import headers as h
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 MAX_ID_BYTES = 1024
 MAX_HEADERS = 1000
 MAX_HEADER_BYTES = 2**20
+
+_BOM_START = codecs.BOM_UTF8[0]
 
 Fields = dict[str, bytes | None]
 
@@ -71,9 +74,7 @@ class Intake:
             raise _why_empty(fields)
         if self._framing != "none":
             value, content_type = unframe(value, content_type, self._framing)
-        if (len(value) > jsontext.MAX_DEPTH or value[0] == codecs.BOM_UTF8[0]) and media.kind_of(
-            content_type
-        ) == "json":
+        if (len(value) > MAX_DEPTH or value[0] == _BOM_START) and media.kind_of(content_type) == "json":
             value = _checked_json(value)
         request.query = self.prepare(request, target, value, content_type)
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
@@ -40,6 +41,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
         self._admin = admin
         self.topic = topic
         self.group = group
+        self._place = cache(partial(TopicPartition, topic))  # each poll names every partition
         self._before_rebalance = before_rebalance
         self._after_rebalance = after_rebalance
         self._wake = wake
@@ -68,7 +70,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
         # Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
         numbers = [ledger.partition for ledger in ledgers] if self.settled else []
         fetched = await self._consumer.getmany(
-            *[TopicPartition(self.topic, number) for number in numbers or [-1]],
+            *map(self._place, numbers or [-1]),
             timeout_ms=POLL_SECONDS * 1000 if numbers else 0,
             max_records=max_records or 1,
         )
@@ -94,7 +96,7 @@ class Source(ConsumerRebalanceListener):  # type: ignore[misc]
                 ledger.committed = checkpoint
 
     def place_of(self, ledger: Ledger) -> TopicPartition:
-        return TopicPartition(self.topic, ledger.partition)
+        return self._place(ledger.partition)
 
     async def lag(self) -> int | None:
         ledgers = list(self.ledgers.values())

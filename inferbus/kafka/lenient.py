@@ -1,4 +1,4 @@
-"""Keeps one bad batch from stalling a partition or exhausting memory.
+"""Unpacks what is fetched, so that one bad batch cannot stall a partition or exhaust memory.
 
 The broker accepts a header name that is not UTF-8, on which aiokafka raises, and a batch that
 decompresses to any size. aiokafka offers no hook for either. `install` replaces names in its fetcher,
@@ -8,6 +8,7 @@ which is why it is pinned to a minor version.
 from collections.abc import Iterator
 from typing import Any
 
+from aiokafka import TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
@@ -25,7 +26,21 @@ _CODEC_BITS = 0b111
 
 
 def install() -> None:
-    fetcher.MemoryRecords, fetcher.ConsumerRecord = _Batches, Record
+    fetcher.MemoryRecords, fetcher.PartitionRecords = _Batches, _Records
+
+
+class _Records(fetcher.PartitionRecords):  # type: ignore[misc]
+    """Spends less on each record. No consumer here has a deserializer."""
+
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+    def _consumer_record(self, at: TopicPartition, raw: Any) -> Record:
+        key, value = raw.key, raw.value
+        return Record(
+            at[0], at[1], raw.offset, raw.timestamp, raw.timestamp_type, key, value, None,
+            -1 if key is None else len(key), -1 if value is None else len(value), raw.headers,
+        )  # fmt: skip
 
 
 class _Batches:

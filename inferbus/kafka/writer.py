@@ -107,12 +107,8 @@ class Writer:
         unwritten: Unwritten = []
         start, most = 0, len(messages)
         while start < len(messages):
-            batch, now_ms = self._producer.create_batch(), epoch_ms()
-            for message in messages[start : start + most]:
-                if not batch.append(key=message.key, value=message.value, headers=message.headers, timestamp=now_ms):
-                    break
-            batch.close()
-            size = batch.record_count()
+            batch = self._producer.create_batch()
+            size = _fill(batch, messages[start : start + most])
             try:
                 await self._send(batch, TopicPartition(topic, partition))
             except TOO_LARGE + INVALID as error:
@@ -140,6 +136,18 @@ class Writer:
             if transactions := self._producer._txn_manager:
                 transactions.increment_sequence_number(at, -batch.record_count())
             raise
+
+
+def _fill(batch: Any, messages: list[Message]) -> int:
+    """Says how many fitted. It goes to the compiled builder, since `batch.append` costs as much again."""
+    append, now_ms, size = batch._builder.append, epoch_ms(), 0
+    for message in messages:
+        if not append(size, now_ms, message.key, message.value, message.headers):
+            break
+        size += 1
+    batch._relative_offset = size
+    batch.close()
+    return size
 
 
 def _cause_for(topic: str, error: Exception) -> Exception:

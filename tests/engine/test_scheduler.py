@@ -83,3 +83,22 @@ def test_backoff_doubles_with_jitter_up_to_its_cap_and_yields_to_retry_after():
         assert longest / 2 <= min(delays) <= max(delays) <= longest
     assert policy.delay(request, Fault(Cause.OVERLOADED, "", retry_after=30)) == 30
     assert policy.delay(request, Fault(Cause.OVERLOADED, "", retry_after=1e9)) == 60
+
+
+def test_a_request_that_always_overloads_the_server_fails_alone():
+    outcomes, now = [], 0.0
+    settings = ModelSettings(url="http://m", protocol="v1", max_batch=64)
+    scheduler = Scheduler(settings, Deadlines(), outcomes.extend, Random(0))
+    requests = [make_request(n, group="g") for n in range(64)]
+    for request in requests:
+        scheduler.admit(request, None, 0, 0)
+    while len(outcomes) < 64:
+        if not (call := scheduler.start_call(now, 0)):
+            now = scheduler.next_due(now)
+        elif requests[13] in call.batch:
+            scheduler.failed(call, Fault(Cause.OVERLOADED, "out of memory"), Health.UP, now)
+        else:
+            scheduler.succeeded(call, [REPLY] * len(call.batch), now)
+
+    assert [outcome.request for outcome in outcomes if outcome.answer is not REPLY] == [requests[13]]
+    assert requests[13].overloads == settings.retry.overloaded_attempts

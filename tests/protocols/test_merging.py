@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferbus.config import ModelSettings
+from inferbus.errors import InvalidRequest
 from inferbus.protocols import make_protocol
 from inferbus.protocols.base import Reply, Unsplittable
 
@@ -135,3 +136,20 @@ def test_seldon_tags_that_may_belong_to_the_rows_are_not_shared_out():
     assert len(protocol.split(reply({"data": data, "meta": {"tags": {"by": "[a]"}, "metrics": [{}]}}), queries)) == 2
     with pytest.raises(Unsplittable):
         protocol.split(reply({"data": data, "meta": {"tags": {"score": [0.1, 0.9]}}}), queries)
+
+
+@given(st.lists(st.tuples(st.integers(0, 30), st.sampled_from(["", "1", "-", " ", "[", "]", ",", "."])), max_size=3))
+def test_a_v1_request_of_numbers_is_read_like_any_other(edits):
+    """Those have a quicker way in, which a long run of spaces closes."""
+    text, protocol = '{"instances": [[1, 2.5], [3]] }', protocol_for("v1")
+    for place, letter in edits:
+        text = text[:place] + letter + text[place + (not letter) :]
+
+    def read(body):
+        try:
+            query = protocol.prepare(protocol.target, body.encode(), "application/json")
+        except InvalidRequest:
+            return None
+        return query.group, query.rows
+
+    assert read(text) == read(text + " " * 2048)
