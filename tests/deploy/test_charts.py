@@ -11,6 +11,7 @@ import yaml
 
 from inferbus.config import load_config
 from inferbus.processes import free_port
+from inferbus.steps import all_steps, forwarder_step
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
 from tests.support.stub import rows
@@ -88,9 +89,10 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     monkeypatch.setenv("CALLBACK_SECRET", "secret")
     for dialect in ("native", "mlserver", "seldon-v2"):
         manifests = render("forwarder", "full", {"config": {"models": {"fraud": {"dialect": dialect}}}})
-        topics = config_in(manifests, tmp_path).topics("fraud")
-        assert made(manifests) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
-        assert watched(manifests) == topics.of_stage(None)
+        config = config_in(manifests, tmp_path)
+        step = forwarder_step(config, "fraud")
+        assert made(manifests) == set(step.writes) - {config.topics("fraud").errors} > {"Fraud_Audit"}
+        assert watched(manifests) == (step.reads, step.group)
     (pod,) = pods(manifests)
     assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
         110,
@@ -98,9 +100,9 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     )
 
     manifests = render("stage", "full")
-    topics = config_in(manifests, tmp_path).topics("review")
-    assert made(manifests) == {*topics.all, topics.latency, topics.stage("Rank_2")}
-    assert watched(manifests) == topics.of_stage("Rank_2")
+    first, second = all_steps(config_in(manifests, tmp_path))
+    assert made(manifests) == set(first.writes)
+    assert watched(manifests) == (second.reads, second.group)
     assert {each["spec"].get("replicas") for each in of_kind(manifests, "Deployment")} == {4, None}
     assert sorted("initContainers" in pod["spec"] for pod in pods(manifests)) == [False, True]
 
