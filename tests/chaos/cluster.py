@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.processes import free_port
+from tests.support.service import Running
 
 PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
@@ -16,7 +17,7 @@ class Node(EmbeddedKafka):
         return "aW5mZXJidXMtY2hhb3MtMQ"
 
 
-class Cluster:
+class Cluster(Running):
     def __init__(self, folder):
         ports = [(free_port(), free_port(), free_port()) for _ in range(3)]
         shared = {
@@ -52,17 +53,6 @@ class Cluster:
             "security_protocol": "SASL_PLAINTEXT",
             "sasl": {"username": "service", "password": "chaos"},
         }
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
 
     def start(self):
         with ThreadPoolExecutor() as pool:  # none is ready until two are

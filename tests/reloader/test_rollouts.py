@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager
 import grpc
 import pytest
 import trustme
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from inferbus_schemas.protos.models_config_pb2 import File
@@ -236,6 +237,18 @@ def test_a_running_fleet_is_adopted_with_no_gap_even_if_the_file_has_a_mistake(b
         served = fleets.latest(f"t/a {addresses[1]}")["models"]
         assert {name: model["versions"] for name, model in served.items()} == {"a": [1], "b": [1, 2], "c": [1]}
         assert set(re.findall(r"reload \S+ \S+ (.*)", servers.log[by_hand:])) == {"a:stable=1,b:stable=1,c:stable=1"}
+
+
+def test_a_malformed_event_waits_for_a_dead_letter_topic_that_refuses_it(bus, fleets):
+    letters = f"{bus.name}.fleets.dead-letter"
+    bus.create(letters, max_message_bytes=50)
+    fleets.event(b"{broken")
+    fleets.reloader().wait_for_log(f"cannot write to {letters}")
+    topic = ConfigResource("topic", letters)
+    topic.add_incremental_config(ConfigEntry("max.message.bytes", "5000", incremental_operation=AlterConfigOpType.SET))
+    bus.admin.incremental_alter_configs([topic])[topic].result()
+
+    assert bus.watch(letters).wait(1)[0].value == b"{broken"
 
 
 def test_replicas_are_reached_over_tls(bus, fleets):

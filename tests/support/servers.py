@@ -16,7 +16,7 @@ import psutil
 from inferbus.local.folders import cache_dir, locked
 from inferbus.processes import free_port
 from tests.support.environments import SERVERS, environment
-from tests.support.service import Service
+from tests.support.service import Running, Service
 from tests.support.waiting import wait_for
 
 
@@ -28,7 +28,7 @@ def answers(url):
         return False
 
 
-class Server:
+class Server(Running):
     """Keeps its ports across restarts."""
 
     def __init__(self, folder):
@@ -37,17 +37,6 @@ class Server:
         self.http, self.grpc = f"http://127.0.0.1:{self.http_port}", f"grpc://127.0.0.1:{self.grpc_port}"
         self.env = {}
         self.service = None
-
-    def __enter__(self):
-        try:
-            self.start()
-        except BaseException:
-            self.kill()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
 
     def start(self):
         command = [str(part) for part in self.command()]

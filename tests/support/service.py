@@ -19,6 +19,21 @@ from tests.support.waiting import wait_for
 INFERBUS = [sys.executable, "-m", "inferbus"]
 
 
+class Running:
+    """Makes a context manager of `start` and `kill`."""
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+
 class Service:
     def __init__(self, command, log_path, **options):
         self._log_path = log_path
