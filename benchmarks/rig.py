@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import statistics
 import subprocess
 import sys
@@ -23,7 +22,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from inferbus.local.broker import EmbeddedKafka
-from inferbus.processes import Child, Children, free_port
+from inferbus.processes import Child, Children, free_port, is_listening
 
 REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
 INFERBUS = sys.executable, "-m", "inferbus"
@@ -76,7 +75,7 @@ class Rig:
 
     def serve(self, port: int, *command: str) -> str:
         self.servers.start(f"the server on port {port}", *command, stdout=subprocess.DEVNULL)
-        wait_until(lambda: listening(port), self.servers.check)
+        wait_until(lambda: is_listening(port), self.servers.check)
         return f"http://127.0.0.1:{port}"
 
     def new_name(self) -> str:
@@ -179,11 +178,6 @@ def tools_of(server: str) -> Path:
     """The `bin` folder of the tests' environment for a real model server."""
     script = f"from tests.support.environments import environment; print(environment({server!r}))"
     return Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
-
-
-def listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def wait_until(condition: Callable[[], object], check: Callable[[], None] = lambda: None) -> None:

@@ -1,6 +1,7 @@
 """Runs a coroutine on uvloop, and ends on time even if a library's task will not."""
 
 import asyncio
+import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -10,13 +11,32 @@ T = TypeVar("T")
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    runner = asyncio.Runner(loop_factory=uvloop.new_event_loop)
+    """For the main thread. An interrupt cancels `main`, and is raised once that has cleaned up. A second ends it."""
+    loop = uvloop.new_event_loop()
+    task, interrupted = loop.create_task(main), False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        if interrupted:
+            raise KeyboardInterrupt
+        interrupted = True
+        loop.call_soon_threadsafe(task.cancel)
+
+    taken = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is signal.default_int_handler]
     try:
-        return runner.run(main)
+        for each in taken:
+            signal.signal(each, interrupt)
+        return loop.run_until_complete(task)
+    except asyncio.CancelledError:
+        if interrupted:
+            raise KeyboardInterrupt from None
+        raise
     except ExceptionGroup as group:
         raise first_of(group) from None
     finally:
-        close_loop(runner.get_loop())
+        close_loop(loop)
+        for each in taken:
+            signal.signal(each, signal.default_int_handler)
 
 
 def close_loop(loop: asyncio.AbstractEventLoop) -> None:

@@ -83,6 +83,11 @@ def environment_without_settings() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith("INFERBUS_")}
 
 
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def free_port(wanted: int = 0) -> int:
     """Raises OSError if the wanted port is taken."""
     with socket.create_server(("127.0.0.1", wanted)) as listener:

@@ -10,8 +10,8 @@ import redis
 from celery import Celery
 
 from benchmarks.forwarder.report import Score, compare, ratios
-from benchmarks.rig import REQUEST, Command, Rig, Run, listening, measure, wait_until
-from inferbus.processes import free_port
+from benchmarks.rig import REQUEST, Command, Rig, Run, measure, wait_until
+from inferbus.processes import free_port, is_listening
 
 EXACTLY_ONCE = "--delivery=exactly-once"
 # nginx always answers with 64 rows, so only full batches may be sent.
@@ -71,7 +71,7 @@ def _celery(rig: Rig, url: str, requests: int) -> Run:
     with rig.running(
         ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], stdout=subprocess.DEVNULL
     ):
-        wait_until(partial(listening, port))
+        wait_until(partial(is_listening, port))
         with Celery(broker=address) as app:
             for _ in range(requests):
                 app.send_task("predict", (url, REQUEST.decode()))

@@ -12,12 +12,12 @@ from inferbus.errors import ConfigError
 def up(invocation: Invocation) -> None:
     """Run every service in a config file, until Ctrl-C.
 
-    Each is a process of its own. With no bootstrap set, they share embedded Kafka on port 9092,
-    where the other commands look by default.
+    Each is a process of its own. With no bootstrap set, they use port 9092, where the other
+    commands look too. Embedded Kafka is started there if nothing else is.
     """
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
-    from inferbus.processes import Children
+    from inferbus.processes import Children, is_listening
     from inferbus.steps import all_steps
 
     config = invocation.config()
@@ -30,12 +30,16 @@ def up(invocation: Invocation) -> None:
             "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"
         )
     with suppress(KeyboardInterrupt), ExitStack() as stack:
-        watched = []
+        watched, settings = [], invocation.as_arguments()
         if not config.kafka.bootstrap:
-            broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
-            click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
-            watched.append(broker.check)
+            settings.append(f"--bootstrap=127.0.0.1:{DEFAULT_PORT}")
+            if is_listening(DEFAULT_PORT):
+                click.echo(f"Using the Kafka that is already at port {DEFAULT_PORT}.", err=True)
+            else:
+                broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
+                click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
+                watched.append(broker.check)
         children = stack.enter_context(Children(grace=max((step.settings.stop_timeout for step in steps), default=15)))
         for label, arguments in services.items():
-            children.start_inferbus(label, *arguments, *invocation.as_arguments())
+            children.start_inferbus(label, *arguments, *settings)
         children.supervise(*watched)

@@ -7,6 +7,7 @@ import signal
 from collections import Counter
 
 import pyarrow.parquet
+import pytest
 from aiohttp import web
 
 from inferbus_batch.ledger import open_ledger
@@ -189,3 +190,15 @@ def test_a_jobs_own_forwarder_leaves_the_models_hooks_and_topics_alone(bus, stub
 
     assert [call.json for call in stub.calls] == [rows(0)]
     assert not [topic for topic in bus.admin.list_topics().topics if bus.name in topic and ".batch." not in topic]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_job_ends_with_its_advice_and_leaves_nothing_behind(bus, stub, stop):
+    stub.behaviour = lambda call: asyncio.sleep(0.01)
+    write_input(bus, 20_000)
+    job = bus.start("batch", bus.name, *FILES, f"--url={stub.url}")
+    wait_for(lambda: len(stub.calls) > 100)
+
+    assert job.stop(stop) == 1
+    assert job.log.endswith("run the same command with --resume\n") and "Traceback" not in job.log
+    wait_for(lambda: not [topic for topic in bus.admin.list_topics().topics if bus.name in topic])

@@ -54,6 +54,16 @@ def test_up_runs_every_model_and_stops_them_all(bus, stub):
     wait_for(lambda: not any(child.is_running() for child in children))
 
 
+def test_up_uses_a_broker_that_is_already_at_the_default_port(bus, stub):
+    (bus.folder / "inferbus.yaml").write_text(json.dumps({"models": {bus.name: {"url": stub.url}}}))
+    moved = f"import inferbus.local.broker as broker; broker.DEFAULT_PORT = {bus.bootstrap.partition(':')[2]}"
+    command = [sys.executable, "-c", f"{moved}; from inferbus.cli.main import main; main()", "up"]
+    bus.launch(command, {"INFERBUS_BOOTSTRAP": "", "XDG_DATA_HOME": str(bus.folder)})
+    bus.send(rows(1), "a")
+
+    assert bus.results.by_id(1)["a"]["status"] == "ok"
+
+
 def test_mistakes_get_one_line_that_names_the_fix(bus, stub):
     nowhere = f"--bootstrap=127.0.0.1:{free_port()}", "--set=kafka.connect_timeout=200ms"
     forwarder = "forwarder", bus.name, f"--url={stub.url}"

@@ -251,6 +251,18 @@ def test_a_malformed_event_waits_for_a_dead_letter_topic_that_refuses_it(bus, fl
     assert bus.watch(letters).wait(1)[0].value == b"{broken"
 
 
+def test_a_command_may_overtake_discovery_and_a_refused_one_makes_no_fleet(bus, fleets):
+    (bus.folder / "models/1").mkdir(parents=True)
+    fleets.reloader()
+    with stand_ins(bus, 1) as (_, addresses):
+        assert "t/typo has no model m" in fleets.run("add", "t/typo", "m", 1, status=1)
+        adding = bus.start("fleet", "add", "t/a", "m", 1, f"--base-path={bus.folder}/models", "--wait")
+        adding.wait_for_log("accepted")
+        fleets.up("t/a", *addresses)
+        assert adding.process.wait(60) == 0, adding.log
+    assert "typo" not in fleets.run("show")
+
+
 def test_replicas_are_reached_over_tls(bus, fleets):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(bus.folder / "ca.pem")

@@ -102,12 +102,14 @@ def _edit(command: Command, name: str, model: Model | None) -> Model | None:
         )
     if command.action == "add":
         base_path = command.base_path or (model.base_path if model else None)
-        if version is None or base_path is None:
-            raise _Refused("`add` needs a version, and a base path for a new model")
+        if version is None:
+            raise _Refused("`add` needs a version")
+        if base_path is None:
+            raise _Refused(f"{command.fleet} has no model {name}; check both names, or give the new model's base path")
         versions, labels = (model.versions, model.labels) if model else ((), {})
         return Model(base_path, (*versions, version), labels | {label or CANARY: version})
     if not model:
-        raise _Refused(f"the fleet has no model {name}")
+        raise _Refused(f"{command.fleet} has no model {name}")
     if label is None or (command.action == "label" and version is None):
         raise _Refused("`label` needs a version and a label, and `unlabel` a label")
     moved = {label: version} if command.action == "label" and version is not None else {}

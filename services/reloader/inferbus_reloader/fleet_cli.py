@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from inferbus_reloader.status import Fleets
 
 VERDICT_TIMEOUT = 30
+DISCOVERY_TIMEOUT = 10
 
 
 @click.group("fleet")
@@ -131,6 +132,8 @@ def _read(invocation: Invocation, fleet: str | None) -> Fleets:
             return fleets
 
     known = run(read())
+    # A refused command leaves a record that holds only its verdict.
+    known.fleets = {name: each for name, each in known.fleets.items() if each.revision or each.replicas}
     if fleet and fleet not in known.fleets:
         raise InferbusError(
             f"no fleet is named {fleet}; {nearest(fleet, known.fleets) if known.fleets else 'none is known'}"
@@ -163,10 +166,16 @@ def _send(invocation: Invocation, action: str, *, wait: bool, timeout: float, **
                 raise InferbusError(f"refused: {verdict.message}")
             click.echo(verdict.message)
             if wait:
-                await known.wait(lambda: known.problems(order.fleet, verdict.revision), timeout)
-                if problems := known.problems(order.fleet, verdict.revision, final=True):
-                    going_on = "Unless it halted, the reloader keeps trying; `inferbus fleet show` follows it."
-                    raise InferbusError("\n".join(["the rollout did not finish:", *problems, going_on]))
-                click.echo(f"every replica of {order.fleet} is in step")
+                await _follow(known, order.fleet, verdict.revision, timeout)
 
     run(send())
+
+
+async def _follow(known: Fleets, fleet: str, revision: int, timeout: float) -> None:
+    # Commands and discovery events have a topic each, so the command may have overtaken the fleet's replicas.
+    await known.wait(lambda: known.fleets[fleet].replicas or None, min(timeout, DISCOVERY_TIMEOUT))
+    await known.wait(lambda: known.problems(fleet, revision), timeout)
+    if problems := known.problems(fleet, revision, final=True):
+        going_on = [] if known.halts(fleet, revision) else ["The reloader keeps trying; see `inferbus fleet show`."]
+        raise InferbusError("\n".join(["the rollout did not finish:", *problems, *going_on]))
+    click.echo(f"every replica of {fleet} is in step")

@@ -50,14 +50,16 @@ class Fleets:
             self._read(await anext(self._news))
         return found
 
-    def problems(self, name: str, since_revision: int, *, final: bool = False) -> list[str] | None:
-        """What went wrong with a rollout, or None while it goes on."""
-        fleet = self.fleets[name]
-        halts = [
+    def halts(self, name: str, since_revision: int) -> list[str]:
+        return [
             f"{model} was halted and put back: {halt.reason}"
-            for model, halt in fleet.halts.items()
+            for model, halt in self.fleets[name].halts.items()
             if halt.revision > since_revision
         ]
+
+    def problems(self, name: str, since_revision: int, *, final: bool = False) -> list[str] | None:
+        """What went wrong with a rollout, or None while it goes on."""
+        fleet, halts = self.fleets[name], self.halts(name, since_revision)
         if halts or not fleet.replicas:
             return halts or [f"{name} has no replicas; announce them with `inferbus discover`"]
         problems, unfinished = [], False
