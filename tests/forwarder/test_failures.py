@@ -67,7 +67,7 @@ def test_a_server_that_sheds_load_gets_fewer_calls_and_no_request_fails(bus, stu
     bus.forwarder(stub.url, concurrency=64)
 
     assert {result["status"] for result in bus.results.by_id(400).values()} == {"ok"}
-    assert len(stub.calls) < 700
+    assert len(stub.calls) < 1200  # about 650, and over 2,000 with no slowing down
 
 
 @pytest.mark.parametrize("protocol", ["v1", "http"])

@@ -41,7 +41,7 @@ def test_dns_gives_srv_records_or_else_addresses_and_a_failure_removes_nothing(b
         ("one.a.test.", "A"): ["127.0.0.1"],
         ("b.test.", "A"): ["127.0.0.2", "127.0.0.3"],
     }
-    failing = threading.DiscoveryEvent()
+    failing = threading.Event()
 
     def serve(listener):
         while (received := listener.recvfrom(512))[0]:
