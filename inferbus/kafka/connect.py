@@ -12,7 +12,7 @@ from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus.kafka import lenient
+from inferbus.kafka import lenient, resets
 from inferbus.kafka.security import diagnose, security_options
 
 log = logging.getLogger(__name__)
@@ -118,6 +118,7 @@ def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsy
 async def _opened(
     kafka: KafkaSettings, factory: Callable[..., Any], security: dict[str, Any] | None = None, **options: Any
 ) -> AsyncIterator[Any]:
+    resets.install()
     common = {
         "bootstrap_servers": kafka.servers,
         "client_id": "inferbus",

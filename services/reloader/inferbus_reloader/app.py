@@ -22,7 +22,7 @@ from faust.exceptions import ProducerSendError
 
 from inferbus import metrics
 from inferbus.config import Config, KafkaSettings
-from inferbus.kafka import lenient
+from inferbus.kafka import lenient, resets
 from inferbus.kafka.records import position_of
 from inferbus.kafka.security import security_options
 from inferbus_reloader.desired import Trial, after_command, after_event, after_trial
@@ -57,6 +57,7 @@ class Reloader:
         kafka, self._topics, self._settings = config.kafka, FleetTopics(config.kafka), config.reloader
         self.reconciler = Reconciler(config.reloader, tasks, self._publish)
         lenient.install()
+        resets.install()
         self.app: Any = faust.App(
             self._topics.group,
             broker=[f"kafka://{broker}" for broker in kafka.servers.split(",")],
