@@ -26,6 +26,10 @@ def row_type(array: bytes, rows: int) -> bytes:
     """
     array = skeleton(jsontext.unmask(array))
     width, depth = array.count(b",") // rows, (array.count(b"[") - 1) // rows
+    return b"%d %d %b" % (width, depth, _types_by_field(array) if b"{" in array else _types_in(array))
+
+
+def _types_by_field(array: bytes) -> bytes:
     by_field: defaultdict[bytes, list[bytes]] = defaultdict(list)
     field, start = b"", 0
     for match in _STRING.finditer(array):
@@ -33,13 +37,12 @@ def row_type(array: bytes, rows: int) -> bytes:
             by_field[field].append(array[start : match.start()])
             field, start = match[0], match.end()
     by_field[field].append(array[start:])
-    types = sorted(field + _types_in(b"".join(values)) for field, values in by_field.items())
-    return b"%d %d %b" % (width, depth, b"".join(types))
+    return b"".join(sorted(field + _types_in(b"".join(values)) for field, values in by_field.items()))
 
 
 def _types_in(values: bytes) -> bytes:
     rest = values.replace(b"true", b"").replace(b"false", b"")
-    floats = any(mark in rest for mark in b".eENI")  # the last two are of NaN and Infinity
+    floats = len(rest.translate(None, b".eENI")) < len(rest)  # the last two are of NaN and Infinity
     integers = not floats and _DIGIT.search(rest) is not None
     return b"%d%d%d%d%d" % (floats, integers, len(rest) < len(values), b"null" in rest, b'"' in rest)
 
