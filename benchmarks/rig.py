@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -52,6 +52,7 @@ class Rig:
         self.folder = folder
         self.bootstrap = bootstrap
         self.servers = servers
+        self.cleanup = ExitStack()
         self.settings: dict[str, str | int | float | bool] = {"bootstrap.servers": bootstrap, "log_level": 0}
         self._admin = AdminClient(self.settings)
         self._watcher = Consumer({**self.settings, "group.id": "meter"})
@@ -74,7 +75,8 @@ class Rig:
         )
 
     def serve(self, port: int, *command: str) -> str:
-        self.servers.start(f"the server on port {port}", *command, stdout=subprocess.DEVNULL)
+        child = self.servers.start(f"the server on port {port}", *command, stdout=subprocess.DEVNULL)
+        self.cleanup.callback(_kill_with_workers, child)  # Seldon's outlive a SIGTERM to their parent
         wait_until(lambda: is_listening(port), self.servers.check)
         return f"http://127.0.0.1:{port}"
 
@@ -123,8 +125,7 @@ class Rig:
         try:
             yield psutil.Process(child.process.pid)
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(child.process.pid, signal.SIGKILL)  # its own session, so only its workers
+            _kill_with_workers(child)
             child.stop(0)
 
     def result_topic(self) -> tuple[str, str]:
@@ -153,8 +154,15 @@ def open_rig() -> Iterator[Rig]:
         EmbeddedKafka(Path(folder, "kafka"), quick_start=False) as broker,
         Children(grace=5) as servers,
     ):
-        yield Rig(Path(folder), broker.bootstrap, servers)
+        rig = Rig(Path(folder), broker.bootstrap, servers)
+        with rig.cleanup:
+            yield rig
         broker.kill()
+
+
+def _kill_with_workers(child: Child) -> None:
+    with suppress(ProcessLookupError):
+        os.killpg(child.process.pid, signal.SIGKILL)  # its own session, so only its workers
 
 
 def measure(worker: psutil.Process, count_done: Callable[[], int], requests: int, start: float = 0.1) -> Run:
