@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self, Unpack
 
 from aiokafka import AIOKafkaProducer
@@ -57,6 +58,7 @@ class AsyncClient:
         elif bootstrap:
             config = config.model_copy(update={"kafka": config.kafka.model_copy(update={"bootstrap": bootstrap})})
         self.config = config
+        self._topics = cache(config.topics)  # asked for with every request
         self._store = open_store(config.payloads)
         self._sending = _tracing_of(config)
         self._stack = AsyncExitStack()
@@ -87,7 +89,7 @@ class AsyncClient:
         """Sends a request and waits for its outcome. An `error` or `dropped` outcome is returned, not raised."""
         self.config.dialect(name, among=("native",))
         request_id, message = self._message(name, payload, options)
-        waiters = await self._waiters_on(options.get("reply_to") or self.config.topics(name).results)
+        waiters = await self._waiters_on(options.get("reply_to") or self._topics(name).results)
         with waiters.expect(request_id) as record:
             await self._write(message)
             try:
@@ -126,7 +128,7 @@ class AsyncClient:
 
     async def results(self, name: str, *, from_beginning: bool = True, follow: bool = True) -> AsyncGenerator[Result]:
         """Every result of a model. Without `follow`, it ends at the topic's present end."""
-        topic = self.config.topics(name).results
+        topic = self._topics(name).results
         admin, _ = await self._connect(topic)
         async with open_reader(admin, self.config.kafka, topic) as reader:
             async for records in await reader.stream(from_beginning=from_beginning, follow=follow):
@@ -141,7 +143,7 @@ class AsyncClient:
     async def state(self, name: str, request_id: str, *, since: float = 86400) -> RequestState:
         """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
         self.config.dialect(name, among=("native",))
-        admin, _ = await self._connect(self.config.topics(name).results)
+        admin, _ = await self._connect(self._topics(name).results)
         state, record = await look_up(admin, self.config, name, request_id, since)
         return RequestState(
             state, await self._resolved(parse_result(record)) if record and state != "started" else None
@@ -150,7 +152,7 @@ class AsyncClient:
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
         if step := self.config.first_step(name):
             options["protocol"] = options.get("protocol") or step.protocol
-        return request_message(self.config.topics(name).requests, payload, options)
+        return request_message(self._topics(name).requests, payload, options)
 
     async def _resolved(self, result: Result) -> Result:
         if result.output_ref:
@@ -193,7 +195,7 @@ class AsyncClient:
         admin, _ = await self._connect()
         try:
             async with asyncio.timeout(2):
-                members = await count_members(admin, self.config.topics(name).group)
+                members = await count_members(admin, self._topics(name).group)
         except (KafkaError, TimeoutError):
             return "Kafka does not answer"
         if members:

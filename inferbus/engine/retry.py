@@ -57,6 +57,10 @@ class RetryPolicy:
         backoff: float = min(self._settings.backoff * 2**doublings, self._settings.max_backoff)
         return max(backoff * self._random.uniform(0.5, 1), self.retry_after(fault))
 
+    def split_delay(self, request: Request, fault: Fault) -> float:
+        """Halves go at once, unless the server is busy or has asked for time."""
+        return self.delay(request, fault) if fault.cause is Cause.OVERLOADED else self.retry_after(fault)
+
     def retry_after(self, fault: Fault) -> float:
         return min(fault.retry_after or 0.0, self._settings.max_retry_after)
 

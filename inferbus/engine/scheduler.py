@@ -114,9 +114,7 @@ class Scheduler:
             case Remedy.RETRY:
                 self._retry(batch, now + self._policy.delay(batch[0], fault))
             case Remedy.SPLIT:
-                busy = fault.cause is Cause.OVERLOADED
-                due = now + (self._policy.delay(batch[0], fault) if busy else self._policy.retry_after(fault))
-                half = len(batch) // 2
+                due, half = now + self._policy.split_delay(batch[0], fault), len(batch) // 2
                 self._retry(batch[:half], due)
                 self._retry(batch[half:], due)
             case Remedy.REQUEUE:
