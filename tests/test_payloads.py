@@ -84,7 +84,8 @@ def test_requests_of_100_mb_are_held_one_at_a_time(bus, stub, payloads):
 
     results = bus.results.by_id(6)
     assert {results[str(number)]["output"] for number in range(5)} == {hashlib.sha1(body).hexdigest()}
-    assert forwarder.peak_mb < idle + 450  # which all five at once would pass
+    # S3's client holds a body's pieces as well. All five requests at once would need over 500 MB.
+    assert forwarder.peak_mb < idle + (450 if payloads["store"].startswith("s3") else 250)
 
 
 def test_references_that_lead_outside_the_store_or_nowhere_are_refused(bus, stub, folder):

@@ -90,9 +90,10 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     for dialect in ("native", "mlserver", "seldon-v2"):
         manifests = render("forwarder", "full", {"config": {"models": {"fraud": {"dialect": dialect}}}})
         config = config_in(manifests, tmp_path)
-        step = forwarder_step(config, "fraud")
-        assert made(manifests) == set(step.writes) - {config.topics("fraud").errors} > {"Fraud_Audit"}
-        assert watched(manifests) == (step.reads, step.group)
+        topics, step = config.topics("fraud"), forwarder_step(config, "fraud")
+        assert set(step.writes) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
+        assert made(manifests) == set(step.writes) - {topics.errors}
+        assert watched(manifests) == (step.reads, step.group) == topics.of_stage(None)
     (pod,) = pods(manifests)
     assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
         110,
@@ -100,9 +101,10 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     )
 
     manifests = render("stage", "full")
-    first, second = all_steps(config_in(manifests, tmp_path))
-    assert made(manifests) == set(first.writes)
-    assert watched(manifests) == (second.reads, second.group)
+    config = config_in(manifests, tmp_path)
+    topics, (first, second) = config.topics("review"), all_steps(config)
+    assert made(manifests) == set(first.writes) == {*topics.all, topics.latency, topics.stage("Rank_2")}
+    assert watched(manifests) == (second.reads, second.group) == topics.of_stage("Rank_2")
     assert {each["spec"].get("replicas") for each in of_kind(manifests, "Deployment")} == {4, None}
     assert sorted("initContainers" in pod["spec"] for pod in pods(manifests)) == [False, True]
 
