@@ -9,6 +9,8 @@ import uvloop
 
 T = TypeVar("T")
 
+CLEAN_UP_TIMEOUT = 10.0
+
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     """For the main thread. An interrupt cancels `main`, and is raised once that has cleaned up. A second ends it."""
@@ -21,13 +23,15 @@ def run(main: Coroutine[Any, Any, T]) -> T:
             raise KeyboardInterrupt
         interrupted = True
         loop.call_soon_threadsafe(task.cancel)
+        # A library may swallow the cancellation, as `asyncio.wait_for` can in Python 3.11.
+        loop.call_soon_threadsafe(loop.call_later, CLEAN_UP_TIMEOUT, loop.stop)
 
     taken = [each for each in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(each) is signal.default_int_handler]
     try:
         for each in taken:
             signal.signal(each, interrupt)
         return loop.run_until_complete(task)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, RuntimeError):  # the second, if the loop was stopped
         if interrupted:
             raise KeyboardInterrupt from None
         raise
