@@ -13,7 +13,7 @@ from statistics import median
 import psutil
 
 from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, open_rig, print_table, tools_of
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
 

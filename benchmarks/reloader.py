@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks.rig import INFERBUS, Rig, median_and_spread, open_rig, print_table, wait_until
 from inferbus.config import KafkaSettings
-from inferbus.loop import run
+from inferbus.runtime.loop import run
 from inferbus_reloader.status import Fleets, open_fleets
 from inferbus_schemas.fleets import Command, DiscoveryEvent
 

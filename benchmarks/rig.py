@@ -22,7 +22,7 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from inferbus.local.broker import EmbeddedKafka
-from inferbus.processes import Child, Children, free_port, is_listening
+from inferbus.runtime.processes import Child, Children, free_port, is_listening
 
 REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
 INFERBUS = sys.executable, "-m", "inferbus"

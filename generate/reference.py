@@ -10,7 +10,7 @@ from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings, StageSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings, TracingSettings
-from inferbus.metrics import CATALOGUE
+from inferbus.telemetry.metrics import CATALOGUE
 
 CONFIGURATION = """\
 # Configuration

@@ -14,7 +14,7 @@ import yaml
 from generate.__main__ import files
 from inferbus.cli.main import main
 from inferbus.config import load_config
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.servers import TfServing, saved_models
 from tests.support.stub import failure, rows
 

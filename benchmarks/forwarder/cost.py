@@ -11,7 +11,7 @@ from celery import Celery
 
 from benchmarks.forwarder.report import Score, compare, ratios
 from benchmarks.rig import REQUEST, Command, Rig, Run, measure, wait_until
-from inferbus.processes import free_port, is_listening
+from inferbus.runtime.processes import free_port, is_listening
 
 EXACTLY_ONCE = "--delivery=exactly-once"
 # nginx always answers with 64 rows, so only full batches may be sent.

@@ -19,7 +19,7 @@ import uvloop
 
 from benchmarks.forwarder.report import Score, compare, ratios
 from benchmarks.rig import Rig, Run, measure, tools_of, wait_until
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from inferbus_schemas.protos.v2_pb2 import InferRequest, Tensor
 
 MODELS = Path(__file__).parents[2] / "tests/servers/mlserver_models"

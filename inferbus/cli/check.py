@@ -14,7 +14,7 @@ def check(invocation: Invocation, offline: bool) -> None:
     there is one. No topic is created, and no model is called.
     """
     from inferbus.client.check import check_config, check_surroundings
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
 
     config = invocation.config()
     findings = check_config(config)

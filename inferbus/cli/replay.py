@@ -18,7 +18,7 @@ def replay(invocation: Invocation, name: str, codes: list[str], ids: list[str], 
     filter remembers where it stopped, so the next one sends only newer dead letters.
     """
     from inferbus.client.replay import Selection, replay_dead_letters
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
 
     selection = Selection(frozenset(codes), frozenset(ids), again)
     count = run(replay_dead_letters(invocation.config(), name, selection, dry_run=dry_run, report=click.echo))

@@ -33,7 +33,7 @@ def result(invocation: Invocation, name: str, request_id: str, since: float) -> 
     """
     from inferbus.client.lookup import look_up
     from inferbus.kafka.connect import open_admin
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
 
     config = invocation.config()
     dialect = config.dialect(name, among=("native", "llm-engine"))

@@ -34,7 +34,7 @@ def send(
     The body is BODY, --file or standard input. Where the time went is drawn on standard error.
     The exit status is 0 only if the result is ok.
     """
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
 
     if body not in (None, "-") and file:
         raise click.UsageError("give the body as an argument or with --file, not both")
@@ -48,9 +48,9 @@ def send(
 
 
 async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout: float, **options: Any) -> None:
-    from inferbus import jsontext
     from inferbus.cli.waterfall import waterfall
     from inferbus.client import AsyncClient
+    from inferbus.payload import jsontext
 
     async with AsyncClient(config=config) as client:
         if not wait:

@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
     """Show each model's lag, consumers and outcomes."""
-    from inferbus import jsontext
     from inferbus.client.status import gather_status
-    from inferbus.loop import run
+    from inferbus.payload import jsontext
+    from inferbus.runtime.loop import run
 
     models = run(gather_status(invocation.config(), names, since))
     if as_json:
@@ -36,7 +36,7 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
 def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
 
-    from inferbus.clock import epoch_ms
+    from inferbus.runtime.clock import epoch_ms
 
     table = _table("model", "consumers", "lag", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]

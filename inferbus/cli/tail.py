@@ -23,7 +23,7 @@ def tail(
     invocation: Invocation, name: str, from_beginning: bool, status: str | None, count: int | None, follow: bool
 ) -> None:
     """Print results as they come, one JSON line each."""
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
 
     with suppress(KeyboardInterrupt):
         run(_tail(invocation.config(), name, from_beginning or not follow, status, count, follow))

@@ -15,10 +15,10 @@ def up(invocation: Invocation) -> None:
     Each is a process of its own. With no bootstrap set, they use port 9092, where the other
     commands look too. Embedded Kafka is started there if nothing else is.
     """
+    from inferbus.config.steps import all_steps
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
-    from inferbus.processes import Children, is_listening
-    from inferbus.steps import all_steps
+    from inferbus.runtime.processes import Children, is_listening
 
     config = invocation.config()
     steps = list(all_steps(config))

@@ -15,7 +15,6 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from inferbus import jsontext
 from inferbus.client.lookup import State, look_up
 from inferbus.client.records import RequestOptions, parse_result, request_message
 from inferbus.client.stored import store_if_large, stored_output
@@ -29,7 +28,8 @@ from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message
 from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import explain_unwritten
-from inferbus.payloads import open_store
+from inferbus.payload import jsontext
+from inferbus.payload.store import open_store
 from inferbus_schemas.result import Result
 
 log = logging.getLogger(__name__)
@@ -207,7 +207,7 @@ def _tracing_of(config: Config) -> Callable[[Message], AbstractContextManager[ob
     """A program that uses OpenTelemetry gets its traces carried on without asking."""
     if not (config.tracing.enabled or "opentelemetry.trace" in sys.modules):
         return nullcontext
-    from inferbus import tracing
+    from inferbus.telemetry import tracing
 
     if config.tracing.enabled:
         tracing.start_exporting(config.tracing, "inferbus-client")

@@ -10,7 +10,7 @@ import uvloop
 from inferbus.client.asynchronous import AsyncClient, ConfigSource, RequestState
 from inferbus.client.records import RequestOptions
 from inferbus.errors import InferbusError
-from inferbus.loop import close_loop
+from inferbus.runtime.loop import close_loop
 from inferbus_schemas.result import Result
 
 T = TypeVar("T")

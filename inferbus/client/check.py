@@ -9,16 +9,16 @@ from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from inferbus import redact
 from inferbus.config import Config
+from inferbus.config.steps import Step, all_steps
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.errors import explain
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.topics import ensure_topics, partitions_of
-from inferbus.payloads import open_store
+from inferbus.payload import redact
+from inferbus.payload.store import open_store
 from inferbus.protocols import make_protocol
-from inferbus.steps import Step, all_steps
 from inferbus.transport.faults import Fault
 
 

@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient
 
-from inferbus.clock import epoch_ms
 from inferbus.config import Config
 from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, parse_position
 from inferbus.kafka.writer import partition_for
+from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
 
 State = Literal["pending", "started", "ok", "error", "dropped"]

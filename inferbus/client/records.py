@@ -7,11 +7,11 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from inferbus import jsontext
 from inferbus.client.arrays import array_request
-from inferbus.clock import epoch_ms
 from inferbus.errors import InferbusError
 from inferbus.kafka.records import Message, Record
+from inferbus.payload import jsontext
+from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import Result
 

@@ -13,7 +13,7 @@ from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message, Record, parse_position, without
 from inferbus.kafka.writer import Writer, explain_unwritten
-from inferbus.redact import CREDENTIAL_HEADERS
+from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
 
 # The old times would have the request dropped at once.

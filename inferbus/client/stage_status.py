@@ -7,9 +7,9 @@ from statistics import mean, median_low
 import msgspec
 from aiokafka.admin import AIOKafkaAdminClient
 
-from inferbus.clock import epoch_ms
 from inferbus.config import Config
 from inferbus.kafka.reader import open_reader
+from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.result import Error, Timing
 from inferbus_schemas.stages import Report
 

@@ -8,12 +8,12 @@ import msgspec
 from aiokafka.admin import AIOKafkaAdminClient
 
 from inferbus.client.stage_status import StageStatus, latest_reports, summarise
-from inferbus.clock import epoch_ms
 from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.reader import open_reader
+from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import commit
 from inferbus_schemas.result import Error, Timing
 

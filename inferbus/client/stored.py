@@ -2,10 +2,10 @@
 
 import msgspec
 
-from inferbus import media
 from inferbus.errors import InferbusError
 from inferbus.kafka.records import Message, request_by_reference
-from inferbus.payloads import PayloadStore
+from inferbus.payload import media
+from inferbus.payload.store import PayloadStore
 from inferbus_schemas.result import Result
 
 

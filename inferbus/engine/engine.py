@@ -1,6 +1,6 @@
 """fetch → admit → batch → call → publish → commit.
 
-This file does the waiting. What to do is decided by `Backlog`, `Scheduler` and `Ledger`, which do
+This file does the waiting. What to do is decided by `FetchBudget`, `Scheduler` and `PartitionOffsets`, which do
 no I/O. All tasks share one TaskGroup, so the death of any ends the engine.
 """
 
@@ -11,28 +11,28 @@ from contextlib import suppress
 from random import Random
 from time import monotonic
 
-from inferbus.clock import epoch_ms
 from inferbus.config import Config
-from inferbus.engine.backlog import Backlog
-from inferbus.engine.ledger import Ledger
+from inferbus.config.steps import Step
+from inferbus.engine.backend import Model
+from inferbus.engine.decide.budget import FetchBudget
+from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.decide.retry import Remedy
+from inferbus.engine.decide.scheduler import Call, Scheduler
+from inferbus.engine.delivery.sink import Parts, Publisher
+from inferbus.engine.delivery.source import POLL_SECONDS, Source
+from inferbus.engine.delivery.transactions import TransactionalPublisher
 from inferbus.engine.loader import Loader
-from inferbus.engine.model import Model
-from inferbus.engine.publisher import Parts, Publisher
 from inferbus.engine.request import Batch, Failure, Request
-from inferbus.engine.retry import Remedy
 from inferbus.engine.route import Route
-from inferbus.engine.scheduler import Call, Scheduler
-from inferbus.engine.source import POLL_SECONDS, Source
-from inferbus.engine.transactions import TransactionalPublisher
 from inferbus.kafka.connect import Clients
 from inferbus.kafka.records import Record, size_of
 from inferbus.kafka.writer import Writer
-from inferbus.metrics import StepMetrics
-from inferbus.payloads import open_store
+from inferbus.payload.store import open_store
 from inferbus.protocols.base import ModelProtocol, Reply, Unsplittable
-from inferbus.steps import Step
+from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import WakeUp
+from inferbus.telemetry.metrics import StepMetrics
 from inferbus.transport.faults import Cause, Fault
-from inferbus.waits import Alarm
 
 log = logging.getLogger(__name__)
 
@@ -48,12 +48,12 @@ class Engine:
         self._settings = settings
         self._route = route
         self._metrics = metrics
-        self._may_fetch, self._may_call = Alarm(), Alarm()
+        self._may_fetch, self._may_call = WakeUp(), WakeUp()
         self._source = Source(
             clients.consumer, clients.admin, step.reads, step.group,
-            before_rebalance=self._flush, after_rebalance=self._forget_fenced, wake=self._wake,
+            before_rebalance=self._flush, after_rebalance=self._forget_revoked, wake=self._wake,
         )  # fmt: skip
-        self._backlog = Backlog(settings.pending_limit, max_bytes, shared_out=ordered)
+        self._backlog = FetchBudget(settings.pending_limit, max_bytes, per_partition=ordered)
         self._loader = store and Loader(store, route, max_bytes, self._admit_loaded, ordered=ordered)
         self._model = Model(protocol, self._wake)
         parts = Parts(Writer(clients.producer, in_order=ordered), self._source, route, store, metrics, max_bytes)
@@ -96,12 +96,12 @@ class Engine:
             ledgers, max_records = self._backlog.room(self._source.ledgers.values()) if wanted else ([], 0)
             for ledger, records in await self._source.poll(ledgers, max_records):
                 self._admit(ledger, records)
-            if ledgers and self._source.settled:
+            if ledgers and self._source.assigned:
                 await asyncio.sleep(0)  # a poll that finds records buffered does not yield
             else:
                 await self._may_fetch.sleep(POLL_SECONDS)
 
-    def _admit(self, ledger: Ledger, records: Sequence[Record]) -> None:
+    def _admit(self, ledger: PartitionOffsets, records: Sequence[Record]) -> None:
         now, now_ms, largest, before = monotonic(), epoch_ms(), 0, ledger.pending
         for record in records:
             size = size_of(record)
@@ -112,7 +112,7 @@ class Engine:
                 largest = size
         self._backlog.saw(largest)
         self._metrics.received.inc(ledger.pending - before)
-        self._may_call.ring()
+        self._may_call.set()
 
     async def _batch(self, tasks: asyncio.TaskGroup) -> None:
         while True:
@@ -137,7 +137,7 @@ class Engine:
             await self._call(call)
             call = self._next_call()
         del self._calls[task]
-        self._may_call.ring()
+        self._may_call.set()
 
     async def _call(self, call: Call) -> None:
         start_ms = epoch_ms()
@@ -167,7 +167,7 @@ class Engine:
 
     def _admit_loaded(self, request: Request, answer: Reply | Failure | None) -> None:
         self._scheduler.admit(request, answer, monotonic(), epoch_ms())
-        self._may_call.ring()
+        self._may_call.set()
 
     async def _fail(self, call: Call, fault: Fault) -> None:
         health = await self._model.diagnose(fault, call.started)
@@ -175,7 +175,7 @@ class Engine:
         log.debug("a call with %d requests failed (%s): %s", len(call.batch), remedy.name, fault.message)
         if remedy is not Remedy.GIVE_UP:
             self._metrics.count_retries(fault.cause.name.lower(), len(call.batch))
-        self._may_call.ring()
+        self._may_call.set()
 
     def _unmerge(self, call: Call, why: Unsplittable) -> None:
         if not self._warned_of_split:
@@ -184,7 +184,7 @@ class Engine:
             )
         self._warned_of_split = True
         self._scheduler.unmerge(call, monotonic())
-        self._may_call.ring()
+        self._may_call.set()
 
     async def _sweep(self) -> None:
         while True:
@@ -197,17 +197,17 @@ class Engine:
             async with asyncio.timeout(FLUSH_TIMEOUT):
                 await self._publisher.commit()
 
-    def _forget_fenced(self) -> None:
-        self._scheduler.forget_fenced()
+    def _forget_revoked(self) -> None:
+        self._scheduler.forget_revoked()
         for task, call in list(self._calls.items()):
-            if all(request.ledger.fenced for request in call.batch):
+            if all(request.ledger.revoked for request in call.batch):
                 self._cancel(task)
         self._publisher.resume()
         self._wake()
 
     def _cancel(self, task: asyncio.Task[None]) -> None:
         task.cancel()
-        self._scheduler.abandon(self._calls.pop(task))
+        self._scheduler.release(self._calls.pop(task))
 
     async def _drain(self) -> None:
         """Requests that were not started stay in Kafka for the next owner."""
@@ -223,8 +223,8 @@ class Engine:
         await self._flush()
 
     def _wake(self) -> None:
-        self._may_fetch.ring()
-        self._may_call.ring()
+        self._may_fetch.set()
+        self._may_call.set()
 
     def _record_timing(self, call: Call, start_ms: int) -> None:
         end_ms, size = epoch_ms(), len(call.batch)
@@ -241,7 +241,7 @@ class Engine:
     def why_not_ready(self) -> str | None:
         if self._draining:
             return "stopping"
-        if not self._source.settled:
+        if not self._source.assigned:
             return "joining the consumer group"
         return self._model.problem or self._publisher.problem or (self._loader.problem if self._loader else None)
 

@@ -6,14 +6,14 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable
 
-from inferbus.engine.ledger import Ledger
+from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure, Request
 from inferbus.engine.route import Route
 from inferbus.errors import InvalidRequest
 from inferbus.kafka.records import Record
-from inferbus.payloads import PayloadStore, StoreUnavailable
+from inferbus.payload.store import PayloadStore, StoreUnavailable
 from inferbus.protocols.base import Reply
-from inferbus.waits import Alarm
+from inferbus.runtime.waits import WakeUp
 from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)
@@ -28,19 +28,19 @@ class Loader:
         self._max_bytes = max_bytes
         self._admit = admit
         self._ordered = ordered
-        self._queue: deque[tuple[Record, Ledger]] = deque()
-        self._queued: Counter[Ledger] = Counter()
-        self._loaded: list[tuple[Ledger, int, int]] = []  # with each one's offset and size
-        self._alarm = Alarm()
+        self._queue: deque[tuple[Record, PartitionOffsets]] = deque()
+        self._queued: Counter[PartitionOffsets] = Counter()
+        self._loaded: list[tuple[PartitionOffsets, int, int]] = []  # with each one's offset and size
+        self._wake_up = WakeUp()
         self.problem: str | None = None
 
-    def takes(self, record: Record, ledger: Ledger) -> bool:
+    def takes(self, record: Record, ledger: PartitionOffsets) -> bool:
         """With ordering, it also takes the records behind one that it has, so that they do not overtake."""
         if not (_reference(record) or (self._ordered and ledger in self._queued)):
             return False
         self._queue.append((record, ledger))
         self._queued[ledger] += 1
-        self._alarm.ring()
+        self._wake_up.set()
         return True
 
     async def run(self) -> None:
@@ -49,9 +49,9 @@ class Loader:
                 record, ledger = self._queue.popleft()
                 await self._load(record, ledger)
                 self._queued -= Counter([ledger])
-            await self._alarm.sleep()
+            await self._wake_up.sleep()
 
-    async def _load(self, record: Record, ledger: Ledger) -> None:
+    async def _load(self, record: Record, ledger: PartitionOffsets) -> None:
         whole, failure = record, None
         if reference := _reference(record):
             try:
@@ -60,16 +60,16 @@ class Loader:
                 self._loaded.append((ledger, record.offset, len(whole.value)))
             except InvalidRequest as error:
                 failure = Failure.refusing(error)
-        if not ledger.fenced:
+        if not ledger.revoked:
             request, answer = self._route.read(whole, ledger)
             request.record = record  # a dead letter keeps the reference, not the body
             self._admit(request, failure or answer)
 
-    async def _get(self, reference: str, ledger: Ledger) -> bytes:
+    async def _get(self, reference: str, ledger: PartitionOffsets) -> bytes:
         while self._held_bytes() >= self._max_bytes:
             await asyncio.sleep(0.01)
         try:
-            while not ledger.fenced:
+            while not ledger.revoked:
                 try:
                     return await self._store.get(reference)
                 except StoreUnavailable as error:

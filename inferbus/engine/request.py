@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from inferbus.engine.ledger import Ledger
+from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Query, Reply
@@ -13,7 +13,7 @@ from inferbus_schemas.result import ErrorCode, Status
 
 class Request(Struct, gc=False, eq=False):
     record: Record
-    ledger: Ledger
+    ledger: PartitionOffsets
     id: bytes
     arrival_ms: int
     query: Query

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from inferbus.engine.deadlines import Deadlines
-from inferbus.engine.flat_rows import row_message
-from inferbus.engine.intake import Intake
-from inferbus.engine.outlet import Outlet
+from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.request import Batch, Outcome
+from inferbus.formats.decoder import Intake
+from inferbus.formats.encoder import Outlet
+from inferbus.formats.flat_rows import row_message
 from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.records import Message
 

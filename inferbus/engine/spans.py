@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from opentelemetry.trace import Link, SpanKind, StatusCode, set_span_in_context
 
-from inferbus import tracing
-from inferbus.engine.ledger import Ledger
+from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Batch, Failure, Outcome, Request
 from inferbus.engine.route import Route
 from inferbus.kafka.records import Message, Record
 from inferbus.protocols.base import Reply
+from inferbus.telemetry import tracing
 from inferbus.transport.credentials import CALL_HEADERS
 from inferbus_schemas import headers as h
 
@@ -19,7 +19,7 @@ Ask = Callable[[Batch], Awaitable[list[Reply]]]
 def trace_requests(route: Route, group: str) -> None:
     read, messages = route.read, route.messages
 
-    def traced_read(record: Record, ledger: Ledger) -> tuple[Request, Reply | Failure | None]:
+    def traced_read(record: Record, ledger: PartitionOffsets) -> tuple[Request, Reply | Failure | None]:
         request, answer = read(record, ledger)
         about: dict[str, str | int] = tracing.attributes("process", record.topic) | {
             "messaging.consumer.group.name": group,

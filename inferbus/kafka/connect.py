@@ -13,7 +13,7 @@ from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka import lenient, resets
-from inferbus.kafka.security import diagnose, security_options
+from inferbus.kafka.security.options import diagnose, security_options
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 import cramjam
 from aiokafka.codec import snappy_decode
 
-from inferbus.compression import zstd
+from inferbus.payload.compression import zstd
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
 

@@ -18,10 +18,10 @@ from aiokafka.errors import (
 )
 from aiokafka.partitioner import murmur2
 
-from inferbus.clock import epoch_ms
 from inferbus.kafka.connect import MAX_RECORD_BYTES, REQUEST_TIMEOUT
 from inferbus.kafka.errors import INVALID, TOO_LARGE
 from inferbus.kafka.records import Message
+from inferbus.runtime.clock import epoch_ms
 
 Unwritten = list[tuple[Message, Exception]]
 

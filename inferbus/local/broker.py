@@ -15,7 +15,7 @@ from inferbus.errors import InferbusError
 from inferbus.local.folders import locked
 from inferbus.local.jars import fetch_jars
 from inferbus.local.java import find_java
-from inferbus.processes import Child, free_port
+from inferbus.runtime.processes import Child, free_port
 
 KAFKA_VERSION = "4.4.0"
 DATA_FORMAT = 1

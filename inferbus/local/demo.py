@@ -17,7 +17,7 @@ from inferbus.client import Client
 from inferbus.config import Config, KafkaSettings
 from inferbus.errors import InferbusError, ResultTimeout, missing_extra
 from inferbus.local.broker import KAFKA_VERSION, EmbeddedKafka
-from inferbus.processes import Children, environment_without_settings, free_port
+from inferbus.runtime.processes import Children, environment_without_settings, free_port
 
 NAME = "digits-demo"
 NEXT_STEPS = """\

@@ -10,10 +10,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import Progress
 
-from inferbus import redact
 from inferbus.errors import InferbusError, missing_extra
 from inferbus.local.folders import cache_dir, locked
 from inferbus.local.mirror import find_mirror
+from inferbus.payload import redact
 
 
 def fetch_jars(name: str, coordinates: Sequence[str]) -> Path:

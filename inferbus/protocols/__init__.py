@@ -4,8 +4,8 @@ from pkgutil import resolve_name
 
 from inferbus.config import StepSettings
 from inferbus.errors import ConfigError, missing_extra
-from inferbus.plugins import load_plugin
 from inferbus.protocols.base import ModelProtocol
+from inferbus.runtime.plugins import load_plugin
 
 # Over HTTP and over gRPC. By import path, so that a service loads only what it speaks.
 _PROTOCOLS = {

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.transport.credentials import Credentials
 
 T = TypeVar("T")

@@ -2,8 +2,8 @@
 
 from urllib.parse import quote, urlsplit
 
-from inferbus import jsontext, media
 from inferbus.config import StepSettings
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Readiness, Target, parse_request
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.transport.faults import Cause

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Readiness, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 

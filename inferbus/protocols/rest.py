@@ -5,8 +5,8 @@ from collections.abc import Coroutine, Mapping
 from typing import Any
 from urllib.parse import quote
 
-from inferbus import jsontext, media
 from inferbus.config import StepSettings
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import HttpTransport, Response, retry_after

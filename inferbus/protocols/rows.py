@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Raw
 
-from inferbus import jsontext, media
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Reply, Unsplittable, parse_reply, share_out
 
 _STRING = re.compile(jsontext.STRING + rb"(\s*:)?")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from msgspec import DecodeError, Raw, Struct
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
+from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Readiness, Reply, Target, parse_request
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment

@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from inferbus.config import Config, StepSettings
+from inferbus.config.steps import Step
 from inferbus.engine.engine import Engine
 from inferbus.engine.route import Route
 from inferbus.kafka.connect import open_clients
 from inferbus.kafka.topics import ensure_topics
 from inferbus.protocols.base import ModelProtocol
-from inferbus.steps import Step
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 @asynccontextmanager
 async def open_engine(config: Config, step: Step, protocol: ModelProtocol, route: Route) -> AsyncIterator[Engine]:
     if config.tracing.enabled:
-        from inferbus.tracing import start_exporting
+        from inferbus.telemetry.tracing import start_exporting
 
         start_exporting(config.tracing, step.group)
     try:

@@ -10,9 +10,9 @@ from pathlib import Path
 from time import monotonic
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from inferbus import redact
 from inferbus.config.step import TlsSettings
 from inferbus.errors import ConfigError
+from inferbus.payload import redact
 
 log = logging.getLogger(__name__)
 

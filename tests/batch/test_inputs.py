@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferbus.compression import zstd
 from inferbus.errors import InferbusError
+from inferbus.payload.compression import zstd
 from inferbus_batch.inputs import read_items
 from inferbus_batch.inputs.file import open_input
 from inferbus_batch.inputs.item import Problem, ReadOptions

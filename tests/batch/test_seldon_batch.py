@@ -10,7 +10,7 @@ import pytest
 import trustme
 from aiohttp import web
 
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.environments import environment
 from tests.support.stub import StubModel
 

@@ -6,7 +6,7 @@ Services log in on a listener of their own, so that their rights can be taken aw
 from concurrent.futures import ThreadPoolExecutor
 
 from inferbus.local.broker import EmbeddedKafka
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.service import Running
 
 PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"

@@ -15,8 +15,8 @@ from tests.support.waiting import wait_for
 # A forwarder that commits what it has fetched, finished or not.
 COMMITS_EARLY = """
 from inferbus.cli.main import main
-from inferbus.engine.ledger import Ledger
-Ledger.checkpoint = lambda self, *_: self.next_offset and (self.next_offset, "")
+from inferbus.engine.decide.offsets import PartitionOffsets
+PartitionOffsets.checkpoint = lambda self, *_: self.next_offset and (self.next_offset, "")
 main()
 """
 

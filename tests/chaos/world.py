@@ -13,7 +13,7 @@ import psutil
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions
 
-from inferbus.processes import Child, free_port
+from inferbus.runtime.processes import Child, free_port
 from tests.support.bus import Bus
 from tests.support.waiting import wait_for
 

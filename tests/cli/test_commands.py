@@ -4,7 +4,7 @@ import sys
 
 import psutil
 
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
 

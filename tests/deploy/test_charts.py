@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from inferbus.config import load_config
-from inferbus.processes import free_port
-from inferbus.steps import all_steps, forwarder_step
+from inferbus.config.steps import all_steps, forwarder_step
+from inferbus.runtime.processes import free_port
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
 from tests.support.stub import rows

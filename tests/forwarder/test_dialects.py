@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from aiohttp import web
 
-from inferbus import jsontext, v2_request
+from inferbus import v2_request
+from inferbus.payload import jsontext
 from inferbus_schemas.protos import seldon_pb2
 from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
 from tests.support.servers import MlServer

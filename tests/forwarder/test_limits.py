@@ -7,7 +7,7 @@ import struct
 import pytest
 from aiohttp import web
 
-from inferbus.jsontext import MAX_DEPTH
+from inferbus.payload.jsontext import MAX_DEPTH
 from inferbus_schemas.protos.v2_pb2 import InferRequest
 from tests.support.stub import rows
 

@@ -7,7 +7,8 @@ import grpc
 import pytest
 import trustme
 
-from inferbus import jsontext, v2_request
+from inferbus import v2_request
+from inferbus.payload import jsontext
 from inferbus_schemas.protos.v2_pb2 import InferResponse
 from tests.support.stub import StubModel, failure, rows
 from tests.support.waiting import wait_for

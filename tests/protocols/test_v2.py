@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from inferbus import Client, jsontext, to_array, v2_request
+from inferbus import Client, to_array, v2_request
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext
 from inferbus.protocols.v2 import codec
 from inferbus_schemas.protos.v2_pb2 import Contents, InferRequest, InferResponse, Tensor
 from inferbus_schemas.tensors import NUMPY_TYPES

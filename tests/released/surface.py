@@ -55,9 +55,10 @@ def names(module):
 
 
 def without_names():
+    from inferbus.metrics import CATALOGUE
+
     from inferbus.cli.main import main
     from inferbus.config import Config
-    from inferbus.metrics import CATALOGUE
     from inferbus_schemas import headers
 
     yield from commands(main)

@@ -25,7 +25,7 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.local.java import find_java
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.waiting import wait_for
 
 PASSWORD = "pass-w0rd"

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from inferbus import Client
 from inferbus.local.digits import split_digits
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.service import Service
 from tests.support.stub import StubModel, failure, rows
 from tests.support.waiting import wait_for

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferbus.config import StepSettings
-from inferbus.engine.scheduler import Scheduler
+from inferbus.engine.decide.scheduler import Scheduler
 from inferbus.protocols.base import Reply
 from inferbus_schemas.stages import Report
 from inferbus_stage.latency import Latency

@@ -17,14 +17,15 @@ with (
 ):
     import msgspec
 
-    from inferbus import jsontext
     from inferbus.config import Config
     from inferbus.config.properties import read_properties
-    from inferbus.engine.framing import unframe
-    from inferbus.engine.ledger import Ledger
+    from inferbus.engine.decide.offsets import PartitionOffsets
     from inferbus.engine.request import Failure, Outcome
     from inferbus.errors import ConfigError, InvalidRequest
-    from inferbus.kafka.keystores import as_pem
+    from inferbus.flow.flow import Flow
+    from inferbus.formats.framing import unframe
+    from inferbus.kafka.security.keystores import as_pem
+    from inferbus.payload import jsontext
     from inferbus.protocols import make_protocol
     from inferbus.protocols.base import Reply
     from inferbus.protocols.v2 import codec, proto_batches
@@ -32,7 +33,6 @@ with (
     from inferbus_schemas import commit
     from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet
     from inferbus_stage.clocks import ClockWatch
-    from inferbus_stage.flow import Flow
     from inferbus_stage.policy import Late
     from inferbus_stage.records import StageIntake, StageOutlet
 
@@ -53,7 +53,7 @@ def headers(data):
     pairs = [(name.decode("latin-1"), value) for name, _, value in (line.partition(b"=") for line in lines)]
     record = SimpleNamespace(topic="t", partition=0, offset=0, timestamp=1, key=None, value=value, headers=pairs)
     for intake, outlet in zip(INTAKES, OUTLETS, strict=True):
-        request, answer = intake.read(record, Ledger(0))
+        request, answer = intake.read(record, PartitionOffsets(0))
         assert not isinstance(answer, Failure) or "the log says why" not in answer.message
         message, *_ = outlet.messages(Outcome(request, answer or Reply(b'{"predictions":[1]}', "application/json")), 2)
         assert message.topic in (TOPICS.results, TOPICS.stage("b"), request.reply_to)
@@ -63,7 +63,7 @@ def headers(data):
 def commit_metadata(data):
     runs = commit.decode(100, data.decode("latin-1"))
     assert all(run.start >= 100 for run in runs)
-    assert Ledger(0, 100, data.decode("latin-1")).checkpoint()[0] == 100
+    assert PartitionOffsets(0, 100, data.decode("latin-1")).checkpoint()[0] == 100
 
 
 def framing(data):

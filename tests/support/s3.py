@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import fsspec
 
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.environments import program
 from tests.support.servers import Server, answers
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 
 from inferbus.local.folders import cache_dir, locked
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.environments import SERVERS, environment
 from tests.support.service import Running, Service
 from tests.support.waiting import wait_for

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from inferbus.processes import Child
+from inferbus.runtime.processes import Child
 from tests.support.waiting import wait_for
 
 INFERBUS = [sys.executable, "-m", "inferbus"]

@@ -14,7 +14,7 @@ import psycopg
 
 from inferbus.local.jars import fetch_jars
 from inferbus.local.java import find_java
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 from tests.support.environments import program
 from tests.support.service import Service
 from tests.support.waiting import wait_for

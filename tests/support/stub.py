@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from inferbus.processes import free_port
+from inferbus.runtime.processes import free_port
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
+from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
 

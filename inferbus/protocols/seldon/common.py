@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
-from inferbus import jsontext, media
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
 from inferbus.protocols.seldon import batches, messages
 from inferbus.transport.faults import Cause, Fault

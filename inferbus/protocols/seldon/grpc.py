@@ -1,6 +1,6 @@
 """Seldon over gRPC. A gateway routes by the `seldon` and `namespace` entries of `headers`."""
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus.protocols.base import Query, Readiness, Reply
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.seldon import messages

@@ -5,7 +5,7 @@ import re
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from inferbus import jsontext
+from inferbus.payload import jsontext
 from inferbus.protocols.rows import skeleton
 from inferbus_schemas.protos.seldon_pb2 import Feedback, Message
 

@@ -2,7 +2,7 @@
 
 import uuid
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus.protocols.base import Query, Readiness, Reply, Target
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.protocols.seldon import messages

@@ -9,9 +9,9 @@ from grpc import StatusCode
 from tensorflow_serving.apis import get_model_metadata_pb2 as metadata_pb2
 from tensorflow_serving.apis import model_pb2, predict_pb2
 
-from inferbus import jsontext, media
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Readiness, Reply, Target
 from inferbus.protocols.grpc import GrpcProtocol

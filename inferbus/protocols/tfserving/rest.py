@@ -1,7 +1,7 @@
 """TensorFlow Serving over REST, which is V1 with labels and signatures."""
 
-from inferbus import jsontext, media
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Target, parse_request
 from inferbus.protocols.rest import readiness_of, segment, server_words
 from inferbus.protocols.v1 import V1, prepare_instances

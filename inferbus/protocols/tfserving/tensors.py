@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from inferbus import media
+from inferbus.payload import media
 
 
 def inputs_from_json(request: dict[str, Any], signature: Any) -> dict[str, Any]:

@@ -4,14 +4,14 @@ import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 
-from inferbus import jsontext, media
 from inferbus.config import StepSettings
-from inferbus.loop import first_of
+from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target, Unsplittable, share_out
 from inferbus.protocols.torchserve import forms
 from inferbus.protocols.torchserve.forms import Asked, Instance
 from inferbus.protocols.torchserve.management import Management
+from inferbus.runtime.loop import first_of
 from inferbus.transport.faults import Cause, Fault
 
 _PASSED_THROUGH = {("kserve", "v1"), ("kservev2", "v2")}

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from msgspec import Raw
 
-from inferbus import jsontext, media
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Reply, parse_request
 from inferbus.transport.faults import Cause, Fault
 

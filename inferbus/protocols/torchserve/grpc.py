@@ -2,7 +2,7 @@
 
 from grpc import StatusCode
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus.protocols.base import Target
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.torchserve.common import TorchServe, cause_in

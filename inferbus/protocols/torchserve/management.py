@@ -9,9 +9,9 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode, urlsplit
 
-from inferbus import jsontext
 from inferbus.config import StepSettings
 from inferbus.errors import InferbusError
+from inferbus.payload import jsontext
 from inferbus.protocols.base import Readiness, Target
 from inferbus.protocols.rest import segment, server_words
 from inferbus.transport.credentials import Credentials

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from inferbus import redact
 from inferbus.errors import ConfigError
+from inferbus.payload import redact
 
 
 def fetch_model(store: str, model: str, download_dir: Path | None) -> Path:

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.v2 import tensors
 from inferbus.protocols.v2.json_batches import EXAMPLE
 from inferbus.transport.faults import Cause, Fault

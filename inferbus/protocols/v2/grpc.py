@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from grpc import StatusCode
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus.protocols.base import Query, Readiness, Reply, Target
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.v2 import codec, proto_batches

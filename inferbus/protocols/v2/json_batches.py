@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
+from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
 

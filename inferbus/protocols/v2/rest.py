@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus.protocols.base import Query, Readiness, Reply, Target
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment
 from inferbus.protocols.v2.json_batches import merge_json, prepare_json, split_json

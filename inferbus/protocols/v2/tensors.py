@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.json import Decoder
 from numpy.typing import NDArray
 
-from inferbus import jsontext
+from inferbus.payload import jsontext
 from inferbus_schemas.tensors import NUMPY_TYPES
 
 DATATYPES = (*NUMPY_TYPES, "BF16", "BYTES")

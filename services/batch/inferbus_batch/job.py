@@ -9,7 +9,6 @@ from time import monotonic
 import msgspec
 from aiokafka import TopicPartition
 
-from inferbus import jsontext, media
 from inferbus.client.records import parse_result
 from inferbus.client.stored import store_if_large, stored_output
 from inferbus.errors import InferbusError, InvalidRequest, TooLarge
@@ -17,8 +16,9 @@ from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
-from inferbus.payloads import PayloadStore, StoreUnavailable
-from inferbus.waits import Alarm
+from inferbus.payload import jsontext, media
+from inferbus.payload.store import PayloadStore, StoreUnavailable
+from inferbus.runtime.waits import WakeUp
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.ledger import JobLedger, SavedRow
 from inferbus_batch.rows import Rows
@@ -64,7 +64,7 @@ class Job:
         self._early: dict[int, bytes] = {}  # results that came while the job was not running
         self._unsaved: list[SavedRow] = []
         self._offsets: dict[str, int] = {}
-        self._room = Alarm()
+        self._room = WakeUp()
         self._store: PayloadStore | None = None
         self._new_failures = 0
         self._progress_at = monotonic()
@@ -215,7 +215,7 @@ class Job:
                 self._progress_at = monotonic()
                 self._save()
                 self._check_errors()
-                self._room.ring()
+                self._room.set()
             await asyncio.sleep(0)
 
     async def _watch(self, watch: Callable[[float], Awaitable[None]]) -> None:

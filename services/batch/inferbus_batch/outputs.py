@@ -18,9 +18,9 @@ from typing import IO, Any, cast
 
 import fsspec
 
-from inferbus import jsontext, redact
-from inferbus.compression import zstd
 from inferbus.errors import InferbusError, missing_extra
+from inferbus.payload import jsontext, redact
+from inferbus.payload.compression import zstd
 
 _COLUMNS = "index", "line", "status", "prediction", "output", "error_code", "error_message", "request_id", "batch_id"
 _RUN_BY_SPREADSHEETS = re.compile(r"[\t\r\n]|\s*[=+\-@]")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from inferbus.config import Config, ModelSettings
 from inferbus.local.broker import EmbeddedKafka
-from inferbus.processes import Children, environment_without_settings
+from inferbus.runtime.processes import Children, environment_without_settings
 
 
 class OwnServices(NamedTuple):

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from inferbus import jsontext
-from inferbus.clock import epoch_ms
+from inferbus.payload import jsontext
+from inferbus.runtime.clock import epoch_ms
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_schemas.result import Error, Result
 

@@ -9,7 +9,6 @@ from typing import Any
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
-from inferbus import loop
 from inferbus.config import Config, Topics
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin, open_producer
@@ -17,7 +16,8 @@ from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import Writer
-from inferbus.payloads import open_store
+from inferbus.payload.store import open_store
+from inferbus.runtime import loop
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.job import Job, Stopped
 from inferbus_batch.own_services import OwnServices, own_services

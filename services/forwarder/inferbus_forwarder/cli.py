@@ -21,8 +21,8 @@ def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
     Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
     also a key under models.NAME in the config file, and --set reaches the other keys.
     """
-    from inferbus.loop import run
-    from inferbus.service.logs import set_up_logging
+    from inferbus.runtime.loop import run
+    from inferbus.telemetry.logs import set_up_logging
 
     config = invocation.config_for_model(name)
     set_up_logging(config.log, f"forwarder {name}{f' #{process}' if process else ''}")
@@ -44,9 +44,9 @@ def unregister(invocation: Invocation, name: str) -> None:
     A running forwarder then lets requests wait, and registers the model again only when it or the
     server restarts.
     """
-    from inferbus.loop import run
     from inferbus.protocols.base import Target
     from inferbus.protocols.torchserve.management import Management
+    from inferbus.runtime.loop import run
 
     settings = invocation.config_for_model(name).models[name]
     target = Target(settings.model or name, settings.version, "predict")

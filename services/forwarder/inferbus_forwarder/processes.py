@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from inferbus.config import ModelSettings
-from inferbus.processes import Children, free_port
+from inferbus.runtime.processes import Children, free_port
 from inferbus.service.endpoints import Answers, serve_endpoints
 from inferbus.service.run import stop_on_signal
 

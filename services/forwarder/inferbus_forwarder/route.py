@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import msgspec
 
-from inferbus import metrics
 from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Batch, Outcome
 from inferbus.engine.route import Route
 from inferbus.kafka.errors import REFUSED, TOO_LARGE
 from inferbus.kafka.records import Message
 from inferbus.kafka.writer import explain_unwritten
+from inferbus.telemetry import metrics
 from inferbus_forwarder.dialects.native import NativeIntake, NativeOutlet
 from inferbus_forwarder.hooks.owed import Owed
 from inferbus_schemas import headers as h

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 
 from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
+from inferbus.config.steps import forwarder_step
 from inferbus.protocols import make_protocol
 from inferbus.service.run import open_engine, serve
-from inferbus.steps import forwarder_step
 from inferbus_forwarder.dialects import make_dialect
 from inferbus_forwarder.hooks.callback import CallbackHook
 from inferbus_forwarder.hooks.custom import CustomHook

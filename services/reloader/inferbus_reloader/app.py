@@ -20,11 +20,11 @@ import msgspec
 from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 
-from inferbus import metrics
 from inferbus.config import Config, KafkaSettings
 from inferbus.kafka import lenient, resets
 from inferbus.kafka.records import position_of
-from inferbus.kafka.security import security_options
+from inferbus.kafka.security.options import security_options
+from inferbus.telemetry import metrics
 from inferbus_reloader.desired import Trial, after_command, after_event, after_trial
 from inferbus_reloader.reconciler import Reconciler
 from inferbus_reloader.topics import TABLE, FleetTopics

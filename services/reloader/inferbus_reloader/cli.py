@@ -19,8 +19,8 @@ def reloader(invocation: Invocation, http_port: str | None) -> None:
 
     Its other settings are under `reloader` in the config file.
     """
-    from inferbus.loop import run
-    from inferbus.service.logs import set_up_logging
+    from inferbus.runtime.loop import run
+    from inferbus.telemetry.logs import set_up_logging
 
     if http_port:
         invocation.assignments = [*invocation.assignments, f"reloader.http_port={http_port}"]
@@ -57,8 +57,8 @@ def discover(
     once: bool,
 ) -> None:
     """Announce replicas as they come and go."""
-    from inferbus.loop import run
-    from inferbus.service.logs import set_up_logging
+    from inferbus.runtime.loop import run
+    from inferbus.telemetry.logs import set_up_logging
     from inferbus_reloader.discovery import sources
     from inferbus_reloader.discovery.announce import announce
 

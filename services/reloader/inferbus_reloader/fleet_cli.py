@@ -124,7 +124,7 @@ fleet_group.add_command(show)
 
 def _read(invocation: Invocation, fleet: str | None) -> Fleets:
     from inferbus.config.values import nearest
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
     from inferbus_reloader.status import open_fleets
 
     async def read() -> Fleets:
@@ -144,7 +144,7 @@ def _read(invocation: Invocation, fleet: str | None) -> Fleets:
 def _send(invocation: Invocation, action: str, *, wait: bool, timeout: float, **fields: Any) -> None:
     import msgspec
 
-    from inferbus.loop import run
+    from inferbus.runtime.loop import run
     from inferbus_reloader.status import open_fleets
     from inferbus_schemas.fleets import Command, Verdict
 

@@ -11,9 +11,9 @@ from typing import Literal
 
 from grpc import StatusCode
 
-from inferbus import metrics
 from inferbus.config.reloader import ReloaderSettings
-from inferbus.waits import Alarm
+from inferbus.runtime.waits import WakeUp
+from inferbus.telemetry import metrics
 from inferbus_reloader import planner
 from inferbus_reloader.desired import Trial, on_trial
 from inferbus_reloader.paths import missing_folder
@@ -53,7 +53,7 @@ class Keeper:
         self._server = Server(address, shared.settings)
         self._forced_reloads = shared.fleet.forced_reloads
         self._observed: Observed = {}
-        self.changed = Alarm()
+        self.changed = WakeUp()
         self.status: Replica | None = None
 
     async def run(self) -> None:

@@ -4,8 +4,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable
 
-from inferbus import metrics
 from inferbus.config.reloader import ReloaderSettings
+from inferbus.telemetry import metrics
 from inferbus_reloader.desired import Trial
 from inferbus_reloader.keeper import Keeper, Shared
 from inferbus_schemas.fleets import Fleet, Replica
@@ -53,7 +53,7 @@ class Reconciler:
         for address in keepers.keys() - fleet.replicas:
             keepers.pop(address)[1].cancel()
         for keeper, _ in keepers.values() if revised else ():
-            keeper.changed.ring()
+            keeper.changed.set()
         for address in fleet.replicas:
             if address not in keepers:
                 keeper = Keeper(address, shared)

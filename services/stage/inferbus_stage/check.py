@@ -1,7 +1,7 @@
 """The stage's part of `inferbus check`."""
 
 from inferbus.config import Config
-from inferbus_stage.flow import Flow
+from inferbus.flow.flow import Flow
 
 
 def check_expressions(config: Config) -> None:

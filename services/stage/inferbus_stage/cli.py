@@ -13,8 +13,8 @@ def stage(invocation: Invocation, pipeline: str, stage: str) -> None:
 
     The pipeline is described under `pipelines` in the config file. --set reaches this stage's keys.
     """
-    from inferbus.loop import run
-    from inferbus.service.logs import set_up_logging
+    from inferbus.runtime.loop import run
+    from inferbus.telemetry.logs import set_up_logging
     from inferbus_stage.service import run_stage
 
     config, index = invocation.config_for_stage(pipeline, stage)

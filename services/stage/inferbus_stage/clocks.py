@@ -6,8 +6,8 @@ so the one that is behind sees the others as ahead.
 
 import logging
 
-from inferbus import metrics
-from inferbus.clock import epoch_ms
+from inferbus.runtime.clock import epoch_ms
+from inferbus.telemetry import metrics
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable
 from itertools import islice
 from math import ceil, inf
 
-from inferbus.engine.deadlines import Deadlines
+from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.request import Batch, Request
 from inferbus_schemas.stages import Report
 from inferbus_stage.latency import Latency

@@ -2,20 +2,21 @@
 
 import msgspec
 
-from inferbus import jsontext, media, metrics
 from inferbus.config import Topics
 from inferbus.config.pipeline import PipelineSettings
-from inferbus.engine.intake import Fields, Intake
-from inferbus.engine.ledger import Ledger
-from inferbus.engine.outlet import NOT_IN_RESULTS, Outlet
+from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
+from inferbus.flow.flow import Flow, Hop, Known
+from inferbus.formats.decoder import Fields, Intake
+from inferbus.formats.encoder import NOT_IN_RESULTS, Outlet
 from inferbus.kafka.records import Message, Record, request_by_reference, without
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
+from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode, Result, Timing
 from inferbus_stage.clocks import ClockWatch
-from inferbus_stage.flow import Flow, Hop, Known
 from inferbus_stage.policy import Late
 
 _TIMINGS = msgspec.json.Decoder(list[Timing])
@@ -46,7 +47,7 @@ class StageIntake(Intake):
         self._flow = flow
         self._clocks = clocks
 
-    def read(self, record: Record, ledger: Ledger) -> tuple[Request, Reply | Failure | None]:
+    def read(self, record: Record, ledger: PartitionOffsets) -> tuple[Request, Reply | Failure | None]:
         self._clocks.saw(record.timestamp)
         request, answer = super().read(record, ledger)
         request.entered_ms = request.arrival_ms if self._first else record.timestamp

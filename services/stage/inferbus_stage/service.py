@@ -4,16 +4,16 @@ import asyncio
 import logging
 
 from inferbus.config import Config
+from inferbus.config.steps import stage_step
 from inferbus.engine.route import Route
+from inferbus.flow.flow import Flow
 from inferbus.kafka.connect import open_admin, open_producer
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.writer import Writer
 from inferbus.protocols import make_protocol
 from inferbus.service.run import open_engine, serve
-from inferbus.steps import stage_step
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
-from inferbus_stage.flow import Flow
 from inferbus_stage.policy import POLICIES
 from inferbus_stage.records import StageIntake, StageOutlet
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from inferbus import jsontext
 from inferbus.errors import InferbusError
+from inferbus.payload import jsontext
 from inferbus_batch.inputs import documents
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, ReadOptions

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from inferbus import jsontext, media
 from inferbus.errors import InferbusError
+from inferbus.payload import jsontext, media
 from inferbus_batch.inputs import shapes
 from inferbus_batch.inputs.file import InputFile, Lines
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions

@@ -16,9 +16,9 @@ from typing import IO, cast
 
 import fsspec
 
-from inferbus import redact
-from inferbus.compression import zstd
 from inferbus.errors import InferbusError
+from inferbus.payload import redact
+from inferbus.payload.compression import zstd
 from inferbus_batch.inputs.item import Problem
 from inferbus_schemas.result import ErrorCode
 

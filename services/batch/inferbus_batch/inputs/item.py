@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from inferbus import media
+from inferbus.payload import media
 from inferbus_schemas.result import ErrorCode
 
 

@@ -5,8 +5,8 @@ from datetime import date, time
 from decimal import Decimal
 from typing import Any
 
-from inferbus import jsontext
 from inferbus.errors import InferbusError, missing_extra
+from inferbus.payload import jsontext
 from inferbus_batch.inputs import shapes
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from math import nan
 from typing import Any
 
-from inferbus import jsontext
 from inferbus.client.arrays import v2_request
 from inferbus.config.values import nearest
 from inferbus.errors import InferbusError
+from inferbus.payload import jsontext
 from inferbus_batch.inputs.item import ReadOptions
 
 _BY_PROTOCOL = {"v1": "v1", "tfserving": "v1", "torchserve": "v1", "v2": "v2", "seldon": "seldon"}

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
-from inferbus import jsontext
+from inferbus.payload import jsontext
 from inferbus_batch.inputs.file import Lines
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.rows import Rows

@@ -5,9 +5,9 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from inferbus import jsontext, media
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Reply, Target, parse_request
 from inferbus_forwarder.dialects.native import NativeIntake, NativeOutlet, Notes
 from inferbus_forwarder.hooks.allowed import check_callback

@@ -3,12 +3,12 @@
 import uuid
 from contextlib import suppress
 
-from inferbus import jsontext, media
 from inferbus.config.values import is_name
-from inferbus.engine.intake import Fields, text_of
 from inferbus.engine.request import Request
 from inferbus.errors import InvalidRequest
+from inferbus.formats.decoder import Fields, text_of
 from inferbus.kafka.records import Message
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Reply, Target, parse_request
 from inferbus_forwarder.dialects.native import BareOutlet, NativeIntake
 from inferbus_schemas import headers as h

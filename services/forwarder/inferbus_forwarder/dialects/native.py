@@ -3,9 +3,9 @@
 import msgspec
 
 from inferbus.config import ModelSettings, Topics
-from inferbus.engine.intake import Fields, Intake, text_of
-from inferbus.engine.outlet import Outlet
 from inferbus.engine.request import Failure, Outcome, Request
+from inferbus.formats.decoder import Fields, Intake, text_of
+from inferbus.formats.encoder import Outlet
 from inferbus.kafka.records import Message
 from inferbus.protocols.base import ModelProtocol, Reply
 from inferbus_forwarder.hooks.allowed import check_callback

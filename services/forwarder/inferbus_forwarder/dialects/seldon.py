@@ -1,13 +1,13 @@
 """`seldon-v1`, Seldon Core 1's Kafka mode, and `seldon-v2`, Seldon Core 2's model gateway."""
 
-from inferbus import jsontext, media
-from inferbus.engine.intake import Fields, text_of
-from inferbus.engine.outlet import passed_on
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.errors import InvalidRequest
+from inferbus.formats.decoder import Fields, text_of
+from inferbus.formats.encoder import passed_on
 from inferbus.kafka.records import Message
+from inferbus.payload import jsontext, media
+from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.protocols.base import Query, Reply, Target, parse_request
-from inferbus.redact import CREDENTIAL_HEADERS
 from inferbus_forwarder.dialects.native import BareOutlet, NativeIntake
 from inferbus_schemas import headers as h
 

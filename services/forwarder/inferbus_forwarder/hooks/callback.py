@@ -11,10 +11,10 @@ from pathlib import Path
 import httpx
 import msgspec
 
-from inferbus import media
 from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
 from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.payload import media
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import retry_after

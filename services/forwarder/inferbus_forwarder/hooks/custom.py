@@ -8,11 +8,11 @@ from concurrent.futures import Future
 
 import msgspec
 
-from inferbus import jsontext
 from inferbus.config import Config
 from inferbus.errors import ConfigError
-from inferbus.plugins import load_plugin
+from inferbus.payload import jsontext
 from inferbus.protocols.base import Readiness
+from inferbus.runtime.plugins import load_plugin
 from inferbus.transport.faults import Cause, Fault
 from inferbus_forwarder.hooks.worker import Hook
 from inferbus_schemas.hooks import Event

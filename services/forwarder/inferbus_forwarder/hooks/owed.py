@@ -2,11 +2,11 @@
 
 import msgspec
 
-from inferbus import jsontext, media
 from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Outcome
 from inferbus.kafka.records import Message, without
-from inferbus.redact import CREDENTIAL_HEADERS
+from inferbus.payload import jsontext, media
+from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_forwarder.dialects.native import NativeOutlet, Notes
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import Callback, Event, LoggedRequest

@@ -5,17 +5,18 @@ from abc import abstractmethod
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
 
-from inferbus import media, metrics
 from inferbus.config import Config, StepSettings
+from inferbus.config.steps import Step
 from inferbus.engine.engine import Engine
-from inferbus.engine.intake import Fields, Intake
-from inferbus.engine.outlet import Outlet
 from inferbus.engine.request import Failure, Outcome, Request
 from inferbus.engine.route import Route
+from inferbus.formats.decoder import Fields, Intake
+from inferbus.formats.encoder import Outlet
 from inferbus.kafka.records import Message
+from inferbus.payload import media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.service.run import open_engine
-from inferbus.steps import Step
+from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""The engine's decisions. Nothing here does I/O or reads a clock."""

@@ -1,0 +1,159 @@
+"""Reads a request record of format 1, and checks what it asks for against the operator's settings."""
+
+import codecs
+import logging
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+
+from inferbus.config import Topics
+from inferbus.config.values import is_name
+from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.request import Failure, Request
+from inferbus.errors import InvalidRequest, TooLarge
+from inferbus.formats.framing import unframe
+from inferbus.kafka.records import UNREADABLE, Record, position_of
+from inferbus.payload import jsontext, media
+from inferbus.payload.jsontext import MAX_DEPTH
+from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
+from inferbus.runtime.clock import epoch_ms
+from inferbus_schemas import headers as h
+from inferbus_schemas.result import ErrorCode
+
+log = logging.getLogger(__name__)
+
+MAX_ID_BYTES = 1024
+MAX_HEADERS = 1000
+MAX_HEADER_BYTES = 2**20
+
+_BOM_START = codecs.BOM_UTF8[0]
+
+Fields = dict[str, bytes | None]
+
+
+class Intake:
+    def __init__(self, protocol: ModelProtocol, topics: Topics, deadline: float | None) -> None:
+        settings = protocol.settings
+        self.protocol = protocol
+        self._topics = topics
+        self._allow = settings.allow
+        self._framing = settings.framing
+        self._deadline_ms = None if deadline is None else round(deadline * 1000)
+        self._unread = Query(protocol.target, b"", media.JSON)
+
+    def read(self, record: Record, ledger: PartitionOffsets) -> tuple[Request, Reply | Failure | None]:
+        default_id = position_of(record).encode()
+        arrival_ms = record.timestamp if record.timestamp > 0 else epoch_ms()
+        request = Request(record, ledger, default_id, arrival_ms, self._unread)
+        try:
+            self.fill(request, dict(record.headers) if record.headers else {}, record.value)
+        except InvalidRequest as error:
+            return request, Failure.refusing(error)
+        except Exception:
+            log.exception("cannot read request %s", default_id.decode())
+            return request, Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
+        return request, None
+
+    def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
+        """Id and reply topic come first, so that a refusal for anything else reaches its sender."""
+        target, content_type = self.protocol.target, media.JSON
+        if fields:
+            self.read_address(request, fields)
+            headers = request.record.headers  # `fields` has lost those whose name repeats
+            if len(headers) > MAX_HEADERS or sum([len(value) for _, value in headers if value]) > MAX_HEADER_BYTES:
+                raise TooLarge(f"a record may have {MAX_HEADERS:,} headers, with {MAX_HEADER_BYTES:,} bytes in all")
+            if h.ARRIVAL in fields:
+                request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
+            if h.DEADLINE in fields:
+                request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
+            if h.VERSION in fields or h.METHOD in fields:
+                target = self._read_target(fields)
+            content_type = _read_content_type(fields)
+        if self._deadline_ms is not None and request.deadline_ms is None:
+            request.deadline_ms = request.arrival_ms + self._deadline_ms
+        if not value:
+            raise _why_empty(fields)
+        if self._framing != "none":
+            value, content_type = unframe(value, content_type, self._framing)
+        if (len(value) > MAX_DEPTH or value[0] == _BOM_START) and media.kind_of(content_type) == "json":
+            value = _checked_json(value)
+        request.query = self.prepare(request, target, value, content_type)
+
+    def prepare(self, request: Request, target: Target, value: bytes, content_type: str) -> Query:
+        return self.protocol.prepare(target, value, content_type)
+
+    def read_address(self, request: Request, fields: Fields) -> None:
+        given = fields.get(h.ID)
+        if given and len(given) <= MAX_ID_BYTES:
+            request.id = given
+        if h.REPLY_TO in fields:
+            request.reply_to = self._reply_topic(text_of(fields, h.REPLY_TO))
+        elif topic := fields.get(h.SPRING_REPLY_TOPIC) or fields.get(h.FASTSTREAM_REPLY_TO):
+            request.reply_to = self._reply_topic(h.as_text(topic))
+            if len(partition := fields.get(h.SPRING_REPLY_PARTITION) or b"") == 4:
+                request.reply_partition = int.from_bytes(partition)
+        if h.ID in fields and request.id is not given:
+            raise InvalidRequest(f"the {h.ID} header must hold 1 to {MAX_ID_BYTES} bytes")
+
+    def _reply_topic(self, topic: str) -> str | None:
+        if topic == self._topics.results:
+            return None
+        if topic in self._topics.all or not _allowed(topic, self._topics.replies):
+            raise InvalidRequest(f"the reply topic {_shown(topic)} is not allowed; add it to allow.reply_topics")
+        return topic
+
+    def _read_target(self, fields: Fields) -> Target:
+        model, version, method = self.protocol.target
+        if h.METHOD in fields and (method := text_of(fields, h.METHOD)) not in self.protocol.methods:
+            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self.protocol.methods)}")
+        if h.VERSION in fields and (asked := text_of(fields, h.VERSION)) != version:
+            if not self.protocol.versioned:
+                raise InvalidRequest(f"this model's protocol has no versions; leave out the {h.VERSION} header")
+            if not _allowed(asked, self._allow.versions):
+                raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
+            version = asked
+        return Target(model, version, method)
+
+
+def _checked_json(value: bytes) -> bytes:
+    try:
+        jsontext.check_depth(value)
+    except jsontext.TooDeep as error:
+        raise InvalidRequest(f"the value is refused: {error}") from None
+    return value.removeprefix(codecs.BOM_UTF8)
+
+
+def _why_empty(fields: Fields) -> InvalidRequest:
+    if UNREADABLE in fields:
+        return TooLarge(text_of(fields, UNREADABLE))
+    if h.PAYLOAD in fields:
+        return InvalidRequest(f"the record has no value, and {h.PAYLOAD} leads to none; check payloads.store")
+    return InvalidRequest("the record has no value; put the model's request body in it")
+
+
+def _read_content_type(fields: Fields) -> str:
+    content_type = text_of(fields, h.CONTENT_TYPE) or text_of(fields, "Content-Type")
+    if len(content_type) > 256 or not content_type.isprintable() or "\\" in content_type or not content_type.isascii():
+        raise InvalidRequest(f"the {h.CONTENT_TYPE} header must be a media type, such as image/png")
+    return content_type or media.JSON
+
+
+def _allowed(name: str, patterns: Iterable[str]) -> bool:
+    return is_name(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def text_of(fields: Fields, name: str) -> str:
+    return h.as_text(fields.get(name) or b"").strip()
+
+
+def _epoch_ms(fields: Fields, name: str) -> int:
+    value = (fields[name] or b"").strip()
+    if not value.isdigit() or len(value) > 15:
+        raise InvalidRequest(
+            f"the {name} header must be epoch milliseconds in digits, such as 1798171200000, "
+            f"not {_shown(h.as_text(value))}"
+        )
+    return int(value)
+
+
+def _shown(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:80] + "…")

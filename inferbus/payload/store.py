@@ -1,0 +1,104 @@
+"""Keeps bodies that are too large for Kafka, and hands out references to them."""
+
+import asyncio
+import re
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TypeVar
+
+from inferbus.config.payloads import PayloadSettings
+from inferbus.errors import ConfigError, InferbusError, InvalidRequest, TooLarge, missing_extra
+from inferbus.payload import redact
+
+T = TypeVar("T")
+
+TIMEOUT = 300.0
+MAX_NAME_LENGTH = 512  # a store fails on a longer one in ways that look like an outage
+
+# No part starts with a dot, so none leads upwards.
+_PLAIN_PATH = re.compile(r"\w[\w.=-]{0,254}(/\w[\w.=-]{0,254})*", re.ASCII)
+
+
+class StoreUnavailable(InferbusError):
+    """Nothing is wrong with the payload, so trying again may work."""
+
+
+class PayloadStore:
+    def __init__(self, url: str, settings: PayloadSettings) -> None:
+        import fsspec  # slow to import, and most services have no store
+
+        options = {name: _FLAGS.get(str(value), value) for name, value in settings.options.items()}
+        try:
+            self._files, self._root = fsspec.core.url_to_fs(url, **{"use_listings_cache": False} | options)
+        except (ImportError, ValueError, TypeError) as error:
+            if isinstance(error, ImportError) and url.startswith("s3"):
+                raise missing_extra("a payload store on S3", "s3") from None
+            raise ConfigError(f"payloads.store: {error}") from None
+        self._is_local = "file" in self._files.protocol
+        self.url = f"file://{self._root}" if self._is_local else url.rstrip("/")
+        self._settings = settings
+
+    def is_needed_for(self, value: bytes | None) -> bool:
+        return value is not None and len(value) > self._settings.inline_bytes
+
+    def check_size(self, size: int) -> None:
+        if size > self._settings.max_bytes:
+            raise TooLarge(
+                f"the {size:,}-byte payload is over the limit of {self._settings.max_bytes:,}; raise payloads.max_bytes"
+            )
+
+    async def put(self, body: bytes) -> str:
+        """Gives the reference. A folder for each day lets old payloads be deleted by name."""
+        name = f"{datetime.now(UTC):%Y-%m-%d}/{uuid.uuid4().hex}"
+        await self._run(lambda: self._write(f"{self._root}/{name}", body))
+        return f"{self.url}/{name}"
+
+    async def get(self, reference: str) -> bytes:
+        """Raises InvalidRequest if the fault is the reference's, and otherwise StoreUnavailable."""
+        name = reference.removeprefix(f"{self.url}/")
+        if name == reference or len(name) > MAX_NAME_LENGTH or not _PLAIN_PATH.fullmatch(name):
+            raise self._outside(reference)
+        return await self._run(lambda: self._read(f"{self._root}/{name}", reference))
+
+    def _write(self, path: str, body: bytes) -> None:
+        if self._is_local:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+        self._files.pipe_file(path, body)
+
+    def _read(self, path: str, reference: str) -> bytes:
+        if self._is_local and not Path(path).resolve().is_relative_to(Path(self._root).resolve()):
+            raise self._outside(reference)
+        try:
+            info = self._files.info(path)
+            if info["type"] != "file":
+                raise FileNotFoundError
+            self.check_size(info["size"])
+            body: bytes = self._files.cat_file(path, start=0, end=info["size"]) if info["size"] else b""
+        except (FileNotFoundError, NotADirectoryError):
+            raise InvalidRequest(f"there is no payload at {reference}; it may have expired") from None
+        except PermissionError:
+            self._files.info(self._root)  # if this fails too, it is an outage
+            raise InvalidRequest(f"the payload at {reference} may not be read; check its permissions") from None
+        return body
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                return await asyncio.to_thread(work)
+        except InvalidRequest:
+            raise
+        except Exception as error:  # each file system has errors of its own
+            why = redact.urls(str(error)) or type(error).__name__
+            raise StoreUnavailable(f"cannot use the payload store {self.url}: {why}") from None
+
+    def _outside(self, reference: str) -> InvalidRequest:
+        return InvalidRequest(f"the payload {redact.urls(reference)[:200]!r} is not in the store, {self.url}")
+
+
+_FLAGS = {"true": True, "false": False}  # the config keeps every scalar as text
+
+
+def open_store(settings: PayloadSettings) -> PayloadStore | None:
+    return PayloadStore(settings.store, settings) if settings.store else None

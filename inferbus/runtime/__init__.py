@@ -1,0 +1,1 @@
+"""What any long-running program needs: clocks, waits, the event loop, child processes and plugins."""

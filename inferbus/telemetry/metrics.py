@@ -1,0 +1,94 @@
+"""The one catalogue of metrics. The reference page is made from it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from prometheus_client import Counter, Gauge, disable_created_metrics
+
+from inferbus.telemetry.histogram import Histogram
+from inferbus_schemas.result import ErrorCode
+
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+SIZES = tuple(2**power for power in range(11))
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: str
+    labels: tuple[str, ...]
+    meaning: str
+
+
+CATALOGUE: list[Entry] = []
+
+
+def counter(name: str, meaning: str, *labels: str) -> Counter:
+    CATALOGUE.append(Entry(f"inferbus_{name}_total", "counter", labels, meaning))
+    return Counter(f"inferbus_{name}", meaning, labels)
+
+
+def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+    CATALOGUE.append(Entry(f"inferbus_{name}", "gauge", labels, meaning))
+    return Gauge(f"inferbus_{name}", meaning, labels)
+
+
+def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+    CATALOGUE.append(Entry(f"inferbus_{name}", "histogram", labels, meaning))
+    return Histogram(f"inferbus_{name}", meaning, labels, buckets)
+
+
+_STEP = "model", "stage"  # a forwarder's stage is its model's name
+
+RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
+OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
+RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
+IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
+CONCURRENCY = gauge("concurrency", "Calls that may run at once. It falls when the server is overloaded.", *_STEP)
+PENDING = gauge("pending", "Requests held in memory, from fetch to acknowledged outcome.", *_STEP)
+STUCK = gauge("stuck", "Requests that are still held, and have been for longer than `stuck_after`.", *_STEP)
+LAG = gauge("lag", "Requests with no outcome yet, in this replica's partitions.", *_STEP)
+PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
+BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)
+QUEUE_TIME = histogram("queue_seconds", "From arrival to call, for the first request of each call.", SECONDS, *_STEP)
+MODEL_TIME = histogram("model_seconds", "How long a call took.", SECONDS, *_STEP)
+WASTED = counter("wasted_model_seconds", "Model time, at all stages, spent on requests that this one dropped.", *_STEP)
+CLOCK_SKEW = gauge(
+    "clock_skew_seconds", "The furthest that another host's clock was seen ahead, within a minute.", *_STEP
+)
+RELOADS = counter("reloads", "Configs pushed to replicas.", "fleet")
+REPLICAS = gauge("fleet_replicas", "A fleet's replicas that are `in_step`, `updating` or `failed`.", "fleet", "state")
+HALTED = gauge("halted_rollouts", "Models whose last rollout failed on its first replica.", "fleet")
+MALFORMED = counter("malformed", "Discovery events and commands that were dead-lettered.", "topic")
+HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
+HOOK_OUTCOMES = counter(
+    "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"
+)
+
+
+class StepMetrics:
+    """The series of one forwarder or stage. Labels are looked up once, not for each request."""
+
+    def __init__(self, model: str, stage: str) -> None:
+        self.labels = model, stage
+        self.received = RECEIVED.labels(model, stage)
+        self.in_flight = IN_FLIGHT.labels(model, stage)
+        self.concurrency = CONCURRENCY.labels(model, stage)
+        self.pending = PENDING.labels(model, stage)
+        self.stuck = STUCK.labels(model, stage)
+        self.lag = LAG.labels(model, stage)
+        self.paused = PAUSED.labels(model, stage)
+        self.batch_size = BATCH_SIZE.labels(model, stage)
+        self.queue_time = QUEUE_TIME.labels(model, stage)
+        self.model_time = MODEL_TIME.labels(model, stage)
+        self.ok = OUTCOMES.labels(model, stage, "ok", "")
+        # A series that first appears at 1 shows no rate, so an alert would miss the first failures.
+        for code in ErrorCode:
+            OUTCOMES.labels(model, stage, code.status, code)
+
+    def count_failure(self, status: str, code: str) -> None:
+        OUTCOMES.labels(*self.labels, status, code).inc()
+
+    def count_retries(self, cause: str, requests: int) -> None:
+        RETRIES.labels(*self.labels, cause).inc(requests)
