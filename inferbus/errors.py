@@ -10,7 +10,7 @@ class ConfigError(InferbusError):
 
 
 class ResultTimeout(InferbusError, TimeoutError):
-    """No outcome came in time. The request is still on its topic, and will get one."""
+    """No outcome came in time. Unless the message says otherwise, the request is on its topic and will get one."""
 
     def __init__(self, message: str, request_id: str) -> None:
         super().__init__(message)

@@ -1,3 +1,5 @@
+import asyncio
+import logging
 import os
 import secrets
 import signal
@@ -9,6 +11,9 @@ from inferbus.local.broker import EmbeddedKafka
 from tests.support import servers
 from tests.support.bus import Bus
 from tests.support.s3 import S3
+from tests.support.sim.bus import SimulatedBus
+from tests.support.sim.clock import FakeClockLoop
+from tests.support.sim.model import FakeModel
 from tests.support.stub import StubModel
 
 settings.register_profile(
@@ -42,6 +47,21 @@ def bus(kafka, tmp_path):
 def stub():
     with StubModel() as model:
         yield model
+
+
+@pytest.fixture
+def sim(monkeypatch, caplog):
+    """Like `bus`, but in this process and on a fake clock."""
+    caplog.set_level(logging.INFO, "inferbus")
+    with asyncio.Runner(loop_factory=FakeClockLoop) as runner:
+        runner.get_loop().take_over_clocks(monkeypatch)
+        yield SimulatedBus(runner.get_loop(), f"m{secrets.token_hex(4)}", caplog)
+
+
+@pytest.fixture
+def model():
+    """Like `stub`, for `sim`."""
+    return FakeModel()
 
 
 def shared(make):

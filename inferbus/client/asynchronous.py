@@ -4,16 +4,13 @@ import asyncio
 import logging
 import os
 import sys
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from functools import cache
+from math import inf
 from typing import Any, Self, Unpack
-
-from aiokafka import AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
 
 from inferbus.client.lookup import State, look_up
 from inferbus.client.records import RequestOptions, parse_result, request_message
@@ -22,7 +19,8 @@ from inferbus.client.waiters import Waiters
 from inferbus.config import Config, load_config
 from inferbus.config.load import Override
 from inferbus.errors import InferbusError, ResultTimeout
-from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.connect import Admin, Producer, open_admin, open_producer
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message
@@ -33,6 +31,8 @@ from inferbus.payload.store import open_store
 from inferbus_schemas.result import Result
 
 log = logging.getLogger(__name__)
+
+SET_UP_TIME = 3.0  # beyond its timeout, for a call that must first connect or create topics
 
 ConfigSource = Config | str | os.PathLike[str] | None
 
@@ -63,9 +63,10 @@ class AsyncClient:
         self._sending = _tracing_of(config)
         self._stack = AsyncExitStack()
         self._setting_up = asyncio.Lock()
-        self._connections: tuple[AIOKafkaAdminClient, AIOKafkaProducer] | None = None
+        self._connections: tuple[Admin, Producer] | None = None
         self._ensured: set[str] = set()
         self._waiters: dict[str, Waiters] = {}
+        self._listeners: defaultdict[str, AsyncExitStack] = defaultdict(AsyncExitStack)
 
     async def __aenter__(self) -> Self:
         await self._connect()
@@ -75,7 +76,8 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._stack.aclose()
+        for stack in (*self._listeners.values(), self._stack):
+            await stack.aclose()
         self._connections = None
         self._waiters.clear()
 
@@ -89,17 +91,22 @@ class AsyncClient:
         """Sends a request and waits for its outcome. An `error` or `dropped` outcome is returned, not raised."""
         self.config.dialect(name, among=("native",))
         request_id, message = self._message(name, payload, options)
-        waiters = await self._waiters_on(options.get("reply_to") or self._topics(name).results)
-        with waiters.expect(request_id) as record:
-            await self._write(message)
-            try:
-                async with asyncio.timeout(timeout):
+        is_sent = False
+        try:
+            async with asyncio.timeout(timeout + SET_UP_TIME) as limit:
+                waiters = await self._waiters_on(options.get("reply_to") or self._topics(name).results)
+                await self._connect(message.topic)
+                limit.reschedule(min(limit.when() or inf, asyncio.get_running_loop().time() + timeout))
+                with waiters.expect(request_id) as record:
+                    await self._write(message)
+                    is_sent = True
                     return await self._resolved(parse_result(await record))
-            except TimeoutError:
-                reason = await self._why_no_result(name)
-                raise ResultTimeout(
-                    f"request {request_id} has no result after {timeout:g}s: {reason}", request_id
-                ) from None
+        except TimeoutError:
+            unsent = f"Kafka at {self.config.kafka.servers} has not acknowledged it, so it may not have been sent"
+            reason = await self._why_no_result(name) if is_sent else unsent
+            raise ResultTimeout(
+                f"request {request_id} has no result after {timeout:g}s: {reason}", request_id
+            ) from None
 
     async def infer_many(
         self,
@@ -168,7 +175,7 @@ class AsyncClient:
         except KafkaError as error:
             raise InferbusError(explain_unwritten(message, error)) from None
 
-    async def _connect(self, topic: str | None = None) -> tuple[AIOKafkaAdminClient, AIOKafkaProducer]:
+    async def _connect(self, topic: str | None = None) -> tuple[Admin, Producer]:
         if self._connections and topic in self._ensured:
             return self._connections
         kafka = self.config.kafka
@@ -182,13 +189,16 @@ class AsyncClient:
         return self._connections
 
     async def _waiters_on(self, topic: str) -> Waiters:
-        if topic not in self._waiters:
-            admin, _ = await self._connect(topic)
-            async with self._setting_up:
-                if topic not in self._waiters:
-                    reader = await self._stack.enter_async_context(open_reader(admin, self.config.kafka, topic))
-                    self._waiters[topic] = Waiters(await reader.stream(from_beginning=False, follow=True))
-                    self._stack.push_async_callback(self._waiters[topic].close)
+        """Starts to listen on the topic, unless a listener is already there and has not failed."""
+        if (waiters := self._waiters.get(topic)) and not waiters.failure:
+            return waiters
+        admin, _ = await self._connect(topic)
+        async with self._setting_up:
+            if self._waiters.get(topic) is waiters:
+                await (stack := self._listeners[topic]).aclose()
+                reader = await stack.enter_async_context(open_reader(admin, self.config.kafka, topic))
+                self._waiters[topic] = Waiters(await reader.stream(from_beginning=False, follow=True))
+                stack.push_async_callback(self._waiters[topic].close)
         return self._waiters[topic]
 
     async def _why_no_result(self, name: str) -> str:

@@ -5,16 +5,14 @@ from collections.abc import Awaitable
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
-from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
-
 from inferbus.config import Config
 from inferbus.config.steps import Step, all_steps
+from inferbus.engine.model import Model
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_admin
-from inferbus.kafka.errors import explain
+from inferbus.kafka.connect import Admin, open_admin
+from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.groups import committed_offsets, count_members
+from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import ensure_topics, partitions_of
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
@@ -65,7 +63,7 @@ async def _check_kafka(config: Config) -> list[Finding]:
     return [Finding(True, "Kafka", f"{kafka.servers} answers, over {kafka.protocol}"), *topics]
 
 
-async def _try_topics(config: Config, admin: AIOKafkaAdminClient, step: Step) -> str:
+async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     await ensure_topics(admin, config.kafka, [step.reads, *step.writes], step.topic_configs, dry_run=True)
     partitions = [TopicPartition(step.reads, number) for number in await partitions_of(admin, step.reads)]
     if (processes := getattr(step.settings, "processes", 1)) > (len(partitions) or config.kafka.partitions):
@@ -83,6 +81,8 @@ async def _try_model(step: Step) -> str:
     try:
         async with asyncio.timeout(protocol.probe_timeout):
             ready, detail = await protocol.readiness()
+        if step.settings.probe_file and ready is not False:
+            ready, detail = await Model(protocol).probe()
     except (Fault, TimeoutError) as error:
         raise InferbusError(f"{str(error) or f'{url} does not answer'}; start the server, or correct `url`") from None
     finally:

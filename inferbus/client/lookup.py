@@ -9,9 +9,8 @@ import uuid
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from aiokafka.admin import AIOKafkaAdminClient
-
 from inferbus.config import Config
+from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, parse_position
 from inferbus.kafka.writer import partition_for
@@ -28,7 +27,7 @@ class Found(NamedTuple):
     record: Record | None = None  # the result or the announcement
 
 
-async def look_up(admin: AIOKafkaAdminClient, config: Config, name: str, request_id: str, since: float) -> Found:
+async def look_up(admin: Admin, config: Config, name: str, request_id: str, since: float) -> Found:
     topics = config.topics(name)
     sent_ms = await _time_of(request_id, admin, config, topics.requests)
     oldest_ms = epoch_ms() - round(since * 1000) if sent_ms is None else sent_ms - CLOCK_SKEW_MS
@@ -44,7 +43,7 @@ async def look_up(admin: AIOKafkaAdminClient, config: Config, name: str, request
     return Found("pending")
 
 
-async def _time_of(request_id: str, admin: AIOKafkaAdminClient, config: Config, requests: str) -> int | None:
+async def _time_of(request_id: str, admin: Admin, config: Config, requests: str) -> int | None:
     with suppress(ValueError):
         if (parsed := uuid.UUID(request_id)).version == 7:
             return parsed.int >> 80

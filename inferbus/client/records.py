@@ -1,11 +1,10 @@
 """A request record from Python values, and a Result from a result record."""
 
-import secrets
-import uuid
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
 import msgspec
+import uuid_utils
 
 from inferbus.client.arrays import array_request
 from inferbus.errors import InferbusError
@@ -33,8 +32,7 @@ class RequestOptions(TypedDict, total=False):
 
 def new_id() -> str:
     """A version 7 UUID. It holds its time, which tells where in a topic to look for its outcome."""
-    bits = epoch_ms() << 80 | 0x7 << 76 | secrets.randbits(12) << 64 | 0b10 << 62 | secrets.randbits(62)
-    return str(uuid.UUID(int=bits))
+    return str(uuid_utils.uuid7())
 
 
 def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from aiokafka import TopicPartition
-from aiokafka.admin import AIOKafkaAdminClient
-
 from inferbus.config import Config, Topics
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_clients
+from inferbus.kafka.connect import Admin, open_clients
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
-from inferbus.kafka.records import Message, Record, parse_position, without
+from inferbus.kafka.records import Message, Record, TopicPartition, parse_position, without
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
@@ -79,7 +76,7 @@ def _request(topics: Topics, letter: Record, original: Record) -> Message:
     return Message(_source_topic(topics, letter), original.key, original.value, headers)
 
 
-async def _original(config: Config, admin: AIOKafkaAdminClient, topics: Topics, letter: Record) -> Record | None:
+async def _original(config: Config, admin: Admin, topics: Topics, letter: Record) -> Record | None:
     if not h.find(letter.headers, h.OMITTED):
         return letter
     position = parse_position(_text(letter, h.SOURCE))

@@ -5,9 +5,9 @@ from contextlib import suppress
 from statistics import mean, median_low
 
 import msgspec
-from aiokafka.admin import AIOKafkaAdminClient
 
 from inferbus.config import Config
+from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import open_reader
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.result import Error, Timing
@@ -28,7 +28,7 @@ class StageStatus(msgspec.Struct):
     bottleneck: bool = False
 
 
-async def latest_reports(admin: AIOKafkaAdminClient, config: Config, name: str) -> list[Report]:
+async def latest_reports(admin: Admin, config: Config, name: str) -> list[Report]:
     """Those of the last seconds, or else the last ones written, which still name the stages."""
     reports = []
     async with open_reader(admin, config.kafka, config.topics(name).latency) as reader:

@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 import msgspec
-from aiokafka.admin import AIOKafkaAdminClient
 
 from inferbus.client.stage_status import StageStatus, latest_reports, summarise
 from inferbus.config import Config
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_admin
+from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.runtime.clock import epoch_ms
@@ -79,7 +78,7 @@ async def gather_status(config: Config, names: Sequence[str], window: float) -> 
 
 
 async def _add_stages(
-    status: ModelStatus, config: Config, admin: AIOKafkaAdminClient, results: list[_Summary], existing: set[str]
+    status: ModelStatus, config: Config, admin: Admin, results: list[_Summary], existing: set[str]
 ) -> None:
     reports, pipeline = await latest_reports(admin, config, status.name), config.pipelines.get(status.name)
     names = [stage.name for stage in pipeline.stages] if pipeline else reports[-1].stages if reports else []
@@ -93,7 +92,7 @@ async def _add_stages(
     status.consumers += sum(stage.consumers for stage in status.stages[1:])
 
 
-async def _lag(config: Config, admin: AIOKafkaAdminClient, topic: str, group: str) -> int:
+async def _lag(config: Config, admin: Admin, topic: str, group: str) -> int:
     async with open_reader(admin, config.kafka, topic) as reader:
         firsts, ends = await reader.first_offsets(), await reader.end_offsets()
     commits = await committed_offsets(admin, group, list(ends))
@@ -105,9 +104,7 @@ async def _lag(config: Config, admin: AIOKafkaAdminClient, topic: str, group: st
     return lag
 
 
-async def _add_outcomes(
-    status: ModelStatus, config: Config, admin: AIOKafkaAdminClient, window: float
-) -> list[_Summary]:
+async def _add_outcomes(status: ModelStatus, config: Config, admin: Admin, window: float) -> list[_Summary]:
     results: list[_Summary] = []
     async with open_reader(admin, config.kafka, config.topics(status.name).results) as reader:
         starts, ends = await reader.offsets_at(epoch_ms() - round(window * 1000)), await reader.end_offsets()

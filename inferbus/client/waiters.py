@@ -12,13 +12,13 @@ from inferbus_schemas import headers as h
 class Waiters:
     def __init__(self, stream: AsyncIterator[list[Record]]) -> None:
         self._waiting: defaultdict[str, list[asyncio.Future[Record]]] = defaultdict(list)
-        self._failure: Exception | None = None
+        self.failure: Exception | None = None  # once it is set, nothing more is heard
         self._task = asyncio.create_task(self._listen(stream))
 
     @contextmanager
     def expect(self, request_id: str) -> Iterator[asyncio.Future[Record]]:
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
         future: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
         self._waiting[request_id].append(future)
         try:
@@ -40,7 +40,7 @@ class Waiters:
                         if not future.done():
                             future.set_result(record)
         except Exception as error:
-            self._failure = error
+            self.failure = error
             for futures in self._waiting.values():
                 for future in futures:
                     if not future.done():

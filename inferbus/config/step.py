@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
+from inferbus.config.protocols import BUILT_IN
 from inferbus.config.servers import SeldonSettings, TfServingSettings, TorchServeSettings
 from inferbus.config.values import (
     Concurrency,
@@ -29,15 +30,16 @@ Ordering = Literal["none", "key", "partition"]
 Framing = Literal["none", "registry-json", "registry-protobuf"]
 
 MOST_AUTO_CALLS = 1024
-PROTOCOLS = ("http", "v1", "v2", "tfserving", "torchserve", "seldon", "openai")
+PROTOCOLS = tuple(BUILT_IN)
 _SERVERS = {"kserve": "`v1` or `v2`", "mlserver": "`v2`", "triton": "`v2`", "vllm": "`openai`"}
-_HTTP_ONLY = ("http", "v1", "openai")
-_UNVERSIONED = ("http", "seldon", "openai")
 
 
 class RetrySettings(Section):
     attempts: Count = key(3, "Calls that a request gets while it fails on a healthy server.")
     overloaded_attempts: Count = key(12, "Calls that it gets while the server answers that it is overloaded.")
+    errors_before_pause: Count = key(
+        40, "Requests that may end as errors with no success in between. After that the server is taken to be down."
+    )
     backoff: PositiveDuration = key("100ms", "The wait before the first retry. It doubles, with jitter.")
     max_backoff: PositiveDuration = key("10s", "The longest such wait.")
     max_retry_after: PositiveDuration = key("5m", "The longest `Retry-After` that is honoured in full.")
@@ -56,58 +58,26 @@ class TlsSettings(Section):
     verify: bool = key(True, "Whether to check the server's certificate.")
 
 
-class StepSettings(Section):
+class ServerSettings(Section):
+    """Where a model is, and how to talk to it."""
+
     url: str = key(..., "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
     model: str | None = key(None, "The model's name on the server. Unset means NAME.")
     version: Name | None = key(None, "The model version to call, unless a request names one.")
-    concurrency: Concurrency = key(16, "Calls to the model at once, or `auto` to find what it is worth.")
-    max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
-    max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
-    max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
-    max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
-    ordering: Ordering = key("none", "Which requests are served one after another.")
-    delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
-    framing: Framing = key("none", "Take Schema Registry's prefix off requests that have one.")
-    timeout: PositiveDuration = key("60s", "The longest that one call may take.")
     health: UrlPath | HttpUrl | None = key(None, "A path or URL that answers 200 when the model is ready.")
+    probe_file: FilePath | None = key(
+        None, "A request body that the model always answers. It is sent after a failure, to tell if the model is down."
+    )
     routes: dict[Name, UrlPath] = key({}, "For `http`: more paths, by the name that `inferbus-method` gives.")
     headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every call. Their values are kept secret.")
     token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
     tls: TlsSettings = TlsSettings()
-    retry: RetrySettings = RetrySettings()
-    allow: AllowSettings = AllowSettings()
-    max_pending: Count | None = key(
-        None,
-        "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000, or 10,000 with "
-        "exactly-once. With `auto` it is 96 × `max_batch`, and at least 3,072.",
-    )
-    max_pending_bytes: Size = key("32MiB", "Bytes held in memory: each of requests, stored payloads and replies.")
     max_reply_bytes: Annotated[Size, Field(le=2**30)] = key("32MiB", "A larger reply is `too_large`.")
-    drain_timeout: Duration = key("20s", "How long running calls may go on after SIGTERM.")
-    stuck_after: PositiveDuration = key("60s", "A request held for longer counts in `inferbus_stuck`.")
-    http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")
-    http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")
     tfserving: TfServingSettings = TfServingSettings()
     torchserve: TorchServeSettings = TorchServeSettings()
     seldon: SeldonSettings = SeldonSettings()
     options: dict[str, object] = key({}, "Settings for a protocol of your own.")
-
-    @property
-    def pending_limit(self) -> int:
-        least = 10_000 if self.delivery == "exactly-once" else 1000  # calls go on while a transaction commits
-        if self.concurrency == "auto":
-            return self.max_pending or max(least, 3 * MOST_AUTO_CALLS, 96 * self.max_batch)
-        return self.max_pending or max(least, 3 * self.concurrency * self.max_batch)
-
-    @property
-    def stop_timeout(self) -> float:
-        """The longest from SIGTERM to exit: the drain, and then the last writes and commit."""
-        return self.drain_timeout + 15
-
-    @property
-    def most_calls(self) -> int:
-        return MOST_AUTO_CALLS if self.concurrency == "auto" else self.concurrency
 
     @property
     def over_grpc(self) -> bool:
@@ -126,15 +96,72 @@ class StepSettings(Section):
             raise ValueError(f"unknown value {value!r}; {f'use {hint}' if hint else nearest(value, PROTOCOLS)}")
         return value
 
+
+class EngineSettings(Section):
+    """How requests are scheduled, retried and delivered, whatever answers them."""
+
+    concurrency: Concurrency = key(16, "Calls to the model at once, or `auto` to find what it is worth.")
+    max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
+    max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
+    max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
+    max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
+    ordering: Ordering = key("none", "Which requests are served one after another.")
+    delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
+    timeout: PositiveDuration = key("60s", "The longest that one call may take.")
+    retry: RetrySettings = RetrySettings()
+    max_pending: Count | None = key(
+        None,
+        "Requests held in memory. Unset means 3 × `concurrency` × `max_batch`, and at least 1,000, or 10,000 with "
+        "exactly-once. With `auto` it is 96 × `max_batch`, and at least 3,072.",
+    )
+    max_pending_bytes: Size = key("32MiB", "Bytes held in memory: each of requests, stored payloads and replies.")
+    drain_timeout: Duration = key("20s", "How long running calls may go on after SIGTERM.")
+    stuck_after: PositiveDuration = key("60s", "A request held for longer counts in `inferbus_stuck`.")
+
+    @property
+    def pending_limit(self) -> int:
+        least = 10_000 if self.delivery == "exactly-once" else 1000  # calls go on while a transaction commits
+        if self.concurrency == "auto":
+            return self.max_pending or max(least, 3 * MOST_AUTO_CALLS, 96 * self.max_batch)
+        return self.max_pending or max(least, 3 * self.concurrency * self.max_batch)
+
+    @property
+    def stop_timeout(self) -> float:
+        """The longest from SIGTERM to exit: the drain, and then the last writes and commit."""
+        return self.drain_timeout + 15
+
+    @property
+    def most_calls(self) -> int:
+        return MOST_AUTO_CALLS if self.concurrency == "auto" else self.concurrency
+
+
+class RequestSettings(Section):
+    """How request records are read, and what they may ask for."""
+
+    framing: Framing = key("none", "Take Schema Registry's prefix off requests that have one.")
+    allow: AllowSettings = AllowSettings()
+
+
+class EndpointSettings(Section):
+    """Where a service reports on itself."""
+
+    http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")
+    http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")
+
+
+class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSettings):
     @model_validator(mode="after")
     def _fits_the_protocol(self) -> Self:
-        if self.protocol == "http" and self.max_batch > 1:
-            raise ValueError("max_batch needs a protocol with rows to merge, such as v1 or v2; `http` has none")
-        if self.protocol in _UNVERSIONED and self.version:
+        traits = BUILT_IN.get(self.protocol)
+        if traits and not traits.merges and self.max_batch > 1:
+            raise ValueError(
+                f"max_batch needs a protocol with rows to merge, such as v1 or v2; `{self.protocol}` has none"
+            )
+        if traits and not traits.versioned and self.version:
             raise ValueError(f"protocol `{self.protocol}` has no versions; leave out `version`")
         if self.protocol != "http" and self.routes:
             raise ValueError("`routes` is for protocol `http`")
-        if self.over_grpc and self.protocol in _HTTP_ONLY:
+        if traits and not traits.over_grpc and self.over_grpc:
             raise ValueError(f"protocol `{self.protocol}` has no gRPC form; give an http URL, or another protocol")
         if self.over_grpc and not self.tls.verify:
             raise ValueError("gRPC always checks certificates; set tls.ca_file and tls.server_name, not tls.verify")

@@ -1,1 +1,1 @@
-"""The engine that every request passes through. Start with `engine.py`."""
+"""The engine: it takes records from a source, has backends answer them, and gives the writes to a sink."""

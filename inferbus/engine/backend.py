@@ -1,183 +1,200 @@
-"""Calls the model, and knows whether it is up."""
+"""A backend that calls a server. This file does the waiting, and its `Scheduler` decides what to do."""
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from random import Random
 from time import monotonic
 
-from inferbus.engine.decide.retry import Health
-from inferbus.engine.request import Batch
-from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply
-from inferbus.runtime.waits import WakeUp, Watchdog
-from inferbus.transport.faults import Cause, Fault
-from inferbus_schemas.result import ErrorCode
+from inferbus.config.step import EngineSettings
+from inferbus.engine.decide.deadlines import Deadlines
+from inferbus.engine.decide.retry import Remedy
+from inferbus.engine.decide.scheduler import Scheduler
+from inferbus.engine.health import HealthCheck
+from inferbus.engine.ports import Calls, Observer, Server
+from inferbus.engine.request import Batch, Call
+from inferbus.payload.media import Body
+from inferbus.protocols.base import Unsplittable
+from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import WakeUp
+from inferbus.transport.faults import Cause, Fault, timed_out
 
 log = logging.getLogger(__name__)
 
-IDLE_PROBE_INTERVAL = 5.0
-MAX_PROBE_INTERVAL = 1.0
-MAX_TRIAL_INTERVAL = 5.0
-MAX_WITNESS_BYTES = 8 * 2**20
-
-_OUTAGE_LIKE = (Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST)
+TICK = 0.05
+IDLE_CHECK_INTERVAL = 5.0
+MAX_CHECK_INTERVAL = 1.0  # while the server is down
+LOG_INTERVAL = 5.0  # a server's words may differ every time
 
 
-class Model:
-    def __init__(self, protocol: ModelProtocol, on_resume: Callable[[], None]) -> None:
-        self._protocol = protocol
-        self._timeout = protocol.settings.timeout
-        self._watchdog = Watchdog(self._timeout)
-        self._on_resume = on_resume
-        self.paused = True
-        # Why the model cannot be used. It outlasts `paused`, which lifts to let calls try.
-        self.problem: str | None = "the model has not been asked yet"
-        self._refusals = 0
-        self._not_before = 0.0
-        self._wake_up = WakeUp()
-        self._asking = asyncio.Lock()
-        self._readiness, self._asked_at = Readiness(None), 0.0
-        self._witness: Query | None = None
-        self._witness_served, self._witness_sent_at = False, 0.0
-        self._active_at = self._recovered_at = 0.0
+class ServerBackend:
+    reply_bytes = 0  # it hands them on at once
 
-    async def call(self, batch: Batch) -> list[Reply]:
-        """One reply for each request. Raises Fault or Unsplittable."""
-        protocol, queries = self._protocol, [request.query for request in batch]
-        if len(queries) == 1:
-            replies = [await self._send(queries[0])]
-        else:
-            replies = protocol.split(await self._send(protocol.merge(queries)), queries)
-        self._keep_witness(queries[0])
-        if self.problem and not self.paused:
-            self._recovered()
-        return replies
+    def __init__(
+        self,
+        subject: str,
+        settings: EngineSettings,
+        server: Server,
+        observers: Sequence[Observer],
+        health: HealthCheck | None = None,
+        deadlines: Deadlines | None = None,
+        advice: str = "",
+    ) -> None:
+        """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing."""
+        self._subject = subject
+        self._timeout = settings.timeout
+        self._server = server
+        self._observers = observers
+        self._health = health or HealthCheck(server.readiness)
+        self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice)
+        self._breaker = self.scheduler.breaker
+        self._workers: dict[asyncio.Task[None], Call] = {}
+        self._may_call, self._went_down = WakeUp(), WakeUp()
+        self.wake = self._may_call.set
+        self._called_at = 0.0
+        self._logged, self._logged_at = self._breaker.problem, -LOG_INTERVAL
 
-    async def diagnose(self, fault: Fault, started: float) -> Health:
-        """A status code cannot tell a bad request from an outage, so the server is asked how it is."""
-        if fault.cause is Cause.OVERLOADED and fault.http_status == 429:
-            return Health.UP  # a probe would add to the load, and nothing is in doubt
-        failed_at = monotonic()
-        ready, detail = await self._ask_readiness(failed_at)
-        if ready is False:
-            self._pause(detail)
-            return Health.DOWN
-        if not await self._serves_others(fault, ready, failed_at):
-            self._pause_for_trials(fault)
-            return Health.REFUSING
-        if self.problem and not self.paused:
-            self._recovered()
-        # A refusal from before the recovery may have been the outage's last.
-        during_outage = self.problem or started < self._recovered_at
-        return Health.REFUSING if during_outage and fault.cause is not Cause.LOST else Health.UP
+    @property
+    def problem(self) -> str | None:
+        return self._breaker.problem
 
-    async def watch(self) -> None:
-        """Lifts a pause when the model is back, and notices an outage while there is nothing to call."""
-        while True:
-            if self.paused:
-                await self._wait_until_ready()
-            await self._wake_up.sleep(IDLE_PROBE_INTERVAL)
-            if not self.paused and monotonic() - self._active_at >= IDLE_PROBE_INTERVAL:
-                ready, detail = await self._ask_readiness(monotonic())
-                if ready is False:
-                    self._pause(detail)
+    @property
+    def is_down(self) -> bool:
+        return self._breaker.is_down
 
-    async def _wait_until_ready(self) -> None:
-        await asyncio.sleep(self._not_before - monotonic())
-        interval = 0.05
-        while (readiness := await self._ask_readiness(monotonic())).ready is False:
-            self._pause(readiness.detail)
-            await asyncio.sleep(interval)
-            interval = min(interval * 2, MAX_PROBE_INTERVAL)
-        self.paused = False
-        if not self._refusals:
-            self._recovered()
-        self._on_resume()
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._workers or self.scheduler.done)
 
-    async def _send(self, query: Query) -> Reply:
-        self._active_at = monotonic()
+    def submit(self, requests: Batch) -> None:
+        self.scheduler.submit(requests, monotonic(), epoch_ms())
+        self._may_call.set()
+
+    def take_done(self) -> Batch:
+        done, self.scheduler.done = self.scheduler.done, []
+        return done
+
+    def forget_revoked(self) -> None:
+        self.scheduler.forget_revoked()
+        for task, call in list(self._workers.items()):
+            if all(request.partition.revoked for request in call.batch):
+                task.cancel()
+                self.scheduler.release(self._workers.pop(task))
+
+    async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None:
+        self._allowed, self._wake_engine = allowed, wake_engine
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._tick())
+            tasks.create_task(self._watch_health())
+            while True:
+                now = monotonic()
+                while call := self._next_call():
+                    self._workers[tasks.create_task(self._work(call))] = call
+                if self.scheduler.done:
+                    wake_engine()
+                due = self.scheduler.next_due(now)
+                await self._may_call.sleep(None if due is None else max(due - monotonic(), 0.001))
+
+    def _next_call(self) -> Call | None:
+        if (allowed := self._allowed()) is Calls.NONE:
+            return None
+        return self.scheduler.start_call(monotonic(), epoch_ms(), oldest_only=allowed is Calls.OLDEST)
+
+    async def _work(self, first: Call) -> None:
+        """Goes on to the next batch while there is one, which costs less than a task for each call."""
+        task = asyncio.current_task()
+        assert task
+        call: Call | None = first
+        while call:
+            self._workers[task] = call
+            try:
+                replies = await self._call(call)
+            except Unsplittable as why:
+                self.scheduler.unmerge(call, str(why))
+                self._may_call.set()
+            except Fault as fault:
+                await self._fail(call, fault)
+            else:
+                self.scheduler.succeeded(call, replies, monotonic())
+                if call.is_probe or call.batch[0].crashes:  # other calls were waiting for this one
+                    self._may_call.set()
+            self._wake_engine()
+            call = self._next_call()
+        del self._workers[task]
+        self._may_call.set()
+
+    async def _call(self, call: Call) -> list[Body]:
+        """Raises only Fault or Unsplittable, unless its task is cancelled."""
+        start_ms, self._called_at = epoch_ms(), call.started
+        for observer in self._observers:
+            observer.calling(call)
         try:
-            with self._watchdog:
-                return await self._protocol.call(query)
+            async with asyncio.timeout(self._timeout):
+                return await self._server.call(call.batch)
         except TimeoutError:
-            message = f"the model did not answer within {self._timeout:g}s; raise `timeout` if it needs longer"
-            raise Fault(Cause.FAILED, message, code=ErrorCode.TIMEOUT) from None
+            call.fault = timed_out(self._subject, self._timeout)
         except Fault as fault:
-            fault.message = self._protocol.credentials.scrub(fault.message)
+            call.fault = fault
+        except Unsplittable:
             raise
         except (Exception, asyncio.CancelledError):
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
             log.exception("a call failed in an unforeseen way")
-            raise Fault(Cause.FAILED, "the call failed inside inferbus; the log says why") from None
+            call.fault = Fault(Cause.FAILED, "the call failed inside inferbus; the log says why")
+        finally:
+            end_ms, size = epoch_ms(), len(call.batch)
+            for request in call.batch:
+                request.start_ms, request.end_ms, request.batch_size = start_ms, end_ms, size
+            for observer in self._observers:
+                observer.called(call, monotonic() - call.started)
+        raise call.fault
 
-    async def _ask_readiness(self, since: float) -> Readiness:
-        """Failures that come together share one probe, which starts after all of them."""
-        async with self._asking:
-            if self._asked_at <= since:
-                asked_at = monotonic()
-                try:
-                    async with asyncio.timeout(self._protocol.probe_timeout):
-                        ready, detail = await self._protocol.readiness()
-                except (Fault, TimeoutError) as error:
-                    ready, detail = False, getattr(error, "message", "") or "the readiness probe timed out"
-                except Exception as error:
-                    ready, detail = False, f"the readiness probe raised {error!r}"
-                self._readiness = Readiness(ready, self._protocol.credentials.scrub(detail))
-                self._asked_at = asked_at
-            return self._readiness
+    async def _fail(self, call: Call, fault: Fault) -> None:
+        failed_at = monotonic()
+        health = await self._health.after(fault)
+        remedy = self.scheduler.failed(call, fault, health, failed_at, monotonic())
+        log.debug("a call with %d requests failed (%s): %s", len(call.batch), remedy.name, fault.message)
+        if remedy is not Remedy.GIVE_UP:
+            for observer in self._observers:
+                observer.retrying(call)
+        if self.is_down:
+            self._went_down.set()
+        self._may_call.set()
+        call.fault = fault.__traceback__ = None  # or the call would keep itself alive, through this frame
 
-    async def _serves_others(self, fault: Fault, ready: bool | None, since: float) -> bool:
-        if fault.cause in _OUTAGE_LIKE and self._witness:
-            # Another version or model than the configured one may have been unloaded since, which is no outage.
-            decisive = fault.cause is not Cause.UNAVAILABLE or self._is_usual(self._witness)
-            if (served := await self._serves(self._witness, since)) or decisive:
-                return served
-        if fault.cause is Cause.UNAVAILABLE:
-            return bool(ready)
-        return fault.cause not in (Cause.DENIED, Cause.UNREACHABLE)
+    async def _watch_health(self) -> None:
+        """Asks how the server is while it is down, and now and then while there is nothing to call."""
+        interval = TICK
+        while True:
+            if self.is_down or monotonic() - self._called_at >= IDLE_CHECK_INTERVAL:
+                self._breaker.heard(await self._health.ask(thoroughly=self.is_down), monotonic())
+                self._log_health()
+                self._may_call.set()
+                self._wake_engine()
+            if self.is_down:
+                await asyncio.sleep(interval)
+                interval = min(interval * 2, MAX_CHECK_INTERVAL)
+            else:
+                interval = TICK
+                await self._went_down.sleep(IDLE_CHECK_INTERVAL)
 
-    def _keep_witness(self, query: Query) -> None:
-        if query.target.method == "feedback" or len(query.body) > MAX_WITNESS_BYTES:  # feedback would count twice
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(TICK)
+            self.scheduler.tick(monotonic(), epoch_ms())
+            if self.scheduler.done:
+                self._may_call.set()
+            while self.scheduler.limits.news:
+                log.warning("%s", self.scheduler.limits.news.pop())
+            self._log_health()
+
+    def _log_health(self) -> None:
+        problem, now = self.problem, monotonic()
+        if problem == self._logged or (problem and self._logged and now < self._logged_at + LOG_INTERVAL):
             return
-        if self._is_usual(query) or not (self._witness and self._is_usual(self._witness)):
-            self._witness = query
-
-    def _is_usual(self, query: Query) -> bool:
-        usual = self._protocol.target
-        return query.target is usual or (query.target.model, query.target.version) == (usual.model, usual.version)
-
-    async def _serves(self, witness: Query, since: float) -> bool:
-        """Repeats a prediction that worked. If it works again, the failure was the other request's own."""
-        async with self._asking:
-            if self._witness_sent_at <= since:
-                sent_at = monotonic()
-                try:
-                    await self._send(witness)
-                except Fault as fault:
-                    self._witness_served = fault.cause is Cause.REJECTED
-                else:
-                    self._witness_served = True
-                self._witness_sent_at = sent_at
-            return self._witness_served
-
-    def _pause_for_trials(self, fault: Fault) -> None:
-        """No probe will show the end of this outage, so calls try again, ever less often."""
-        if not self.paused:
-            self._refusals += 1
-            backoff = min(0.05 * 2 ** min(self._refusals, 10), MAX_TRIAL_INTERVAL)
-            asked = min(fault.retry_after or 0, self._protocol.settings.retry.max_retry_after)
-            self._not_before = monotonic() + max(backoff, asked)
-        self._pause(f"HTTP {fault.http_status}: {fault.message}" if fault.http_status else fault.message)
-
-    def _pause(self, problem: str) -> None:
-        if problem != self.problem:
-            log.warning("the model is not serving, so requests wait in Kafka: %s", problem)
-        self.problem = problem
-        self.paused = True
-        self._wake_up.set()
-
-    def _recovered(self) -> None:
-        log.info("the model is ready")
-        self.problem = None
-        self._recovered_at = monotonic()
-        self._refusals = 0
+        if problem:
+            log.warning("%s is not serving, so requests wait in Kafka: %s", self._subject, problem)
+        else:
+            log.info("%s is ready", self._subject)
+        self._logged, self._logged_at = problem, now

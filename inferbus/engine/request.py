@@ -1,47 +1,25 @@
-"""A request on its way through the engine, and how it ends."""
+"""What passes between the engine's parts: requests, calls, writes and plans."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec import Struct
 
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.errors import InvalidRequest, TooLarge
-from inferbus.kafka.records import Record
-from inferbus.protocols.base import Query, Reply
+from inferbus.kafka.records import Message, Record
+from inferbus.payload.media import Body
+from inferbus.protocols.base import Query
+from inferbus.transport.faults import Fault
 from inferbus_schemas.result import ErrorCode, Status
 
-
-class Request(Struct, gc=False, eq=False):
-    record: Record
-    ledger: PartitionOffsets
-    id: bytes
-    arrival_ms: int
-    query: Query
-    deadline_ms: int | None = None
-    reply_to: str | None = None
-    reply_partition: int | None = None
-    context: Any = None  # the route's own notes
-    span: Any = None  # with tracing on
-
-    entered_ms: int = 0  # when it reached this step, if that is not its arrival
-    queued_at: float = 0.0
-    failures: int = 0  # on a healthy server
-    overloads: int = 0
-    crashes: int = 0  # calls during which the server went away
-
-    # Of the last call.
-    start_ms: int = 0
-    end_ms: int = 0
-    batch_size: int = 0
-
-    def is_late(self, now_ms: int) -> bool:
-        return self.deadline_ms is not None and now_ms > self.deadline_ms
-
-
-Batch = list[Request]
+# The names of backends: a step's own server, and the payload store's two.
+MODEL, LOAD, SAVE = "model", "load", "save"
 
 
 class Failure(Struct, frozen=True):
+    """Why a request has no answer from its model."""
+
     code: ErrorCode
     message: str
     http_status: int | None = None
@@ -55,8 +33,88 @@ class Failure(Struct, frozen=True):
         return self.code.status
 
 
-class Outcome(Struct, gc=False, eq=False):
-    request: Request
-    answer: Reply | Failure
-    handed_on: bool = False  # to a pipeline's next stage, so it is not the request's end
-    output_ref: str | None = None  # where its reply is in the payload store
+class Request(Struct, gc=False, eq=False):
+    """A record on its way to an outcome. A handler makes it, and may subclass it to keep notes of its own."""
+
+    record: Record
+    partition: PartitionOffsets
+    id: bytes
+    arrival_ms: int
+    query: Query
+    answer: Body | Failure | None = None
+    deadline_ms: int | None = None
+    entered_ms: int = 0  # when it reached this step, if that is not its arrival
+    span: Any = None  # with tracing on
+
+    # The payload store is given one of these, and fills in the other.
+    stored_at: str | None = None
+    stored_body: bytes | None = None
+
+    # A backend's notes.
+    queued_at: float = 0.0
+    turn: int = 0
+    failures: int = 0  # calls that it failed on a healthy server
+    overloads: int = 0
+    crashes: int = 0  # calls during which the server went away
+    excused: int = 0  # other failed calls, which did not count
+    suspected_at: float = 0.0  # when it first failed in a call of its own
+    start_ms: int = 0  # this and the next two describe its last call
+    end_ms: int = 0
+    batch_size: int = 0
+
+    # The sink's notes.
+    unwritten: int = 1
+    write_bytes: int = 0
+
+    def is_late(self, now_ms: int) -> bool:
+        return self.deadline_ms is not None and now_ms > self.deadline_ms
+
+
+Batch = list[Request]
+
+
+class Halving(Struct, gc=False):
+    """A failed batch that was cut in two. If both halves succeed, its size may have been the trouble."""
+
+    rows: int
+    unanswered: int = 2
+
+
+class Call(Struct, gc=False, eq=False):
+    """One call to a backend, for one or more requests."""
+
+    batch: Batch
+    started: float = 0.0
+    fault: Fault | None = None  # how it failed
+    half_of: Halving | None = None
+    is_probe: bool = False  # it is made to see whether an outage is over
+    vouched: bool = False  # the server has served another request since this one first failed
+    head_start: float = 0.0  # for this long, no other call starts
+
+
+class Write(Message, gc=False, eq=False):
+    """A message that a request has led to. Its `origin` is that request."""
+
+    # Gives what to write if this is refused: another write, `NOTHING`, or None to try this one again.
+    fallback: Callable[["Write", Exception], "Write | None"] | None = None
+    then: Sequence["Write"] = ()  # these are written once this one has been acknowledged
+
+    def fall_back(self, error: Exception) -> bool:
+        """Becomes its fallback, with all that follows that, and says whether it had one."""
+        other = self.fallback(self, error) if self.fallback else None
+        if other is None:
+            return False
+        self.topic, self.partition, self.key, self.value = other.topic, other.partition, other.key, other.value
+        self.headers, self.then, self.fallback = other.headers, other.then, other.fallback
+        return True
+
+
+NOTHING = Write("", None, None, [])
+
+
+class Plan(Struct, gc=False):
+    """What a handler wants done next. An ended request has at most one write, which the rest follow."""
+
+    calls: dict[str, Batch] = {}  # by backend
+    ended: list[Request] = []
+    writes: list[Write] = []

@@ -1,21 +1,22 @@
-"""Reads a request record of format 1, and checks what it asks for against the operator's settings."""
+"""Reads request records of format 1, and checks what each asks for against the operator's settings."""
 
 import codecs
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from inferbus.config import Topics
 from inferbus.config.values import is_name
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Failure, Request
+from inferbus.engine.request import Failure
 from inferbus.errors import InvalidRequest, TooLarge
+from inferbus.formats.callbacks import check_callback
+from inferbus.formats.format import Fields, Inference, ReadHeaders, Reshape, text_of
 from inferbus.formats.framing import unframe
 from inferbus.kafka.records import UNREADABLE, Record, position_of
 from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
-from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
-from inferbus.runtime.clock import epoch_ms
+from inferbus.protocols.base import ModelProtocol, Query, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
 
@@ -27,61 +28,97 @@ MAX_HEADER_BYTES = 2**20
 
 _BOM_START = codecs.BOM_UTF8[0]
 
-Fields = dict[str, bytes | None]
 
-
-class Intake:
-    def __init__(self, protocol: ModelProtocol, topics: Topics, deadline: float | None) -> None:
-        settings = protocol.settings
-        self.protocol = protocol
+class Decoder:
+    def __init__(
+        self,
+        protocol: ModelProtocol,
+        topics: Topics,
+        *,
+        deadline: float | None = None,
+        callbacks: Sequence[str] | None = None,
+        has_store: bool = False,
+        read_headers: ReadHeaders | None = None,
+        reshapes: Sequence[Reshape] = (),
+    ) -> None:
+        """`callbacks` are the URLs that a record may name. With None, a record's callback is ignored."""
+        self._protocol = protocol
         self._topics = topics
-        self._allow = settings.allow
-        self._framing = settings.framing
+        self._allow = protocol.settings.allow
+        self._framing = protocol.settings.framing
         self._deadline_ms = None if deadline is None else round(deadline * 1000)
+        self._callbacks = callbacks
+        self._has_store = has_store
+        self._read_headers = read_headers
+        self._reshapes = reshapes
         self._unread = Query(protocol.target, b"", media.JSON)
 
-    def read(self, record: Record, ledger: PartitionOffsets) -> tuple[Request, Reply | Failure | None]:
-        default_id = position_of(record).encode()
-        arrival_ms = record.timestamp if record.timestamp > 0 else epoch_ms()
-        request = Request(record, ledger, default_id, arrival_ms, self._unread)
+    def decode(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> list[Inference]:
+        """Each request has its query, or its answer if it needs no call, or else where its body is stored."""
+        place, unread = f"{partition.at.topic}-{partition.at.partition}-%d".encode(), self._unread
+        requests = [
+            Inference(record, partition, place % record.offset, max(record.timestamp, 0) or now_ms, unread)
+            for record in records
+        ]
+        for request in requests:
+            record = request.record
+            if not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
+                request.stored_at = h.as_text(reference)
+            else:
+                self._read(request, record.value)
+        return requests
+
+    def decode_loaded(self, requests: Sequence[Inference]) -> None:
+        """Reads requests that the payload store is done with. Its refusal of one comes before any other."""
+        for request in requests:
+            refusal, request.answer, request.stored_at = request.answer, None, None
+            self._read(request, request.stored_body)
+            request.answer = refusal or request.answer
+
+    def _read(self, request: Inference, value: bytes | None) -> None:
+        target, content_type = self._protocol.target, media.JSON
         try:
-            self.fill(request, dict(record.headers) if record.headers else {}, record.value)
+            if request.record.headers or self._read_headers:
+                target, content_type = self._read_fields(request, dict(request.record.headers))
+            if self._deadline_ms is not None and request.deadline_ms is None:
+                request.deadline_ms = request.arrival_ms + self._deadline_ms
+            if not value:
+                raise _why_empty(dict(request.record.headers))
+            if self._framing != "none":
+                value, content_type = unframe(value, content_type, self._framing)
+            if (len(value) > MAX_DEPTH or value[0] == _BOM_START) and media.kind_of(content_type) == "json":
+                value = _checked_json(value)
+            if self._reshapes:
+                query = Query(target, value, content_type)
+                for reshape in self._reshapes:
+                    reshape(request, query)
+                target, value, content_type = query.target, query.body, query.content_type
+            if request.answer is None:
+                request.query = self._protocol.prepare(target, value, content_type)
         except InvalidRequest as error:
-            return request, Failure.refusing(error)
+            request.answer = Failure.refusing(error)
         except Exception:
-            log.exception("cannot read request %s", default_id.decode())
-            return request, Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
-        return request, None
+            log.exception("cannot read request %s", position_of(request.record))
+            request.answer = Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
 
-    def fill(self, request: Request, fields: Fields, value: bytes | None) -> None:
-        """Id and reply topic come first, so that a refusal for anything else reaches its sender."""
-        target, content_type = self.protocol.target, media.JSON
-        if fields:
-            self.read_address(request, fields)
-            headers = request.record.headers  # `fields` has lost those whose name repeats
-            if len(headers) > MAX_HEADERS or sum([len(value) for _, value in headers if value]) > MAX_HEADER_BYTES:
-                raise TooLarge(f"a record may have {MAX_HEADERS:,} headers, with {MAX_HEADER_BYTES:,} bytes in all")
-            if h.ARRIVAL in fields:
-                request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
-            if h.DEADLINE in fields:
-                request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
-            if h.VERSION in fields or h.METHOD in fields:
-                target = self._read_target(fields)
-            content_type = _read_content_type(fields)
-        if self._deadline_ms is not None and request.deadline_ms is None:
-            request.deadline_ms = request.arrival_ms + self._deadline_ms
-        if not value:
-            raise _why_empty(fields)
-        if self._framing != "none":
-            value, content_type = unframe(value, content_type, self._framing)
-        if (len(value) > MAX_DEPTH or value[0] == _BOM_START) and media.kind_of(content_type) == "json":
-            value = _checked_json(value)
-        request.query = self.prepare(request, target, value, content_type)
+    def _read_fields(self, request: Inference, fields: Fields) -> tuple[Target, str]:
+        """Reads the headers, and gives what to call and the value's content type."""
+        try:
+            if self._read_headers:
+                self._read_headers(request, fields)
+        finally:
+            self._read_address(request, fields)  # so that a refusal for anything else reaches its sender
+        headers = request.record.headers  # `fields` has lost those whose name repeats
+        if len(headers) > MAX_HEADERS or sum([len(value) for _, value in headers if value]) > MAX_HEADER_BYTES:
+            raise TooLarge(f"a record may have {MAX_HEADERS:,} headers, with {MAX_HEADER_BYTES:,} bytes in all")
+        if h.ARRIVAL in fields:
+            request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
+        if h.DEADLINE in fields:
+            request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
+        is_usual = h.VERSION not in fields and h.METHOD not in fields
+        return self._protocol.target if is_usual else self._read_target(fields), _read_content_type(fields)
 
-    def prepare(self, request: Request, target: Target, value: bytes, content_type: str) -> Query:
-        return self.protocol.prepare(target, value, content_type)
-
-    def read_address(self, request: Request, fields: Fields) -> None:
+    def _read_address(self, request: Inference, fields: Fields) -> None:
         given = fields.get(h.ID)
         if given and len(given) <= MAX_ID_BYTES:
             request.id = given
@@ -93,6 +130,8 @@ class Intake:
                 request.reply_partition = int.from_bytes(partition)
         if h.ID in fields and request.id is not given:
             raise InvalidRequest(f"the {h.ID} header must hold 1 to {MAX_ID_BYTES} bytes")
+        if h.CALLBACK in fields and self._callbacks is not None:
+            request.callback_url = check_callback(text_of(fields, h.CALLBACK), self._callbacks)
 
     def _reply_topic(self, topic: str) -> str | None:
         if topic == self._topics.results:
@@ -102,11 +141,11 @@ class Intake:
         return topic
 
     def _read_target(self, fields: Fields) -> Target:
-        model, version, method = self.protocol.target
-        if h.METHOD in fields and (method := text_of(fields, h.METHOD)) not in self.protocol.methods:
-            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self.protocol.methods)}")
+        model, version, method = self._protocol.target
+        if h.METHOD in fields and (method := text_of(fields, h.METHOD)) not in self._protocol.methods:
+            raise InvalidRequest(f"unknown method {_shown(method)}; use one of: {', '.join(self._protocol.methods)}")
         if h.VERSION in fields and (asked := text_of(fields, h.VERSION)) != version:
-            if not self.protocol.versioned:
+            if not self._protocol.versioned:
                 raise InvalidRequest(f"this model's protocol has no versions; leave out the {h.VERSION} header")
             if not _allowed(asked, self._allow.versions):
                 raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
@@ -139,10 +178,6 @@ def _read_content_type(fields: Fields) -> str:
 
 def _allowed(name: str, patterns: Iterable[str]) -> bool:
     return is_name(name) and any(fnmatchcase(name, pattern) for pattern in patterns)
-
-
-def text_of(fields: Fields, name: str) -> str:
-    return h.as_text(fields.get(name) or b"").strip()
 
 
 def _epoch_ms(fields: Fields, name: str) -> int:

@@ -1,169 +1,108 @@
-"""Writes an outcome as records of format 1: its result and, for an error, its dead letter."""
+"""Turns an outcome into writes, each with what to write if the broker refuses it."""
 
 import logging
+from collections.abc import Sequence
 
-import msgspec
+from msgspec.structs import replace
 
-from inferbus.config import Topics
-from inferbus.engine.request import Failure, Outcome, Request
+from inferbus.engine.request import Failure, Write
+from inferbus.formats.format import FollowUp, Format, Inference
+from inferbus.formats.native import NOT_IN_RESULTS, Native, url_without_secrets
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
-from inferbus.kafka.records import Message, Record, position_of, without
 from inferbus.kafka.writer import LARGER
-from inferbus.payload import media, redact
-from inferbus.payload.redact import CREDENTIAL_HEADERS
-from inferbus.protocols.base import Reply
+from inferbus.payload.media import Body
 from inferbus_schemas import headers as h
-from inferbus_schemas.result import Error, ErrorCode, Result, Timing
+from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
 
-_encode = msgspec.json.Encoder().encode
-NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
-    h.ID,
-    h.STATUS,
-    h.CONTENT_TYPE,
-    h.SPRING_TYPE.lower(),
-    h.TIMINGS,
-    h.ATTEMPTS,
-    h.CARRIED,
-    h.PAYLOAD,
-}
-_NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
-_JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
-_OK = h.STATUS, b"ok"
 
+class Encoder:
+    def __init__(self, native: Native, format: Format, follow_ups: Sequence[FollowUp]) -> None:
+        self._native = native
+        self._format = format
+        self._follow_ups = follow_ups
+        self._instead = self._instead_of_outcome  # bound once, not for each write
 
-class Outlet:
-    writes_references = True  # whether its readers understand a reference to the payload store
+    def encode(self, request: Inference) -> Write:
+        """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
+        answer = request.answer
+        if request.next_topic and type(answer) is Body:
+            write: Write | None = self._native.hop_write(request, request.next_topic, answer)
+        else:
+            write = self._format.result(request)
+            if self._follow_ups or type(answer) is Failure:
+                write = self._with_following(request, write)
+        assert write
+        write.origin, write.fallback = request, write.fallback or self._instead
+        return write
 
-    def __init__(self, model: str, stage: str, topics: Topics, *, keep_partition: bool) -> None:
-        """With `keep_partition`, results with no key stay together, and so in order."""
-        self.model = model
-        self.stage = stage
-        self.topics = topics
-        self._keep_partition = keep_partition
+    def fail(self, request: Inference, failure: Failure) -> None:
+        """Replaces an answer that cannot be used. The call that gave it still counts as an attempt."""
+        request.failures += type(request.answer) is Body and request.batch_size > 0
+        request.answer, request.next_topic = failure, None
 
-    def messages(self, outcome: Outcome, now_ms: int) -> list[Message]:
-        if type(answer := outcome.answer) is Failure and answer.status == "error":
-            return [self.result_message(outcome, now_ms), self.dead_letter(outcome.request, answer)]
-        return [self.result_message(outcome, now_ms)]
+    def _with_following(self, request: Inference, result: Write | None) -> Write:
+        writes, answer = [result] if result else [], request.answer
+        if type(answer) is Failure and (answer.status == "error" or self._format.dead_letters_drops):
+            writes.append(self._dead_letter(request, answer))
+        for follow_up in self._follow_ups:
+            writes += follow_up(request)
+        for write in writes:
+            write.origin = request
+        writes[0].then = writes[1:]
+        return writes[0]
 
-    def result(self, outcome: Outcome, now_ms: int) -> Result:
-        request, answer = outcome.request, outcome.answer
-        attempts = request.failures + request.overloads
-        request_id, timings = h.as_text(request.id), self.timings(request, now_ms)
-        if isinstance(answer, Reply):
-            output = None if outcome.output_ref else media.embed(answer.body, answer.content_type)
-            return Result(
-                request_id, "ok", self.model, output, answer.content_type, None,
-                attempts + 1, request.arrival_ms, now_ms, timings, False, outcome.output_ref,
-            )  # fmt: skip
-        error = Error(answer.code.value, answer.message, self.stage, answer.http_status)
-        return Result(
-            request_id, answer.status, self.model, None, None, error,
-            attempts, request.arrival_ms, now_ms, timings,
-        )  # fmt: skip
-
-    def result_value(self, outcome: Outcome, now_ms: int) -> bytes:
-        return _encode(self.result(outcome, now_ms))
-
-    def timings(self, request: Request, now_ms: int) -> list[Timing]:
-        start_ms, end_ms = request.start_ms or now_ms, request.end_ms or now_ms
-        return [Timing(self.stage, request.entered_ms or request.arrival_ms, start_ms, end_ms, request.batch_size)]
-
-    def result_message(self, outcome: Outcome, now_ms: int) -> Message:
-        request, answer = outcome.request, outcome.answer
-        record = request.record
-        status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else _OK
-        headers: h.HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
-        if record.headers:
-            headers = passed_on(record.headers, NOT_IN_RESULTS) + headers
-        partition = request.reply_partition
-        if partition is None and self._keep_partition:
-            partition = self.kept_partition(record)
-        value = self.result_value(outcome, now_ms)
-        return Message(request.reply_to or self.topics.results, record.key, value, headers, partition)
-
-    def by_reference(self, outcome: Outcome, message: Message, reference: str, now_ms: int) -> Message:
-        """The message again, now that the reply's body is in the payload store."""
-        outcome.output_ref = reference
-        return self.result_message(outcome, now_ms)
-
-    def kept_partition(self, record: Record) -> int | None:
-        return record.partition if self._keep_partition and record.key is None else None
-
-    def dead_letter(self, request: Request, failure: Failure) -> Message:
-        record = request.record
-        headers: h.HeaderList = [
-            *without(record.headers, _NOT_IN_DEAD_LETTERS),
-            (h.ID, request.id),
-            (h.ERROR_CODE, failure.code.encode()),
-            (h.ERROR_MESSAGE, failure.message.encode()),
-            (h.ERROR_STAGE, self.stage.encode()),
-            (h.SOURCE, position_of(record).encode()),
-        ]
-        letter = Message(self.topics.dead_letter, record.key, record.value, headers)
-        # Replay can still fetch the whole request, credentials and all, from where it came.
-        return (pointer_to_source(letter) or [letter])[0] if self.needs_credentials(request) else letter
-
-    def needs_credentials(self, request: Request) -> bool:
-        """Whether a copy of the request would be of no use without something that may not be copied."""
+    def _dead_letter(self, request: Inference, failure: Failure) -> Write:
+        letter = self._native.dead_letter(request, failure)
         url = h.find(request.record.headers, h.CALLBACK)
-        return url != _without_secrets(url)
+        # A copy without its secrets would be of no use. Replay can fetch the whole request from where it came.
+        if url != url_without_secrets(url) or self._format.without_secrets(request) is not request.record.value:
+            letter = _pointer_to_source(letter) or letter
+        letter.fallback = _instead_of_dead_letter
+        return letter
 
-    def amend(self, outcome: Outcome, message: Message, error: Exception, now_ms: int) -> list[Message] | None:
-        request = outcome.request
-        if message.topic == request.reply_to and not isinstance(error, TOO_LARGE + NO_BROKER):
-            log.warning("cannot write to the reply topic %s; using %s", message.topic, self.topics.results)
+    def _instead_of_outcome(self, write: Write, error: Exception) -> Write | None:
+        request: Inference = write.origin
+        if write.topic == request.reply_to and not isinstance(error, TOO_LARGE + NO_BROKER):
+            log.warning("cannot write to the reply topic %s; using %s", write.topic, self._native.topics.results)
             request.reply_to = request.reply_partition = None
-            return [self.result_message(outcome, now_ms)]
-        if isinstance(error, INVALID) and message.key is None:  # a compacted topic insists on a key
-            return [msgspec.structs.replace(message, key=request.id)]
+            return self.encode(request)
         if not isinstance(error, TOO_LARGE):
-            return None
-        if message.topic == self.topics.dead_letter:
-            return pointer_to_source(message)
-        if isinstance(outcome.answer, Reply):
-            size = len(message.value or b"")
-            outcome.answer = Failure(
-                ErrorCode.TOO_LARGE, f"the {size:,}-byte outcome is too large for the topic {message.topic}; {LARGER}"
-            )
-            request.failures += 1
-            return self.messages(outcome, now_ms)
-        return self._bare_error(outcome, outcome.answer, message, now_ms)
+            return _with_key(write, error)
+        if type(request.answer) is Failure:
+            return self._bare_error(write, request, request.answer)
+        message = f"the {len(write.value or b''):,}-byte outcome is too large for the topic {write.topic}; {LARGER}"
+        self.fail(request, Failure(ErrorCode.TOO_LARGE, message))
+        return self.encode(request)
 
-    def _bare_error(self, outcome: Outcome, failure: Failure, message: Message, now_ms: int) -> list[Message] | None:
+    def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
         """Even the error was too large, so the request's own key or headers must be."""
-        outcome.answer = msgspec.structs.replace(failure, message=failure.message[:200])
-        bare = self.result_message(outcome, now_ms)
+        request.answer = replace(failure, message=failure.message[:200])
+        bare = self.encode(request)
         bare.headers = [(name, value) for name, value in bare.headers if name in NOT_IN_RESULTS]
-        if bare.key is not None and (len(bare.key) > 256 or bare.headers == message.headers):
+        if bare.key is not None and (len(bare.key) > 256 or bare.headers == write.headers):
             bare.key = None
-        unchanged = (bare.key, bare.headers, outcome.answer) == (message.key, message.headers, failure)
-        return None if unchanged else [bare]
+        unchanged = (bare.key, bare.headers, request.answer) == (write.key, write.headers, failure)
+        return None if unchanged else bare
 
 
-def passed_on(headers: h.Headers, left_out: frozenset[str]) -> h.HeaderList:
-    """A request's headers, fit for whoever may read its outcome."""
-    return [
-        (name, _without_secrets(value) if name == h.CALLBACK else value)
-        for name, value in headers
-        if name.lower() not in left_out
-    ]
+def _instead_of_dead_letter(letter: Write, error: Exception) -> Write | None:
+    return _pointer_to_source(letter) if isinstance(error, TOO_LARGE) else _with_key(letter, error)
 
 
-def _without_secrets(url: bytes | None) -> bytes | None:
-    return url and redact.urls(url.decode("latin-1")).encode("latin-1")
+def _with_key(write: Write, error: Exception) -> Write | None:
+    """A compacted topic insists on a key."""
+    return replace(write, key=write.origin.id) if isinstance(error, INVALID) and write.key is None else None
 
 
-def pointer_to_source(letter: Message) -> list[Message] | None:
+def _pointer_to_source(letter: Write) -> Write | None:
     """A dead letter that says where its request is, for `replay` to fetch it from there."""
     if h.find(letter.headers, h.OMITTED):
         return None
-    kept = h.DEAD_LETTER_ONLY | {h.ID}
     headers: h.HeaderList = [
         (name, value[:200] if value and name == h.ERROR_MESSAGE else value)
         for name, value in letter.headers
-        if name in kept
+        if name in h.DEAD_LETTER_ONLY or name == h.ID
     ]
-    return [Message(letter.topic, None, None, [*headers, (h.OMITTED, b"true")])]
+    return replace(letter, key=None, value=None, headers=[*headers, (h.OMITTED, b"true")])

@@ -2,8 +2,10 @@
 
 import msgspec
 
-from inferbus.engine.request import Outcome
-from inferbus.kafka.records import Message
+from inferbus.engine.request import Write
+from inferbus.formats.format import FollowUp, Inference
+from inferbus.formats.native import Native
+from inferbus.kafka.errors import TOO_LARGE
 from inferbus_schemas import headers as h
 from inferbus_schemas.flat_rows import CONNECT_SCHEMA, Envelope, FlatRow
 from inferbus_schemas.result import Result
@@ -12,9 +14,24 @@ _encode = msgspec.json.Encoder().encode
 _SCHEMA = msgspec.Raw(_encode(CONNECT_SCHEMA))
 
 
-def row_message(topic: str, outcome: Outcome, result: Result, *, brief: bool = False) -> Message:
-    """Keyed by id, so that a replay's row follows the one that it replaces. A brief one holds nothing of any size."""
-    key, error = outcome.request.record.key, result.error
+def flat_rows(native: Native, topic: str) -> FollowUp:
+    """Rows are keyed by id, so that a replay's row follows the one that it replaces."""
+
+    def writes(request: Inference) -> list[Write]:
+        return [Write(topic, request.id, _row(request, native.result(request)), [], fallback=instead)]
+
+    def instead(write: Write, error: Exception) -> Write | None:
+        if not isinstance(error, TOO_LARGE):
+            return None
+        brief = _row(write.origin, native.result(write.origin), brief=True)
+        return msgspec.structs.replace(write, value=brief) if len(brief) < len(write.value or b"") else None
+
+    return writes
+
+
+def _row(request: Inference, result: Result, *, brief: bool = False) -> bytes:
+    """A brief row holds nothing of any size."""
+    key, error = request.record.key, result.error
     row = FlatRow(
         id=_storable(result.id),
         status=result.status,
@@ -36,7 +53,7 @@ def row_message(topic: str, outcome: Outcome, result: Result, *, brief: bool = F
     if brief:
         row.output, row.timings = None, "[]"
         row.request_key, row.error_message = (text and text[:256] for text in (row.request_key, row.error_message))
-    return Message(topic, outcome.request.id, _encode(Envelope(_SCHEMA, row)), [], origin=outcome)
+    return _encode(Envelope(_SCHEMA, row))
 
 
 def _storable(text: str) -> str:

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
+from aiokafka.errors import KafkaConnectionError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus.kafka import lenient, resets
+from inferbus.kafka.assignor import sticky_assignor
+from inferbus.kafka.private import Admin as Admin
+from inferbus.kafka.private import Consumer as Consumer
+from inferbus.kafka.private import Producer as Producer
 from inferbus.kafka.security.options import diagnose, security_options
 
 log = logging.getLogger(__name__)
@@ -20,7 +21,6 @@ log = logging.getLogger(__name__)
 BATCH_BYTES = 512 * 2**10
 REQUEST_TIMEOUT = 15.0
 CLOSE_TIMEOUT = 1.0
-ADMIN_RETRIES = 100
 MAX_RECORD_BYTES = 100 * 10**6  # under what a broker takes in one request; a topic's own limit is usually lower
 
 _CLOSING: set[asyncio.Future[None]] = set()
@@ -29,9 +29,9 @@ _CLOSING: set[asyncio.Future[None]] = set()
 class Clients(NamedTuple):
     """The connections of one member of a consumer group."""
 
-    admin: AIOKafkaAdminClient
-    consumer: AIOKafkaConsumer
-    producer: AIOKafkaProducer
+    admin: Admin
+    consumer: Consumer
+    producer: Producer
 
 
 @asynccontextmanager
@@ -40,52 +40,25 @@ async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Client
         yield Clients(admin, consumer, producer)
 
 
-class _Admin(AIOKafkaAdminClient):  # type: ignore[misc]
-    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
-        """The broker that is picked may be down, or may hang up because a login has expired."""
-        for _ in range(ADMIN_RETRIES if node_id is None else 1):
-            with suppress(KafkaConnectionError, NodeNotReadyError):
-                return await super()._send_request(request, node_id)
-            await asyncio.sleep(0.1)
-        return await super()._send_request(request, node_id)
-
-    async def stop(self) -> None:
-        await self.close()
-
-
-class _Producer(AIOKafkaProducer):  # type: ignore[misc]
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        if self._txn_manager:
-            self._txn_manager.error_transaction = self._end_sender
-
-    def _end_sender(self, error: Exception) -> None:
-        """When a transaction is refused a topic, aiokafka would still send its other batches, outside it.
-
-        A broker that is finishing the transaction before takes them into that one, and commits them.
-        """
-        raise error
-
-    async def stop(self) -> None:
-        try:
-            await super().stop()
-        finally:
-            await self.client.close()  # which a failed sender would leave open
-
-
-def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
-    return _opened(kafka, _Admin)
+def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Admin]:
+    return _opened(kafka, Admin)
 
 
 def open_producer(
-    kafka: KafkaSettings, transactional_id: str | None = None, *, security: dict[str, Any] | None = None
-) -> AbstractAsyncContextManager[AIOKafkaProducer]:
+    kafka: KafkaSettings,
+    transactional_id: str | None = None,
+    *,
+    security: dict[str, Any] | None = None,
+    fail_fast: bool = False,
+) -> AbstractAsyncContextManager[Producer]:
+    """With `fail_fast`, a write that its topic cannot take now fails at once, for the caller to try again."""
     # Without a transaction it is not idempotent, so that no failure needs a new producer. Order still
     # holds, since a partition has one batch in flight. A retry may repeat a record, with its id.
     return _opened(
         kafka,
-        _Producer,
+        Producer,
         security,
+        fail_fast=fail_fast,
         acks="all",
         transactional_id=transactional_id,
         max_batch_size=BATCH_BYTES,
@@ -95,13 +68,13 @@ def open_producer(
     )
 
 
-def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
-    lenient.install()
+def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsyncContextManager[Consumer]:
     session_ms = int(kafka.session_timeout * 1000)
     return _opened(
         kafka,
-        AIOKafkaConsumer,
+        Consumer,
         group_id=group,
+        partition_assignment_strategy=[sticky_assignor()],
         enable_auto_commit=False,
         auto_offset_reset="earliest",
         isolation_level="read_committed",
@@ -118,7 +91,6 @@ def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsy
 async def _opened(
     kafka: KafkaSettings, factory: Callable[..., Any], security: dict[str, Any] | None = None, **options: Any
 ) -> AsyncIterator[Any]:
-    resets.install()
     common = {
         "bootstrap_servers": kafka.servers,
         "client_id": "inferbus",

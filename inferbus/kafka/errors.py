@@ -1,7 +1,9 @@
 """What Kafka's errors mean, and how to say so in one line."""
 
 from aiokafka import errors
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError as KafkaError
+from aiokafka.errors import OffsetMetadataTooLargeError as OffsetMetadataTooLargeError
+from aiokafka.errors import ProducerFenced as ProducerFenced
 
 
 class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
@@ -11,20 +13,27 @@ class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
     message = "INVALID_RECORD"
 
 
-errors.kafka_errors.setdefault(InvalidRecordError.errno, InvalidRecordError)
+class NotTried(Exception):
+    """The message was behind one that was refused."""
+
 
 TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
-INVALID = (errors.CorruptRecordException, errors.for_code(InvalidRecordError.errno))
+INVALID = (errors.CorruptRecordException, InvalidRecordError)
 NO_SUCH_TOPIC = (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
 NO_BROKER = (
     errors.KafkaConnectionError,
     errors.NodeNotReadyError,
+    errors.LeaderNotAvailableError,
     errors.RequestTimedOutError,
     errors.KafkaTimeoutError,
     TimeoutError,
 )
 # The fault lies with the record or its topic, so the same write would fail again.
 REFUSED = TOO_LARGE + INVALID + NO_SUCH_TOPIC
+# One topic cannot be written to for now, though others may be.
+OF_ONE_TOPIC = (*REFUSED, errors.LeaderNotAvailableError, errors.NotEnoughReplicasError)
+# What a producer raises when it fails. aiokafka asserts when it is called after its sender has failed.
+PRODUCER_FAILURES = (KafkaError, errors.IllegalOperation, TimeoutError, AssertionError)
 # Waiting will not help: the service cannot work until an operator grants the right.
 FORBIDDEN = (errors.GroupAuthorizationFailedError, errors.TransactionalIdAuthorizationFailed)
 

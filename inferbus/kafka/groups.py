@@ -1,7 +1,7 @@
 """What a consumer group has committed, and who is in it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
+from itertools import groupby
 from typing import TypeVar
 
 from aiokafka import TopicPartition
@@ -9,18 +9,22 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError, for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 
+from inferbus.kafka.private import ask
+from inferbus.runtime.waits import insist
+
 T = TypeVar("T")
 
 
 async def committed_offsets(
     admin: AIOKafkaAdminClient, group: str, partitions: list[TopicPartition]
 ) -> dict[TopicPartition, tuple[int, str]]:
-    """The offset and metadata of each of a topic's partitions that has a commit."""
+    """The offset and metadata of each of the partitions that has a commit."""
 
     # The admin client's own method reads "still loading" as "nothing committed".
     async def fetch() -> dict[TopicPartition, tuple[int, str]]:
-        request = OffsetFetchRequest(group, [(partitions[0].topic, [at.partition for at in partitions])])
-        response = await admin._send_request(request, await admin.find_coordinator(group))
+        by_topic = groupby(sorted(partitions), lambda at: at.topic)
+        request = OffsetFetchRequest(group, [(topic, [at.partition for at in some]) for topic, some in by_topic])
+        response = await ask(admin, request, await admin.find_coordinator(group))
         rows = [(TopicPartition(topic, number), *rest) for topic, some in response.topics for number, *rest in some]
         if code := response.error_code or next((code for *_, code in rows if code), 0):
             raise for_code(code)(group)
@@ -34,13 +38,6 @@ async def count_members(admin: AIOKafkaAdminClient, group: str) -> int:
     return sum(len(description["members"]) for description in response.to_object()["groups"])
 
 
-async def _with_patience(ask: Callable[[], Awaitable[T]]) -> T:
+async def _with_patience(question: Callable[[], Awaitable[T]]) -> T:
     """A group's coordinator takes a moment to appear on a new cluster, or to move."""
-    for _ in range(50):
-        try:
-            return await ask()
-        except KafkaError as error:
-            if not error.retriable:
-                raise
-        await asyncio.sleep(0.1)
-    return await ask()
+    return await insist(question, 5, lambda error: isinstance(error, KafkaError) and error.retriable)

@@ -1,14 +1,17 @@
 """Records as inferbus reads and writes them."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+from aiokafka import TopicPartition as TopicPartition
 from msgspec import Struct
 from msgspec.structs import replace
 
 from inferbus_schemas.headers import PAYLOAD, HeaderList, Headers
 
 UNREADABLE = "inferbus-unreadable"  # on the stand-in for a record that could not be unpacked: why not
+
+Checkpoint = tuple[int, str]  # an offset, and the metadata that is committed with it
 
 
 class Record(Struct, gc=False):
@@ -38,13 +41,16 @@ class Message(Struct, gc=False):
     origin: Any = None  # the writer's caller finds its way back from an unwritten message by this
 
 
+M = TypeVar("M", bound=Message)
+
+
 class Position(NamedTuple):
     topic: str
     partition: int
     offset: int
 
 
-def request_by_reference(request: Message, reference: str) -> Message:
+def request_by_reference(request: M, reference: str) -> M:
     """A request whose body has been put in the payload store. A null value would be a tombstone."""
     return replace(request, value=b"", headers=[*request.headers, (PAYLOAD, reference.encode())])
 

@@ -1,15 +1,23 @@
 """Creates the topics that are missing, and leaves the others alone."""
 
 import asyncio
+import logging
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import NoError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import KafkaError, NoError, TopicAlreadyExistsError, for_code
 from aiokafka.protocol.metadata import MetadataRequest
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
+from inferbus.kafka.private import ask
+from inferbus.runtime.waits import tries
+
+log = logging.getLogger(__name__)
+
+CHECK_INTERVAL = 5.0
 
 
 async def ensure_topics(
@@ -40,19 +48,66 @@ async def ensure_topics(
                 f"the topic {name} does not exist, or this user may not see it, and it could not be created "
                 f"({reason}); create it and grant the user its rights, or let inferbus create it"
             )
-    for _ in range(0 if dry_run else 100):
-        if missing <= (await _describe(admin, wanted)).partitions.keys():
+    async for _ in tries(5, pause=0.05):
+        if dry_run or missing <= (await _describe(admin, wanted)).partitions.keys():
             return
-        await asyncio.sleep(0.05)
+
+
+class OwnTopics:
+    """A service's own topics. It creates them at start, and again if one vanishes."""
+
+    def __init__(
+        self, admin: AIOKafkaAdminClient, kafka: KafkaSettings, configs: Mapping[str, Mapping[str, str]]
+    ) -> None:
+        """`configs` has every topic, with the settings that it is created with."""
+        self._admin = admin
+        self._kafka = kafka
+        self._configs = configs
+        self._restoring = asyncio.Lock()
+        self._complaints: set[str] = set()
+
+    async def create(self) -> None:
+        await ensure_topics(self._admin, self._kafka, self._configs, self._configs)
+
+    def expects(self, topic: str) -> bool:
+        """Whether the topic is ours, and nothing is known to keep it from being created."""
+        return topic in self._configs and topic not in self._complaints
+
+    async def keep(self) -> None:
+        """Looks for vanished topics now and then, since no write would show the loss of one that is only read."""
+        while self._configs:
+            await asyncio.sleep(CHECK_INTERVAL)
+            await self.restore(*self._configs)
+
+    async def restore(self, *topics: str) -> None:
+        """Creates those of the topics that are ours and missing. A failure is left for the next time."""
+        if not (ours := self._configs.keys() & topics):
+            return
+        with suppress(KafkaError, TimeoutError):
+            async with asyncio.timeout(2 * CHECK_INTERVAL), self._restoring:
+                for topic in sorted(ours - (await _describe(self._admin, list(ours))).partitions.keys()):
+                    await self._create_again(topic)
+
+    async def _create_again(self, topic: str) -> None:
+        if await partitions_of(self._admin, topic):
+            return
+        try:
+            await ensure_topics(self._admin, self._kafka, [topic], self._configs)
+        except InferbusError as error:
+            if topic not in self._complaints:
+                log.warning("%s", error)
+            self._complaints.add(topic)
+        else:
+            log.warning("the topic %s had vanished, with all that it held; it has been created again", topic)
+            self._complaints.discard(topic)
 
 
 async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
     """No partitions means that the topic does not exist."""
-    for _ in range(10):
+    async for _ in tries(1):  # a broker may not yet have heard of a new topic
         partitions, brokers = await _describe(admin, [topic])
         if partitions or brokers == 1:
             break
-        await asyncio.sleep(0.1)  # this broker may not yet have heard of a new topic
     return partitions.get(topic, [])
 
 
@@ -63,6 +118,6 @@ class _Description(NamedTuple):
 
 async def _describe(admin: AIOKafkaAdminClient, topics: list[str]) -> _Description:
     """The admin client's own methods either fetch every topic of the cluster, or let the broker create these."""
-    cluster = (await admin._send_request(MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
+    cluster = (await ask(admin, MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
     found = {each["topic"]: sorted(part["partition"] for part in each["partitions"]) for each in cluster["topics"]}
     return _Description({topic: numbers for topic, numbers in found.items() if numbers}, len(cluster["brokers"]))

@@ -1,46 +1,57 @@
 """The transactional producer of one input partition."""
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition
-
-from inferbus.kafka.writer import Writer
-
-OpenProducer = Callable[[str], AbstractAsyncContextManager[AIOKafkaProducer]]  # given a transactional id
+from inferbus.config import KafkaSettings
+from inferbus.kafka.connect import Producer, open_producer
+from inferbus.kafka.records import Checkpoint, Message, TopicPartition
+from inferbus.kafka.topics import OwnTopics
+from inferbus.kafka.writer import Unwritten, Writer
 
 
 class Transactor:
     """Every owner of the partition uses the same transactional id, so opening one fences all before it."""
 
-    writer: Writer
+    _producer: Producer
+    _writer: Writer
 
-    def __init__(self, open_producer: OpenProducer, group: str, partition: TopicPartition, *, in_order: bool) -> None:
-        self._in_order = in_order
-        self._open_producer = open_producer
+    def __init__(
+        self,
+        kafka: KafkaSettings,
+        group: str,
+        partition: TopicPartition,
+        *,
+        in_order: bool = False,
+        own: OwnTopics | None = None,
+        security: dict[str, Any] | None = None,
+    ) -> None:
+        self._kafka = kafka
         self._group = group
         self._partition = partition
+        self._in_order = in_order
+        self._own = own
+        self._security = security
         self._stack = AsyncExitStack()
-        self._producer: AIOKafkaProducer = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._producer is not None
 
     async def open(self) -> None:
         """Once this returns, every earlier transaction of the partition has been committed or aborted."""
         transactional_id = f"{self._group}.{self._partition.topic}.{self._partition.partition}"
-        self._producer = await self._stack.enter_async_context(self._open_producer(transactional_id))
-        self.writer = Writer(self._producer, in_order=self._in_order)
+        producer = open_producer(self._kafka, transactional_id, security=self._security, fail_fast=True)
+        self._producer = await self._stack.enter_async_context(producer)
+        self._writer = Writer(self._producer, in_order=self._in_order, own=self._own)
 
     async def begin(self) -> None:
         await self._producer.begin_transaction()
 
-    async def commit(self, checkpoint: tuple[int, str]) -> None:
+    async def write(self, messages: Sequence[Message]) -> Unwritten:
+        return await self._writer.write(messages)
+
+    async def commit(self, checkpoint: Checkpoint) -> None:
         await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
         await self._producer.commit_transaction()
 
     async def close(self) -> None:
         """A transaction that is under way is left for the next `open` to abort."""
-        self._producer = None
         await self._stack.aclose()

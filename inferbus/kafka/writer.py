@@ -7,11 +7,12 @@ from itertools import count, groupby
 from operator import attrgetter
 from typing import Any
 
-from aiokafka import AIOKafkaProducer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import (
     IllegalOperation,
     KafkaConnectionError,
     KafkaError,
+    LeaderNotAvailableError,
     MessageSizeTooLargeError,
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
@@ -19,9 +20,12 @@ from aiokafka.errors import (
 from aiokafka.partitioner import murmur2
 
 from inferbus.kafka.connect import MAX_RECORD_BYTES, REQUEST_TIMEOUT
-from inferbus.kafka.errors import INVALID, TOO_LARGE
+from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried
+from inferbus.kafka.private import Producer, fill
 from inferbus.kafka.records import Message
+from inferbus.kafka.topics import OwnTopics
 from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import tries
 
 Unwritten = list[tuple[Message, Exception]]
 
@@ -44,13 +48,13 @@ def explain_unwritten(message: Message, error: Exception) -> str:
     return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
 
 
-class NotTried(Exception):
-    """The message was behind one that was refused."""
-
-
 class Writer:
-    def __init__(self, producer: AIOKafkaProducer, *, in_order: bool = False) -> None:
-        """With `in_order`, nothing overtakes a refused message, so that its replacement can take its place."""
+    def __init__(self, producer: Producer, *, in_order: bool = False, own: OwnTopics | None = None) -> None:
+        """With `in_order`, nothing overtakes a refused message, so that its replacement can take its place.
+
+        A topic among `own` is created again if it is missing.
+        """
+        self._own = own
         self.in_order = in_order
         self._producer = producer
         self._turns: defaultdict[str, count[int]] = defaultdict(count)
@@ -89,18 +93,23 @@ class Writer:
 
     async def _count_partitions(self, topic: str) -> int:
         client = self._producer.client
+        if partitions := client.cluster.partitions_for_topic(topic):
+            return len(partitions)
+        client.add_topic(topic)
         # A topic that the broker is creating gets a moment to appear, but only the first time.
-        for attempt in range(2 if topic in self._turns else 8):
-            if partitions := client.cluster.partitions_for_topic(topic):
-                return len(partitions)
-            client.add_topic(topic)
+        async for is_last in tries(0.05 if topic in self._turns else 0.3, pause=0.05):
+            if is_last and self._own:
+                await self._own.restore(topic)
             if not await client.force_metadata_update():
                 raise KafkaConnectionError("no broker answers")
-            if attempt > 1:
-                await asyncio.sleep(0.05)
+            if partitions := client.cluster.partitions_for_topic(topic):
+                return len(partitions)
         self._turns.setdefault(topic, count())
-        denied = topic in client.cluster.unauthorized_topics
-        raise TopicAuthorizationFailedError(topic) if denied else UnknownTopicOrPartitionError(topic)
+        if topic in client.cluster.unauthorized_topics:
+            raise TopicAuthorizationFailedError(topic)
+        if self._own and self._own.expects(topic):
+            raise LeaderNotAvailableError("it is being created again")
+        raise UnknownTopicOrPartitionError(topic)
 
     async def _write_partition(self, topic: str, partition: int, messages: list[Message]) -> Unwritten:
         """The topic's size limit is found by trying, so it needs no right to read configs and may change."""
@@ -108,7 +117,7 @@ class Writer:
         start, most = 0, len(messages)
         while start < len(messages):
             batch = self._producer.create_batch()
-            size = _fill(batch, messages[start : start + most])
+            size = fill(batch, messages[start : start + most], epoch_ms())
             try:
                 await self._send(batch, TopicPartition(topic, partition))
             except TOO_LARGE + INVALID as error:
@@ -119,7 +128,8 @@ class Writer:
                 if self.in_order:
                     return unwritten + [(message, NotTried()) for message in messages[start + 1 :]]
             except (KafkaError, IllegalOperation, TimeoutError) as error:
-                return unwritten + [(message, _cause_for(topic, error)) for message in messages[start:]]
+                cause = self._cause_for(topic, error)
+                return unwritten + [(message, cause) for message in messages[start:]]
             else:
                 most += most // 4 + 1
             start += size
@@ -128,29 +138,23 @@ class Writer:
     async def _send(self, batch: Any, at: TopicPartition) -> None:
         if batch.size() > MAX_RECORD_BYTES:  # the broker would hang up without saying why
             raise MessageSizeTooLargeError
+        if self._producer.fails_fast and self._producer.client.cluster.leader_for_partition(at) in (None, -1):
+            self._producer.client.force_metadata_update()
+            raise LeaderNotAvailableError(f"partition {at.partition} has no leader")
         try:
             async with asyncio.timeout(2 * REQUEST_TIMEOUT):
                 await (await self._producer.send_batch(batch, at.topic, partition=at.partition))
         except TOO_LARGE + INVALID:
-            # aiokafka counts a refused batch in its sequence, after which the broker would take no other.
-            if transactions := self._producer._txn_manager:
-                transactions.increment_sequence_number(at, -batch.record_count())
+            self._producer.take_back(batch, at)
             raise
 
-
-def _fill(batch: Any, messages: list[Message]) -> int:
-    """Says how many fitted. It goes to the compiled builder, since `batch.append` costs as much again."""
-    append, now_ms, size = batch._builder.append, epoch_ms(), 0
-    for message in messages:
-        if not append(size, now_ms, message.key, message.value, message.headers):
-            break
-        size += 1
-    batch._relative_offset = size
-    batch.close()
-    return size
-
-
-def _cause_for(topic: str, error: Exception) -> Exception:
-    """A refused topic fails every write of a transaction, but is the fault only of its own."""
-    cause = error.__cause__
-    return cause if isinstance(cause, TopicAuthorizationFailedError) and topic in cause.args[0] else error
+    def _cause_for(self, topic: str, error: Exception) -> Exception:
+        """Why a write to the topic failed. A refused topic fails a whole transaction, but it alone is to blame."""
+        cause = error.__cause__
+        if isinstance(cause, TopicAuthorizationFailedError | UnknownTopicOrPartitionError) and topic in cause.args[0]:
+            error = cause
+        if isinstance(error, UnknownTopicOrPartitionError):
+            # It may be deleted, or so new that its leader has not heard of it. The next write's metadata will tell.
+            self._producer.client.force_metadata_update()
+            error = LeaderNotAvailableError("the broker does not know it")
+        return error

@@ -119,7 +119,7 @@ class EmbeddedKafka:
     def _claim_folder(self, stack: ExitStack) -> None:
         try:
             stack.enter_context(locked(self.data_dir / "lock", wait=False))
-        except BlockingIOError:
+        except TimeoutError:
             raise InferbusError(
                 f"another Kafka is using {self.data_dir}; stop it, or choose another --data-dir"
             ) from None

@@ -1,24 +1,22 @@
 """Where downloads and embedded Kafka's data live."""
 
-import fcntl
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
+
+from filelock import FileLock
+from platformdirs.unix import Unix
+
+_FOLDERS = Unix("inferbus")  # on macOS too, since that is where users' data already is
 
 
 def cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "inferbus"
+    return _FOLDERS.user_cache_path
 
 
 def default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "inferbus" / "kafka"
+    return _FOLDERS.user_data_path / "kafka"
 
 
-@contextmanager
-def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
-    """Raises BlockingIOError if another process has the lock and `wait` is off."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w") as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
+def locked(path: Path, *, wait: bool = True) -> AbstractContextManager[object]:
+    """Raises TimeoutError if another process has the lock and `wait` is off."""
+    return FileLock(path, blocking=wait, thread_local=False)

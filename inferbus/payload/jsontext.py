@@ -8,10 +8,12 @@ parsing, and `encode` puts them back.
 import json
 import re
 import secrets
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
+import orjson
 from msgspec import Raw
 from msgspec.json import Decoder
 
@@ -33,6 +35,7 @@ _STRING_OR_SPACE = re.compile(rb"(%b)|\s+" % STRING)
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
 _N, _I, _LINE_FEED, _RETURN = b"NI\n\r"  # as integers, which `in` finds several times sooner
+_ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _encode = msgspec.json.Encoder().encode
 
 
@@ -121,6 +124,10 @@ def loads(text: bytes) -> Any:
 
 def dumps(value: Any) -> bytes:
     """The reverse of `loads`. NaN stays NaN, and numpy arrays become lists."""
+    # orjson is many times faster, but refuses an integer past 64 bits and writes NaN as null.
+    with suppress(orjson.JSONEncodeError):
+        if b"null" not in (text := orjson.dumps(value, _plain, _ONLY_PLAIN_TYPES)):
+            return text
     return json.dumps(value, separators=(",", ":"), default=_plain).encode()
 
 

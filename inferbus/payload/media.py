@@ -4,7 +4,7 @@ import base64
 from functools import lru_cache
 from typing import Literal
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from inferbus.payload import jsontext
 
@@ -12,6 +12,13 @@ JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 PROTOBUF = "application/x-protobuf"
 BINARY = "application/octet-stream"
+
+
+class Body(Struct, gc=False):
+    """A request's body or a model's answer. An answer that is JSON or text has been checked to be so."""
+
+    body: bytes
+    content_type: str
 
 
 @lru_cache(maxsize=256)

@@ -21,6 +21,8 @@ from inferbus.transport.credentials import Credentials
 
 T = TypeVar("T")
 
+Reply = media.Body  # a model's answer
+
 
 class Target(NamedTuple):
     """What to call. Every part has been checked against the operator's settings."""
@@ -39,13 +41,6 @@ class Query(Struct, gc=False):
     group: Hashable | None = None
     rows: int = 1
     parsed: Any = None  # whatever `prepare` wants to hand to `merge` and `split`
-
-
-class Reply(Struct, gc=False):
-    """A model's answer. A JSON or text body has been checked to be one."""
-
-    body: bytes
-    content_type: str
 
 
 class Readiness(NamedTuple):

@@ -3,6 +3,7 @@
 from urllib.parse import quote, urlsplit
 
 from inferbus.config import StepSettings
+from inferbus.config.protocols import BUILT_IN
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Readiness, Target, parse_request
 from inferbus.protocols.rest import RestProtocol, sign_of_life
@@ -10,7 +11,7 @@ from inferbus.transport.faults import Cause
 
 
 class PlainHttp(RestProtocol):
-    versioned = False
+    versioned = BUILT_IN["http"].versioned
 
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import Raw
 from msgspec.json import Decoder
 
+from inferbus.config.protocols import BUILT_IN
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Readiness, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
@@ -17,7 +18,7 @@ _ITEMS = Decoder(list[dict[str, Raw]])
 
 class OpenAi(RestProtocol):
     methods = ("predict", *_ROUTES)
-    versioned = False
+    versioned = BUILT_IN["openai"].versioned
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"messages": […]}')

@@ -44,6 +44,8 @@ class RestProtocol(ModelProtocol):
         """The protocol's own probe, used unless `health` is set."""
 
     def cause(self, status: int, body: bytes) -> Cause:
+        if status == 429 and b"insufficient_quota" in body:  # a billing stop, which fewer calls would not end
+            return Cause.DENIED
         return _CAUSES.get(status, Cause.REJECTED if 400 <= status < 500 else Cause.FAILED)
 
     def call(self, query: Query) -> Coroutine[Any, Any, Reply]:

@@ -1,8 +1,11 @@
-"""Ways to wait that cost little."""
+"""Ways to wait, and to try again."""
 
 import asyncio
-import time
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable
+from time import monotonic
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class WakeUp:
@@ -22,32 +25,29 @@ class WakeUp:
                 timer.cancel()
 
 
-class Watchdog:
-    """`with watchdog:` is `asyncio.timeout`, for many waits of one length. They share a timer, which costs less."""
+async def tries(seconds: float, pause: float = 0.1) -> AsyncIterator[bool]:
+    """Loops at once, and then after each pause until the time is up. Each turn is told whether it is the last."""
+    give_up_at = monotonic() + seconds
+    while monotonic() < give_up_at:
+        yield False
+        await asyncio.sleep(pause)
+    yield True
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._loop = asyncio.get_running_loop()
-        self._due: dict[Any, float] = {}  # by task, soonest first
-        self._is_set = False
 
-    def __enter__(self) -> None:
-        self._due[asyncio.current_task(self._loop)] = time.monotonic() + self._seconds
-        if not self._is_set:
-            self._is_set = True
-            self._loop.call_later(self._seconds, self._check)
+async def until(condition: Callable[[], object], seconds: float, pause: float = 0.01) -> None:
+    """Returns when the condition holds or the time is up."""
+    async for _ in tries(seconds, pause):
+        if condition():
+            return
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        task: Any = asyncio.current_task(self._loop)
-        if self._due.pop(task, None) is None and not task.uncancel() and kind is asyncio.CancelledError:
-            raise TimeoutError
 
-    def _check(self) -> None:
-        now, self._is_set = time.monotonic(), False
-        for task, due in list(self._due.items()):
-            if due > now:
-                self._is_set = True
-                self._loop.call_later(max(due - now, 0.001), self._check)
-                return
-            del self._due[task]
-            task.cancel()
+async def insist(attempt: Callable[[], Awaitable[T]], seconds: float, is_passing: Callable[[Exception], bool]) -> T:
+    """Makes the attempt again after each passing error, for that long."""
+    async for is_last in tries(seconds):
+        try:
+            answer = await attempt()
+            break
+        except Exception as error:
+            if is_last or not is_passing(error):
+                raise
+    return answer

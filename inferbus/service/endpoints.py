@@ -8,9 +8,10 @@ from contextlib import asynccontextmanager
 from typing import Protocol
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, disable_created_metrics, generate_latest
 
 from inferbus.errors import InferbusError
+from inferbus.telemetry.metrics import REGISTRY
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class OwnAnswers(Answers):
 
     async def metrics(self) -> bytes:
         await asyncio.gather(*(part.refresh_gauges() for part in self._parts))
-        return generate_latest()
+        return generate_latest(REGISTRY) + generate_latest()  # the second has the process's own, and plugins'
 
     async def problem(self, route: str) -> str | None:
         # Answering at all shows that the loop turns. A restart would not mend a broker or a model.
@@ -53,6 +54,7 @@ async def serve_endpoints(answers: Answers, host: str, port: int) -> AsyncIterat
         fine = "ready" if request.path == "/readyz" else "ok"
         return web.Response(status=503 if problem else 200, text=f"{problem or fine}\n")
 
+    disable_created_metrics()  # type: ignore[no-untyped-call]
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", probe), web.get("/readyz", probe)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)

@@ -1,36 +1,86 @@
-"""Runs an engine as a service, from connecting to a clean stop."""
+"""Runs engines as a service, from connecting to a clean stop."""
 
 import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
 
-from inferbus.config import Config, StepSettings
-from inferbus.config.steps import Step
-from inferbus.engine.engine import Engine
-from inferbus.engine.route import Route
-from inferbus.kafka.connect import open_clients
-from inferbus.kafka.topics import ensure_topics
+from inferbus.config import Config
+from inferbus.config.step import EndpointSettings
+from inferbus.kafka.connect import open_admin, open_consumer, open_producer
+from inferbus.kafka.member import GroupMember
+from inferbus.kafka.security.options import security_options
+from inferbus.kafka.topics import OwnTopics
+from inferbus.kafka.transactor import Transactor
+from inferbus.kafka.writer import Writer
 from inferbus.protocols.base import ModelProtocol
+from inferbus.service.wiring import Assembly, Connections, Parts
 
 log = logging.getLogger(__name__)
 
 
-@asynccontextmanager
-async def open_engine(config: Config, step: Step, protocol: ModelProtocol, route: Route) -> AsyncIterator[Engine]:
-    if config.tracing.enabled:
-        from inferbus.telemetry.tracing import start_exporting
+class Service:
+    """Collects engines and background tasks, and runs them until it is told to stop."""
 
-        start_exporting(config.tracing, step.group)
-    try:
-        async with open_clients(config.kafka, step.group) as clients:
-            await ensure_topics(clients.admin, config.kafka, [step.reads, *step.writes], step.topic_configs)
-            await protocol.start()
-            yield Engine(clients, config, step, protocol, route)
-    finally:
-        await protocol.close()
+    def __init__(self, config: Config, stack: AsyncExitStack, tasks: asyncio.TaskGroup) -> None:
+        self._config = config
+        self._stack = stack
+        self.enter = stack.enter_async_context  # for whatever else must be closed at the end
+        self.on_close = stack.push_async_callback
+        self._tasks = tasks
+        self._assemblies: list[Assembly] = []
+
+    async def add_engine(self, parts: Parts) -> Connections:
+        """Connects the engine and creates its topics. The first engine speaks for the service's readiness."""
+        kafka = self._config.kafka
+        admin = await self.enter(open_admin(kafka))
+        consumer = await self.enter(open_consumer(kafka, parts.group))
+        producer = await self.enter(open_producer(kafka, fail_fast=True))
+        own, in_order = OwnTopics(admin, kafka, parts.own_topics), parts.settings.ordering != "none"
+        await own.create()
+        self.add_task(own.keep())
+        connections = Connections(
+            GroupMember(consumer, admin, parts.group),
+            Writer(producer, in_order=in_order, own=own),
+            # One TLS context and one token serve the producers of all partitions.
+            partial(Transactor, kafka, parts.group, in_order=in_order, own=own, security=security_options(kafka)),
+        )
+        self._assemblies.append(Assembly(self._config, parts, connections))
+        return connections
+
+    async def add_protocol(self, protocol: ModelProtocol) -> None:
+        self.on_close(protocol.close)
+        await protocol.start()
+
+    def add_task(self, work: Coroutine[Any, Any, None]) -> None:
+        """The task is cancelled once the engines have stopped. If it fails, the service ends."""
+        self._stack.callback(self._tasks.create_task(work).cancel)
+
+    async def serve(self, settings: EndpointSettings) -> None:
+        """Returns after SIGTERM or SIGINT, once every engine has drained."""
+        stop = stop_on_signal()
+        if settings.http_port is not None:
+            from inferbus.service.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
+
+            answers = OwnAnswers(*self._assemblies)
+            await self.enter(serve_endpoints(answers, settings.http_host, settings.http_port))
+        # Thousands of live records would set off a collection every few fetches, for no garbage.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        async with asyncio.TaskGroup() as tasks:
+            for assembly in self._assemblies:
+                tasks.create_task(assembly.engine.run(stop))
+        log.info("stopped")
+
+
+@asynccontextmanager
+async def open_service(config: Config) -> AsyncIterator[Service]:
+    async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+        yield Service(config, stack, tasks)
 
 
 def stop_on_signal() -> asyncio.Event:
@@ -38,22 +88,3 @@ def stop_on_signal() -> asyncio.Event:
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
     return stop
-
-
-async def serve(settings: StepSettings, *engines: Engine) -> None:
-    """Returns after SIGTERM or SIGINT, once all have drained. The first engine speaks for readiness."""
-    stop = stop_on_signal()
-    async with AsyncExitStack() as stack:
-        if settings.http_port is not None:
-            from inferbus.service.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
-
-            await stack.enter_async_context(
-                serve_endpoints(OwnAnswers(*engines), settings.http_host, settings.http_port)
-            )
-        # Thousands of live records would set off a collection every few fetches, for no garbage.
-        gc.freeze()
-        gc.set_threshold(20_000)
-        async with asyncio.TaskGroup() as tasks:
-            for engine in engines:
-                tasks.create_task(engine.run(stop))
-    log.info("stopped")

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from prometheus_client import Counter, Gauge, disable_created_metrics
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from inferbus.telemetry.histogram import Histogram
 from inferbus_schemas.result import ErrorCode
 
-disable_created_metrics()  # type: ignore[no-untyped-call]
+REGISTRY = CollectorRegistry()  # not the global one, which belongs to the host program
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
 SIZES = tuple(2**power for power in range(11))
@@ -26,17 +25,17 @@ CATALOGUE: list[Entry] = []
 
 def counter(name: str, meaning: str, *labels: str) -> Counter:
     CATALOGUE.append(Entry(f"inferbus_{name}_total", "counter", labels, meaning))
-    return Counter(f"inferbus_{name}", meaning, labels)
+    return Counter(f"inferbus_{name}", meaning, labels, registry=REGISTRY)
 
 
 def gauge(name: str, meaning: str, *labels: str) -> Gauge:
     CATALOGUE.append(Entry(f"inferbus_{name}", "gauge", labels, meaning))
-    return Gauge(f"inferbus_{name}", meaning, labels)
+    return Gauge(f"inferbus_{name}", meaning, labels, registry=REGISTRY)
 
 
 def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
     CATALOGUE.append(Entry(f"inferbus_{name}", "histogram", labels, meaning))
-    return Histogram(f"inferbus_{name}", meaning, labels, buckets)
+    return Histogram(f"inferbus_{name}", meaning, labels, registry=REGISTRY, buckets=buckets)
 
 
 _STEP = "model", "stage"  # a forwarder's stage is its model's name
@@ -44,6 +43,7 @@ _STEP = "model", "stage"  # a forwarder's stage is its model's name
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
+PROBES = counter("probes", "Calls that sent the request in `probe_file`.", *_STEP)
 IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
 CONCURRENCY = gauge("concurrency", "Calls that may run at once. It falls when the server is overloaded.", *_STEP)
 PENDING = gauge("pending", "Requests held in memory, from fetch to acknowledged outcome.", *_STEP)
@@ -73,6 +73,7 @@ class StepMetrics:
     def __init__(self, model: str, stage: str) -> None:
         self.labels = model, stage
         self.received = RECEIVED.labels(model, stage)
+        self.probes = PROBES.labels(model, stage)
         self.in_flight = IN_FLIGHT.labels(model, stage)
         self.concurrency = CONCURRENCY.labels(model, stage)
         self.pending = PENDING.labels(model, stage)

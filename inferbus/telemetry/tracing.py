@@ -19,7 +19,8 @@ tracer = trace.get_tracer("inferbus")
 
 
 def start_exporting(settings: TracingSettings, service: str) -> None:
-    """A program that has set up OpenTelemetry itself keeps its own set-up."""
+    """Sends our spans to the collector, unless the program has set up OpenTelemetry itself. Nothing global is set."""
+    global tracer
     try:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
         from opentelemetry.sdk.resources import Resource
@@ -27,13 +28,13 @@ def start_exporting(settings: TracingSettings, service: str) -> None:
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
     except ImportError:
         raise missing_extra("tracing", "otel") from None
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if isinstance(tracer, trace.ProxyTracer) and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         provider = TracerProvider(
             resource=Resource.create({"service.name": os.environ.get("OTEL_SERVICE_NAME", service)})
         )
         url = settings.endpoint and f"{settings.endpoint.rstrip('/').removesuffix('/v1/traces')}/v1/traces"
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(url)))
-        trace.set_tracer_provider(provider)
+        tracer = provider.get_tracer("inferbus")
 
 
 def attributes(operation: str, topic: str) -> dict[str, str | int]:

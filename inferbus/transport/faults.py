@@ -12,7 +12,7 @@ class Cause(Enum):
     OVERLOADED = auto()  # the server asks for fewer calls
     FAILED = auto()  # the model raised, timed out or answered nonsense
     UNAVAILABLE = auto()  # looks like an outage, but some servers say this of one request
-    DENIED = auto()  # credentials were refused
+    DENIED = auto()  # credentials were refused, or the account's quota is spent
     LOST = auto()  # the connection broke mid-call, so the request may have crashed the server
     UNREACHABLE = auto()  # nothing was sent
 
@@ -34,6 +34,10 @@ class Fault(Exception):
         self.http_status = http_status
         self.retry_after = retry_after
 
+    @property
+    def summary(self) -> str:
+        return f"HTTP {self.http_status}: {self.message}" if self.http_status else self.message
+
 
 _CODES = {Cause.REJECTED: ErrorCode.INVALID_REQUEST, Cause.OVERLOADED: ErrorCode.OVERLOADED}
 
@@ -41,3 +45,8 @@ _CODES = {Cause.REJECTED: ErrorCode.INVALID_REQUEST, Cause.OVERLOADED: ErrorCode
 def reply_too_large(limit: int) -> Fault:
     message = f"the model's reply is over {limit:,} bytes; ask for less, or raise max_reply_bytes"
     return Fault(Cause.REJECTED, message, code=ErrorCode.TOO_LARGE)
+
+
+def timed_out(subject: str, seconds: float) -> Fault:
+    message = f"{subject} did not answer within {seconds:g}s; raise `timeout` if it needs longer"
+    return Fault(Cause.FAILED, message, code=ErrorCode.TIMEOUT)

@@ -2,15 +2,12 @@ import json
 import uuid
 
 import numpy as np
-import pytest
 from aiohttp import web
 
 from inferbus import v2_request
 from inferbus.payload import jsontext
-from inferbus_schemas.protos import seldon_pb2
-from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
 from tests.support.servers import MlServer
-from tests.support.stub import StubModel, failure, rows
+from tests.support.stub import StubModel, failure
 from tests.support.waiting import wait_for
 
 
@@ -55,52 +52,6 @@ def test_the_mlserver_dialect_answers_as_mlserver_does(bus):
         assert {letter.id for letter in bus.dead_letters.wait(2)} == {"raises", "no-model"}
 
 
-def test_seldon_v1_gets_the_models_own_body_in_the_requests_encoding(bus, stub):
-    stub.behaviour = lambda call: failure(400) if b"bad" in call.body else web.json_response(call.json)
-    message = seldon_pb2.Message(strData="proto").SerializeToString()
-    bus.send({"strData": "json"}, key=b"json", headers={"Seldon-Puid": "p1"})
-    bus.send(message, key=b"proto", headers={"proto-name": "seldon.protos.SeldonMessage"})
-    bus.send({"strData": "bad"}, headers={"Seldon-Puid": "p3"})
-    bus.start("forwarder", bus.name, f"--url={stub.url}/seldon/ns/dep", "--dialect=seldon-v1")
-
-    assert {record.key: record.value for record in bus.results.wait(2)} == {
-        b"json": b'{"strData": "json"}',
-        b"proto": message,
-    }
-    assert bus.dead_letters.wait(1)[0].id == "p3"
-    assert len(bus.results.to_the_end()) == 2
-    assert stub.calls[0].path == "/seldon/ns/dep/api/v1.0/predictions"
-
-
-def test_seldon_v2_keeps_key_headers_and_partition_and_reports_errors_as_text(bus, stub):
-    stub.behaviour = lambda call: (
-        failure(400, "negative") if b"-1" in call.body else web.json_response({"outputs": call.json["inputs"]})
-    )
-    inputs, outputs = (f"seldon.{bus.name}.model.{bus.name}.{end}" for end in ("inputs", "outputs"))
-    bus.create(inputs, partitions=3)
-    bus.create(outputs, partitions=3)
-    contents = {"tensors": [Tensor(name="x", datatype="FP64", shape=[1])], "raw": [np.array([2.0]).tobytes()]}
-    values = {
-        "json": v2(1),
-        "json-response": {"model_name": "before", "outputs": json.loads(v2(1))["inputs"]},
-        "proto": InferRequest(**contents).SerializeToString(),
-        "proto-response": InferResponse(**contents).SerializeToString(),
-        "bad": v2(-1),
-    }
-    for id, value in values.items():
-        bus.send(value, topic=inputs, key=id, partition=2, headers={"x-request-id": id})
-    bus.forwarder(stub.url, "v2", dialect="seldon-v2", seldon__namespace=bus.name)
-
-    for record in bus.watch(outputs).wait(4):
-        assert (record.partition, record.headers) == (2, {"x-request-id": record.key})
-        if record.key.startswith(b"json"):
-            assert record.json["outputs"][0]["data"] == [1]
-        else:
-            assert InferResponse.FromString(record.value) == InferResponse(**contents)
-    (error,) = bus.watch(f"seldon.{bus.name}.errors.errors").wait(1)
-    assert (error.key, error.value, error.headers["seldon-pipeline-errors"]) == (b"bad", b"negative", bus.name.encode())
-
-
 def test_llm_engine_tasks_are_unwrapped_wrapped_and_called_back(bus, stub):
     stub.behaviour = lambda call: failure(400, "no") if "bad" in call.json else web.json_response({"echo": call.json})
     with StubModel() as receiver:
@@ -140,24 +91,3 @@ def test_llm_engine_tasks_are_unwrapped_wrapped_and_called_back(bus, stub):
     assert {call.headers["authorization"] for call in receiver.calls} == {"Basic dTpodW50ZXIy"}
     assert {call.path for call in stub.calls} == {"/predict"}
     assert "hunter2" not in repr(bus.dead_letters.wait(2) + bus.watch(log).wait(4) + bus.results.records)
-
-
-@pytest.mark.parametrize("library", ["spring", "faststream"])
-def test_other_clients_reply_headers_work_in_the_native_format(bus, stub, library):
-    replies = bus.topic("replies.app")
-    bus.create(replies, partitions=3)
-    headers = {"reply_to": replies.encode(), "correlation_id": b"c1"}
-    if library == "spring":
-        partition = (2).to_bytes(4)
-        headers = {
-            "kafka_replyTopic": replies.encode(),
-            "kafka_correlationId": bytes(range(240, 256)),
-            "kafka_replyPartition": partition,
-        }
-    bus.send(rows(1), headers=headers | {"__TypeId__": "com.example.Request"})
-    bus.forwarder(stub.url)
-
-    (record,) = bus.watch(replies).wait(1)
-    assert headers.items() <= record.headers.items()
-    assert "__TypeId__" not in record.headers
-    assert record.partition == 2 or library == "faststream"

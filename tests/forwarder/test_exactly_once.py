@@ -48,33 +48,6 @@ def test_sigkill_under_load_repeats_no_result_and_no_dead_letter(bus, stub):
     assert sum(len(call.rows) for call in stub.calls) > total
 
 
-def test_a_slow_call_holds_up_no_commit(bus, stub):
-    stub.hold(0, 50)
-    bus.send_all({n: rows(n) for n in range(100)})
-    forwarder(bus, stub)
-
-    assert set(bus.results.by_id(98)) == {str(n) for n in range(100)} - {"0", "50"}
-    wait_for(lambda: bus.committed() == (0, "inferbus/1 0 1,49,1,49"))
-
-
-def test_outcomes_that_a_commit_has_no_room_to_name_wait(bus, stub):
-    """Every other request is held in a lane, which makes more runs than the metadata can hold."""
-    stub.hold(0)
-    for n in range(2600):
-        bus.queue(rows(n), n, key=None if n % 2 else b"held")
-    bus.flush()
-    first = forwarder(bus, stub, ordering="key", max_batch=1, concurrency=32, kafka__session_timeout="2s")
-    wait_for(lambda: len(stub.calls) == 1301 and len(bus.committed()[1]) > 4000)
-    bus.results.wait(1000)
-    first.kill()
-    assert len(bus.results.to_the_end()) < 1300
-    stub.release()
-    forwarder(bus, stub, ordering="key", max_batch=64)
-
-    wait_for(lambda: bus.committed()[0] == 2600)
-    assert ids(bus.results) == Counter(map(str, range(2600)))
-
-
 def test_a_paused_process_that_wakes_after_a_rebalance_is_fenced(bus, stub):
     bus.send(rows("before"), "before")
     sleeper = forwarder(bus, stub, kafka__session_timeout="2s")

@@ -1,4 +1,4 @@
-"""An outage pauses and spends no attempts. A failure on a healthy server ends as an error."""
+"""Failures as real sockets show them. `tests/engine` has the many other cases, on a fake clock."""
 
 import asyncio
 from collections import Counter
@@ -6,12 +6,9 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
+from tests.support.outcomes import all_ok_at_first_attempt
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
-
-
-def all_ok_at_first_attempt(results):
-    return {(result["status"], result["attempts"]) for result in results.values()} == {("ok", 1)}
 
 
 def test_failures_on_a_healthy_server_get_bounded_retries(bus, stub):
@@ -48,28 +45,6 @@ def test_failures_on_a_healthy_server_get_bounded_retries(bus, stub):
     assert len({call.path for call in stub.calls}) == 1
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_retry_after_is_honoured(bus, stub, status):
-    stub.behaviour = lambda call: failure(status, retry_after=1) if len(stub.calls) == 1 else None
-    bus.send(rows(1), "a")
-    bus.forwarder(stub.url)
-
-    assert bus.results.by_id(1)["a"]["status"] == "ok"
-    assert stub.calls[1].at - stub.calls[0].at >= 0.99
-
-
-def test_a_server_that_sheds_load_gets_fewer_calls_and_no_request_fails(bus, stub):
-    async def four_at_once(call):
-        return failure(429) if stub.running > 4 else await asyncio.sleep(0.01)
-
-    stub.behaviour = four_at_once
-    bus.send_all({n: rows(n) for n in range(400)})
-    bus.forwarder(stub.url, concurrency=64)
-
-    assert {result["status"] for result in bus.results.by_id(400).values()} == {"ok"}
-    assert len(stub.calls) < 1200  # about 650, and over 2,000 with no slowing down
-
-
 @pytest.mark.parametrize("protocol", ["v1", "http"])
 def test_requests_wait_in_kafka_while_the_server_is_down(bus, stub, protocol):
     stub.stop()
@@ -89,57 +64,6 @@ def test_requests_wait_in_kafka_while_the_server_is_down(bus, stub, protocol):
     stub.start()
 
     assert all_ok_at_first_attempt(bus.results.by_id(20))
-
-
-@pytest.mark.parametrize(
-    ("protocol", "status", "ready_status", "served_before"),
-    [
-        ("v1", 503, 503, True),
-        ("v1", 400, 400, True),
-        ("v1", 404, 404, False),
-        ("v1", 401, 200, False),
-        ("v1", 403, 200, True),
-        ("v1", 503, 200, True),
-        ("http", 503, 405, False),
-    ],
-)
-def test_a_server_that_refuses_everyone_spends_no_attempts(bus, stub, protocol, status, ready_status, served_before):
-    forwarder = bus.forwarder(stub.url, protocol, retry__attempts=1).wait_ready()
-    if served_before:
-        bus.send(rows("early"), "early")
-        bus.results.wait(1)
-    stub.behaviour, stub.ready_status = lambda call: failure(status), ready_status
-    bus.send_all({n: rows(n) for n in range(5)})
-    forwarder.wait_metric("inferbus_retries_total", 1)
-    probes = stub.probes
-    wait_for(lambda: stub.probes >= probes + 4)
-    assert forwarder.get("/readyz")[0] == 503
-    stub.behaviour, stub.ready_status = None, 200
-
-    assert all_ok_at_first_attempt(bus.results.by_id(5 + served_before))
-    forwarder.wait_ready()
-
-
-@pytest.mark.parametrize(("protocol", "status"), [("v1", 503), ("http", 503), ("v1", 403)])
-def test_a_request_that_is_always_refused_by_a_server_that_serves_others_ends_as_an_error(bus, stub, protocol, status):
-    stub.behaviour = lambda call: failure(status) if "poison" in call.rows else None
-    bus.send_all({"poison": rows("poison")} | {n: rows(n) for n in range(3)})
-    bus.forwarder(stub.url, protocol, concurrency=1)
-
-    results = bus.results.by_id(4)
-    poison = results.pop("poison")
-    assert (poison["error"]["code"], poison["error"]["http_status"], poison["attempts"]) == ("model_error", status, 3)
-    assert all_ok_at_first_attempt(results)
-
-
-def test_a_version_that_was_unloaded_after_it_served_is_no_outage(bus, stub):
-    stub.behaviour = lambda call: failure(404) if "versions/2" in call.path and len(stub.calls) > 1 else None
-    bus.send_all({"before": rows(1), "after": rows(2)}, headers={"inferbus-version": "2"})
-    bus.send(rows(3), "usual")
-    bus.forwarder(stub.url, ordering="partition")
-
-    statuses = {id: result["status"] for id, result in bus.results.by_id(3).items()}
-    assert statuses == {"before": "ok", "after": "error", "usual": "ok"}
 
 
 def test_a_request_that_crashes_the_server_each_time_fails_alone(bus, stub):
@@ -165,13 +89,14 @@ def test_a_request_that_crashes_the_server_each_time_fails_alone(bus, stub):
     assert all_ok_at_first_attempt(results)
 
 
-def test_a_server_that_drops_every_connection_while_it_says_ready_spends_no_attempts(bus, stub):
-    forwarder = bus.forwarder(stub.url, retry__attempts=1)
-    bus.send(rows("early"), "early")
-    bus.results.wait(1)
-    stub.behaviour = lambda call: call.request.transport.abort()
-    bus.send(rows(1), 1)
-    forwarder.wait_metric("inferbus_retries_total", 4)
+def test_a_server_that_says_ready_and_fails_everything_pauses_the_forwarder_until_it_recovers(bus, stub):
+    stub.behaviour = lambda call: failure(500, "CUDA error")
+    bus.send_all({n: rows(n) for n in range(2000)})
+    forwarder = bus.forwarder(stub.url, concurrency=64)
+    forwarder.wait_for_log("requests wait in Kafka.*CUDA error")
+    status, words = forwarder.get("/readyz")
+    assert status == 503 and "CUDA error" in words
     stub.behaviour = None
 
-    assert all_ok_at_first_attempt(bus.results.by_id(2))
+    assert sum(result["status"] == "error" for result in bus.results.by_id(2000).values()) <= 50
+    forwarder.wait_ready()

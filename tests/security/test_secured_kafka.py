@@ -6,7 +6,6 @@ import json
 import re
 import secrets
 import time
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,6 @@ from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 from inferbus import Client
 from inferbus.config import load_config
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_producer
 from inferbus.kafka.records import Message
 from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
@@ -288,15 +286,15 @@ def test_a_transaction_that_is_refused_one_topic_sends_nothing_to_the_others(bus
         bus.create(topic)
         broker.grant("forwarder", "write" if topic == allowed else "describe", "topic", topic)
     broker.grant("forwarder", "write", "transactional id", f"{bus.name}*")
-    producers = partial(open_producer, load_config(log_in(bus, broker, "forwarder")).kafka)
-    transactor = Transactor(producers, bus.name, TopicPartition("t", 0), in_order=False)
+    kafka = load_config(log_in(bus, broker, "forwarder")).kafka
+    transactor = Transactor(kafka, bus.name, TopicPartition("t", 0))
 
     async def write():
         await transactor.open()
         for topic in (allowed, refused):
             await transactor._producer.partitions_for(topic)
         await transactor.begin()
-        unwritten = await transactor.writer.write([Message(topic, None, b"1", []) for topic in (allowed, refused)])
+        unwritten = await transactor.write([Message(topic, None, b"1", []) for topic in (allowed, refused)])
         await transactor.close()
         return {message.topic: type(error) for message, error in unwritten}
 

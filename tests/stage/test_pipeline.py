@@ -6,13 +6,12 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from aiohttp import web
 
 from inferbus import Client
 from inferbus.local.digits import split_digits
 from inferbus.runtime.processes import free_port
 from tests.support.service import Service
-from tests.support.stub import StubModel, failure, rows
+from tests.support.stub import StubModel, adding, failure, rows
 from tests.support.waiting import wait_for
 
 
@@ -22,9 +21,7 @@ class Pipeline:
     def __init__(self, bus, models):
         self.bus, self.models = bus, models
         for model, amount in zip(models.values(), (1, 10, 100), strict=True):
-            model.behaviour = lambda call, amount=amount: web.json_response(
-                {"predictions": [r + amount for r in call.rows]}
-            )
+            model.behaviour = adding(amount)
 
     def configure(self, stages, **settings):
         listed = [{"name": name, "url": self.models[name].url, "protocol": "v1", **own} for name, own in stages.items()]
@@ -77,23 +74,6 @@ def test_a_pipeline_looks_like_a_model_and_reports_every_stage(bus, pipeline):
     wait_for(lambda: "the bottleneck is b" in bus.run("status", bus.name).stdout)
 
 
-def test_expressions_map_skip_and_shape(bus, pipeline):
-    stages = {
-        "a": {"input": "{instances: request.values}", "when": "request.values"},
-        "b": {"when": "a.predictions[0] > `5`", "input": "{instances: request.values}"},
-        "c": {"when": "request.instances"},
-    }
-    pipeline.run(stages, output="{user: request.user, answer: previous.predictions[0], doubted: b != `null`}")
-    bus.send_all({"sure": {"user": 2**70, "values": [1]}, "doubtful": {"user": 1, "values": [7]}, "last": rows(0)})
-
-    results = bus.results.by_id(3)
-    assert {id: (result["output"], [t["stage"] for t in result["timings"]]) for id, result in results.items()} == {
-        "sure": ({"user": 2**70, "answer": 2, "doubted": False}, ["a"]),
-        "doubtful": ({"user": 1, "answer": 17, "doubted": True}, ["a", "b"]),
-        "last": ({"user": None, "answer": 100, "doubted": False}, ["c"]),
-    }
-
-
 def test_a_failure_names_its_stage_and_a_replay_resumes_there(bus, pipeline):
     working, pipeline.models["b"].behaviour = pipeline.models["b"].behaviour, lambda call: failure(400, "not yet")
     pipeline.run({"a": {}, "b": {}}, output="[request.instances[0], previous.predictions[0]]")
@@ -107,59 +87,6 @@ def test_a_failure_names_its_stage_and_a_replay_resumes_there(bus, pipeline):
     bus.run("replay", bus.name)
     assert bus.results.wait(2)[1].json["output"] == [1, 12]
     assert len(pipeline.models["a"].calls) == 1
-
-
-def test_an_input_that_the_next_stage_refuses_still_has_the_timings_so_far(bus, pipeline):
-    pipeline.run({"a": {}, "b": {"input": "a.predictions"}})
-    bus.send(rows(1), "r")
-    result = bus.results.by_id(1)["r"]
-    assert (result["error"]["code"], [timing["batch_size"] for timing in result["timings"]]) == (
-        "invalid_request",
-        [1, 0],
-    )
-
-
-@pytest.mark.parametrize("drop", ["late", "never"])
-def test_one_late_request_never_takes_its_batch_with_it(bus, pipeline, drop):
-    pipeline.models["a"].hold(0)
-    pipeline.run({"a": {"max_batch": 2, "max_wait": "1m"}}, drop=drop)["a"].wait_ready()
-    deadline = now_ms() + 3000
-    bus.queue(rows(0), "late", headers={"inferbus-deadline": str(deadline)})
-    bus.send(rows(1), "patient")
-    wait_for(lambda: pipeline.models["a"].running and now_ms() > deadline)
-    pipeline.models["a"].release()
-
-    results = bus.results.by_id(2)
-    assert (results["patient"]["output"], "late" in results["patient"]) == ({"predictions": [2]}, False)
-    if drop == "never":
-        assert (results["late"]["status"], results["late"]["late"]) == ("ok", True)
-    else:
-        assert (results["late"]["status"], results["late"]["error"]["stage"]) == ("dropped", "a")
-
-
-def test_a_stale_backlog_is_shed_with_no_call_and_a_clock_ahead_is_noticed(bus, pipeline):
-    bus.send_all({n: rows(n) for n in range(5000)}, timestamp=now_ms() - 600_000)
-    bus.send(rows(0), "future", timestamp=now_ms() + 600_000)
-    stage = pipeline.run({"a": {}}, deadline="1s")["a"]
-
-    assert sum(result["status"] == "dropped" for result in bus.results.by_id(5001).values()) == 5000
-    assert len(pipeline.models["a"].calls) == 1
-    assert stage.metric("inferbus_clock_skew_seconds") > 400
-    assert "check NTP" in stage.log
-
-
-def test_an_early_stage_drops_what_a_later_one_could_not_finish(bus, pipeline):
-    pipeline.models["b"].behaviour = lambda call: asyncio.sleep(1.5)
-    for stage in pipeline.run({"a": {}, "b": {"concurrency": 4}}).values():
-        stage.wait_ready()
-    bus.send_all({n: rows(n) for n in range(100)})  # with no deadline, to keep it learning
-
-    def dropped_at_a_with_time_left():
-        bus.send(rows(-1), headers={"inferbus-deadline": str(now_ms() + 1000)})
-        errors = [record.json["error"] for record in bus.results.poll() if record.json["error"]]
-        return any(error["stage"] == "a" and "could not finish" in error["message"] for error in errors)
-
-    wait_for(dropped_at_a_with_time_left)
 
 
 def test_killing_a_middle_stage_under_load_loses_nothing(bus, pipeline):

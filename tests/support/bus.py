@@ -13,7 +13,7 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.service import INFERBUS, Service
-from tests.support.topics import TopicWatcher
+from tests.support.topics import TopicWatcher, as_bytes, headers_with_id
 from tests.support.waiting import wait_for
 
 # Short waits, and few partitions to create.
@@ -22,10 +22,6 @@ QUICK = {
     "INFERBUS_KAFKA__SESSION_TIMEOUT": "6s",
     "INFERBUS_KAFKA__COMMIT_INTERVAL": "50ms",
 }
-
-
-def as_bytes(value):
-    return value if isinstance(value, bytes | None) else json.dumps(value).encode()
 
 
 def flags(settings):
@@ -104,9 +100,7 @@ class Bus:
         topic = topic or self.requests
         if topic not in self._created:
             self.create(topic)
-        named = [] if id is None else [("inferbus-id", str(id).encode())]
-        headers = [*named, *dict(headers).items()]
-        (producer or self.producer).produce(topic, as_bytes(value), headers=headers, **options)
+        (producer or self.producer).produce(topic, as_bytes(value), headers=headers_with_id(id, headers), **options)
 
     def flush(self):
         assert self.producer.flush(60) == 0

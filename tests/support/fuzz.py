@@ -5,7 +5,6 @@ import sys
 import tempfile
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 if __name__ == "__main__":
     import atheris
@@ -20,9 +19,8 @@ with (
     from inferbus.config import Config
     from inferbus.config.properties import read_properties
     from inferbus.engine.decide.offsets import PartitionOffsets
-    from inferbus.engine.request import Failure, Outcome
+    from inferbus.engine.request import MODEL, Failure
     from inferbus.errors import ConfigError, InvalidRequest
-    from inferbus.flow.flow import Flow
     from inferbus.formats.framing import unframe
     from inferbus.kafka.security.keystores import as_pem
     from inferbus.payload import jsontext
@@ -32,30 +30,26 @@ with (
     from inferbus_reloader.desired import after_command, after_event
     from inferbus_schemas import commit
     from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet
-    from inferbus_stage.clocks import ClockWatch
-    from inferbus_stage.policy import Late
-    from inferbus_stage.records import StageIntake, StageOutlet
+    from inferbus_stage.service import stage_parts
+    from tests.support.requests import AT, make_record
 
 STAGES = [{"name": name, "url": "http://127.0.0.1:1", "protocol": "v1", "max_batch": 4} for name in "ab"]
 CONFIG = Config(pipelines={"p": {"stages": STAGES, "output": "[request, previous]"}})
 PIPELINE, TOPICS = CONFIG.pipelines["p"], CONFIG.topics("p")
-FLOW = Flow("p", PIPELINE)
-INTAKES = [
-    StageIntake(make_protocol("m", PIPELINE.stages[n]), TOPICS, PIPELINE, n, FLOW, ClockWatch("p", "a", 1))
-    for n in (0, 1)
-]
-OUTLETS = [StageOutlet("p", TOPICS, PIPELINE, n, FLOW, Late([])) for n in (0, 1)]
+HANDLERS = [stage_parts(CONFIG, "p", n, make_protocol("m", PIPELINE.stages[n]))[0].handler for n in (0, 1)]
 
 
 def headers(data):
     """Lines of NAME=VALUE, and then the record's value. Every record must get records that are strict JSON."""
     *lines, value = data.split(b"\n")
     pairs = [(name.decode("latin-1"), value) for name, _, value in (line.partition(b"=") for line in lines)]
-    record = SimpleNamespace(topic="t", partition=0, offset=0, timestamp=1, key=None, value=value, headers=pairs)
-    for intake, outlet in zip(INTAKES, OUTLETS, strict=True):
-        request, answer = intake.read(record, PartitionOffsets(0))
-        assert not isinstance(answer, Failure) or "the log says why" not in answer.message
-        message, *_ = outlet.messages(Outcome(request, answer or Reply(b'{"predictions":[1]}', "application/json")), 2)
+    for handler in HANDLERS:
+        plan = handler.admit(PartitionOffsets(AT), [make_record(0, value, headers=pairs)], 2)
+        for request in plan.calls[MODEL]:
+            request.answer = Reply(b'{"predictions":[1]}', "application/json")
+            plan = handler.finish(MODEL, [request], 2)
+        (request,), (message,) = plan.ended, plan.writes
+        assert not isinstance(request.answer, Failure) or "the log says why" not in request.answer.message
         assert message.topic in (TOPICS.results, TOPICS.stage("b"), request.reply_to)
         assert jsontext.strict_line(message.value) == message.value and json.loads(message.value)
 
@@ -63,7 +57,7 @@ def headers(data):
 def commit_metadata(data):
     runs = commit.decode(100, data.decode("latin-1"))
     assert all(run.start >= 100 for run in runs)
-    assert PartitionOffsets(0, 100, data.decode("latin-1")).checkpoint()[0] == 100
+    assert PartitionOffsets(AT, (100, data.decode("latin-1"))).checkpoint()[0] == 100
 
 
 def framing(data):

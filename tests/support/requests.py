@@ -1,15 +1,20 @@
 """Requests for the engine's pure parts."""
 
-from types import SimpleNamespace
-
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Request
+from inferbus.kafka.records import Record, TopicPartition
 from inferbus.protocols.base import Query, Target
 
 TARGET = Target("m", None, "predict")
+AT = TopicPartition("t", 0)
+PARTITION = PartitionOffsets(AT)
 
 
-def make_request(number, *, group=None, size=1, key=None, ledger=None, deadline_ms=None):
-    record = SimpleNamespace(offset=number, key=key)
+def make_record(offset, value=b"", *, at=AT, key=None, headers=(), timestamp=1):
+    sizes = (-1 if part is None else len(part) for part in (key, value))
+    return Record(*at, offset, timestamp, 0, key, value, None, *sizes, headers)
+
+
+def make_request(number, *, group=None, size=1, partition=PARTITION, deadline_ms=None):
     query = Query(TARGET, b"x" * size, "application/json", group)
-    return Request(record, ledger or PartitionOffsets(0), b"%d" % number, 0, query, deadline_ms)
+    return Request(make_record(number), partition, b"%d" % number, 0, query, deadline_ms=deadline_ms)

@@ -4,6 +4,7 @@ import asyncio
 import json
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from aiohttp import web
@@ -17,7 +18,7 @@ class Call:
     headers: dict
     body: bytes
     at: float
-    request: web.BaseRequest
+    hang_up: Callable | None = None
 
     @property
     def json(self):
@@ -32,21 +33,58 @@ def rows(*values):
     return {"instances": list(values)}
 
 
+def adding(amount):
+    return lambda call: web.json_response({"predictions": [row + amount for row in call.rows]})
+
+
 def failure(status, message="no", **headers):
     headers = {name.replace("_", "-"): str(value) for name, value in headers.items()}
     return web.json_response({"error": message}, status=status, headers=headers)
 
 
-class StubModel:
-    def __init__(self, host="127.0.0.1", port=None, tls=None):
-        self.host, self.port, self._tls = host, port or free_port(), tls
-        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
+class ScriptedModel:
+    def __init__(self):
         self.calls = []
         self.probes = 0
         self.running = self.most_running = 0
         self.ready_status = 200
         self.behaviour = None
         self._held = set()
+
+    def hold(self, *values):
+        """Calls with one of these rows get no answer until `release`."""
+        self._held.update(values)
+
+    def release(self, *values):
+        self._held.difference_update(values or set(self._held))
+
+    def times_called(self, value):
+        return sum(value in call.rows for call in list(self.calls))
+
+    def readiness(self):
+        self.probes += 1
+        return web.json_response({"ready": self.ready_status == 200}, status=self.ready_status)
+
+    async def answer(self, call):
+        self.calls.append(call)
+        self.running += 1
+        self.most_running = max(self.most_running, self.running)
+        try:
+            while self._held and any(row in list(self._held) for row in call.rows):
+                await asyncio.sleep(0.01)
+            answer = self.behaviour and self.behaviour(call)
+            if asyncio.iscoroutine(answer):
+                answer = await answer
+            return web.json_response({"predictions": call.rows}) if answer is None else answer
+        finally:
+            self.running -= 1
+
+
+class StubModel(ScriptedModel):
+    def __init__(self, host="127.0.0.1", port=None, tls=None):
+        super().__init__()
+        self.host, self.port, self._tls = host, port or free_port(), tls
+        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
         self._server = None
         self._loop = asyncio.new_event_loop()
 
@@ -65,16 +103,6 @@ class StubModel:
     def stop(self):
         asyncio.run_coroutine_threadsafe(self.crash(), self._loop).result(30)
 
-    def hold(self, *values):
-        """Calls with one of these rows get no answer until `release`."""
-        self._held.update(values)
-
-    def release(self, *values):
-        self._held.difference_update(values or set(self._held))
-
-    def times_called(self, value):
-        return sum(value in call.rows for call in list(self.calls))
-
     async def listen(self):
         self._handler = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._server = await self._loop.create_server(self._handler, self.host, self.port, ssl=self._tls, backlog=1024)
@@ -89,18 +117,6 @@ class StubModel:
 
     async def _handle(self, request):
         if request.method != "POST":
-            self.probes += 1
-            return web.json_response({"ready": self.ready_status == 200}, status=self.ready_status)
-        call = Call(request.raw_path, request.headers, await request.content.read(), time.monotonic(), request)
-        self.calls.append(call)
-        self.running += 1
-        self.most_running = max(self.most_running, self.running)
-        try:
-            while self._held and any(row in list(self._held) for row in call.rows):
-                await asyncio.sleep(0.01)
-            answer = self.behaviour and self.behaviour(call)
-            if asyncio.iscoroutine(answer):
-                answer = await answer
-            return web.json_response({"predictions": call.rows}) if answer is None else answer
-        finally:
-            self.running -= 1
+            return self.readiness()
+        body, hang_up = await request.content.read(), request.transport.abort
+        return await self.answer(Call(request.raw_path, request.headers, body, time.monotonic(), hang_up))

@@ -1,11 +1,31 @@
 """Kafka as another program sees it. This is librdkafka, so nothing is checked with the product's own client."""
 
 import json
+from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
 from tests.support.waiting import wait_for
+
+
+def as_bytes(value):
+    return value if isinstance(value, bytes | None) else json.dumps(value).encode()
+
+
+def headers_with_id(id, headers):
+    return [*([] if id is None else [("inferbus-id", str(id).encode())]), *dict(headers).items()]
+
+
+def end_offset(consumer, at):
+    """A partition's leader may not have heard of it yet, though its topic is listed."""
+
+    def ask():
+        with suppress(KafkaException):
+            return consumer.get_watermark_offsets(at, timeout=30)
+
+    return wait_for(ask, f"the offsets of {at.topic}")[1]
 
 
 def refuse_constant(name):
@@ -28,13 +48,38 @@ class Seen:
         return self.headers["inferbus-id"].decode(errors="backslashreplace")
 
 
-class TopicWatcher:
+class Watcher:
     """Everything committed to a topic, from its beginning."""
 
-    def __init__(self, settings, topic, check):
-        self._check = check
+    def __init__(self, topic, wait_for):
         self.topic = topic
         self.records = []
+        self._wait_for = wait_for
+
+    def wait(self, count, timeout=60):
+        def progress():
+            return f"{count} records on {self.topic}; there are {len(self.records)}"
+
+        self._wait_for(lambda: len(self.poll()) >= count, progress, timeout)
+        return self.records
+
+    def by_id(self, count, timeout=60, *, may_repeat=False):
+        """Waits for that many different ids, and gives the parsed value of each. None may have come twice."""
+        ids = Counter()
+
+        def has_enough():
+            ids.update(record.id for record in self.poll()[ids.total() :])
+            return len(ids) >= count
+
+        self._wait_for(has_enough, lambda: f"{count} ids on {self.topic}; there are {len(ids)}", timeout)
+        assert may_repeat or len(ids) == ids.total(), f"repeated: {[id for id in ids if ids[id] > 1]}"
+        return {record.id: record.json for record in self.records}
+
+
+class TopicWatcher(Watcher):
+    def __init__(self, settings, topic, check):
+        super().__init__(topic, wait_for)
+        self._check = check
         self._partitions = 0
         self._consumer = Consumer(
             settings | {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
@@ -52,28 +97,12 @@ class TopicWatcher:
             ]
         return self.records
 
-    def wait(self, count, timeout=60):
-        def progress():
-            return f"{count} records on {self.topic}; there are {len(self.records)}"
-
-        wait_for(lambda: len(self.poll()) >= count, progress, timeout)
-        return self.records
-
-    def by_id(self, count, timeout=60):
-        """Waits for that many different ids, and gives the parsed value of each."""
-
-        def progress():
-            return f"{count} ids on {self.topic}; there are {len({record.id for record in self.records})}"
-
-        wait_for(lambda: len({record.id for record in self.poll()}) >= count, progress, timeout)
-        return {record.id: record.json for record in self.records}
-
     def to_the_end(self):
         """All that the topic holds now."""
         wait_for(lambda: self.poll() is not None and self._partitions, self.topic)
         for number in range(self._partitions):
             at = TopicPartition(self.topic, number)
-            _, end = self._consumer.get_watermark_offsets(at, timeout=30)
+            end = end_offset(self._consumer, at)
             wait_for(lambda at=at, end=end: self.poll() is not None and self._position(at) >= end, "the topic's end")
         return self.records
 

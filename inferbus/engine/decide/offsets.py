@@ -4,53 +4,62 @@ Invariants:
 - The committed offset is never past an offset that was opened and has not finished.
 - Only offsets that were received are waited for, since compaction and transactions leave gaps.
   A gap goes with the record after it, so that it takes no room in a checkpoint.
-- A ledger belongs to one spell of owning the partition. Once fenced, its work is void.
+- The offsets belong to one spell of owning the partition. Once it is revoked, its work is void.
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
+from inferbus.kafka.records import Checkpoint, Record, TopicPartition, size_of
 from inferbus_schemas import commit
-
-Checkpoint = tuple[int, str]  # an offset, and the metadata that is committed with it
 
 _UNLIMITED = 2**31
 _OFFSET_DIGITS = 19  # the metadata repeats its offset, which grows
 
 
 class PartitionOffsets:
-    def __init__(self, partition: int, committed: int | None = None, metadata: str = "") -> None:
-        self.partition = partition
+    def __init__(self, at: TopicPartition, committed: Checkpoint | None = None) -> None:
+        self.at = at
         self.revoked = False
-        self.committed: Checkpoint | None = None if committed is None else (committed, metadata)
-        self.next_offset = committed  # None until the first record, if nothing was ever committed
+        self.committed = committed
+        self.next_offset = committed[0] if committed else None  # None until the first record, with no commit
         self.pending_bytes = 0
-        self._open: dict[
-            int, tuple[int, float, int]
-        ] = {}  # size, time of receipt and start of its gap, in offset order
-        self._inherited = deque(commit.decode(committed, metadata) if committed is not None else ())
+        self.largest = 0  # of the records that were last received
+        # In offset order: each one's size, when it was received, and the start of the gap before it.
+        self._open: dict[int, tuple[int, float, int]] = {}
+        self._inherited = deque(commit.decode(*committed) if committed else ())
 
     @property
     def pending(self) -> int:
         return len(self._open)
 
-    def open(self, offset: int, size: int, now: float = 0.0) -> bool:
-        """Notes a received record. False means that an earlier owner finished it."""
-        after, self.next_offset = self.next_offset, offset + 1
-        inherited = self._inherited
-        while inherited and inherited[0].stop <= offset:
-            inherited.popleft()
-        if inherited and offset in inherited[0]:
-            return False
-        self._open[offset] = size, now, offset if after is None else after
-        self.pending_bytes += size
-        return True
+    @property
+    def oldest(self) -> int | None:
+        return next(iter(self._open), None)
+
+    def is_current(self, committed: Checkpoint | None) -> bool:
+        """Whether this still describes the partition, given its commit. If not, another owner got further."""
+        checkpoint = self.checkpoint()
+        return not self.revoked and checkpoint is not None and (committed is None or committed[0] <= checkpoint[0])
+
+    def open(self, records: Sequence[Record], now: float) -> list[Record]:
+        """Notes received records, and gives back those that no earlier owner has finished."""
+        opened, after, total, largest = [], self.next_offset, 0, 0
+        for record in records:
+            offset, size = record.offset, size_of(record)
+            if size > largest:
+                largest = size
+            if not (self._inherited and self._was_finished(offset)):
+                self._open[offset] = size, now, offset if after is None else after
+                total += size
+                opened.append(record)
+            after = offset + 1
+        self.next_offset, self.largest = after, largest
+        self.pending_bytes += total
+        return opened
 
     def finish(self, offset: int) -> None:
         self.pending_bytes -= self._open.pop(offset)[0]
-
-    def is_open(self, offset: int) -> bool:
-        return offset in self._open and not self.revoked
 
     def pending_since(self, time: float) -> int:
         return sum(received <= time for _, received, _ in self._open.values())
@@ -76,10 +85,15 @@ class PartitionOffsets:
         offsets = sorted(finished)
         while offsets:
             _, metadata = self.checkpoint(_UNLIMITED, chosen := set(offsets)) or (0, "")
-            if len(metadata) <= max_length - _OFFSET_DIGITS or offsets == [next(iter(self._open))]:
+            if len(metadata) <= max_length - _OFFSET_DIGITS or offsets == [self.oldest]:
                 return chosen
             del offsets[len(offsets) // 2 :]
         return set()
+
+    def _was_finished(self, offset: int) -> bool:
+        while self._inherited and self._inherited[0].stop <= offset:
+            self._inherited.popleft()
+        return bool(self._inherited) and offset in self._inherited[0]
 
     def _finished_above(self, start: int, unfinished: list[int], next_offset: int) -> Iterator[range]:
         for offset in unfinished:

@@ -1,33 +1,24 @@
-"""What to do with a batch whose call failed.
+"""What to do with the requests of a failed call.
 
-A request spends an attempt only when the failure is known to be its own: it was alone in its call,
-and the server was healthy. A request that may be crashing the server must be alone on the whole
-server before it is blamed.
+A request spends an attempt only when the failure is taken to be its own: it was alone in its call, and the breaker
+blames it. If its connection was lost, no other call may have been lost with it.
 """
 
 from enum import Enum, auto
 from random import Random
 
 from inferbus.config.step import RetrySettings
+from inferbus.engine.decide.breaker import MAX_PROBE_INTERVAL, Blame
 from inferbus.engine.request import Batch, Request
 from inferbus.transport.faults import Cause, Fault
 
-CRASHES_BEFORE_ISOLATION = 2  # every call in flight sees a plain restart, so one proves little
-
-
-class Health(Enum):
-    """How the server was found to be after a failure."""
-
-    UP = auto()
-    DOWN = auto()
-    REFUSING = auto()  # it answers, but nothing shows that it serves anyone
+CRASHES_TO_SUSPECT = 2  # every call in flight sees a plain restart, so one proves little
 
 
 class Remedy(Enum):
     RETRY = auto()
     SPLIT = auto()
-    REQUEUE = auto()  # behind the others and unmerged, so that they can show whether the server works
-    ISOLATE = auto()
+    SUSPECT = auto()  # it may be what crashes the server
     GIVE_UP = auto()
 
 
@@ -36,25 +27,36 @@ class RetryPolicy:
         self._settings = settings
         self._random = random
 
-    def judge(self, batch: Batch, fault: Fault, health: Health, *, isolated: bool) -> Remedy:
+    def after_failure(self, batch: Batch, fault: Fault, blame: Blame) -> Remedy:
         """Also counts the failure against the requests that earned it."""
-        if fault.cause is Cause.OVERLOADED and health is Health.UP:
+        if blame is not Blame.REQUEST:
+            for request in batch:
+                request.excused += 1
+            # A batch that trips the breaker time after time may hold what looks like an outage.
+            is_doubtful = blame is Blame.UNCLEAR or (batch[0].excused > 1 and fault.cause is not Cause.UNREACHABLE)
+            return Remedy.SPLIT if is_doubtful and len(batch) > 1 else Remedy.RETRY
+        if fault.cause is Cause.OVERLOADED:
             return self._after_overload(batch)
-        lost = fault.cause is Cause.LOST and health is not Health.REFUSING
-        if lost or (health is Health.DOWN and fault.cause in _MAY_HAVE_CRASHED):
-            return self._after_crash(batch, isolated)
-        if health is Health.DOWN or fault.cause is Cause.UNREACHABLE:
-            return Remedy.ISOLATE if isolated else Remedy.RETRY
-        if health is Health.REFUSING:
-            return Remedy.REQUEUE
         if len(batch) > 1:
             return Remedy.SPLIT
         spent = self._spend_attempt(batch[0])
         return Remedy.GIVE_UP if spent or fault.cause is Cause.REJECTED else Remedy.RETRY
 
+    def after_crash(self, batch: Batch, *, caught_alone: bool) -> Remedy:
+        """For a call during which the connection or the server went away."""
+        for request in batch:
+            request.crashes += 1
+        if batch[0].crashes < CRASHES_TO_SUSPECT:
+            return Remedy.RETRY
+        is_guilty = caught_alone and len(batch) == 1 and batch[0].crashes > CRASHES_TO_SUSPECT
+        return Remedy.GIVE_UP if is_guilty and self._spend_attempt(batch[0]) else Remedy.SUSPECT
+
     def delay(self, request: Request, fault: Fault) -> float:
-        doublings = min(request.failures + request.overloads + request.crashes - 1, 32)
-        backoff: float = min(self._settings.backoff * 2**doublings, self._settings.max_backoff)
+        """The wait before a request's next call. While nothing counts against it, the wait stays short."""
+        counted = request.failures + request.overloads
+        longest = self._settings.max_backoff if counted else min(self._settings.max_backoff, MAX_PROBE_INTERVAL)
+        doublings = min((counted or request.crashes + request.excused) - 1, 32)
+        backoff: float = min(self._settings.backoff * 2**doublings, longest)
         return max(backoff * self._random.uniform(0.5, 1), self.retry_after(fault))
 
     def split_delay(self, request: Request, fault: Fault) -> float:
@@ -73,16 +75,6 @@ class RetryPolicy:
             return Remedy.SPLIT if share_spent >= 0.5 else Remedy.RETRY
         return Remedy.GIVE_UP if share_spent >= 1 else Remedy.RETRY
 
-    def _after_crash(self, batch: Batch, isolated: bool) -> Remedy:
-        if isolated:
-            return Remedy.GIVE_UP if self._spend_attempt(batch[0]) else Remedy.ISOLATE
-        for request in batch:
-            request.crashes += 1
-        return Remedy.ISOLATE if batch[0].crashes >= CRASHES_BEFORE_ISOLATION else Remedy.RETRY
-
     def _spend_attempt(self, request: Request) -> bool:
         request.failures += 1
         return request.failures >= self._settings.attempts
-
-
-_MAY_HAVE_CRASHED = (Cause.FAILED, Cause.UNAVAILABLE)

@@ -1,197 +1,246 @@
-"""Everything between admitting a request and calling the model, with no I/O.
+"""Which call a backend makes next, and what follows from how each one ends.
 
-A request is in exactly one place: behind another in its lane, in the batcher, waiting for a retry,
-waiting to be isolated, or in a call. It leaves as an outcome, once.
+A request is in exactly one place: in the batcher, among the repeats, or in a call. It leaves through `done`, once,
+with its answer.
 """
 
-import heapq
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count, starmap
+from itertools import cycle
+from operator import attrgetter
 from random import Random
 
-from msgspec import Struct
-
-from inferbus.config import StepSettings
+from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.batcher import Batcher
-from inferbus.engine.decide.deadlines import Deadlines
-from inferbus.engine.decide.ordering import Lanes
-from inferbus.engine.decide.retry import Health, Remedy, RetryPolicy
+from inferbus.engine.decide.breaker import Blame, Breaker, Health, State
+from inferbus.engine.decide.deadlines import Deadlines, missed
+from inferbus.engine.decide.limits import BatchLimits, rows_in
+from inferbus.engine.decide.repeats import Repeats
+from inferbus.engine.decide.retry import Remedy, RetryPolicy
 from inferbus.engine.decide.throttle import AutoThrottle, Throttle
-from inferbus.engine.request import Batch, Failure, Outcome, Request
-from inferbus.protocols.base import Reply
+from inferbus.engine.request import Batch, Call, Failure, Halving, Request
+from inferbus.payload.media import Body
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
 
+SEARCH_INTERVAL = 0.01  # between searches of all that waits, for a partition's oldest request
+AT_ONCE = 0.0
 
-class Call(Struct, gc=False, eq=False):
-    batch: Batch
-    started: float
-    isolated: bool = False
+_MAY_HAVE_CRASHED = Cause.FAILED, Cause.UNAVAILABLE  # if the server is then found to be down
 
 
 class Scheduler:
-    def __init__(
-        self, settings: StepSettings, deadlines: Deadlines, on_outcomes: Callable[[list[Outcome]], None], random: Random
-    ) -> None:
-        self._deadlines = deadlines
-        self._on_outcomes = on_outcomes
-        self._lanes = None if settings.ordering == "none" else Lanes(settings.ordering)
-        self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
-        self._policy = RetryPolicy(settings.retry, random)
+    def __init__(self, settings: EngineSettings, deadlines: Deadlines, random: Random, advice: str = "") -> None:
+        """`advice` tells the operator what to do about an open breaker."""
         calls, rate = settings.concurrency, settings.max_calls_per_second
         self.throttle = AutoThrottle(rate) if calls == "auto" else Throttle(calls, rate)
-        self._retries: list[tuple[float, int, Batch]] = []
-        self._tiebreak = count()
-        self._suspects: deque[Request] = deque()
-        self._isolating = False
-        self._answered: dict[Request, Reply | Failure] = {}
+        self.breaker = Breaker(settings.retry, advice)
+        self.limits = BatchLimits()
+        self.done: Batch = []
+        self._deadlines = deadlines
+        self._random = random
+        self._policy = RetryPolicy(settings.retry, random)
+        self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
+        self._repeats = Repeats()
+        self._running: set[Call] = set()
         self._has_deadlines = False  # until one is seen, no time is spent on them
-        self._passed_over: list[Request] = []
+        self._lacks_untried = False  # the last probe had only failed requests to choose from
+        self._newest_in_turn = cycle((True, False))
+        self._searched_at = self._lost_at = -1.0
 
-    def admit(self, request: Request, answer: Reply | Failure | None, now: float, now_ms: int) -> None:
-        """A request that comes with its answer needs no call, but keeps its place in the order."""
-        if request.deadline_ms is not None:
-            self._has_deadlines = True
-            if self._deadlines.is_hopeless(request, now_ms):
-                answer = answer or self._dropped(request, now_ms)
-        if self._lanes and not self._lanes.enter(request):
-            if answer:
-                self._answered[request] = answer
-        elif answer:
-            self.finish(request, answer, now)
-        else:
-            self._batcher.add(request, now)
+    def submit(self, requests: Batch, now: float, now_ms: int) -> None:
+        self._has_deadlines = self._has_deadlines or bool([each for each in requests if each.deadline_ms is not None])
+        self._batcher.add(self._drop_hopeless(requests, now_ms) if self._has_deadlines else requests, now)
+        if self._lacks_untried:
+            self._lacks_untried = False
+            self.breaker.hurry_probe()
 
-    def finish(self, request: Request, answer: Reply | Failure, now: float) -> None:
-        self._on_outcomes([Outcome(request, answer)])
-        while self._lanes and (following := self._lanes.leave(request)):
-            if following not in self._answered:
-                self._batcher.add(following, now)
-                return
-            request = following
-            self._on_outcomes([Outcome(request, self._answered.pop(request))])
-
-    def start_call(self, now: float, now_ms: int) -> Call | None:
-        """The next call to make, if there is room. End it with `succeeded`, `failed` or `release`."""
-        while self.throttle.has_room(now) and not self._isolating and (call := self._next_call(now, now_ms)):
-            late = [r for r in call.batch if self._deadlines.is_hopeless(r, now_ms)] if self._has_deadlines else []
-            if late or self._passed_over:
-                dropped, self._passed_over = self._passed_over + late, []
-                call.batch = [request for request in call.batch if request not in dropped]
-                self._drop(dropped, now, now_ms)
+    def start_call(self, now: float, now_ms: int, *, oldest_only: bool = False) -> Call | None:
+        """The next call to make, if there is room. End it with `succeeded`, `unmerge`, `failed` or `release`."""
+        while self.throttle.has_room(now) and now >= self._repeats.quiet_until:
+            if self.breaker.state is not State.CLOSED:
+                call = self._next_probe(now, oldest_only)
+            else:
+                call = self._next_oldest(now) if oldest_only else self._next_call(now, now_ms)
+            if call is None:
+                break
+            if self._has_deadlines:
+                call.batch = self._drop_hopeless(call.batch, now_ms)
             if call.batch:
+                first = call.batch[0]
+                call.started, call.vouched = now, first.suspected_at > 0 and self.breaker.vouches_for(first)
                 self.throttle.started(now)
-                self._isolating = call.isolated
+                self._running.add(call)
                 return call
+            self._repeats.ended(call)
         return None
 
-    def succeeded(self, call: Call, replies: Sequence[Reply], now: float) -> None:
-        self.throttle.succeeded(call.started, now, len(call.batch))
-        self.release(call)
-        self._deadlines.observe(call.batch, self.throttle.limit)
-        if not self._lanes:
-            self._on_outcomes(list(starmap(Outcome, zip(call.batch, replies, strict=True))))
-            return
-        for request, reply in zip(call.batch, replies, strict=True):
-            self.finish(request, reply, now)
-
-    def unmerge(self, call: Call, now: float) -> None:
-        self.release(call)
-        for request in call.batch:
-            self._retry([request], now)
-
-    def failed(self, call: Call, fault: Fault, health: Health, now: float) -> Remedy:
+    def succeeded(self, call: Call, replies: Sequence[Body], now: float) -> None:
         batch = call.batch
-        remedy = self._policy.judge(batch, fault, health, isolated=call.isolated)
-        if fault.cause is Cause.OVERLOADED and health is Health.UP:
-            self._slow_down(call, fault, now)
-        elif fault.code is ErrorCode.TIMEOUT and health is Health.UP:
-            self.throttle.timed_out(call.started, now)
+        self.throttle.succeeded(call.started, now, len(batch))
         self.release(call)
-        match remedy:
-            case Remedy.RETRY:
-                self._retry(batch, now + self._policy.delay(batch[0], fault))
-            case Remedy.SPLIT:
-                due, half = now + self._policy.split_delay(batch[0], fault), len(batch) // 2
-                self._retry(batch[:half], due)
-                self._retry(batch[half:], due)
-            case Remedy.REQUEUE:
-                for request in _owned(batch):
-                    request.query.group = None
-                    self._batcher.add(request, now)
-            case Remedy.ISOLATE:
-                self._suspects.extend(_owned(batch))
-            case Remedy.GIVE_UP:
-                for request in batch:
-                    self.finish(request, Failure(fault.code, fault.message, fault.http_status), now)
+        self._deadlines.observe(batch, self.throttle.limit)
+        if len(batch) > 1 or call.half_of:
+            self.limits.served(call)
+        if self.breaker.served(call, now):
+            for request in batch:
+                request.failures = 0  # those were the outage's
+        for request, reply in zip(batch, replies, strict=True):
+            request.answer = reply
+        self.done += batch
+
+    def unmerge(self, call: Call, why: str) -> None:
+        """For a call whose reply could not be shared out."""
+        self.release(call)
+        self.limits.unsplittable(call, why)
+        for request in call.batch:
+            self._repeats.add(Call([request]), AT_ONCE)
+
+    def failed(self, call: Call, fault: Fault, health: Health, failed_at: float, now: float) -> Remedy:
+        batch, first = call.batch, call.batch[0]
+        blame = self.breaker.failed(call, fault, health, failed_at)
+        went_down = health.ready is False
+        head_start, delay = 0.0, None
+        if not call.is_probe and (fault.cause is Cause.LOST or (went_down and fault.cause in _MAY_HAVE_CRASHED)):
+            had_company = self._had_company(call, went_down)
+            remedy = self._policy.after_crash(
+                batch, caught_alone=not had_company and (went_down or blame is Blame.REQUEST)
+            )
+            self._lost_at = failed_at
+            if remedy is Remedy.SUSPECT and (had_company or went_down):
+                head_start, delay = 2 * (failed_at - call.started) + 0.1, 0.0
+        else:
+            remedy = self._policy.after_failure(batch, fault, blame)
+        if blame is Blame.REQUEST:
+            self._slow_down(call, fault, now)
+        self.release(call)
+
+        if remedy is Remedy.GIVE_UP and self.breaker.allows_error(call, fault, now):
+            self._end(first, Failure(fault.code, fault.message, fault.http_status))
+            return remedy
+        if remedy is Remedy.GIVE_UP:
+            remedy, first.failures, first.overloads = Remedy.RETRY, 0, 0
+        if remedy is not Remedy.RETRY and len(batch) > 1:
+            delay = self._policy.split_delay(first, fault) if delay is None else delay
+            whole = Halving(rows_in(batch)) if remedy is Remedy.SPLIT and _may_be_too_large(fault) else None
+            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+                self._repeats.add(Call(half, half_of=whole, head_start=head_start), now + delay if delay else AT_ONCE)
+        else:
+            delay = self._policy.delay(first, fault) if delay is None else delay
+            self._repeats.add(Call(batch, head_start=head_start), now + delay)
         return remedy
 
     def release(self, call: Call) -> None:
+        """Frees the call's slot."""
         self.throttle.in_flight -= 1
-        self._isolating = False
+        self._running.discard(call)
+        self._repeats.ended(call)
 
     def next_due(self, now: float) -> float | None:
         """When a call may become possible with nothing else happening."""
         if now < self.throttle.held_until:
             return self.throttle.held_until
-        times = [self._batcher.next_due(), self._retries[0][0] if self._retries else None]
-        return min((time for time in times if time is not None and time > now), default=None)
+        times = [self.breaker.probe_at, self._searched_at + SEARCH_INTERVAL]
+        times += self._batcher.due_times() + self._repeats.due_times()
+        return min((time for time in times if time > now), default=None)
 
-    def drop_late(self, now: float, now_ms: int) -> None:
-        """Drops waiting requests that are late, without waiting for a free call."""
+    def tick(self, now: float, now_ms: int) -> None:
+        """Drops waiting requests that are late, without waiting for a free call, and lets the parts keep time."""
         if self._has_deadlines:
-            self._drop(self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms)), now, now_ms)
+            for request in self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms)):
+                self._drop(request, now_ms)
+        self.limits.tick(now)
+        if self.breaker.has_streak:
+            holds_failed = bool(self._repeats) or any(call.batch[0].start_ms for call in self._running)
+            self.breaker.tick(
+                now, holds_any=holds_failed or bool(self._running) or any(self._batcher), holds_failed=holds_failed
+            )
 
     def forget_revoked(self) -> None:
-        self._remove(lambda request: request.ledger.revoked)
-        self._answered = {request: why for request, why in self._answered.items() if not request.ledger.revoked}
-        if self._lanes:
-            self._lanes.forget_revoked()
+        self._remove(lambda request: request.partition.revoked)
 
     def _next_call(self, now: float, now_ms: int) -> Call | None:
-        if self._suspects:
-            return None if self.throttle.in_flight else Call([self._suspects.popleft()], now, isolated=True)
-        if self._retries and self._retries[0][0] <= now:
-            return Call(heapq.heappop(self._retries)[2], now)
-        batch = self._batcher.take(now, partial(self._plan, now_ms) if self._has_deadlines else None)
-        return None if batch is None else Call(batch, now)
+        if call := self._repeats.take(now, self.throttle.limit):
+            if self.limits.has_limits and (size := self.limits.fit(call.batch)) < len(call.batch):
+                self._repeats.add(Call(call.batch[size:]), AT_ONCE)
+                call.batch, call.half_of = call.batch[:size], None
+            return call
+        needs_plan = self._has_deadlines or self.limits.has_limits
+        batch = self._batcher.take(now, partial(self._plan, now_ms) if needs_plan else None)
+        return None if batch is None else Call(batch)
 
-    def _retry(self, batch: Batch, due: float) -> None:
-        if owned := _owned(batch):
-            heapq.heappush(self._retries, (due, next(self._tiebreak), owned))
+    def _next_probe(self, now: float, oldest_only: bool) -> Call | None:
+        """Takes a request that has not failed yet, if there is one. Bad ones come in runs, so not the next in line."""
+        if not self.breaker.may_probe(now):
+            return None
+        waiting = [each for each in (*self._repeats, *self._batcher) if not oldest_only or _is_oldest(each)]
+        if not waiting:
+            return None
+        untried = [request for request in waiting if not request.suspected_at]
+        self._lacks_untried = len(untried) < 2
+        if untried and next(self._newest_in_turn):
+            chosen = max(untried, key=attrgetter("queued_at", "turn"))
+        else:
+            chosen = self._random.choice(untried or waiting)
+        self.breaker.probe_sent(now)
+        return Call(self._remove(lambda request: request is chosen), is_probe=True)
 
-    def _slow_down(self, call: Call, fault: Fault, now: float) -> None:
-        # Only a first refusal cuts the limit: one request that is always refused must not slow the rest.
-        if call.batch[0].overloads == 1:
-            if self.throttle.limit < 2:
-                self.throttle.hold(now + self._policy.delay(call.batch[0], fault))
-            self.throttle.overloaded(call.started, now)
-        self.throttle.hold(now + self._policy.retry_after(fault))
+    def _next_oldest(self, now: float) -> Call | None:
+        if now < self._searched_at + SEARCH_INTERVAL:
+            return None
+        if call := self._repeats.take(now, self.throttle.limit):
+            return call  # each of these has had a call before, so there are few
+        if chosen := next(filter(_is_oldest, self._batcher), None):
+            return Call(self._batcher.remove(lambda request: request is chosen))
+        self._searched_at = now
+        return None
 
-    def _remove(self, unwanted: Callable[[Request], bool]) -> list[Request]:
-        removed = self._batcher.remove(unwanted)
-        for waiting in (self._suspects, *(batch for _, _, batch in self._retries)):
-            for request in [request for request in waiting if unwanted(request)]:
-                waiting.remove(request)
-                removed.append(request)
-        return removed
-
-    def _plan(self, now_ms: int, queue: deque[Request], size: int) -> int:
-        size, passed_over = self._deadlines.plan(queue, size, now_ms)
+    def _plan(self, now_ms: int, queue: Batch, size: int) -> int:
+        size, passed_over = self._deadlines.plan(queue, self.limits.fit(queue[:size]), now_ms)
         for request in passed_over:
             queue.remove(request)
-        self._passed_over += passed_over
+            self._drop(request, now_ms)
         return 0 if passed_over else size  # what is left is planned afresh
 
-    def _drop(self, requests: list[Request], now: float, now_ms: int) -> None:
+    def _had_company(self, call: Call, went_down: bool) -> bool:
+        """Whether another call was lost with this one, or is about to be."""
+        others = (other for other in self._running if other is not call)
+        return self._lost_at > call.started or any(
+            went_down or (other.fault and other.fault.cause is Cause.LOST) for other in others
+        )
+
+    def _slow_down(self, call: Call, fault: Fault, now: float) -> None:
+        if fault.code is ErrorCode.TIMEOUT:
+            self.throttle.timed_out(call.started, now)
+        elif fault.cause is Cause.OVERLOADED:
+            # Only a first refusal cuts the limit: one request that is always refused must not slow the rest.
+            if call.batch[0].overloads == 1:
+                if self.throttle.limit < 2:
+                    self.throttle.hold(now + self._policy.delay(call.batch[0], fault))
+                self.throttle.overloaded(call.started, now)
+            self.throttle.hold(now + self._policy.retry_after(fault))
+
+    def _remove(self, unwanted: Callable[[Request], bool]) -> Batch:
+        return self._batcher.remove(unwanted) + self._repeats.remove(unwanted)
+
+    def _drop_hopeless(self, requests: Batch, now_ms: int) -> Batch:
+        """Gives back the others."""
         for request in requests:
-            self.finish(request, self._dropped(request, now_ms), now)
+            if self._deadlines.is_hopeless(request, now_ms):
+                self._drop(request, now_ms)
+        return [request for request in requests if request.answer is None]
 
-    def _dropped(self, request: Request, now_ms: int) -> Failure:
-        return Failure(ErrorCode.DEADLINE_EXCEEDED, self._deadlines.reason(request, now_ms))
+    def _drop(self, request: Request, now_ms: int) -> None:
+        self._end(request, missed(request, now_ms))
+
+    def _end(self, request: Request, failure: Failure) -> None:
+        request.answer = failure
+        self.done.append(request)
 
 
-def _owned(batch: Batch) -> Batch:
-    return [request for request in batch if not request.ledger.revoked]
+def _is_oldest(request: Request) -> bool:
+    return request.record.offset == request.partition.oldest
+
+
+def _may_be_too_large(fault: Fault) -> bool:
+    return fault.cause in (Cause.REJECTED, Cause.FAILED)

@@ -1,182 +1,141 @@
-"""The one owner of outcomes. It alone writes them, and it alone commits their offsets.
+"""The sink, which alone writes outcomes and alone marks their offsets as finished.
 
-Outcomes go out in rounds. A round ends when the broker has acknowledged all of it, so whatever
-gathers meanwhile makes the next round, and order is kept.
+Writes wait in queues, and each queue goes out in rounds of its own, so a destination in trouble holds up no other.
+A round ends when the broker has answered all of it. What gathers meanwhile makes the next, which keeps the order.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from itertools import groupby
+from time import monotonic
 
-from aiokafka.errors import OffsetMetadataTooLargeError
-
-from inferbus.engine.delivery.source import Source
-from inferbus.engine.request import Failure, Outcome
-from inferbus.engine.route import Route
-from inferbus.kafka.records import Message
-from inferbus.kafka.writer import NotTried, Writer, explain_unwritten
-from inferbus.payload.store import PayloadStore, StoreUnavailable
-from inferbus.protocols.base import Reply
-from inferbus.runtime.clock import epoch_ms
-from inferbus.runtime.waits import WakeUp
-from inferbus.telemetry.metrics import StepMetrics
-from inferbus_schemas.commit import MAX_LENGTH
-from inferbus_schemas.result import ErrorCode
+from inferbus.engine.delivery.commits import Commits
+from inferbus.engine.ports import Observer
+from inferbus.engine.request import Request, Write
+from inferbus.runtime.waits import WakeUp, until
 
 log = logging.getLogger(__name__)
 
-RETRY_INTERVAL = 0.5
+RETRY_INTERVAL = 0.2
+FLUSH_TIMEOUT = 3.0  # for the writes, and as much again for the commit
+LOG_INTERVAL = 30.0
 
 
-class Parts(NamedTuple):
-    """What either publisher works with."""
-
-    writer: Writer
-    source: Source
-    route: Route
-    store: PayloadStore | None
-    metrics: StepMetrics
-    max_bytes: int  # of replies that wait to be written
+@dataclass(slots=True)
+class _Queue:
+    writes: list[Write] = field(default_factory=list)
+    problem: str | None = None
+    is_stalled: bool = False  # its last round wrote nothing
 
 
-class Publisher:
-    """At least once: outcomes are written first, and their offsets committed a little later."""
-
-    def __init__(self, parts: Parts, after_round: Callable[[], None]) -> None:
-        self._writer, self._source, self._route, store, self._metrics, self._max_bytes = parts
-        self._store = store if self._route.outlet.writes_references else None
-        self._after_round = after_round
-        self._waiting: list[Outcome] = []
-        self._waiting_bytes = 0
-        self._announcements: list[Message] = []
-        self._wake_up = WakeUp()
-        self._round = asyncio.Lock()
-        self._held = False
-        self._max_metadata = MAX_LENGTH
-        self.problem: str | None = None
+class Sink:
+    def __init__(self, commits: Commits, commit_interval: float, observers: Sequence[Observer]) -> None:
+        self._commits = commits
+        self._commit_interval = commit_interval
+        self._observers = observers
+        self._queues: dict[Hashable, _Queue] = {}  # each has a task, for as long as it is here
+        self._commit_due = WakeUp()
+        self.commit_soon = self._commit_due.set
+        self._logged: dict[str, float] = {}
+        self.held_bytes = 0  # of all writes that are not finished, wherever they wait
 
     @property
-    def congested(self) -> bool:
-        return self._waiting_bytes >= self._max_bytes
+    def problem(self) -> str | None:
+        return next((queue.problem for queue in self._queues.values() if queue.problem), None)
 
-    @property
-    def idle(self) -> bool:
-        return not self._waiting and not self._round.locked()
-
-    def add(self, outcomes: list[Outcome]) -> None:
-        if not self._waiting:
-            self._wake_up.set()
-        self._waiting += outcomes
-        for outcome in outcomes:
-            if type(answer := outcome.answer) is Reply:
-                self._waiting_bytes += len(answer.body)
-
-    def announce(self, messages: list[Message]) -> None:
-        """These get one try, with the next round. No offset waits for them."""
-        self._announcements += messages
-        self._wake_up.set()
-
-    async def run(self) -> None:
-        while True:
-            await self._wake_up.sleep()
-            if not self._held:
-                async with self._round:
-                    await self._publish(*self._take())
-                self.problem = None
-                self._after_round()
-
-    async def commit(self) -> None:
-        await self._source.pass_trailing_gaps()
+    async def run(self, after_delivery: Callable[[], None]) -> None:
+        self._after_delivery = after_delivery
         try:
-            await self._source.commit(
-                {each: each.checkpoint(self._max_metadata) for each in self._source.ledgers.values()}
-            )
-        except OffsetMetadataTooLargeError:
-            self._max_metadata //= 2
+            async with asyncio.TaskGroup() as self._tasks:
+                while True:
+                    await self._commit_due.sleep(self._commit_interval)
+                    await self._commit()
+        finally:
+            await self._commits.close()
 
-    async def hold(self, timeout: float) -> None:
-        """Starts no more rounds and waits for the current one, so that a commit covers all that was written."""
-        self._held = True
+    def add(self, ended: Sequence[Request], writes: list[Write]) -> None:
+        for write in writes:
+            size = len(write.value or b"")
+            for following in write.then:
+                size += len(following.value or b"")
+            write.origin.write_bytes = size
+            self.held_bytes += size
+        self._enqueue(writes)
+        if len(writes) < len(ended):
+            self._finish(list(set(ended) - {write.origin for write in writes}))
+
+    async def flush(self) -> None:
+        """Writes all that can be written, and commits."""
+        await until(self._is_drained, FLUSH_TIMEOUT)
         with suppress(TimeoutError):
-            async with asyncio.timeout(timeout), self._round:
-                pass
+            async with asyncio.timeout(FLUSH_TIMEOUT):
+                await self._commit()
+                await until(self._is_drained, FLUSH_TIMEOUT)
 
-    def resume(self) -> None:
-        self._held = False
-        self._wake_up.set()
-
-    def _take(self) -> tuple[list[Outcome], list[Message]]:
-        taken = [outcome for outcome in self._waiting if not outcome.request.ledger.revoked], self._announcements
-        self._waiting, self._waiting_bytes, self._announcements = [], 0, []
-        return taken
-
-    async def _publish(self, outcomes: list[Outcome], announcements: list[Message]) -> None:
-        now_ms = epoch_ms()
-        await self._write(announcements + await self._compose(outcomes, now_ms))
-        await self._write(self._route.follow_ups(outcomes, now_ms))
-        self._finish(outcomes)
-
-    async def _compose(self, outcomes: list[Outcome], now_ms: int) -> list[Message]:
-        messages, store = [], self._store
-        for outcome in outcomes:
-            try:
-                own = self._route.messages(outcome, now_ms)
-            except Exception:
-                log.exception("cannot write out the reply to request %r", outcome.request.id)
-                outcome.answer = Failure(ErrorCode.MODEL_ERROR, "the reply could not be written out; the log says why")
-                own = self._route.messages(outcome, now_ms)
-            for message in own:
-                if store and isinstance(outcome.answer, Reply) and store.is_needed_for(message.value):
-                    reference = await self._put(store, outcome.answer.body)
-                    message = self._route.outlet.by_reference(outcome, message, reference, now_ms)
-                message.origin = outcome
-                messages.append(message)
-        return messages
-
-    async def _put(self, store: PayloadStore, body: bytes) -> str:
+    async def _deliver(self, key: Hashable, queue: _Queue) -> None:
+        """The one delivery loop. It makes at least one round, and ends when the queue is empty."""
         while True:
-            try:
-                return await store.put(body)
-            except StoreUnavailable as error:
-                await self._wait_out(str(error))
+            began, waiting, queue.writes = monotonic(), queue.writes, []
+            writes = [write for write in waiting if not write.origin.partition.revoked]
+            written, left, problem = await self._commits.deliver(key, writes)
+            queue.writes[:0] = left
+            queue.is_stalled = bool(left and not written)
+            self._note(queue, problem)
+            self._acknowledge(written if len(writes) == len(waiting) else [*written, *set(waiting) - set(writes)])
+            pause = RETRY_INTERVAL if queue.is_stalled else began + self._commits.interval - monotonic()
+            if writes and pause > 0:
+                await asyncio.sleep(pause)
+            if not queue.writes:
+                del self._queues[key]
+                return
 
-    async def _write(self, messages: list[Message]) -> None:
-        """Never gives up on a partition that is still ours: carrying on would lose an outcome."""
-        while messages and (unwritten := await self._writer.write(messages)):
-            messages, problem = [], None
-            for message, error in unwritten:
-                if message.origin is None or message.origin.request.ledger.revoked:
-                    continue
-                replacements = self._amend(message, error)
-                if replacements is None:
-                    replacements, problem = [message], explain_unwritten(message, error)
-                messages += replacements
-            if problem:
-                await self._wait_out(problem)
+    async def _commit(self) -> None:
+        for key in await self._commits.commit():
+            self._queue(key)
 
-    def _amend(self, message: Message, error: Exception) -> list[Message] | None:
-        if isinstance(error, NotTried):
-            return [message]
-        replacements = self._route.amend(message.origin, message, error, epoch_ms())
-        for replacement in replacements or ():
-            replacement.origin = message.origin
-        return replacements
+    def _enqueue(self, writes: list[Write]) -> None:
+        for key, run in groupby(writes, self._commits.queue_of):
+            self._queue(key).writes += run
 
-    def _finish(self, outcomes: list[Outcome]) -> None:
-        ok = 0
-        for outcome in outcomes:
-            request, answer = outcome.request, outcome.answer
-            request.ledger.finish(request.record.offset)
-            if type(answer) is Failure:
-                self._metrics.count_failure(answer.status, answer.code)
-            else:
-                ok += 1
-        self._metrics.ok.inc(ok)
+    def _queue(self, key: Hashable) -> _Queue:
+        if key not in self._queues:
+            self._queues[key] = _Queue()
+            self._tasks.create_task(self._deliver(key, self._queues[key]))
+        return self._queues[key]
 
-    async def _wait_out(self, problem: str, seconds: float = RETRY_INTERVAL) -> None:
-        if problem != self.problem:
+    def _acknowledge(self, writes: list[Write]) -> None:
+        """Queues what follows each write, and finishes the requests that have nothing left to write."""
+        finished: list[Request] = []
+        following: list[Write] = []
+        for write in writes:
+            request = write.origin
+            if write.then:
+                request.unwritten += len(write.then)
+                following += write.then
+            request.unwritten -= 1
+            if not request.unwritten:
+                finished.append(request)
+        self._enqueue(following)
+        self._finish(finished)
+
+    def _finish(self, requests: list[Request]) -> None:
+        self.held_bytes -= sum([request.write_bytes for request in requests])
+        requests = [request for request in requests if not request.partition.revoked]
+        for request in requests:
+            request.partition.finish(request.record.offset)
+        for observer in self._observers:
+            observer.delivered(requests)
+        self._after_delivery()
+
+    def _is_drained(self) -> bool:
+        return all(queue.is_stalled for queue in self._queues.values())
+
+    def _note(self, queue: _Queue, problem: str | None) -> None:
+        queue.problem, now = problem, monotonic()
+        if problem and self._logged.get(problem, now) <= now:
+            self._logged = {said: quiet for said, quiet in self._logged.items() if quiet > now}
+            self._logged[problem] = now + LOG_INTERVAL
             log.warning("%s; trying again until it works", problem)
-        self.problem = problem
-        await asyncio.sleep(seconds)

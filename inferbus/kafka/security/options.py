@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import collect_hosts
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
 from aiokafka.protocol.metadata import MetadataRequest
 
@@ -14,6 +14,7 @@ from inferbus.config import KafkaSettings
 from inferbus.config.security import KafkaTlsSettings
 from inferbus.config.source import read_text
 from inferbus.errors import ConfigError
+from inferbus.kafka.private import connect
 from inferbus.kafka.security.keystores import as_pem
 from inferbus.kafka.security.oauth import NoToken, Tokens
 
@@ -46,7 +47,7 @@ async def diagnose(kafka: KafkaSettings, options: dict[str, Any]) -> Diagnosis |
     for host, port, _ in collect_hosts(kafka.servers, randomize=False):
         try:
             async with asyncio.timeout(PROBE_TIMEOUT):
-                connection = await create_conn(host, port, **options)
+                connection = await connect(host, port, **options)
                 try:
                     if not (await connection.send(MetadataRequest([]))).brokers and "sasl_mechanism" in options:
                         raise SaslAuthenticationFailed  # aiokafka takes the refusal of a token for a login

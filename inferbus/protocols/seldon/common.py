@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
+from inferbus.config.protocols import BUILT_IN
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
@@ -13,7 +14,7 @@ from inferbus.transport.faults import Cause, Fault
 
 class Seldon(ModelProtocol):
     methods = ("predict", "feedback")
-    versioned = False
+    versioned = BUILT_IN["seldon"].versioned
 
     @abstractmethod
     async def send(self, query: Query, *, as_json: bool) -> Reply:

@@ -6,6 +6,7 @@ Every function raises ValueError for values that do not fit, so that nothing is 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import ml_dtypes
 import msgspec
 import numpy as np
 from msgspec.json import Decoder
@@ -44,22 +45,19 @@ def raw_from_numbers(datatype: str, numbers: Iterable[Any]) -> bytes:
             array = np.array(list(numbers), _dtype(datatype))
     except (OverflowError, FloatingPointError):
         raise ValueError(f"a value is out of range for {datatype}") from None
-    if datatype == "BF16":  # the top half of a float32, rounded to the nearest even
-        bits = array.view("<u4")
-        return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes())
+    if datatype == "BF16":
+        array = array.astype(ml_dtypes.bfloat16)
     return array.tobytes()
 
 
 def numbers_from_raw(datatype: str, raw: bytes) -> NDArray[Any]:
     if datatype == "BF16":
-        return np.asarray(np.frombuffer(raw, "<u2").astype("<u4") << 16).view("<f4")
+        return np.frombuffer(raw, ml_dtypes.bfloat16).astype(np.float32)
     return np.frombuffer(raw, _dtype(datatype))
 
 
 def numbers_to_json(array: NDArray[Any]) -> bytes:
-    # The fast encoder would write NaN as null.
-    exotic = array.dtype.kind == "f" and not np.isfinite(array).all()
-    return (jsontext.dumps if exotic else jsontext.encode)(array.tolist())
+    return jsontext.dumps(array)
 
 
 def item_size(datatype: str) -> int:

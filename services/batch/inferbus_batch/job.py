@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from time import monotonic
 
 import msgspec
-from aiokafka import TopicPartition
 
 from inferbus.client.records import parse_result
 from inferbus.client.stored import store_if_large, stored_output
 from inferbus.errors import InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
-from inferbus.kafka.records import Message, Record
+from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.payload import jsontext, media
 from inferbus.payload.store import PayloadStore, StoreUnavailable

@@ -6,12 +6,10 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
-
 from inferbus.config import Config, Topics
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.connect import Admin, open_admin, open_producer
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics
@@ -96,14 +94,14 @@ async def _run(
                 await _delete_topics(admin, own.stem)
 
 
-async def _unserved(admin: AIOKafkaAdminClient, topics: Topics) -> bool:
+async def _unserved(admin: Admin, topics: Topics) -> bool:
     with suppress(KafkaError, TimeoutError):
         async with asyncio.timeout(5):
             return not await count_members(admin, topics.group)
     return False
 
 
-async def _delete_topics(admin: AIOKafkaAdminClient, stem: str) -> None:
+async def _delete_topics(admin: Admin, stem: str) -> None:
     """Also those of an earlier run that was killed. A job that may not delete them has still succeeded."""
     with suppress(KafkaError, TimeoutError):
         async with asyncio.timeout(5):

@@ -1,31 +1,48 @@
 """Puts a forwarder together: one engine for the model, and one for each hook."""
 
 import logging
-from contextlib import AsyncExitStack
+from collections.abc import Sequence
 
 from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import forwarder_step
+from inferbus.engine.ports import Observer
+from inferbus.formats.dialects import DIALECTS
 from inferbus.protocols import make_protocol
-from inferbus.service.run import open_engine, serve
-from inferbus_forwarder.dialects import make_dialect
+from inferbus.protocols.base import ModelProtocol
+from inferbus.service.run import open_service
+from inferbus.service.wiring import Parts, native_format, step_parts
+from inferbus_forwarder.announcer import Announcer
 from inferbus_forwarder.hooks.callback import CallbackHook
 from inferbus_forwarder.hooks.custom import CustomHook
-from inferbus_forwarder.hooks.worker import Hook
-from inferbus_forwarder.route import ForwarderRoute
+from inferbus_forwarder.hooks.events import HookEvents
+from inferbus_forwarder.hooks.handler import Hook, hook_parts
 
 log = logging.getLogger(__name__)
 
 
+def forwarder_parts(config: Config, name: str, protocol: ModelProtocol, observers: Sequence[Observer] = ()) -> Parts:
+    settings, step = config.models[name], forwarder_step(config, name)
+    native = native_format(config, step)
+    format = DIALECTS[settings.dialect](native, settings, protocol)
+    events = [HookEvents(native, format, settings.hooks).writes] if native.topics.hooks else []
+    return step_parts(config, step, protocol, format, follow_ups=events, observers=observers)
+
+
 async def run_forwarder(config: Config, name: str) -> None:
     settings, topics = config.models[name], config.topics(name)
-    protocol = make_protocol(name, settings)
-    route = ForwarderRoute(*make_dialect(name, settings, topics, protocol))
-    hooks: list[Hook] = [CustomHook(config, name, hook) for hook in settings.hooks.custom]
-    if CALLBACK in route.owed.topics.values():
-        hooks.append(CallbackHook(config, name))
+    protocol, announcer = make_protocol(name, settings), Announcer(name, topics.started)
+    parts = forwarder_parts(config, name, protocol, [announcer] if settings.track_started else [])
+    hooks: dict[str, Hook] = {hook: CustomHook(config, name, hook) for hook in settings.hooks.custom}
+    if CALLBACK in dict(topics.hooks).values():
+        hooks[CALLBACK] = CallbackHook(config, name)
 
     log.info("%s → %s (%s) → %s", topics.requests, settings.url, settings.protocol, topics.results)
-    async with AsyncExitStack() as stack:
-        engines = open_engine(config, forwarder_step(config, name), protocol, route), *map(Hook.open_engine, hooks)
-        await serve(settings, *[await stack.enter_async_context(engine) for engine in engines])
+    async with open_service(config) as service:
+        connections = await service.add_engine(parts)
+        await service.add_protocol(protocol)
+        service.add_task(announcer.run(connections.writer))
+        for hook_name, hook in hooks.items():
+            service.on_close(hook.close)
+            await service.add_engine(hook_parts(config, name, hook_name, hook))
+        await service.serve(settings)

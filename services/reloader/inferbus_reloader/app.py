@@ -17,11 +17,11 @@ from typing import Any, TypeVar
 import faust
 import faust.auth
 import msgspec
-from aiokafka.errors import KafkaError
 from faust.exceptions import ProducerSendError
 
 from inferbus.config import Config, KafkaSettings
-from inferbus.kafka import lenient, resets
+from inferbus.kafka import private
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.records import position_of
 from inferbus.kafka.security.options import security_options
 from inferbus.telemetry import metrics
@@ -56,8 +56,7 @@ class Reloader:
     def __init__(self, config: Config, tasks: asyncio.TaskGroup, data_dir: str) -> None:
         kafka, self._topics, self._settings = config.kafka, FleetTopics(config.kafka), config.reloader
         self.reconciler = Reconciler(config.reloader, tasks, self._publish)
-        lenient.install()
-        resets.install()
+        private.apply_to_whole_process()  # Faust makes its own clients
         self.app: Any = faust.App(
             self._topics.group,
             broker=[f"kafka://{broker}" for broker in kafka.servers.split(",")],

@@ -1,8 +1,7 @@
 """The reloader's topics."""
 
-from aiokafka.admin import AIOKafkaAdminClient
-
 from inferbus.config import KafkaSettings
+from inferbus.kafka.connect import Admin
 from inferbus.kafka.topics import ensure_topics
 
 TABLE = "state"
@@ -21,12 +20,12 @@ class FleetTopics:
         self.by_fleet = f"{self.group}.by-fleet"
         self.changelog = f"{self.group}-{TABLE}-changelog"  # Faust's name for it
 
-    async def ensure_public(self, admin: AIOKafkaAdminClient) -> None:
+    async def ensure_public(self, admin: Admin) -> None:
         # One partition keeps records in order, with or without keys.
         single = self._kafka.model_copy(update={"partitions": 1})
         names = self.discovery, self.commands, self.dead_letter, self.status
         await ensure_topics(admin, single, names, {self.status: _COMPACTED | {"segment.ms": "3600000"}})
 
-    async def ensure_all(self, admin: AIOKafkaAdminClient) -> None:
+    async def ensure_all(self, admin: Admin) -> None:
         await self.ensure_public(admin)
         await ensure_topics(admin, self._kafka, [self.by_fleet, self.changelog], {self.changelog: _COMPACTED})

@@ -5,7 +5,10 @@ so the one that is behind sees the others as ahead.
 """
 
 import logging
+from collections.abc import Sequence
 
+from inferbus.engine.ports import Observer
+from inferbus.kafka.records import Record
 from inferbus.runtime.clock import epoch_ms
 from inferbus.telemetry import metrics
 
@@ -14,12 +17,15 @@ log = logging.getLogger(__name__)
 WINDOW_MS = 60_000
 
 
-class ClockWatch:
+class ClockWatch(Observer):
     def __init__(self, pipeline: str, stage: str, tolerance: float) -> None:
         self._gauge = metrics.CLOCK_SKEW.labels(pipeline, stage)
         self._tolerance_ms = tolerance * 1000
         self._ahead_ms = 0
         self._window_ends_ms = 0
+
+    def received(self, records: Sequence[Record]) -> None:
+        self.saw(max([record.timestamp for record in records], default=0))
 
     def saw(self, timestamp_ms: int) -> None:
         now_ms = epoch_ms()

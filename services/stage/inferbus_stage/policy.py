@@ -9,7 +9,6 @@ left, so every request is served, and served too late. `predictive` chooses what
   batch that is safely on time is served.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 from math import ceil, inf
@@ -61,7 +60,7 @@ class Predictive(Late):
             self._least_at, self._least = now_ms, self.latency.typical(1, now_ms) + self.later_needs(now_ms)[0]
         return _time_left(request, now_ms) < self._least
 
-    def plan(self, queue: deque[Request], size: int, now_ms: int) -> tuple[int, list[Request]]:
+    def plan(self, queue: Batch, size: int, now_ms: int) -> tuple[int, list[Request]]:
         least, safe = self.later_needs(now_ms)
         if (
             min(_time_left(request, now_ms) for request in islice(queue, size))
@@ -79,7 +78,7 @@ class Predictive(Late):
             or (shrunk, [])
         )
 
-    def _largest_on_time(self, queue: deque[Request], size: int, now_ms: int, later: float) -> int:
+    def _largest_on_time(self, queue: Batch, size: int, now_ms: int, later: float) -> int:
         left = inf
         for count, request in enumerate(islice(queue, size), start=1):
             left = min(left, _time_left(request, now_ms))
@@ -87,7 +86,7 @@ class Predictive(Late):
                 return count - 1
         return size
 
-    def _can_afford(self, queue: deque[Request], first: int, size: int, now_ms: int, later: float) -> bool:
+    def _can_afford(self, queue: Batch, first: int, size: int, now_ms: int, later: float) -> bool:
         """Whether the end of the queue is still on time after a first batch of that size."""
         if first == len(queue):
             return True
@@ -95,9 +94,7 @@ class Predictive(Late):
         took = self.latency.typical(first, now_ms) / self.concurrency + rounds * self.latency.typical(size, now_ms)
         return took + later <= _time_left(queue[-1], now_ms)
 
-    def _safest_batch(
-        self, queue: deque[Request], size: int, now_ms: int, later: float
-    ) -> tuple[int, list[Request]] | None:
+    def _safest_batch(self, queue: Batch, size: int, now_ms: int, later: float) -> tuple[int, list[Request]] | None:
         while size:
             needed, passed_over, chosen = self.latency.safe(size, now_ms) + later, [], 0
             for request in queue:

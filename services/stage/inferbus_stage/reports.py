@@ -7,8 +7,8 @@ from contextlib import suppress
 import msgspec
 
 from inferbus.config.pipeline import PipelineSettings
+from inferbus.engine.ports import Writer
 from inferbus.kafka.records import Message, Record
-from inferbus.kafka.writer import Writer
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.stages import Report
 from inferbus_stage.clocks import ClockWatch

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import hashlib
 import io
+import json
 import shutil
 import sys
 import tempfile
@@ -24,12 +25,6 @@ from inferbus_schemas.result import ErrorCode
 
 Lines = Iterator[tuple[int, str | Problem]]
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _UNREADABLE = "\udc80"  # no text holds a lone surrogate, so one marks bytes that did not decode
 
 codecs.register_error("inferbus-mark", lambda error: (_UNREADABLE, cast(UnicodeDecodeError, error).end))
@@ -43,7 +38,7 @@ class InputFile:
         self.share_read = 0.0  # kept by whatever is reading it
         with self._unpacked() as stream:
             self._head = stream.read(4)
-        self.encoding = encoding or _guess_encoding(self._head)
+        self.encoding = encoding or json.detect_encoding(self._head).removesuffix("-sig")
         try:
             "".encode(self.encoding)
         except LookupError:
@@ -137,12 +132,3 @@ def _open_stream(source: str) -> IO[bytes]:
         return Path(source).open("rb")
     files, path = fsspec.url_to_fs(source)
     return cast(IO[bytes], files.open(path, "rb"))
-
-
-def _guess_encoding(head: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    if len(head) == 4 and b"\0\0" in (head[::2], head[1::2]):
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return "utf-8"

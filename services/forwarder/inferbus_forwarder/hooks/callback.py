@@ -12,14 +12,15 @@ import httpx
 import msgspec
 
 from inferbus.config import Config
-from inferbus.config.forwarder import CALLBACK
+from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.formats.callbacks import check_callback
 from inferbus.payload import media
+from inferbus.protocols.base import Readiness
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import retry_after
-from inferbus_forwarder.hooks.allowed import check_callback
-from inferbus_forwarder.hooks.worker import Hook
+from inferbus_forwarder.hooks.handler import DONE
 from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
 
 SIGNATURE = "inferbus-signature"
@@ -27,18 +28,17 @@ SIGNATURE = "inferbus-signature"
 _WORTH_RETRYING = (401, 403, 404, 408, 425, 429)  # as is any 5xx
 
 
-class CallbackHook(Hook):
+class CallbackHook:
     def __init__(self, config: Config, model: str) -> None:
-        super().__init__(config, model, CALLBACK)
         self._allowed = config.models[model].allow.callbacks
         self._own = own = config.models[model].hooks.callback
         login = {"authorization": basic_auth(own.username, own.password or "")} if own.username else {}
-        self.credentials = Credentials(own.url or "", own.headers | login, own.token_file)
+        self._credentials = Credentials(own.url or "", own.headers | login, own.token_file)
         self._client = self._new_client(None)
 
-    async def run(self, value: bytes) -> None:
+    async def call(self, batch: Batch) -> list[media.Body]:
         try:
-            callback = msgspec.json.decode(value, type=Callback)
+            callback = msgspec.json.decode(batch[0].query.body, type=Callback)
             # Again, since the list may have changed, and anyone who can write to the topic could ask.
             url = check_callback(callback.url, self._allowed) if callback.url else self._own.url or ""
             body = callback.body.encode()
@@ -48,7 +48,15 @@ class CallbackHook(Hook):
             else:
                 await self._post(self._client, url, body, self._headers(callback, body))
         except (msgspec.DecodeError, InvalidRequest, ConfigError) as error:
-            raise Fault(Cause.REJECTED, str(error)) from None
+            raise Fault(Cause.REJECTED, self._credentials.scrub(str(error))) from None
+        except Fault as fault:
+            fault.message = self._credentials.scrub(fault.message)
+            raise
+        return DONE
+
+    async def readiness(self) -> Readiness:
+        """Callbacks go to many hosts, so only calls can show how each is."""
+        return Readiness(None)
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -71,7 +79,7 @@ class CallbackHook(Hook):
         headers = {"content-type": media.JSON}
         # What was meant for the operator's own URL does not go to another host that a record names.
         if not callback.auth and len({httpx.URL(url).netloc for url in (self._own.url, callback.url) if url}) == 1:
-            headers |= self.credentials.headers()
+            headers |= self._credentials.headers()
         if isinstance(callback.auth, BasicAuth):
             headers["authorization"] = basic_auth(callback.auth.username, callback.auth.password)
         if self._own.secret:

@@ -9,39 +9,44 @@ from concurrent.futures import Future
 import msgspec
 
 from inferbus.config import Config
+from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError
-from inferbus.payload import jsontext
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Readiness
 from inferbus.runtime.plugins import load_plugin
+from inferbus.transport.credentials import Credentials
 from inferbus.transport.faults import Cause, Fault
-from inferbus_forwarder.hooks.worker import Hook
+from inferbus_forwarder.hooks.handler import DONE
 from inferbus_schemas.hooks import Event
 
 log = logging.getLogger(__name__)
 
 
-class CustomHook(Hook):
+class CustomHook:
     def __init__(self, config: Config, model: str, name: str) -> None:
-        super().__init__(config, model, name)
         import_path = config.models[model].hooks.custom[name]
         function = load_plugin(import_path)
         if not callable(function):
             raise ConfigError(f"the hook {import_path} must be a function that takes one argument, the event")
         self._function = function
-        self._free_threads = asyncio.Semaphore(self.settings.most_calls)
+        self._free_threads = asyncio.Semaphore(config.models[model].hooks.concurrency)
 
-    async def run(self, value: bytes) -> None:
+    async def call(self, batch: Batch) -> list[media.Body]:
         try:
-            called = await self._in_thread(msgspec.convert(jsontext.loads(value), Event))
+            called = await self._in_thread(msgspec.convert(jsontext.loads(batch[0].query.body), Event))
             if inspect.isawaitable(called):
                 await called
         except (Exception, SystemExit) as error:
             log.debug("a hook raised", exc_info=True)
-            raise Fault(Cause.FAILED, repr(error)) from None
+            raise Fault(Cause.FAILED, Credentials("", {}, None).scrub(repr(error))) from None
+        return DONE
 
     async def readiness(self) -> Readiness:
         """A call that has timed out still holds its thread. With none free, events wait in Kafka."""
         return Readiness(not self._free_threads.locked(), "every thread of a hook is busy")
+
+    async def close(self) -> None:
+        """Its threads end with the process."""
 
     async def _in_thread(self, event: Event) -> object:
         """A daemon thread, since a pool's would keep the process from ending while a hook hangs."""

@@ -1,0 +1,218 @@
+"""A circuit breaker, which also decides whose fault a failed call was.
+
+Only another request's success shows that a failure was a request's own. inferbus never repeats a request to find
+that out, since a call may have side effects. So it reasons from a streak: the failed calls since the last success.
+
+- A status that blames a request's content is always believed.
+- A request is vouched for if it fails, another is served, and it then fails again. Its failures count.
+- Other failures count too, so that a lone bad request fails promptly. But a streak may end only so many requests
+  as errors. The next one trips the breaker.
+- A failure that looks like an outage does not count, and trips the breaker once a few requests have had it.
+- An open breaker lets waiting requests through, one at a time, as probes. The first success closes it.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from math import inf
+from typing import NamedTuple
+
+from inferbus.config.step import RetrySettings
+from inferbus.engine.request import Call, Request
+from inferbus.transport.faults import Cause, Fault
+
+FIRST_PROBE_INTERVAL, MAX_PROBE_INTERVAL = 0.05, 2.0
+REFUSALS_TO_TRIP = 3  # different requests whose failure looks like an outage
+REPORT_AFTER = 2.0  # a streak this old is a problem, though the breaker is closed
+LONE_PATIENCE = 5.0  # after this long, a failure that looks like an outage counts if only one request has had it
+
+_LIKE_AN_OUTAGE = Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST, Cause.UNREACHABLE
+
+
+class Health(NamedTuple):
+    """What a server said of itself. `ready` is None if it has no way to say."""
+
+    ready: bool | None
+    detail: str = ""
+    serves: bool = False  # it has just answered the operator's probe request
+
+
+class Blame(Enum):
+    REQUEST = auto()
+    SERVER = auto()
+    UNCLEAR = auto()
+
+
+class State(Enum):
+    CLOSED = auto()  # calls flow
+    OPEN = auto()  # no call starts until a probe is due
+    HALF_OPEN = auto()  # one waiting request may go, as a probe
+    DOWN = auto()  # the server says that it is not ready, so it is only asked again
+
+
+class Event(Enum):
+    TRIPPED = auto()
+    PROBE_DUE = auto()
+    PROBE_SENT = auto()
+    SERVED = auto()
+    EMPTIED = auto()  # no request is left to probe with
+    NOT_READY = auto()
+    READY = auto()
+
+
+_WHILE_OPEN = {Event.SERVED: State.CLOSED, Event.EMPTIED: State.CLOSED, Event.NOT_READY: State.DOWN}
+TRANSITIONS = {  # any other event leaves the state as it is
+    State.CLOSED: {Event.TRIPPED: State.OPEN, Event.NOT_READY: State.DOWN},
+    State.OPEN: {Event.PROBE_DUE: State.HALF_OPEN, **_WHILE_OPEN},
+    State.HALF_OPEN: {Event.PROBE_SENT: State.OPEN, **_WHILE_OPEN},
+    State.DOWN: {Event.READY: State.CLOSED},
+}
+
+
+def blames_content(fault: Fault) -> bool:
+    return fault.cause is Cause.REJECTED and fault.http_status in (None, 400, 413, 422)
+
+
+@dataclass(slots=True)
+class _Streak:
+    began: float
+    quiet_since: float  # the last success of any call, even one that began before the streak
+    words: str = ""
+    errors: int = 0
+    refused: set[Request] = field(default_factory=set)  # the first few whose failure looked like an outage
+    has_tripped: bool = False
+    is_reported: bool = False
+
+
+class Breaker:
+    def __init__(self, settings: RetrySettings, advice: str) -> None:
+        self._settings = settings
+        self._advice = advice
+        self.state = State.DOWN
+        self._why_down = "it has not been asked yet"
+        self._streak: _Streak | None = None
+        self._probe_interval, self.probe_at, self._not_before = FIRST_PROBE_INTERVAL, 0.0, 0.0
+        self._served_from = 0.0  # the latest start of a call that succeeded
+        self._reopened_at = -inf  # when calls last began to flow again
+        self._pardoned_until = 0.0  # failures up to this time are known to have been an outage's
+
+    @property
+    def is_down(self) -> bool:
+        return self.state is State.DOWN
+
+    @property
+    def problem(self) -> str | None:
+        if self.state is State.DOWN:
+            return self._why_down
+        streak = self._streak
+        if not streak or (self.state is State.CLOSED and not streak.is_reported):
+            return None
+        return f"its calls keep failing ({streak.words}). {self._advice}".removesuffix(". ")
+
+    @property
+    def has_streak(self) -> bool:
+        return self._streak is not None
+
+    def heard(self, health: Health, now: float) -> None:
+        if health.ready is False:
+            self._why_down = health.detail
+            self._move(Event.NOT_READY, now)
+        else:
+            self._move(Event.READY, now)
+        if health.serves:
+            self._streak = None
+            self._move(Event.SERVED, now)
+
+    def served(self, call: Call, now: float) -> bool:
+        """Notes a success. Says whether its requests had failed before in what has proved to be an outage."""
+        self._served_from = max(self._served_from, call.started)
+        if streak := self._streak:
+            self._move(Event.SERVED, now)
+            if call.started >= streak.began:
+                self._streak = None
+            else:  # an answer to an earlier call says little about the server now
+                streak.errors, streak.quiet_since, streak.is_reported = max(0, streak.errors - 1), now, False
+        if not 0 < call.batch[0].suspected_at <= self._reopened_at:
+            return False
+        self._pardoned_until = self._reopened_at
+        return True
+
+    def vouches_for(self, request: Request) -> bool:
+        return self._pardoned_until < request.suspected_at <= self._served_from
+
+    def failed(self, call: Call, fault: Fault, health: Health, failed_at: float) -> Blame:
+        first, was_closed = call.batch[0], self.state is State.CLOSED
+        if health.ready is False or health.serves:
+            self.heard(health, failed_at)
+        call.vouched = health.serves or (call.vouched and self.vouches_for(first))
+        if not self.is_down and fault.cause is not Cause.UNREACHABLE and (call.vouched or blames_content(fault)):
+            return Blame.REQUEST
+
+        streak = self._streak = self._streak or _Streak(failed_at, failed_at)
+        streak.words = fault.summary
+        if self.is_down or (call.started < self._reopened_at and fault.cause is not Cause.LOST):
+            return Blame.SERVER
+        is_alone = len(call.batch) == 1 and fault.cause is not Cause.OVERLOADED
+        if is_alone and first.suspected_at <= self._pardoned_until:
+            first.suspected_at = failed_at
+        if call.is_probe:
+            self._probe_interval = min(2 * self._probe_interval, MAX_PROBE_INTERVAL)
+        if was_closed and fault.cause not in _LIKE_AN_OUTAGE:
+            return Blame.REQUEST
+        if len(streak.refused) < REFUSALS_TO_TRIP:
+            streak.refused.add(first)
+        if not was_closed or len(streak.refused) >= REFUSALS_TO_TRIP or fault.cause is Cause.UNREACHABLE:
+            self._trip(streak, fault, failed_at)
+            return Blame.SERVER
+        has_waited = is_alone and len(streak.refused) == 1 and failed_at - streak.began >= LONE_PATIENCE
+        return Blame.REQUEST if has_waited and _may_be_its_own(fault, health) else Blame.UNCLEAR
+
+    def allows_error(self, call: Call, fault: Fault, now: float) -> bool:
+        """Whether a request that has used its attempts may end as an error. If it may not, the breaker trips."""
+        streak = self._streak
+        if not streak or call.vouched or blames_content(fault):
+            return True
+        if streak.errors >= self._settings.errors_before_pause:
+            self._trip(streak, fault, now)
+            return False
+        streak.errors += 1
+        return True
+
+    def may_probe(self, now: float) -> bool:
+        if now >= self.probe_at:
+            self._move(Event.PROBE_DUE, now)
+        return self.state is State.HALF_OPEN
+
+    def probe_sent(self, now: float) -> None:
+        """The next is due without waiting for this one's answer, which a slow model may take long to give."""
+        self.probe_at = now + self._probe_interval
+        self._move(Event.PROBE_SENT, now)
+
+    def hurry_probe(self) -> None:
+        self.probe_at = self._not_before
+
+    def tick(self, now: float, *, holds_any: bool, holds_failed: bool) -> None:
+        """Is told whether the backend holds any request, and whether it holds one that has failed."""
+        if not holds_any:
+            self._move(Event.EMPTIED, now)
+        if streak := self._streak:
+            streak.is_reported = holds_failed and now - streak.quiet_since >= REPORT_AFTER
+
+    def _trip(self, streak: _Streak, fault: Fault, now: float) -> None:
+        if not streak.has_tripped:
+            streak.has_tripped, self._probe_interval = True, FIRST_PROBE_INTERVAL
+        self._not_before = now + min(fault.retry_after or 0, self._settings.max_retry_after)
+        if self.state is State.CLOSED:
+            self.probe_at = now + self._probe_interval
+        self.probe_at = max(self.probe_at, self._not_before)
+        self._move(Event.TRIPPED, now)
+
+    def _move(self, event: Event, now: float) -> None:
+        before, self.state = self.state, TRANSITIONS[self.state].get(event, self.state)
+        if self.state is State.CLOSED and before is not State.CLOSED:
+            self._reopened_at = now
+
+
+def _may_be_its_own(fault: Fault, health: Health) -> bool:
+    """No request's content makes a server refuse credentials or ask for time, and an unready one may be down."""
+    refused_while_ready = fault.cause is Cause.UNAVAILABLE and health.ready is True and not fault.retry_after
+    return refused_while_ready or fault.cause is Cause.LOST

@@ -1,0 +1,40 @@
+"""Which outcomes go in a partition's next transaction. The others wait, and hold up only what `ordering` demands."""
+
+from collections.abc import Mapping
+
+from inferbus.config.step import Ordering
+from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.decide.ordering import Lane, lane_of
+from inferbus.engine.request import Write
+
+
+def writable(
+    writes: list[Write], refusals: Mapping[str, Exception], ordering: Ordering
+) -> tuple[list[Write], tuple[Write, Exception] | None]:
+    """Those that need none of the topics that refuse writes, and one of the writes that are refused."""
+    chosen, example = [], None
+    blocked: set[Lane] = set()
+    for write in writes:
+        lane = lane_of(ordering, write.origin.partition, write.origin.record)
+        if (refused := _refused(write, refusals)) or lane in blocked:
+            example = example or refused
+            blocked.update([lane] if lane else [])
+        else:
+            chosen.append(write)
+    return chosen, example
+
+
+def nameable(partition: PartitionOffsets, writes: list[Write], max_metadata: int) -> list[Write]:
+    """Those whose offsets the commit's metadata has room to name."""
+    offsets = partition.committable([write.origin.record.offset for write in writes], max_metadata)
+    if len(offsets) == len(writes):
+        return writes
+    return [write for write in writes if write.origin.record.offset in offsets]
+
+
+def _refused(write: Write, refusals: Mapping[str, Exception]) -> tuple[Write, Exception] | None:
+    """Tries the fallbacks of a write and of those that follow it, and gives one that has none left."""
+    while error := refusals.get(write.topic):
+        if not write.fall_back(error):
+            return write, error
+    return next(filter(None, (_refused(following, refusals) for following in write.then)), None)

@@ -1,0 +1,79 @@
+"""What the sink asks of a commit strategy, and the default one: at least once."""
+
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
+
+from inferbus.engine.delivery.source import Source
+from inferbus.engine.ports import Writer
+from inferbus.engine.request import Write
+from inferbus.kafka.errors import NotTried, OffsetMetadataTooLargeError
+from inferbus.kafka.writer import explain_unwritten
+from inferbus_schemas.commit import MAX_LENGTH
+
+
+class Round(NamedTuple):
+    written: list[Write]  # whatever is still in their `then` is written later
+    left: list[Write]  # in their order
+    problem: str | None = None
+
+
+class Commits(Protocol):
+    interval: float  # the least time between two rounds of a queue
+    queue_of: Callable[[Write], Hashable]
+
+    async def deliver(self, key: Any, writes: list[Write]) -> Round:
+        """Makes one round of the queue with that key."""
+
+    async def commit(self) -> Iterable[Hashable]:
+        """Commits finished offsets, or names the queues that must make a round to do so."""
+
+    async def close(self) -> None: ...
+
+
+async def write_all(
+    writer: Writer, writes: list[Write], fall_back_on: tuple[type[Exception], ...] = (Exception,)
+) -> list[tuple[Write, Exception]]:
+    """Writes each, or its fallback. If one cannot be written, this gives back all that were not, in order."""
+    while writes := [write for write in writes if write.topic]:
+        unwritten = await writer.write(writes)
+        left: list[tuple[Write, Exception]] = []
+        for write, error in unwritten:
+            if isinstance(error, NotTried) or (isinstance(error, fall_back_on) and write.fall_back(error)):
+                left.append((write, NotTried()))
+            else:
+                left.append((write, error))
+        if not all(isinstance(error, NotTried) for _, error in left):
+            return left
+        writes = [write for write, _ in left]
+    return []
+
+
+class AtLeastOnce:
+    """Each topic has a queue. An outcome is written first, and its offset is committed a little later."""
+
+    interval = 0.0
+    queue_of: Callable[[Write], Hashable] = attrgetter("topic")
+
+    def __init__(self, source: Source, writer: Writer) -> None:
+        self._source = source
+        self._writer = writer
+        self._max_metadata = MAX_LENGTH
+
+    async def deliver(self, key: str, writes: list[Write]) -> Round:
+        if not (unwritten := await write_all(self._writer, writes)):
+            return Round(writes, [])
+        left = dict(unwritten)
+        problem = next(explain_unwritten(*each) for each in unwritten if not isinstance(each[1], NotTried))
+        return Round([write for write in writes if write not in left], list(left), problem)
+
+    async def commit(self) -> Iterable[Hashable]:
+        await self._source.pass_trailing_gaps()
+        try:
+            await self._source.commit({each: each.checkpoint(self._max_metadata) for each in self._source.partitions})
+        except OffsetMetadataTooLargeError:
+            self._max_metadata //= 2
+        return ()
+
+    async def close(self) -> None:
+        """Its writer is not its own."""

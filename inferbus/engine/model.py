@@ -1,0 +1,83 @@
+"""A model server, as a backend calls it: it merges a batch, splits the reply, and keeps secrets out of errors."""
+
+import asyncio
+import codecs
+import mimetypes
+from pathlib import Path
+
+from inferbus.engine.request import Batch
+from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.payload import media
+from inferbus.payload.media import Body
+from inferbus.protocols.base import ModelProtocol, Query, Readiness, Unsplittable
+from inferbus.transport.faults import Cause, Fault, timed_out
+
+
+class Model:
+    def __init__(self, protocol: ModelProtocol) -> None:
+        self._protocol = protocol
+        self._scrub = protocol.credentials.scrub
+        if protocol.settings.probe_file:
+            self._probe = self._read_probe(protocol.settings.probe_file)
+
+    async def call(self, batch: Batch) -> list[Body]:
+        protocol = self._protocol
+        try:
+            if len(batch) == 1:
+                return [await protocol.call(batch[0].query)]
+            queries = [request.query for request in batch]
+            return self._split(await protocol.call(protocol.merge(queries)), queries)
+        except Fault as fault:
+            fault.message = self._scrub(fault.message)
+            if fault.cause is Cause.UNAVAILABLE and self._may_be_unknown(batch[0].query, fault):
+                fault.cause = Cause.FAILED
+            raise
+
+    async def readiness(self) -> Readiness:
+        try:
+            async with asyncio.timeout(self._protocol.probe_timeout):
+                ready, detail = await self._protocol.readiness()
+        except (Fault, TimeoutError) as error:
+            ready, detail = False, getattr(error, "message", "") or "the readiness probe timed out"
+        except Exception as error:
+            ready, detail = False, f"the readiness probe raised {error!r}"
+        return Readiness(ready, self._scrub(detail))
+
+    async def probe(self) -> Readiness:
+        """Sends the operator's probe request, and discards the answer."""
+        seconds = self._protocol.settings.timeout
+        try:
+            async with asyncio.timeout(seconds):
+                await self._protocol.call(self._probe)
+        except TimeoutError:
+            fault = timed_out("the model", seconds)
+        except Fault as error:
+            fault = error
+        except Exception as error:
+            fault = Fault(Cause.FAILED, repr(error))
+        else:
+            return Readiness(True)
+        if fault.cause is Cause.OVERLOADED:
+            return Readiness(None)
+        hint = "; check probe_file" if fault.cause is Cause.REJECTED else ""
+        return Readiness(False, self._scrub(f"the probe request failed: {fault.summary}{hint}"))
+
+    def _read_probe(self, path: Path) -> Query:
+        try:
+            body = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+            return self._protocol.prepare(self._protocol.target, body, mimetypes.guess_type(path)[0] or media.JSON)
+        except (OSError, InvalidRequest) as error:
+            raise ConfigError(f"probe_file: cannot use {path}: {error}") from None
+
+    def _split(self, reply: Body, queries: list[Query]) -> list[Body]:
+        """A protocol may be the operator's own, so what it gives is checked."""
+        replies = list(self._protocol.split(reply, queries))
+        if len(replies) != len(queries):
+            raise Unsplittable(f"the protocol's `split` gave {len(replies)} replies for {len(queries)} requests")
+        return replies
+
+    def _may_be_unknown(self, query: Query, fault: Fault) -> bool:
+        """Whether the request named a model or version of its own, whose absence would be no outage."""
+        usual = self._protocol.target
+        is_usual = (query.target.model, query.target.version) == (usual.model, usual.version)
+        return not is_usual and fault.http_status in (None, 400, 404)

@@ -1,0 +1,1 @@
+"""Observers of an engine. They watch requests pass, and decide nothing."""

@@ -1,0 +1,62 @@
+"""A format is a few functions, each for a point at which one system's records differ from another's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from inferbus.engine.request import Request, Write
+from inferbus.protocols.base import Query
+from inferbus_schemas import headers as h
+from inferbus_schemas.hooks import BasicAuth, MtlsAuth
+from inferbus_schemas.result import Timing
+
+Fields = dict[str, bytes | None]  # a record's headers, by name
+Known = dict[str, object]  # what a pipeline's expressions see: `request`, `previous` and stages' outputs
+
+
+class Trail(Struct, gc=False):
+    """What a request brings from the earlier stages of a pipeline, and takes to the later ones."""
+
+    timings: list[Timing] = []
+    carried: Known = {}
+    attempts: int = 0
+    skipped: bool = False  # this stage's model is not called
+
+
+class Inference(Request, gc=False, eq=False):
+    """A request for a model, with what its record asked for and where its outcome goes."""
+
+    reply_to: str | None = None
+    reply_partition: int | None = None
+    callback_url: str | None = None
+    callback_auth: BasicAuth | MtlsAuth | None = None
+    as_string: bool | None = None  # how an LLM Engine task wants its result
+    trail: Trail | None = None
+    next_topic: str | None = None  # a later stage's, if this is not the request's end
+    finished_ms: int = 0
+    late: bool = False
+
+
+ReadHeaders = Callable[[Inference, Fields], None]  # may change the fields, before they are read as our own
+Reshape = Callable[[Inference, Query], None]  # may change the query, before the protocol prepares it
+FollowUp = Callable[[Inference], list[Write]]  # what else a request's end leads to
+
+
+def _record_value(request: Inference) -> bytes | None:
+    return request.record.value
+
+
+@dataclass(frozen=True)
+class Format:
+    result: Callable[[Inference], Write | None]  # None if only the dead letter tells of this outcome
+    callback_body: Callable[[Inference], bytes]
+    read_headers: ReadHeaders | None = None
+    unwrap: Reshape | None = None
+    without_secrets: Callable[[Inference], bytes | None] = _record_value  # the request's value, fit to be copied
+    dead_letters_drops: bool = False
+    stores_outputs: bool = False  # whether its readers understand a reference to the payload store
+
+
+def text_of(fields: Fields, name: str) -> str:
+    return h.as_text(fields.get(name) or b"").strip()

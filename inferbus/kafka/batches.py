@@ -1,0 +1,84 @@
+"""The bytes of Kafka's record batches: where each ends, and its records decompressed up to a limit."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from mmap import mmap
+from typing import Any
+
+import cramjam
+from aiokafka.codec import snappy_decode
+
+from inferbus.payload.compression import zstd
+
+GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
+
+MAX_INFLATED_BYTES = 64 * 2**20  # of one batch
+ENOUGH_BYTES = 16 * 2**20  # of one partition's batches in a fetch; the rest is fetched again
+TOO_LARGE_TO_READ = (
+    f"its batch decompresses to over {MAX_INFLATED_BYTES:,} bytes; use smaller batches, or the payload store"
+)
+
+# Places in a batch's header.
+_LENGTH, _CODEC, _COUNT = slice(8, 12), 22, slice(57, 61)
+_CODEC_BITS = 0b111
+
+
+class ForgivingBytes(bytearray):
+    """Bytes whose slices always decode. One that is not UTF-8 reads as its escape."""
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return ForgivingBytes(item) if isinstance(index, slice) else item
+
+    def decode(self, encoding: str = "utf-8", errors: str = "") -> str:
+        return super().decode(encoding, "backslashreplace")
+
+
+def each_batch(fetched: bytes) -> Iterator[memoryview]:
+    rest = memoryview(fetched)
+    while rest:
+        end = _LENGTH.stop + int.from_bytes(rest[_LENGTH])
+        yield rest[:end]
+        rest = rest[end:]
+
+
+def record_count(batch: memoryview) -> int:
+    return int.from_bytes(batch[_COUNT])
+
+
+def is_compressed(batch: memoryview) -> bool:
+    return bool(batch[_CODEC] & _CODEC_BITS)
+
+
+def decompressed(batch: memoryview) -> bytes | None:
+    """The same batch with no compression, or None if that would be too large."""
+    header = bytearray(batch[: _COUNT.stop])
+    records = inflate(header[_CODEC] & _CODEC_BITS, bytes(batch[_COUNT.stop :]), MAX_INFLATED_BYTES)
+    header[_CODEC] &= ~_CODEC_BITS
+    return None if records is None else bytes(header) + records
+
+
+def inflate(codec: int, data: bytes, limit: int) -> bytes | None:
+    """None if there is more than `limit`. Little more than that is ever held."""
+    if codec == GZIP:
+        inflated = _frames(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, limit)
+    elif codec == ZSTD:
+        inflated = _frames(zstd.ZstdDecompressor, data, limit)
+    elif codec == LZ4:
+        with mmap(-1, limit) as room:  # pages that are not touched cost nothing
+            try:
+                inflated = room[: cramjam.lz4.decompress_into(data, room)]
+            except cramjam.DecompressionError:
+                return None
+    else:
+        inflated = snappy_decode(data)  # it cannot grow more than about twenty times
+    return inflated if len(inflated) <= limit else None
+
+
+def _frames(begin_frame: Callable[[], Any], data: bytes, limit: int) -> bytes:
+    inflated = bytearray()
+    while data and len(inflated) <= limit:
+        frame = begin_frame()
+        inflated += frame.decompress(data, limit + 1 - len(inflated))
+        data = frame.unused_data
+    return bytes(inflated)

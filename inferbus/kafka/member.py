@@ -1,0 +1,84 @@
+"""One member of a consumer group: its assignment, its records and its commits."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+
+from inferbus.kafka.connect import REQUEST_TIMEOUT, Admin, Consumer
+from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.records import Checkpoint, Record
+
+log = logging.getLogger(__name__)
+
+# Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
+_NONE = (TopicPartition("", -1),)
+
+
+class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
+    def __init__(self, consumer: Consumer, admin: Admin, group: str) -> None:
+        self._consumer = consumer
+        self._admin = admin
+        self._group = group
+
+    def join(
+        self,
+        topics: Sequence[str],
+        on_revoked: Callable[[], Awaitable[None]],
+        on_assigned: Callable[[list[TopicPartition]], None],
+    ) -> None:
+        self._on_revoked, self._on_assigned = on_revoked, on_assigned
+        self._consumer.subscribe(list(topics), listener=self)
+
+    async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
+        await self._on_revoked()
+
+    def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._consumer.pause(*assigned)
+        self._on_assigned(sorted(assigned))
+
+    def start_at(self, offsets: Mapping[TopicPartition, int]) -> None:
+        for at, offset in offsets.items():
+            self._consumer.seek(at, offset)
+        self._consumer.resume(*offsets)
+
+    async def fetch(
+        self, partitions: Sequence[TopicPartition], max_records: int, seconds: float
+    ) -> Mapping[TopicPartition, list[Record]]:
+        fetched: Mapping[TopicPartition, list[Record]] = await self._consumer.getmany(
+            *partitions or _NONE, timeout_ms=seconds * 1000, max_records=max_records or 1
+        )
+        return fetched
+
+    async def position(self, at: TopicPartition) -> int | None:
+        try:
+            async with asyncio.timeout(0.2):  # it is unknown while it is being reset
+                return int(await self._consumer.position(at))
+        except (IllegalStateError, TimeoutError):
+            return None
+
+    async def commit(self, checkpoints: Mapping[TopicPartition, Checkpoint]) -> bool:
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT):
+                await self._consumer.commit(dict(checkpoints))
+        except TimeoutError:
+            log.warning("Kafka does not answer, so offsets are not being committed")
+            return False
+        except (CommitFailedError, IllegalStateError):
+            return False
+        return True
+
+    async def committed(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, Checkpoint]:
+        async with asyncio.timeout(REQUEST_TIMEOUT):
+            return await committed_offsets(self._admin, self._group, partitions)
+
+    async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
+        try:
+            async with asyncio.timeout(2):
+                firsts = await self._consumer.beginning_offsets(partitions)
+                ends = await self._consumer.end_offsets(partitions)
+        except (KafkaError, TimeoutError):
+            return None
+        return {at: range(firsts[at], ends[at]) for at in partitions}

@@ -1,0 +1,279 @@
+"""Every use of aiokafka's private parts, which is why it is pinned to a minor version.
+
+Nothing of aiokafka's is changed, since the host program may use it too. Our clients are subclasses, and where
+aiokafka builds a helper by name, the subclass has a copy of that method that builds ours. Importing this module
+checks that each part still exists, because some would otherwise fail in silence.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from types import FunctionType
+from typing import Any, NoReturn
+
+import aiokafka
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, conn, errors
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.consumer import fetcher
+from aiokafka.producer import sender
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
+from aiokafka.record.memory_records import MemoryRecords
+
+from inferbus.errors import InferbusError
+from inferbus.kafka import batches
+from inferbus.kafka.errors import InvalidRecordError
+from inferbus.kafka.records import UNREADABLE, Message, Record
+from inferbus.runtime.waits import insist
+
+ADMIN_PATIENCE = 10.0
+_AWAY = errors.KafkaConnectionError, errors.NodeNotReadyError
+
+USED: dict[type, tuple[str, ...]] = {
+    AIOKafkaAdminClient: ("_send_request",),
+    AIOKafkaProducer: ("_sender", "_txn_manager"),
+    BatchBuilder: ("_builder", "_relative_offset"),
+    TransactionManager: ("increment_sequence_number",),
+    conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
+    fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
+    sender.AddPartitionsToTxnHandler: ("handle_response",),
+    sender.SendProduceReqHandler: ("handle_response", "_batches"),
+    _DefaultRecordBatchPy: ("_buffer",),
+}
+
+
+def check_parts() -> None:
+    for owner, names in USED.items():
+        set_by_init = vars(owner)["__init__"].__code__.co_names
+        for name in names:
+            if not hasattr(owner, name) and name not in set_by_init:
+                _refuse(f"{owner.__name__}.{name}")
+
+
+def _refuse(part: str) -> NoReturn:
+    raise InferbusError(f"aiokafka {aiokafka.__version__} has no {part}, which inferbus needs; install aiokafka 0.14")
+
+
+def _using(owner: Any, name: str, **replacements: object) -> Any:
+    """A copy of one of aiokafka's functions that sees the replacements in place of its module's names."""
+    function = getattr(owner, name, None) or _refuse(f"{owner.__name__}.{name}")
+    for missing in replacements.keys() - function.__code__.co_names:
+        _refuse(f"{missing} in {owner.__name__}.{name}")
+    names = function.__globals__ | replacements
+    copy = FunctionType(function.__code__, names, name, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+check_parts()
+
+
+# Connections.
+
+
+class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
+    """Makes a write to a socket that was just reset a connection error, which aiokafka tries again.
+
+    uvloop raises RuntimeError there, where asyncio raises nothing, and that would end a client's background task.
+    """
+
+    def send(self, request: Any, expect_response: bool = True) -> Any:
+        with self._writing():
+            return super().send(request, expect_response)
+
+    def _send_sasl_token(self, payload: bytes, expect_response: bool = True) -> Any:
+        with self._writing():
+            return super()._send_sasl_token(payload, expect_response)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if type(error) is not RuntimeError:  # Kafka's own errors derive from it
+                raise
+            self.close(reason=conn.CloseReason.CONNECTION_BROKEN)
+            raise errors.KafkaConnectionError(f"the connection to {self.host}:{self.port} was reset") from error
+
+
+connect: Callable[..., Any] = _using(conn, "create_conn", AIOKafkaConnection=_Connection)
+
+
+class _Client(AIOKafkaClient):  # type: ignore[misc]
+    bootstrap = _using(AIOKafkaClient, "bootstrap", create_conn=connect)
+    _get_conn = _using(AIOKafkaClient, "_get_conn", create_conn=connect)
+
+
+class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
+    __init__ = _using(AIOKafkaAdminClient, "__init__", AIOKafkaClient=_Client)
+
+    async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
+        """Asks again if the broker that was picked is down, or hangs up because a login has expired."""
+        question = partial(super()._send_request, request, node_id)
+        return await insist(question, ADMIN_PATIENCE if node_id is None else 0, lambda error: isinstance(error, _AWAY))
+
+    async def stop(self) -> None:
+        await self.close()
+
+
+async def ask(admin: AIOKafkaAdminClient, request: Any, node_id: int | None = None) -> Any:
+    """Sends a request for which the admin client has no fitting method."""
+    return await admin._send_request(request, node_id)
+
+
+# Reading. The broker accepts a header name that is not UTF-8, on which aiokafka raises, and a batch that
+# decompresses to any size. Neither may stall a partition or exhaust memory.
+
+
+class _Records(fetcher.PartitionRecords):  # type: ignore[misc]
+    """Spends less on each record. None of our consumers has a deserializer."""
+
+    def __iter__(self) -> Any:
+        return self._records_iterator
+
+    def _consumer_record(self, at: TopicPartition, raw: Any) -> Record:
+        key, value = raw.key, raw.value
+        return Record(
+            at[0], at[1], raw.offset, raw.timestamp, raw.timestamp_type, key, value, None,
+            -1 if key is None else len(key), -1 if value is None else len(value), raw.headers,
+        )  # fmt: skip
+
+
+class _Batches:
+    def __init__(self, data: bytes) -> None:
+        self._batches = MemoryRecords(data)
+        self._data = batches.each_batch(data)
+        self.size_in_bytes = self._batches.size_in_bytes
+        self.inflated_bytes = 0
+
+    def has_next(self) -> bool:
+        return self.inflated_bytes < batches.ENOUGH_BYTES and self._batches.has_next()
+
+    def next_batch(self) -> Any:
+        batch, data = self._batches.next_batch(), next(self._data)
+        return batch if batch.is_control_batch or batch.producer_id is None else _Batch(batch, data, self)
+
+
+class _Batch:
+    def __init__(self, batch: Any, data: memoryview, fetch: _Batches) -> None:
+        self._batch = batch
+        self._data = data
+        self._fetch = fetch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
+
+    def __iter__(self) -> Iterator[Any]:
+        batch, data = self._batch, self._data
+        if batches.is_compressed(data):
+            plain = batches.decompressed(data)
+            self._fetch.inflated_bytes += batches.MAX_INFLATED_BYTES if plain is None else len(plain)
+            if plain is None:
+                yield from self._stand_ins()
+                return
+            batch, data = DefaultRecordBatch(plain), memoryview(plain)
+        try:
+            yield from batch
+        except (UnicodeDecodeError, errors.CorruptRecordException):
+            # Starts again from the top; the fetcher skips the offsets that it has had.
+            slow = _DefaultRecordBatchPy(data)
+            slow._buffer = batches.ForgivingBytes(data)
+            yield from slow
+
+    def _stand_ins(self) -> Iterator[Any]:
+        """Each of the batch's records still gets an outcome, though its key and id cannot be known."""
+        first, headers = self._batch.base_offset, [(UNREADABLE, batches.TOO_LARGE_TO_READ.encode())]
+        for offset in range(first, first + batches.record_count(self._data)):
+            yield _DefaultRecordPy(offset, self._batch.max_timestamp, 0, None, None, headers)
+
+
+class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
+    _proc_fetch_request = _using(
+        fetcher.Fetcher, "_proc_fetch_request", MemoryRecords=_Batches, PartitionRecords=_Records
+    )
+
+
+class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
+    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_Client)
+    start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher)
+
+
+def apply_to_whole_process() -> None:
+    """Gives the same care to clients that a framework makes. Only for a service, whose process is all ours."""
+    fetcher.MemoryRecords, fetcher.PartitionRecords = _Batches, _Records
+    conn.AIOKafkaConnection = _Connection
+
+
+# Writing.
+
+_ALWAYS_FINAL = (InvalidRecordError,)
+# While aiokafka tries these again, for up to a request's timeout, it slows every other topic on that broker.
+_OF_ONE_TOPIC = errors.UnknownTopicOrPartitionError, errors.NotEnoughReplicasError
+_SPOIL_A_TRANSACTION = errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError
+
+
+class _Produce(sender.SendProduceReqHandler):  # type: ignore[misc]
+    _batches: dict[TopicPartition, Any]
+
+    def handle_response(self, response: Any) -> None:
+        final: Mapping[int, type[Exception]] = self._sender.final_errors
+        for topic, partitions in response.topics:
+            for number, code, *_ in partitions:
+                if code in final:
+                    self._batches = dict(self._batches)  # the sender still needs its own
+                    self._batches.pop(TopicPartition(topic, number)).failure(final[code](topic))
+        super().handle_response(response)
+
+
+class _AddPartitions(sender.AddPartitionsToTxnHandler):  # type: ignore[misc]
+    def handle_response(self, response: Any) -> Any:
+        """Ends the producer if the transaction is refused a topic.
+
+        aiokafka would wait for ever for one that was deleted. For one that is forbidden, it would send the other
+        batches outside the transaction, and a broker that is finishing the one before would commit them with that.
+        """
+        for error in _SPOIL_A_TRANSACTION:
+            if topics := {topic for topic, parts in response.errors if any(code == error.errno for _, code in parts)}:
+                raise error(topics)
+        return super().handle_response(response)
+
+
+class _Sender(sender.Sender):  # type: ignore[misc]
+    _send_produce_req = _using(sender.Sender, "_send_produce_req", SendProduceReqHandler=_Produce)
+    _do_add_partitions_to_txn = _using(
+        sender.Sender, "_do_add_partitions_to_txn", AddPartitionsToTxnHandler=_AddPartitions
+    )
+
+
+class Producer(AIOKafkaProducer):  # type: ignore[misc]
+    _set_up = _using(AIOKafkaProducer, "__init__", AIOKafkaClient=_Client, Sender=_Sender)
+
+    def __init__(self, *, fail_fast: bool, **options: Any) -> None:
+        self._set_up(**options)
+        self.fails_fast = fail_fast
+        final = _ALWAYS_FINAL + _OF_ONE_TOPIC if fail_fast else _ALWAYS_FINAL
+        self._sender.final_errors = {error.errno: error for error in final}
+
+    async def stop(self) -> None:
+        try:
+            await super().stop()
+        finally:
+            await self.client.close()  # which a failed sender would leave open
+
+    def take_back(self, batch: BatchBuilder, at: TopicPartition) -> None:
+        """Takes a refused batch out of the sequence numbers, or the broker would accept no other after it."""
+        if self._txn_manager:
+            self._txn_manager.increment_sequence_number(at, -batch.record_count())
+
+
+def fill(batch: BatchBuilder, messages: Sequence[Message], now_ms: int) -> int:
+    """Appends the messages that fit, and says how many did. The public `append` costs twice as much."""
+    append, size = batch._builder.append, 0
+    for message in messages:
+        if not append(size, now_ms, message.key, message.value, message.headers):
+            break
+        size += 1
+    batch._relative_offset = size
+    batch.close()
+    return size

@@ -1,0 +1,75 @@
+"""The records that an outcome leads to on the topics of hooks and of the request log."""
+
+import logging
+
+import msgspec
+
+from inferbus.config.forwarder import CALLBACK, HookSettings
+from inferbus.engine.request import NOTHING, Write
+from inferbus.formats.format import Format, Inference
+from inferbus.formats.native import Native
+from inferbus.kafka.errors import REFUSED, TOO_LARGE
+from inferbus.kafka.records import without
+from inferbus.kafka.writer import explain_unwritten
+from inferbus.payload import jsontext, media
+from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.telemetry import metrics
+from inferbus_schemas import headers as h
+from inferbus_schemas.hooks import Callback, Event, LoggedRequest
+
+log = logging.getLogger(__name__)
+
+_NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK}  # a callback's URL may hold a token
+
+
+class HookEvents:
+    def __init__(self, native: Native, format: Format, settings: HookSettings) -> None:
+        self._native = native
+        self._format = format
+        self._default_url = settings.callback.url
+        self._hooks = dict(native.topics.hooks)  # by topic
+        self._callbacks = native.topics.hook(CALLBACK)
+        self._event_topics = [topic for topic in self._hooks if topic != self._callbacks]
+
+    def writes(self, request: Inference) -> list[Write]:
+        try:
+            values = dict.fromkeys(self._event_topics, self._event(request)) if self._event_topics else {}
+            if request.callback_url or self._default_url:
+                values[self._callbacks] = self._callback(request)
+        except Exception:  # the outcome itself must still be written
+            log.exception("the hooks miss request %r", h.as_text(request.id))
+            for hook in self._hooks.values():
+                metrics.HOOK_OUTCOMES.labels(self._native.model, hook, "unwritten").inc()
+            return []
+        key = request.record.key
+        return [Write(topic, key, each, [(h.ID, request.id)], fallback=self._instead) for topic, each in values.items()]
+
+    def _callback(self, request: Inference) -> bytes:
+        body = self._format.callback_body(request).decode()
+        return msgspec.json.encode(Callback(h.as_text(request.id), body, request.callback_url, request.callback_auth))
+
+    def _event(self, request: Inference, *, truncated: bool = False) -> bytes:
+        record, result = request.record, self._native.result(request)
+        headers = {
+            name: None if value is None else h.as_text(value) for name, value in without(record.headers, _NOT_LOGGED)
+        }
+        value = None if truncated else self._format.without_secrets(request)
+        content_type = media.sniff(value) if value else media.JSON
+        body = media.embed(value, content_type) if value else None
+        if truncated:
+            result.output = None
+        key = None if record.key is None else h.as_text(record.key)
+        return jsontext.encode(Event(LoggedRequest(key, headers, content_type, body), result, truncated))
+
+    def _instead(self, write: Write, error: Exception) -> Write | None:
+        if not isinstance(error, REFUSED):
+            return None
+        hook, request = self._hooks[write.topic], write.origin
+        if isinstance(error, TOO_LARGE) and hook != CALLBACK:
+            shorter = self._event(request, truncated=True)
+            if len(shorter) < len(write.value or b""):
+                return msgspec.structs.replace(write, value=shorter)
+        # Nearly every request has such a write, so waiting for a topic that refuses it would stop them all.
+        log.error("hook %s misses request %r: %s", hook, h.as_text(request.id), explain_unwritten(write, error))
+        metrics.HOOK_OUTCOMES.labels(self._native.model, hook, "unwritten").inc()
+        return NOTHING

@@ -1,0 +1,20 @@
+"""Counts the model time that was spent on requests which this stage then dropped."""
+
+from inferbus.engine.ports import Observer
+from inferbus.engine.request import Failure, Plan
+from inferbus.formats.format import Inference
+from inferbus.formats.native import Native
+from inferbus.telemetry import metrics
+
+
+class WasteMeter(Observer):
+    def __init__(self, native: Native) -> None:
+        self._native = native
+        self._wasted = metrics.WASTED.labels(native.model, native.stage)
+
+    def planned(self, plan: Plan) -> None:
+        for request in plan.ended:
+            if type(request.answer) is Failure and request.answer.status == "dropped":
+                assert isinstance(request, Inference)
+                calls = [timing for timing in self._native.timings(request) if timing.batch_size > 0]
+                self._wasted.inc(max(0, sum((call.end_ms - call.start_ms) / call.batch_size for call in calls)) / 1000)

@@ -1,0 +1,180 @@
+"""Real engines in this process, on a fake clock, between doubles of Kafka and of the model.
+
+Time passes only inside `until` and `wait`, and inside what calls them.
+"""
+
+import asyncio
+import time
+from functools import cached_property
+
+from inferbus.config import load_config
+from inferbus.config.load import Override
+from inferbus.kafka.records import Message, TopicPartition
+from inferbus.service.wiring import Assembly
+from inferbus.telemetry.metrics import REGISTRY
+from inferbus_forwarder.service import forwarder_parts
+from inferbus_stage import reports
+from inferbus_stage.service import stage_parts
+from tests.support.sim.kafka import FakeKafka
+from tests.support.topics import Seen, Watcher, as_bytes, headers_with_id
+
+
+class SimulatedBus:
+    def __init__(self, loop, name, caplog):
+        self.name = name
+        self.kafka = FakeKafka()
+        self.create = self.kafka.create
+        self.requests = self.topic("requests")
+        self.run = loop.run_until_complete
+        self._loop, self._caplog = loop, caplog
+        self._services = []
+
+    @property
+    def now(self):
+        return self._loop.time()
+
+    @property
+    def now_ms(self):
+        return time.time_ns() // 10**6
+
+    @property
+    def log(self):
+        return self._caplog.text
+
+    def until(self, condition, what="the condition", timeout=60):
+        """Returns the condition's first truthy value."""
+        began = self.now
+        while not (value := condition()):
+            assert self.now < began + timeout, f"gave up waiting for {what() if callable(what) else what}"
+            self.wait(max(0.01, (self.now - began) / 20))
+        return value
+
+    def wait(self, seconds):
+        self.run(asyncio.sleep(seconds))
+        for service in self._services:
+            service.raise_if_crashed()
+
+    def topic(self, kind):
+        return f"inferbus.{self.name}.{kind}"
+
+    @cached_property
+    def results(self):
+        return self.watch(self.topic("results"))
+
+    @cached_property
+    def dead_letters(self):
+        return self.watch(self.topic("dead-letter"))
+
+    def watch(self, topic):
+        return LogWatcher(self, topic)
+
+    def send(self, value, id=None, *, headers=(), topic=None, key=None, partition=None, timestamp=None):
+        self.create(topic := topic or self.requests)
+        key, named = _encoded(key), [(name, _encoded(text)) for name, text in headers_with_id(id, headers)]
+        at = self.kafka.partition_of(Message(topic, key, None, [], partition))
+        self.kafka.append(at, key, as_bytes(value), named, timestamp)
+
+    def send_all(self, values, **options):
+        for id, value in values.items():
+            self.send(value, id, **options)
+
+    def committed(self):
+        return self.kafka.groups[f"inferbus.{self.name}"].commits.get(TopicPartition(self.requests, 0), (-1, ""))
+
+    def forwarder(self, model, /, protocol="v1", **settings):
+        """`retry__attempts=2` sets `retry.attempts`."""
+        config = self._config("models", {"url": model.url, "protocol": protocol} | settings)
+        return self.serve(config, forwarder_parts(config, self.name, model.behind(self.name, config.models[self.name])))
+
+    def pipeline(self, models, stages, **settings):
+        """Runs every stage, on the model of its name."""
+        listed = [{"name": name, "url": models[name].url, "protocol": "v1", **own} for name, own in stages.items()]
+        config = self._config("pipelines", {"stages": listed} | settings)
+        return {name: self._stage(config, index, models[name]) for index, name in enumerate(stages)}
+
+    def serve(self, config, parts):
+        connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
+        self._services.append(Service(self, Assembly(config, parts, connections), connections))
+        return self._services[-1]
+
+    def start(self, work):
+        return self._loop.create_task(work)
+
+    def _stage(self, config, index, model):
+        pipeline, topic = config.pipelines[self.name], self.topic("latency")
+        protocol = model.behind(pipeline.stages[index].name, pipeline.stages[index])
+        parts, policy, clocks = stage_parts(config, self.name, index, protocol)
+        service = self.serve(config, parts)
+        self.start(reports.listen(self._follow(topic), policy, clocks))
+        self.start(reports.tell(service.connections.writer, topic, pipeline, index, policy))
+        return service
+
+    async def _follow(self, topic):
+        log, position = self.kafka.log(TopicPartition(topic, 0)), 0
+        while True:
+            records, position = log[position:], len(log)
+            yield records
+            await asyncio.sleep(0.05)
+
+    def _config(self, section, settings):
+        given = {key: value for key, value in settings.items() if value is not None}
+        return load_config(None, [Override((section, self.name, *key.split("__")), given[key], key) for key in given])
+
+
+class Service:
+    def __init__(self, bus, assembly, connections):
+        self._bus, self._assembly, self.connections = bus, assembly, connections
+        self._stop = asyncio.Event()
+        self._task = bus.start(assembly.engine.run(self._stop))
+
+    @property
+    def problem(self):
+        """What `/readyz` would say."""
+        return self._assembly.why_not_ready()
+
+    def wait_ready(self, timeout=60):
+        self._bus.until(lambda: not self.problem, lambda: f"readiness: {self.problem}", timeout)
+        return self
+
+    def metric(self, name, **labels):
+        self._bus.run(self._assembly.refresh_gauges())
+        samples = [sample for family in REGISTRY.collect() for sample in family.samples if sample.name == name]
+        ours = [sample for sample in samples if self._bus.name in sample.labels.values()]
+        return sum(sample.value for sample in ours if labels.items() <= sample.labels.items())
+
+    def stop(self):
+        self._stop.set()
+        self._end()
+
+    def kill(self):
+        self._task.cancel()
+        self._end()
+
+    def raise_if_crashed(self):
+        if self._task.done() and not self._task.cancelled():
+            self._task.result()
+
+    def _end(self):
+        self._bus.until(self._task.done)
+        self._bus.run(self.connections.member.leave())
+
+
+class LogWatcher(Watcher):
+    def __init__(self, bus, topic):
+        super().__init__(topic, bus.until)
+        self._bus = bus
+        self._read = {}
+
+    def poll(self):
+        for log in self._bus.kafka.topics[self.topic].partitions if self.topic in self._bus.kafka.topics else ():
+            new, self._read[id(log)] = log[self._read.get(id(log), 0) :], len(log)
+            self.records += [Seen(each.key, each.value, dict(each.headers), each.partition) for each in new]
+        return self.records
+
+    def to_the_end(self):
+        self._bus.wait(1)  # for what is on its way
+        return self.poll()
+
+
+def _encoded(text):
+    return text.encode() if isinstance(text, str) else text

@@ -1,0 +1,199 @@
+"""Doubles of the engine's three ways into Kafka. `tests/kafka/test_contract.py` holds them to the real ones."""
+
+import asyncio
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from aiokafka import errors
+
+from inferbus.kafka.errors import NotTried
+from inferbus.kafka.records import TopicPartition
+from inferbus.kafka.writer import partition_for
+from inferbus.service.wiring import Connections
+from tests.support.requests import make_record
+
+ROUND_TRIP = 0.002
+MAX_METADATA = 4096
+
+
+@dataclass
+class Topic:
+    partitions: list
+    max_message_bytes: int = 1_048_588
+    refusal: Exception | None = None  # every write fails with this
+
+
+@dataclass
+class Group:
+    commits: dict = field(default_factory=dict)
+    members: list = field(default_factory=list)
+    transactors: dict = field(default_factory=dict)  # for each partition, the one that is not fenced
+    rebalancing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    rebalances: list = field(default_factory=list)
+
+
+class FakeKafka:
+    def __init__(self):
+        self.topics = {}
+        self.groups = defaultdict(Group)
+        self._appended = asyncio.Event()
+
+    def create(self, topic, partitions=1, **config):
+        self.topics.setdefault(topic, Topic([[] for _ in range(partitions)], **config))
+
+    def delete(self, topic):
+        del self.topics[topic]
+
+    def connect(self, group, *, own=(), in_order=False):
+        """Those of the `own` topics that are missing are created, now and whenever one is written to."""
+        for topic in own:
+            self.create(topic)
+        return Connections(
+            Member(self, self.groups[group]),
+            Writer(self, own, in_order),
+            lambda at: Transactor(self, own, in_order, self.groups[group], at),
+        )
+
+    def partition_of(self, message):
+        count = len(self.topics[message.topic].partitions)
+        if message.partition is not None:
+            return TopicPartition(message.topic, message.partition % count)
+        return TopicPartition(message.topic, 0 if message.key is None else partition_for(message.key, count))
+
+    def log(self, at):
+        return self.topics[at.topic].partitions[at.partition]
+
+    def append(self, at, key, value, headers, timestamp=None):
+        log, timestamp = self.log(at), timestamp or time.time_ns() // 10**6
+        log.append(make_record(len(log), value, at=at, key=key, headers=tuple(headers), timestamp=timestamp))
+        self._appended.set()
+
+    async def wait_for_records(self, seconds):
+        self._appended.clear()
+        timer = asyncio.get_running_loop().call_later(seconds, self._appended.set)
+        await self._appended.wait()
+        timer.cancel()
+
+
+class Member:
+    def __init__(self, kafka, group):
+        self._kafka, self._group = kafka, group
+        self._positions = {}
+        self._assigned = []
+
+    def join(self, topics, on_revoked, on_assigned):
+        self._topics, self._on_revoked, self._on_assigned = topics, on_revoked, on_assigned
+        self._group.members.append(self)
+        self._group.rebalances.append(asyncio.create_task(self._rebalance()))
+
+    async def leave(self):
+        self._group.members.remove(self)
+        await self._rebalance()
+
+    def start_at(self, offsets):
+        self._positions = {at: offset if offset <= len(self._kafka.log(at)) else 0 for at, offset in offsets.items()}
+
+    async def fetch(self, partitions, max_records, seconds):
+        if not (fetched := self._take(partitions, max_records)) and seconds:
+            await self._kafka.wait_for_records(seconds)
+            fetched = self._take(partitions, max_records)
+        return fetched
+
+    async def position(self, at):
+        return self._positions.get(at)
+
+    async def commit(self, checkpoints):
+        await asyncio.sleep(ROUND_TRIP)
+        if not checkpoints.keys() <= set(self._assigned):
+            return False
+        if any(len(metadata) > MAX_METADATA for _, metadata in checkpoints.values()):
+            raise errors.OffsetMetadataTooLargeError
+        self._group.commits |= checkpoints
+        return True
+
+    async def committed(self, partitions):
+        await asyncio.sleep(ROUND_TRIP)
+        return {at: self._group.commits[at] for at in partitions if at in self._group.commits}
+
+    async def extents(self, partitions):
+        return {at: range(len(self._kafka.log(at))) for at in partitions}
+
+    def _take(self, partitions, max_records):
+        """Like the real one, it gives all that it may of the first partition before it looks at the next."""
+        fetched = {}
+        for at, position in self._positions.items():
+            if at in partitions and (records := self._kafka.log(at)[position : position + max_records]):
+                fetched[at], max_records = records, max_records - len(records)
+                self._positions[at] += len(records)
+        return fetched
+
+    async def _rebalance(self):
+        async with self._group.rebalancing:
+            members = list(self._group.members)
+            await asyncio.gather(*(member._on_revoked() for member in members))
+            await asyncio.sleep(ROUND_TRIP)
+            counts = {topic: len(self._kafka.topics[topic].partitions) for topic in self._topics}
+            partitions = [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+            for number, member in enumerate(members):
+                member._positions, member._assigned = {}, partitions[number :: len(members)]
+                member._on_assigned(member._assigned)
+
+
+class Writer:
+    def __init__(self, kafka, own, in_order):
+        self._kafka, self._own, self._in_order = kafka, own, in_order
+
+    async def write(self, messages):
+        await asyncio.sleep(ROUND_TRIP)
+        unwritten, blocked = [], set()
+        for message in messages:
+            if message.topic in self._own:
+                self._kafka.create(message.topic)
+            if not (topic := self._kafka.topics.get(message.topic)):
+                unwritten.append((message, errors.UnknownTopicOrPartitionError(message.topic)))
+            elif topic.refusal:
+                unwritten.append((message, topic.refusal))
+            elif (at := self._kafka.partition_of(message)) in blocked:
+                unwritten.append((message, NotTried()))
+            elif _size(message) > topic.max_message_bytes:
+                unwritten.append((message, errors.MessageSizeTooLargeError()))
+                blocked.update([at] if self._in_order else [])
+            else:
+                self._append(at, message.key, message.value, message.headers)
+        return unwritten
+
+    def _append(self, *record):
+        self._kafka.append(*record)
+
+
+class Transactor(Writer):
+    def __init__(self, kafka, own, in_order, group, at):
+        super().__init__(kafka, own, in_order)
+        self._group, self._at = group, at
+
+    async def open(self):
+        await asyncio.sleep(ROUND_TRIP)
+        self._group.transactors[self._at] = self
+
+    async def begin(self):
+        self._uncommitted = []
+
+    async def commit(self, checkpoint):
+        await asyncio.sleep(ROUND_TRIP)
+        if self._group.transactors[self._at] is not self:
+            raise errors.ProducerFenced
+        for record in self._uncommitted:
+            self._kafka.append(*record)
+        self._group.commits[self._at] = checkpoint
+
+    async def close(self):
+        self._uncommitted = None
+
+    def _append(self, *record):
+        self._uncommitted.append(record)
+
+
+def _size(message):
+    parts = message.key, message.value, *(part for header in message.headers for part in header)
+    return 70 + sum(len(part or b"") for part in parts)
