@@ -9,8 +9,8 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from inferbus.kafka.inflate import GZIP, ZSTD, inflate
 
+from inferbus.kafka.batches import GZIP, ZSTD, inflate
 from inferbus.payload.compression import zstd
 from inferbus.payload.jsontext import MAX_DEPTH, TooDeep, check_depth
 from tests.support.fuzz import TARGETS

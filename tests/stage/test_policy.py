@@ -1,6 +1,5 @@
 """The policy, driven through the real scheduler by a simulated clock."""
 
-from collections import deque
 from random import Random
 
 import pytest
@@ -8,14 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferbus.config import StepSettings
+from inferbus.engine.decide.breaker import Health
 from inferbus.engine.decide.scheduler import Scheduler
-from inferbus.protocols.base import Reply
+from inferbus.payload.media import Body
 from inferbus_schemas.stages import Report
 from inferbus_stage.latency import Latency
 from inferbus_stage.policy import POLICIES, Predictive
 from tests.support.requests import make_request
 
-REPLY = Reply(b"1", "application/json")
+REPLY = Body(b"1", "application/json")
 DEADLINE, MAX_BATCH = 500, 16
 
 
@@ -28,15 +28,16 @@ CAPACITY = MAX_BATCH / cost(MAX_BATCH)  # requests a millisecond
 
 def simulate(drop, load, seed, duration=12_000, cost=cost):
     """Each request's arrival, and whether it was answered on time."""
-    dice, outcomes = Random(seed), []
+    dice = Random(seed)
     step = StepSettings(url="http://m", protocol="v1", concurrency=1, max_batch=MAX_BATCH)
-    scheduler = Scheduler(step, POLICIES[drop]([]), outcomes.extend, dice)
+    scheduler = Scheduler(step, POLICIES[drop]([]), dice)
+    scheduler.breaker.heard(Health(True), 0)
     next_arrival, sent, call, now = 0.0, 0, None, 0
-    while now < duration or len(outcomes) < sent:
+    while now < duration or len(scheduler.done) < sent:
         while next_arrival <= now < duration:
             request = make_request(sent, group="g", deadline_ms=now + DEADLINE)
             request.arrival_ms = request.entered_ms = now
-            scheduler.admit(request, None, now / 1000, now)
+            scheduler.submit([request], now / 1000, now)
             sent, next_arrival = sent + 1, next_arrival + dice.expovariate(load * CAPACITY)
         if call and now >= call.batch[0].end_ms:
             scheduler.succeeded(call, [REPLY] * len(call.batch), now / 1000)
@@ -46,8 +47,8 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
             for request in call.batch:
                 request.start_ms, request.end_ms = now, now + took
         now += 1
-    assert len({outcome.request.id for outcome in outcomes}) == len(outcomes) == sent
-    return [(o.request.arrival_ms, o.answer is REPLY and o.request.end_ms <= o.request.deadline_ms) for o in outcomes]
+    assert len({request.id for request in scheduler.done}) == len(scheduler.done) == sent
+    return [(each.arrival_ms, each.answer is REPLY and each.end_ms <= each.deadline_ms) for each in scheduler.done]
 
 
 def goodput(outcomes, start, end):
@@ -87,7 +88,7 @@ def trained(later=()):
 
 
 def test_a_batch_shrinks_for_an_urgent_member_when_the_rest_can_wait():
-    queue = deque(make_request(n, deadline_ms=1050 if n == 0 else 9000) for n in range(40))
+    queue = [make_request(n, deadline_ms=1050 if n == 0 else 9000) for n in range(40)]
     size, dropped = trained().plan(queue, 16, 1000)
     assert (size, dropped) == (6, [])
 

@@ -20,11 +20,12 @@ def test_every_request_goes_once_in_order_within_the_limits_and_on_time(arrivals
     for number, (group, size, pause, free) in enumerate(arrivals):
         now += pause
         added.append(make_request(number, group=group, size=size))
-        batcher.add(added[-1], now)
+        batcher.add(added[-1:], now)
         if free:
             take_all()
-    while (due := batcher.next_due()) is not None:
-        now = max(now, due)
+    take_all()
+    while times := batcher.due_times():
+        now = max(now, min(times))
         take_all()
 
     for batch in batches:
@@ -38,10 +39,10 @@ def test_every_request_goes_once_in_order_within_the_limits_and_on_time(arrivals
 
 def test_a_batch_waits_only_while_it_is_neither_full_nor_due():
     batcher = Batcher(max_count=2, max_bytes=100, max_wait=5)
-    batcher.add(make_request(0, group="a"), now=0)
-    assert (batcher.take(4), batcher.next_due()) == (None, 5)
-    batcher.add(make_request(1, group="b"), now=4)
-    batcher.add(make_request(2, group="b"), now=4)
+    batcher.add([make_request(0, group="a")], now=0)
+    assert (batcher.take(4), batcher.due_times()) == (None, [5])
+    batcher.add([make_request(1, group="b")], now=4)
+    batcher.add([make_request(2, group="b")], now=4)
     assert [request.id for request in batcher.take(4)] == [b"1", b"2"]
     assert [request.id for request in batcher.take(5)] == [b"0"]
 
@@ -49,5 +50,5 @@ def test_a_batch_waits_only_while_it_is_neither_full_nor_due():
 def test_a_busy_group_does_not_starve_a_quiet_one():
     batcher = Batcher(max_count=2, max_bytes=100, max_wait=0)
     for number, group in enumerate("aaaaaab"):
-        batcher.add(make_request(number, group=group), now=0)
+        batcher.add([make_request(number, group=group)], now=0)
     assert [batcher.take(0)[0].query.group for _ in range(2)] == ["a", "b"]
