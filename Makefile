@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The release that `make chaos` upgrades from.
+RELEASE := e6bc5e2
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -15,6 +17,8 @@ test-llm: .venv/installed
 	$(BIN)/pytest -m llm
 
 chaos: .venv/installed
+	$(BIN)/python -m tests.chaos --delivery at-least-once --upgrade-from $(RELEASE)
+	$(BIN)/python -m tests.chaos --delivery exactly-once --upgrade-from $(RELEASE)
 	$(BIN)/python -m tests.chaos --delivery at-least-once
 	$(BIN)/python -m tests.chaos --delivery exactly-once
 

@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
@@ -34,21 +34,27 @@ class Service:
         self._tasks = tasks
         self._assemblies: list[Assembly] = []
 
-    async def add_engine(self, parts: Parts) -> Connections:
-        """Connects the engine and creates its topics. The first engine speaks for the service's readiness."""
+    async def connect(
+        self, group: str, own_topics: Mapping[str, Mapping[str, str]], *, in_order: bool = False
+    ) -> Connections:
+        """Opens what one engine needs of Kafka, and keeps its topics in being."""
         kafka = self._config.kafka
         admin = await self.enter(open_admin(kafka))
-        consumer = await self.enter(open_consumer(kafka, parts.group))
+        consumer = await self.enter(open_consumer(kafka, group))
         producer = await self.enter(open_producer(kafka, fail_fast=True))
-        own, in_order = OwnTopics(admin, kafka, parts.own_topics), parts.settings.ordering != "none"
+        own = OwnTopics(admin, kafka, own_topics)
         await own.create()
         self.add_task(own.keep())
-        connections = Connections(
-            GroupMember(consumer, admin, parts.group),
+        return Connections(
+            GroupMember(consumer, admin, group),
             Writer(producer, in_order=in_order, own=own),
             # One TLS context and one token serve the producers of all partitions.
-            partial(Transactor, kafka, parts.group, in_order=in_order, own=own, security=security_options(kafka)),
+            partial(Transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
         )
+
+    async def add_engine(self, parts: Parts) -> Connections:
+        """The first engine speaks for the service's readiness."""
+        connections = await self.connect(parts.group, parts.own_topics, in_order=parts.settings.ordering != "none")
         self._assemblies.append(Assembly(self._config, parts, connections))
         return connections
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from random import Random
 
 from tests.chaos.cluster import Cluster
-from tests.chaos.faults import schedule
+from tests.chaos.faults import UPGRADE, schedule
 from tests.chaos.run import run
+from tests.support.environments import released
 
 MOST_GROWTH = 1.15  # from a process's first half to its last quarter
 
@@ -19,18 +20,20 @@ parser.add_argument("--requests", type=int, default=1_000_000)
 parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--rate", type=int, default=1600, help="requests a second")
 parser.add_argument("--seed", type=int, default=1)
+parser.add_argument("--upgrade-from", metavar="COMMIT", help="roll from that release to this code and back")
 given = parser.parse_args()
 
 dice, folder = Random(given.seed), Path(tempfile.mkdtemp(prefix="inferbus-chaos-"))
 print(f"The logs are in {folder}.")
+release = given.upgrade_from and released(given.upgrade_from)
+faults, requests = (UPGRADE, 0) if release else (schedule(given.faults, dice), given.requests)
 with Cluster(folder) as cluster:
-    faults = schedule(given.faults, dice)
-    report = run(cluster, folder, given.delivery, faults, dice, requests=given.requests, rate=given.rate)
+    report = run(cluster, folder, given.delivery, faults, dice, requests=requests, rate=given.rate, release=release)
 
 weights = [[megabytes for _, megabytes in samples] for samples in report.resident.values()]
 survivor = max(weights, key=len)
 quarters = [max(survivor[len(survivor) * n // 4 : len(survivor) * (n + 1) // 4]) for n in range(4)]
-grew = quarters[3] > MOST_GROWTH * max(quarters[:2])
+grew = not release and quarters[3] > MOST_GROWTH * max(quarters[:2])
 print(f"{given.delivery}: {report.acknowledged:,} requests acknowledged, {len(faults)} faults")
 print(f"{report.errors:,} ended as errors, {report.repeated:,} had more than one outcome")
 print(f"most resident MB of the oldest process, by quarter: {', '.join(f'{each:.0f}' for each in quarters)}")

@@ -1,12 +1,13 @@
 """Three brokers, each a controller too, with every topic on all three.
 
-Services log in on a listener of their own, so that their rights can be taken away.
+Services log in on a listener of their own, so that their rights can be taken away and their links cut.
 """
 
 from concurrent.futures import ThreadPoolExecutor
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.runtime.processes import free_port
+from tests.chaos.link import Link
 from tests.support.service import Running
 
 PLAIN_LOGIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
@@ -41,15 +42,18 @@ class Cluster(Running):
             "broker.session.timeout.ms": "5000",
             "broker.heartbeat.interval.ms": "500",
         }
-        self.nodes = []
+        self.nodes, self.links = [], [Link(login) for *_, login in ports]
         for number, (port, controller, login) in enumerate(ports):
-            listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}"
-            listeners += f",SASL_PLAINTEXT://127.0.0.1:{login}"
-            own = {"node.id": str(number), "listeners": listeners}
+            listeners = f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller},SASL_PLAINTEXT://127.0.0.1"
+            own = {
+                "node.id": str(number),
+                "listeners": f"{listeners}:{login}",
+                "advertised.listeners": f"{listeners}:{self.links[number].port}",
+            }
             self.nodes.append(Node(folder / f"broker-{number}", port, properties=shared | own))
         self.bootstrap = ",".join(node.bootstrap for node in self.nodes)
         self.for_services = {
-            "bootstrap": [f"127.0.0.1:{login}" for *_, login in ports],
+            "bootstrap": [f"127.0.0.1:{link.port}" for link in self.links],
             "security_protocol": "SASL_PLAINTEXT",
             "sasl": {"username": "service", "password": "chaos"},
         }

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from contextlib import ExitStack
 
 from tests.chaos.world import FORWARDER
 
@@ -18,11 +19,7 @@ def sigkill(world, dice):
 
 
 def sigterm(world, dice):
-    service = victim(world, dice)
-    service.wait_for_log("health are at")
-    if service.stop() != 0:
-        world.crashes.append(service.log[-2000:])
-    world.start(world.services.pop(service))
+    world.start(world.stop(victim(world, dice)))
 
 
 def sigstop(world, dice):
@@ -34,13 +31,35 @@ def sigstop(world, dice):
 
 
 def replica_joins_and_leaves(world, dice):
-    command = dice.choice([FORWARDER, *world.services.values()])
-    world.start(command)
-    service = list(world.services)[-1]
+    service = world.start(dice.choice([FORWARDER, *world.services.values()]))
     service.wait_for_log("serving ", timeout=180)
     time.sleep(dice.uniform(0, 2))
-    service.stop()
-    del world.services[service]
+    world.stop(service)
+
+
+def rollout(to_release):
+    """Replaces the services from the oldest on, as Kubernetes would. Each shares its group with its successor."""
+
+    def fault(world, dice):
+        for service, command in list(world.services.items()):
+            world.start(command, world.release if to_release else None).wait_for_log("serving ", timeout=180)
+            time.sleep(dice.uniform(2, 4))
+            world.stop(service)
+
+    return fault
+
+
+def cut_off(world, dice, links, pid=None):
+    """Sometimes for less than a session, and sometimes for more."""
+    with ExitStack() as stack:
+        for link in links:
+            stack.enter_context(link.cut(pid))
+        time.sleep(dice.uniform(3, 8))
+
+
+def service_cut_off(world, dice):
+    """It still reaches its model, so it goes on working for partitions that it has lost."""
+    cut_off(world, dice, world.cluster.links, dice.choice(list(world.services)).process.pid)
 
 
 def broker_killed(world, dice):
@@ -96,7 +115,15 @@ FAULTS = {
     "model answers garbage": (in_mood("garbled", 2), 2),
     "partition added": (partition_added, 1),
     "results refused": (results_refused, 2),
+    "service cut off from Kafka": (service_cut_off, 2),
+    "broker cut off": (lambda world, dice: cut_off(world, dice, [dice.choice(world.cluster.links)]), 1),
+    "all brokers cut off": (lambda world, dice: cut_off(world, dice, world.cluster.links), 1),
+    "model cut off": (lambda world, dice: cut_off(world, dice, [world.model_link]), 1),
+    "upgrade": (rollout(to_release=False), 0),
+    "rollback": (rollout(to_release=True), 0),
 }
+# A group's oldest member leads it. So the release leads during the upgrade, and this code during the rollback.
+UPGRADE = ["upgrade", "SIGKILL", "rollback", "SIGKILL", "upgrade"]
 
 
 def schedule(count, dice):

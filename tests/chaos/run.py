@@ -19,9 +19,9 @@ class Report:
     resident: dict
 
 
-def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3):
+def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
     """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline."""
-    with World(cluster, folder, delivery, replicas) as world:
+    with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
         with (
             Load(settings, "inferbus.single.requests", rate * 0.8) as single,

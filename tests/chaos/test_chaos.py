@@ -21,18 +21,19 @@ main()
 """
 
 
-def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path):
+@pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
+def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     faults = [
         "SIGKILL",
         "model answers garbage",
-        "SIGSTOP",
+        "service cut off from Kafka",
         "results refused",
         "broker killed",
         "model down",
         "SIGTERM",
     ]
     with Cluster(tmp_path) as cluster:
-        report = run(cluster, tmp_path, "exactly-once", faults, Random(1), rate=200, replicas=2)
+        report = run(cluster, tmp_path, delivery, faults, Random(1), rate=200, replicas=2)
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
 

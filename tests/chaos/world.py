@@ -14,7 +14,9 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions
 
 from inferbus.runtime.processes import Child, free_port
+from tests.chaos.link import Link
 from tests.support.bus import Bus
+from tests.support.service import INFERBUS
 from tests.support.waiting import wait_for
 
 FORWARDER = "forwarder", "single"
@@ -27,17 +29,21 @@ READS = {
 
 
 class World:
-    def __init__(self, cluster, folder, delivery, replicas):
+    def __init__(self, cluster, folder, delivery, replicas, release=None):
+        """With `release`, the command of an earlier release, the services start out as that."""
         self.cluster = cluster
         self.bus = Bus(cluster.bootstrap, "single", folder, {"reconnect.backoff.max.ms": 1000})
         self.services = {}  # each running one, with its command
         self.crashes = []
+        self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
         self._wanted = [FORWARDER] * replicas + list(STAGES)
         self._port, self._model = free_port(), None
+        self.model_link = Link(self._port)
         self._stop = threading.Event()
-        step = {"url": f"http://127.0.0.1:{self._port}", "protocol": "v1", "delivery": delivery, "ordering": "key"}
-        step |= {"concurrency": 8, "max_batch": 64, "timeout": "3s", "drain_timeout": "4s", "http_port": 0}
+        step = {"url": f"http://127.0.0.1:{self.model_link.port}", "protocol": "v1", "delivery": delivery}
+        step |= {"ordering": "key", "concurrency": 8, "max_batch": 64, "timeout": "3s", "drain_timeout": "4s"}
+        step |= {"http_port": 0}
         config = {
             "kafka": cluster.for_services,
             "models": {"single": step},
@@ -55,7 +61,7 @@ class World:
     def __enter__(self):
         self.start_model()
         for command in self._wanted:
-            self.start(command)
+            self.start(command, self.release)
         for service in self.services:
             service.wait_ready()
         threading.Thread(target=self._weigh, daemon=True).start()
@@ -67,8 +73,17 @@ class World:
         for service in self.bus.services:
             service.kill()
 
-    def start(self, command):
-        self.services[self.bus.start(*command)] = command
+    def start(self, command, program=None):
+        service = self.bus.launch([*(program or INFERBUS), *command])
+        self.services[service] = command
+        return service
+
+    def stop(self, service):
+        """Gives its command."""
+        service.wait_for_log("health are at")
+        if service.stop() != 0:
+            self.crashes.append(service.log[-2000:])
+        return self.services.pop(service)
 
     def note_crashes(self):
         """No fault gives a service the right to end by itself."""

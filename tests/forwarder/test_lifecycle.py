@@ -3,7 +3,9 @@
 import asyncio
 import json
 import random
+import re
 import signal
+import sys
 
 import psutil
 from confluent_kafka.admin import NewPartitions
@@ -12,6 +14,19 @@ from inferbus.local.broker import EmbeddedKafka
 from tests.support.bus import Bus
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
+
+# aiokafka leaves the group if it is not polled for five minutes. This forwarder has two seconds.
+MUST_POLL_OFTEN = """
+from inferbus.cli.main import main
+from inferbus.kafka.private import Consumer
+Consumer.__init__.__kwdefaults__["max_poll_interval_ms"] = 2000
+main()
+"""
+
+
+def partitions_of(forwarder):
+    served = re.findall(r"serving \S+ partitions (\[.*\])", forwarder.log)
+    return set(json.loads(served[-1])) if served else set()
 
 
 def test_sigkill_again_and_again_under_load_loses_nothing(bus, stub):
@@ -33,7 +48,7 @@ def test_sigkill_again_and_again_under_load_loses_nothing(bus, stub):
     assert len({record.id for record in bus.results.to_the_end()}) < total
     bus.forwarder(stub.url, concurrency=32, max_batch=8)
 
-    results = bus.results.by_id(total)
+    results = bus.results.by_id(total, may_repeat=True)
     assert {id: result["output"] for id, result in results.items()} == {
         str(n): {"predictions": [n]} for n in range(total)
     }
@@ -100,12 +115,27 @@ def test_replicas_that_come_and_go_under_load_repeat_no_outcome(bus, stub):
     assert len(bus.results.to_the_end()) == 2000
 
 
-def test_a_call_may_outlast_the_groups_session_while_memory_is_full(bus, stub):
-    stub.behaviour = lambda call: asyncio.sleep(7) if call.rows == [0] else None
-    bus.send_all({n: rows(n) for n in range(5)})
-    forwarder = bus.forwarder(stub.url, max_pending=1, kafka__session_timeout="3s")
+def test_a_fourth_replica_takes_its_share_and_no_other_partition_moves(bus, stub):
+    def settled(replicas):
+        shares = [partitions_of(each) for each in replicas]
+        return {len(each) for each in shares} == {12 / len(shares)} and len(set().union(*shares)) == 12 and shares
 
-    bus.results.by_id(5)
+    bus.create(bus.requests, partitions=12)
+    replicas = [bus.forwarder(stub.url) for _ in range(3)]
+    before = wait_for(lambda: settled(replicas))
+    replicas.append(bus.forwarder(stub.url))
+    after = wait_for(lambda: settled(replicas))
+
+    assert all(kept < had for kept, had in zip(after[:3], before, strict=True))
+
+
+def test_a_call_may_outlast_the_groups_poll_interval_while_memory_is_full(bus, stub):
+    stub.behaviour = lambda call: asyncio.sleep(6) if call.rows == [0] else None
+    bus.send_all({n: rows(n) for n in range(5)})
+    arguments = bus.name, f"--url={stub.url}", "--protocol=v1", "--set=max_pending=1"
+    forwarder = bus.launch([sys.executable, "-c", MUST_POLL_OFTEN, "forwarder", *arguments])
+
+    wait_for(lambda: bus.committed()[0] == 5)
     assert len(stub.calls) == 5
     assert forwarder.log.count("serving inferbus.") == 1
 
@@ -114,18 +144,20 @@ def test_a_frozen_replica_that_wakes_does_not_move_the_commit_back(bus, stub):
     stub.hold(0)
     bus.send_all({n: rows(n) for n in range(10)})
     frozen = bus.forwarder(stub.url, kafka__session_timeout="3s")
-    bus.results.by_id(9)
+    wait_for(lambda: bus.committed() == (0, "inferbus/1 0 1,9"))
     frozen.process.send_signal(signal.SIGSTOP)
     stub.release()
     bus.send_all({n: rows(n) for n in range(10, 20)})
     other = bus.forwarder(stub.url)
     wait_for(lambda: bus.committed()[0] == 20)
     other.stop()
+    stub.hold(*range(21))  # so that a commit that went back would stay there
     frozen.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: frozen.log.count("serving inferbus.") == 2)
     bus.send(rows(20), 20)
 
-    assert len(bus.results.by_id(21)) == 21
-    wait_for(lambda: bus.committed()[0] == 21)
+    wait_for(lambda: stub.times_called(20) and stub.running == 1)
+    assert bus.committed()[0] == 20
 
 
 def test_added_partitions_are_served(bus, stub):
@@ -147,7 +179,7 @@ def test_a_broker_outage_loses_nothing_and_cannot_hang_a_stop(stub, tmp_path):
         stub.release()
         forwarder.wait_for_log("Unable connect|cannot write")
         broker.start()
-        assert len(bus.results.by_id(10)) == 10
+        assert len(bus.results.by_id(10, may_repeat=True)) == 10
 
         stub.hold(10)
         bus.send(rows(10), 10)

@@ -37,3 +37,8 @@ def test_it_accepts_what_pythons_parser_accepts(written):
             jsontext.decode(written.encode(), jsontext.ANY)
     else:
         jsontext.decode(written.encode(), jsontext.ANY)
+
+
+@given(values)
+def test_what_is_dumped_reads_back_as_pythons_own_text_does(value):
+    assert json.dumps(json.loads(jsontext.dumps(value))) == json.dumps(json.loads(json.dumps(value)))

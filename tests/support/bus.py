@@ -95,6 +95,10 @@ class Bus:
         wait_for(lambda: self.exists(topic), topic)
         self._created.add(topic)
 
+    def delete(self, *topics):
+        for answer in self.admin.delete_topics(list(topics)).values():
+            answer.result(30)
+
     def queue(self, value, id=None, *, headers=(), topic=None, producer=None, **options):
         """Like `send`, but only `flush` waits for the broker."""
         topic = topic or self.requests

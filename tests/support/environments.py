@@ -1,4 +1,4 @@
-"""A cached virtual environment for each real server, since their pins conflict."""
+"""A cached virtual environment for each real server, since their pins conflict, and for each release."""
 
 import hashlib
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from inferbus.local.folders import cache_dir, locked
 
 SERVERS = Path(__file__).parent.parent / "servers"
+UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
 def environment(name):
@@ -17,12 +18,25 @@ def environment(name):
     folder = cache_dir() / "test-servers" / f"{name}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:8]}"
     with locked(folder.with_suffix(".lock")):
         if not (folder / "complete").exists():
-            uv = [sys.executable, "-m", "uv", "--quiet"]
             # The servers' pins were resolved for 3.11. uv fetches that Python if it is missing.
-            subprocess.run([*uv, "venv", "--clear", "--python=3.11", folder], check=True)
-            subprocess.run([*uv, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
+            subprocess.run([*UV, "venv", "--clear", "--python=3.11", folder], check=True)
+            subprocess.run([*UV, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
             (folder / "complete").touch()
     return folder / "bin"
+
+
+def released(commit):
+    """The command `inferbus` as it was at that commit, which must be in this clone's history."""
+    folder = cache_dir() / "releases" / commit
+    with locked(folder.with_suffix(".lock")):
+        if not (folder / "complete").exists():
+            subprocess.run([*UV, "venv", "--clear", f"--python={sys.executable}", folder], check=True)
+            archive = subprocess.check_output(["git", "archive", "--prefix=source/", commit], cwd=SERVERS.parents[1])
+            subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+            install = "pip", "install", f"--python={folder}", "-c", "constraints.txt", "."
+            subprocess.run([*UV, *install], cwd=folder / "source", check=True)
+            (folder / "complete").touch()
+    return [folder / "bin" / "python", "-m", "inferbus"]
 
 
 # From conda-forge.

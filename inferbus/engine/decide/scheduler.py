@@ -6,7 +6,6 @@ with its answer.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import cycle
 from operator import attrgetter
 from random import Random
 
@@ -45,7 +44,7 @@ class Scheduler:
         self._running: set[Call] = set()
         self._has_deadlines = False  # until one is seen, no time is spent on them
         self._lacks_untried = False  # the last probe had only failed requests to choose from
-        self._newest_in_turn = cycle((True, False))
+        self._tries_newest = False  # every other probe does
         self._searched_at = self._lost_at = -1.0
 
     def submit(self, requests: Batch, now: float, now_ms: int) -> None:
@@ -178,7 +177,8 @@ class Scheduler:
             return None
         untried = [request for request in waiting if not request.suspected_at]
         self._lacks_untried = len(untried) < 2
-        if untried and next(self._newest_in_turn):
+        self._tries_newest = bool(untried) and not self._tries_newest
+        if self._tries_newest:
             chosen = max(untried, key=attrgetter("queued_at", "turn"))
         else:
             chosen = self._random.choice(untried or waiting)
