@@ -15,6 +15,7 @@ import aiokafka
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer import fetcher
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.producer.transaction_manager import TransactionManager
@@ -34,6 +35,7 @@ USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
     AIOKafkaProducer: ("_sender", "_txn_manager"),
     BatchBuilder: ("_builder", "_relative_offset"),
+    GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
@@ -194,9 +196,17 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
     )
 
 
+class _Coordinator(GroupCoordinator):  # type: ignore[misc]
+    async def _do_commit_offsets(self, assignment: Any, offsets: Any) -> None:
+        """An expelled member has no generation. An empty group would take its commit, and so move back."""
+        if self.generation < 0 and self._subscription.partitions_auto_assigned():
+            raise errors.UnknownMemberIdError
+        await super()._do_commit_offsets(assignment, offsets)
+
+
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_Client)
-    start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher)
+    start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher, GroupCoordinator=_Coordinator)
 
 
 def apply_to_whole_process() -> None:
