@@ -102,7 +102,7 @@ def test_killing_a_middle_stage_under_load_loses_nothing(bus, pipeline):
         stage.kill()
     pipeline.start("b", "--set=concurrency=32")
 
-    outputs = {id: result["output"] for id, result in bus.results.by_id(1800).items()}
+    outputs = {id: result["output"] for id, result in bus.results.by_id(1800, may_repeat=True).items()}
     assert outputs == {str(n): {"predictions": [n + 101]} for n in range(1800)}
 
 
