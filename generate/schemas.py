@@ -10,8 +10,9 @@ from pydantic import BaseModel
 
 from generate import as_json
 from inferbus.config import Config
-from inferbus_schemas import flat_rows, fleets, hooks, stages
+from inferbus_schemas import control, flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
+from inferbus_schemas.replayed import Replayed
 from inferbus_schemas.result import Result
 from inferbus_schemas.started import Started
 
@@ -24,6 +25,8 @@ RECORDS: dict[str, Any] = {
     "hook-event": hooks.Event,
     "callback": hooks.Callback,
     "latency-report": stages.Report,
+    "control": control.Entry,
+    "replayed": Replayed,
     "discovery-event": fleets.DiscoveryEvent,
     "fleet-command": fleets.Command,
     "fleet-status": fleets.Fleet | fleets.Replica,
@@ -48,6 +51,12 @@ TOPICS = {
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
     "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
     "callbacks": Topic("{name}.hook.callback", "Callbacks that are owed.", "callback", _BOTH),
+    "waitingCallbacks": Topic("{name}.hook.callback.waiting", "Callbacks to hosts that are down.", "callback", _BOTH),
+    "hookDeadLetters": Topic(
+        "{name}.hook.{hook}.dead-letter", "What a hook gave up on.", None, ("send",), (h.ID, h.ERROR_CODE)
+    ),
+    "control": Topic("{name}.control", "Commands for a name's services, and their reports.", "control", _BOTH),
+    "replayed": Topic("{name}.replayed", "Which dead letters `replay` has sent.", "replayed", _BOTH),
     "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
     "stages": Topic(
         "{name}.stage.{stage}", "Requests for a pipeline's later stages.", None, _BOTH,

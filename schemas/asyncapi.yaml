@@ -114,6 +114,58 @@ channels:
       record:
         payload:
           $ref: records/callback.schema.json
+  waitingCallbacks:
+    address: '{prefix}.{name}.hook.callback.waiting'
+    description: Callbacks to hosts that are down.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/callback.schema.json
+  hookDeadLetters:
+    address: '{prefix}.{name}.hook.{hook}.dead-letter'
+    description: What a hook gave up on.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+      hook: {}
+    messages:
+      record:
+        payload:
+          description: Exactly what the model server expects.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-error-code:
+              type: string
+  control:
+    address: '{prefix}.{name}.control'
+    description: Commands for a name's services, and their reports.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/control.schema.json
+  replayed:
+    address: '{prefix}.{name}.replayed'
+    description: Which dead letters `replay` has sent.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/replayed.schema.json
   hooks:
     address: '{prefix}.{name}.hook.{hook}'
     description: What your own hook is owed, as in the request log.
@@ -235,6 +287,34 @@ operations:
     action: send
     channel:
       $ref: '#/channels/callbacks'
+  receiveWaitingCallbacks:
+    action: receive
+    channel:
+      $ref: '#/channels/waitingCallbacks'
+  sendWaitingCallbacks:
+    action: send
+    channel:
+      $ref: '#/channels/waitingCallbacks'
+  sendHookDeadLetters:
+    action: send
+    channel:
+      $ref: '#/channels/hookDeadLetters'
+  receiveControl:
+    action: receive
+    channel:
+      $ref: '#/channels/control'
+  sendControl:
+    action: send
+    channel:
+      $ref: '#/channels/control'
+  receiveReplayed:
+    action: receive
+    channel:
+      $ref: '#/channels/replayed'
+  sendReplayed:
+    action: send
+    channel:
+      $ref: '#/channels/replayed'
   receiveHooks:
     action: receive
     channel:

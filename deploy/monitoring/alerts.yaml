@@ -10,6 +10,27 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.model }}/{{ $labels.stage }} is over five minutes behind"}
+      - alert: InferbusLagUnknown
+        expr: count by (model, stage) (inferbus_lag != inferbus_lag)  # only NaN differs from itself
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.model }}/{{ $labels.stage }} cannot ask Kafka for its lag"}
+      - alert: InferbusNearRetention
+        expr: max by (model, stage) (inferbus_oldest_request_seconds / inferbus_retention_seconds) > 0.5
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Kafka will soon delete requests that wait for {{ $labels.model }}/{{ $labels.stage }}"}
+      - alert: InferbusLost
+        # A service finds a loss as it starts, so a series may begin above 0, which `increase` would miss.
+        expr: >-
+          sum by (model, stage) (increase(inferbus_lost_total[1h])) > 0
+          or sum by (model, stage) (inferbus_lost_total unless inferbus_lost_total offset 1h) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Requests for {{ $labels.model }}/{{ $labels.stage }} were deleted before they were read"}
+      - alert: InferbusHookFailures
+        expr: sum by (model, hook) (increase(inferbus_hook_outcomes_total{status!="ok"}[15m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The hook {{ $labels.hook }} of {{ $labels.model }} has given up on outcomes"}
       - alert: InferbusErrors
         expr: >-
           sum by (model, stage) (rate(inferbus_outcomes_total{status="error"}[5m]))
@@ -25,7 +46,9 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Over 5% of requests are dropped at {{ $labels.model }}/{{ $labels.stage }}"}
       - alert: InferbusStuck
-        expr: sum by (model, stage) (inferbus_stuck) > 0 unless max by (model, stage) (inferbus_paused) == 1
+        expr: >-
+          sum by (model, stage) (inferbus_stuck) > 0 unless max by (model, stage) (inferbus_paused) == 1
+          unless max by (model, stage) (inferbus_paused_by_operator) == 1
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Requests are stuck in {{ $labels.model }}/{{ $labels.stage }}"}
@@ -41,7 +64,11 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The fleet {{ $labels.fleet }} does not serve what it should"}
       - alert: InferbusDown
-        expr: up{job="inferbus"} == 0
+        # A service with no pod has no `up` series, so this also looks for what was there and is not.
+        expr: >-
+          up{job="inferbus"} == 0 or absent(up{job="inferbus"})
+          or (max by (model, stage) (max_over_time(inferbus_pending{scales_to_zero!="true", model!~".*[.]hook[.].*"}[6h]))
+            unless max by (model, stage) (inferbus_pending))
         for: 5m
         labels: {severity: critical}
-        annotations: {summary: "{{ $labels.instance }} does not answer"}
+        annotations: {summary: "{{ or $labels.instance $labels.model `every service` }} does not answer, or has no pod"}

@@ -1,25 +1,40 @@
 """`inferbus replay`."""
 
+from functools import partial
+from typing import Any
+
 import click
 
+from inferbus.cli.letters import ProgressLine, choosing_letters, selection_of
 from inferbus.cli.options import Invocation, command
 
 
 @command()
 @click.argument("name")
-@click.option("--code", "codes", multiple=True, help="Only requests that failed with this error code.")
-@click.option("--id", "ids", multiple=True, help="Only the request with this id.")
+@choosing_letters
+@click.option("--id", "ids", multiple=True, help="Only the request with this id, even if it was replayed before.")
 @click.option("--all", "again", is_flag=True, help="Include those that an earlier replay sent.")
+@click.option("--limit", type=click.IntRange(1), help="Send at most this many.")
+@click.option("--rate", type=click.FloatRange(0.001, 1e9), help="Send at most this many a second.")
 @click.option("--dry-run", is_flag=True, help="List them, and send nothing.")
-def replay(invocation: Invocation, name: str, codes: list[str], ids: list[str], again: bool, dry_run: bool) -> None:
-    """Send dead letters to their request topic again.
+def replay(
+    invocation: Invocation,
+    name: str,
+    limit: int | None,
+    rate: float | None,
+    as_json: bool,
+    dry_run: bool,
+    **choice: Any,
+) -> None:
+    """Send dead letters back to the topic that they came from.
 
-    Each keeps its id, key and value, and gets a fresh arrival time and deadline. A replay with no
-    filter remembers where it stopped, so the next one sends only newer dead letters.
+    Each keeps its id, key and value, and gets a fresh arrival time and deadline. A replay
+    remembers what it has sent, so the next one sends only the rest.
     """
-    from inferbus.client.replay import Selection, replay_dead_letters
+    from inferbus.client.replay import Manner, replay_dead_letters
     from inferbus.runtime.loop import run
 
-    selection = Selection(frozenset(codes), frozenset(ids), again)
-    count = run(replay_dead_letters(invocation.config(), name, selection, dry_run=dry_run, report=click.echo))
+    manner = Manner(limit, rate, as_json, ProgressLine(), partial(click.echo, err=True))
+    config, selection = invocation.config(), selection_of(**choice)
+    count = run(replay_dead_letters(config, name, selection, dry_run=dry_run, report=click.echo, manner=manner))
     click.echo(f"{'Would replay' if dry_run else 'Replayed'} {count:,} dead letter{'s' * (count != 1)}.", err=True)

@@ -50,8 +50,13 @@ def send(
 async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout: float, **options: Any) -> None:
     from inferbus.cli.waterfall import waterfall
     from inferbus.client import AsyncClient
+    from inferbus.client.names import why_unserved
+    from inferbus.kafka.connect import open_admin
     from inferbus.payload import jsontext
 
+    async with open_admin(config.kafka) as admin:
+        if warning := await why_unserved(admin, config, name):
+            click.echo(f"Warning: {warning}", err=True)
     async with AsyncClient(config=config) as client:
         if not wait:
             click.echo(await client.send(name, value, **options))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @click.option("--since", type=duration, default="5m", show_default=True, help="The window for outcomes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
-    """Show each model's lag, consumers and outcomes."""
+    """Show each model's lag, consumers and outcomes, and say what is wrong."""
     from inferbus.client.status import gather_status
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
@@ -36,29 +36,20 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
 def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
 
-    from inferbus.runtime.clock import epoch_ms
+    from inferbus.client.diagnosis import as_age
 
-    table = _table("model", "consumers", "lag", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
+    table = _table("model", "consumers", "lag", "oldest", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]
     for model in models:
-        numbers = (
-            model.consumers,
-            model.lag,
-            model.ok,
-            model.error,
-            model.dropped,
-            model.rate,
-            model.p50_ms,
-            model.p99_ms,
+        waiting = (
+            *map(_number, (model.consumers, model.lag)),
+            as_age(model.oldest_seconds) if model.oldest_seconds else "-",
         )
-        table.add_row(model.name, *map(_number, numbers))
+        numbers = model.ok, model.error, model.dropped, model.rate, model.p50_ms, model.p99_ms
+        table.add_row(f"{model.name}{' (paused)' * model.paused}", *waiting, *map(_number, numbers))
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
         if model.sampled:
             notes.append(f"{model.name}: only its newest results were counted; the rate covers all.")
-        if model.lag and not model.consumers:
-            notes.append(f"{model.name}: requests are waiting, and nothing consumes them.")
-        elif model.lag and epoch_ms() - (model.last_outcome_ms or 0) > 10_000:
-            notes.append(f"{model.name}: no outcome for over 10s, so its model may be down. Its service's log says.")
     console = Console(highlight=False, markup=False)
     console.print(table)
     for model in models:
@@ -66,6 +57,9 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             console.print()
             console.print(_stage_table(model))
     console.print("\n".join(notes), style="dim")
+    for model in models:
+        for reason in model.reasons:
+            console.print(f"{model.name}: {reason}.", style="yellow", soft_wrap=True, emoji=False)
 
 
 def _stage_table(model: ModelStatus) -> Table:

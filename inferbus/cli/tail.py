@@ -32,6 +32,7 @@ def tail(
 async def _tail(
     config: Config, name: str, from_beginning: bool, status: str | None, count: int | None, follow: bool
 ) -> None:
+    from inferbus.control.topic import with_layout
     from inferbus.kafka.connect import open_admin
     from inferbus.kafka.reader import open_reader
     from inferbus_schemas import headers as h
@@ -39,7 +40,7 @@ async def _tail(
     shown = 0
     async with (
         open_admin(config.kafka) as admin,
-        open_reader(admin, config.kafka, config.topics(name).results) as reader,
+        open_reader(admin, config.kafka, (await with_layout(admin, config, name)).topics(name).results) as reader,
     ):
         async for records in await reader.stream(from_beginning=from_beginning, follow=follow):
             for record in records:

@@ -12,13 +12,15 @@ from inferbus.errors import ConfigError
 def up(invocation: Invocation) -> None:
     """Run every service in a config file, until Ctrl-C.
 
-    Each is a process of its own. With no bootstrap set, they use port 9092, where the other
-    commands look too. Embedded Kafka is started there if nothing else is.
+    Each is a process of its own, and one that dies after a good start is started again. With no
+    bootstrap set, they use port 9092, where the other commands look too. Embedded Kafka is started
+    there if nothing else is.
     """
     from inferbus.config.steps import all_steps
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
     from inferbus.runtime.processes import Children, is_listening
+    from inferbus.runtime.supervisor import supervise
 
     config = invocation.config()
     steps = list(all_steps(config))
@@ -40,6 +42,4 @@ def up(invocation: Invocation) -> None:
                 click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
                 watched.append(broker.check)
         children = stack.enter_context(Children(grace=max((step.settings.stop_timeout for step in steps), default=15)))
-        for label, arguments in services.items():
-            children.start_inferbus(label, *arguments, *settings)
-        children.supervise(*watched)
+        supervise(children, {label: [*arguments, *settings] for label, arguments in services.items()}, *watched)

@@ -2,28 +2,37 @@
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
+from inferbus.client.status import examine
 from inferbus.config import Config
 from inferbus.config.steps import Step, all_steps
+from inferbus.control.expiry import why_served_again
 from inferbus.engine.model import Model
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin
-from inferbus.kafka.errors import KafkaError, explain
+from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, explain
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.records import TopicPartition
-from inferbus.kafka.topics import ensure_topics, partitions_of
+from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
 from inferbus.protocols import make_protocol
 from inferbus.transport.faults import Fault
+
+RECENT = 60.0
 
 
 class Finding(NamedTuple):
     ok: bool
     subject: str
     message: str
+
+
+class Caution(Finding):
+    """It is ok, but worth knowing."""
 
 
 def check_config(config: Config) -> list[Finding]:
@@ -58,9 +67,32 @@ async def _check_kafka(config: Config) -> list[Finding]:
     try:
         async with open_admin(kafka) as admin:
             topics = [await _found(step.label, _try_topics(config, admin, step)) for step in all_steps(config)]
+            topics += await _check_traffic(config, admin)
     except InferbusError as error:
         return [Finding(False, "Kafka", str(error))]
     return [Finding(True, "Kafka", f"{kafka.servers} answers, over {kafka.protocol}"), *topics]
+
+
+async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
+    """What `status` would say. A user with only a service's rights learns less."""
+    findings: list[Finding] = []
+    existing = set(await admin.list_topics())
+    for name in (*config.models, *config.pipelines):
+        with suppress(MAY_NOT_USE_TOPIC, *FORBIDDEN):
+            _, reasons = await examine(admin, config, name, RECENT, existing)
+            findings += [
+                Finding(False, name, words) if needs_fix else Caution(True, name, words) for words, needs_fix in reasons
+            ]
+        control = config.topics(name).control
+        if control in existing and (await topic_config(admin, control)).get("cleanup.policy", "compact") != "compact":
+            findings.append(
+                Finding(False, name, f"a pause would expire from {control}; set its cleanup.policy=compact")
+            )
+    for step in all_steps(config):
+        with suppress(MAY_NOT_USE_TOPIC, *FORBIDDEN):
+            if step.reads in existing and (warning := await why_served_again(admin, config, step)):
+                findings.append(Caution(True, step.label, warning))
+    return findings
 
 
 async def _try_topics(config: Config, admin: Admin, step: Step) -> str:

@@ -13,6 +13,7 @@ from inferbus.config import Config
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, parse_position
+from inferbus.kafka.topics import exists
 from inferbus.kafka.writer import partition_for
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
@@ -41,6 +42,25 @@ async def look_up(admin: Admin, config: Config, name: str, request_id: str, sinc
             if announcement := await _search(reader, request_id, oldest_ms, sent_ms):
                 return Found("started", announcement)
     return Found("pending")
+
+
+async def find_request(admin: Admin, config: Config, name: str, request_id: str, since: float) -> Record | None:
+    """The request's own record or, if its topic no longer has that, its dead letter."""
+    topics, position = config.topics(name), parse_position(request_id)
+    sent_ms = await _time_of(request_id, admin, config, topics.requests)
+    oldest_ms = epoch_ms() - round(since * 1000) if sent_ms is None else sent_ms - CLOCK_SKEW_MS
+    async with open_reader(admin, config.kafka, topics.requests) as reader:
+        is_default = position is not None and position.topic == topics.requests
+        search = (
+            reader.record_at(position) if position and is_default else _search(reader, request_id, oldest_ms, sent_ms)
+        )
+        if request := await search:
+            return request
+    if not await exists(admin, topics.dead_letter):
+        return None
+    async with open_reader(admin, config.kafka, topics.dead_letter) as reader:
+        letter = await _search(reader, request_id, oldest_ms, sent_ms)
+    return letter if letter and not h.find(letter.headers, h.OMITTED) else None
 
 
 async def _time_of(request_id: str, admin: Admin, config: Config, requests: str) -> int | None:

@@ -1,90 +1,166 @@
 """Sends dead letters back to the topic that they came from."""
 
+import asyncio
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass, field
+from time import monotonic
 
-from inferbus.config import Config, Topics
+from inferbus.client.letters import Progress, read_letters, text_of
+from inferbus.client.letters import Selection as Selection
+from inferbus.client.replayed import TOPIC_CONFIG, Notes, notes_on
+from inferbus.client.resend import Resender, Skip
+from inferbus.config import Config
+from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import Admin, open_clients
+from inferbus.kafka.connect import Clients, open_admin, open_clients
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
-from inferbus.kafka.records import Message, Record, TopicPartition, parse_position, without
+from inferbus.kafka.records import Message, Record, TopicPartition
+from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
-from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.telemetry.causes import one_line
 from inferbus_schemas import headers as h
-
-# The old times would have the request dropped at once.
-_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID}
 
 
 @dataclass(frozen=True)
-class Selection:
-    codes: frozenset[str] = frozenset()
-    ids: frozenset[str] = frozenset()
-    again: bool = False  # also those that an earlier replay sent
+class Manner:
+    """How a replay goes about its work."""
 
-    def includes(self, letter: Record) -> bool:
-        code, request_id = _text(letter, h.ERROR_CODE), _text(letter, h.ID)
-        return (not self.codes or code in self.codes) and (not self.ids or request_id in self.ids)
+    limit: int | None = None
+    rate: float | None = None  # letters a second
+    as_json: bool = False
+    progress: Progress | None = None
+    warn: Callable[[str], None] = lambda _: None
+
+
+@dataclass
+class _Replay:
+    clients: Clients
+    resender: Resender
+    selection: Selection
+    manner: Manner
+    dry_run: bool
+    report: Callable[[str], None]
+    notes_topic: str | None = None
+    count: int = 0
+    unread: int = 0
+    unsettled: set[int] = field(default_factory=set)  # partitions whose bookmark has come to a letter that is left
+    next_at: float = 0.0
+
+    @property
+    def is_over(self) -> bool:
+        return self.count == self.manner.limit
+
+    async def take(self, letters: list[Record], unsent: list[Record]) -> None:
+        """Sends those of the unsent letters that are wanted, and moves the bookmark as far as all are settled."""
+        step = max(1, int(self.manner.rate / 10)) if self.manner.rate else len(letters)
+        left, due = [], []
+        for letter in unsent:
+            if self.is_over or not self.selection.includes(letter):
+                left.append(letter)
+            elif isinstance(request := await self.resender.request_for(letter), Skip):
+                self.report(self._line(letter, skipped=request))
+                left += [letter] * (request is Skip.UNREAD)
+                self.unread += request is Skip.UNREAD
+            else:
+                self.count += 1
+                due.append((letter, request))
+        for start in range(0, len(due), step):
+            await self._send(due[start : start + step])
+        last = letters[-1]
+        if not self.dry_run and last.partition not in self.unsettled:
+            at = TopicPartition(last.topic, last.partition)
+            await self.clients.consumer.commit({at: left[0].offset if left else last.offset + 1})
+        self.unsettled.update([last.partition] * bool(left))
+
+    async def _send(self, due: list[tuple[Record, Message]]) -> None:
+        failures = []
+        if not self.dry_run:
+            if rate := self.manner.rate:
+                await asyncio.sleep(self.next_at - monotonic())
+                self.next_at = monotonic() + len(due) / rate
+            writer = Writer(self.clients.producer)
+            failures = list(await writer.write([request for _, request in due]))
+            refused = {id(request) for request, _ in failures}
+            due = [each for each in due if id(each[1]) not in refused]
+            if topic := self.notes_topic:
+                notes = notes_on([letter for letter, _ in due])
+                failures += await writer.write([Message(topic, None, note, []) for note in notes])
+        for letter, _ in due:
+            self.report(self._line(letter))
+        if failures:
+            raise InferbusError(explain_unwritten(*failures[0]))
+
+    def _line(self, letter: Record, skipped: Skip | None = None) -> str:
+        request_id, code, message = (text_of(letter, name) for name in (h.ID, h.ERROR_CODE, h.ERROR_MESSAGE))
+        if self.manner.as_json:
+            told = {"id": request_id, "code": code, "message": message, "failed_ms": letter.timestamp}
+            return json.dumps(told | {"source": text_of(letter, h.SOURCE), "skipped": skipped})
+        fields = [request_id, f"skipped: {skipped}"] if skipped else [request_id, code, message]
+        return "\t".join(one_line(each, len(each)) for each in fields)
 
 
 async def replay_dead_letters(
-    config: Config, name: str, selection: Selection, *, dry_run: bool, report: Callable[[str], None]
+    config: Config,
+    name: str,
+    selection: Selection,
+    *,
+    dry_run: bool,
+    report: Callable[[str], None],
+    manner: Manner | None = None,
 ) -> int:
     """Stops at the topic's present end, so a request that fails again is not replayed in a loop."""
-    topics, count = config.topics(name), 0
-    # Compressed, because a request may have fitted its topic only that way.
-    kafka = config.kafka.model_copy(update={"compression": "gzip"})
-    group = f"{topics.group}.replay"
-    async with open_clients(kafka, group) as clients, open_reader(clients.admin, kafka, topics.dead_letter) as reader:
+    manner = manner or Manner()
+    async with AsyncExitStack() as stack:
+        config = await with_layout(await stack.enter_async_context(open_admin(config.kafka)), config, name)
+        topics = config.topics(name)
+        # Compressed, because a request may have fitted its topic only that way.
+        kafka, group = config.kafka.model_copy(update={"compression": "gzip"}), f"{topics.group}.replay"
+        clients = await stack.enter_async_context(open_clients(kafka, group))
+        reader = await stack.enter_async_context(open_reader(clients.admin, kafka, selection.topic(topics)))
+        resender = Resender(config, clients.admin, name, selection.hook, stack)
+        replay, notes = _Replay(clients, resender, selection, manner, dry_run, report), Notes(selection.topic(topics))
+        replay.notes_topic = await _open_notes(config, replay, topics.replayed, notes)
+
         starts, ends = await reader.first_offsets(), await reader.end_offsets()
-        if not (selection.again or selection.ids):
+        if sends_again := bool(selection.again or selection.ids):
+            # A filter would take the bookmark back.
+            is_whole = selection == Selection(again=True, hook=selection.hook) and not manner.limit
+            replay.unsettled = set() if is_whole else {at.partition for at in starts}
+        else:
             done = await committed_offsets(clients.admin, group, reader.partitions)
             starts |= {at: max(offset, starts[at]) for at, (offset, _) in done.items() if offset <= ends[at]}
         clients.consumer.assign(reader.partitions)
-        writer = Writer(clients.producer)
-        async for letters in reader.between(starts, ends):
-            messages = []
-            for letter in filter(selection.includes, letters):
-                original = await _original(config, clients.admin, topics, letter)
-                if original is None:
-                    report(f"{_text(letter, h.ID)}\tskipped: it was not copied, and has left its request topic")
-                    continue
-                report("\t".join(_text(letter, name) for name in (h.ID, h.ERROR_CODE, h.ERROR_MESSAGE)))
-                messages.append(_request(topics, letter, original))
-            count += len(messages)
-            if dry_run or not letters:
-                continue
-            if unwritten := await writer.write(messages):
-                raise InferbusError(explain_unwritten(*unwritten[0]))
-            if not (selection.codes or selection.ids):
-                last = letters[-1]
-                await clients.consumer.commit({TopicPartition(last.topic, last.partition): last.offset + 1})
-    return count
+        async with aclosing(read_letters(reader, starts, ends, manner.progress)) as batches:
+            async for letters in batches:
+                await replay.take(letters, letters if sends_again else notes.unsent(letters))
+                if replay.is_over:
+                    break
+    if replay.unread:
+        raise InferbusError(
+            f"{replay.count:,} {'would be' if dry_run else 'were'} sent, and {replay.unread:,} skipped, since the "
+            f"group {topics.group} does not read the topic that they came from; give the service's --config"
+        )
+    return replay.count
 
 
-def _source_topic(topics: Topics, letter: Record) -> str:
-    """A pipeline's request resumes at the stage where it failed. A dead letter can name no other topic."""
-    position = parse_position(_text(letter, h.SOURCE))
-    return position.topic if position and position.topic.startswith(topics.stage("")) else topics.requests
-
-
-def _request(topics: Topics, letter: Record, original: Record) -> Message:
-    headers = without(original.headers, _NOT_REPLAYED)
-    if request_id := h.find(letter.headers, h.ID):
-        headers.append((h.ID, request_id))
-    return Message(_source_topic(topics, letter), original.key, original.value, headers)
-
-
-async def _original(config: Config, admin: Admin, topics: Topics, letter: Record) -> Record | None:
-    if not h.find(letter.headers, h.OMITTED):
-        return letter
-    position = parse_position(_text(letter, h.SOURCE))
-    if not position or position.topic != _source_topic(topics, letter):
+async def _open_notes(config: Config, replay: _Replay, topic: str, notes: Notes) -> str | None:
+    """Reads the notes, and gives their topic if more can be written there."""
+    admin = replay.clients.admin
+    try:
+        if not replay.dry_run:
+            await ensure_topics(admin, config.kafka, [topic], {topic: TOPIC_CONFIG})
+        elif not await exists(admin, topic):
+            return None
+        async with open_reader(admin, config.kafka, topic) as reader:
+            async for records in await reader.stream(from_beginning=True, follow=False):
+                notes.read(records)
+    except (InferbusError, MAY_NOT_USE_TOPIC) as error:
+        if await exists(admin, topic) and isinstance(error, InferbusError):
+            raise
+        replay.manner.warn(f"Without the topic {topic}, a later replay may send again what a filtered one has sent.")
         return None
-    async with open_reader(admin, config.kafka, position.topic) as reader:
-        return await reader.record_at(position)
-
-
-def _text(letter: Record, header: str) -> str:
-    return " ".join(h.as_text(h.find(letter.headers, header) or b"").splitlines())
+    return topic

@@ -3,20 +3,26 @@
 import asyncio
 from collections import Counter
 from collections.abc import Sequence
+from difflib import get_close_matches
 
 import msgspec
 
+from inferbus.client import diagnosis
+from inferbus.client.backlog import Backlog, read_backlog
+from inferbus.client.diagnosis import Reason
+from inferbus.client.names import names_among
 from inferbus.client.stage_status import StageStatus, latest_reports, summarise
 from inferbus.config import Config
+from inferbus.config.topics import waiting_part
+from inferbus.control.topic import read_control
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin
-from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.reader import open_reader
 from inferbus.runtime.clock import epoch_ms
-from inferbus_schemas import commit
 from inferbus_schemas.result import Error, Timing
 
 MAX_SAMPLE = 50_000
+NEWEST = 100  # outcomes that show how it is doing now
 
 
 class ModelStatus(msgspec.Struct):
@@ -32,6 +38,11 @@ class ModelStatus(msgspec.Struct):
     sampled: bool = False  # the window held more results than were read
     last_outcome_ms: int | None = None
     stages: list[StageStatus] = []
+    paused: bool = False  # by the operator
+    lost: int = 0
+    oldest_seconds: float | None = None
+    backlogs: list[Backlog] = []  # one for each topic that it reads, its hooks' too
+    reasons: list[str] = []  # what is wrong, in words
 
 
 class _Summary(msgspec.Struct):
@@ -49,32 +60,52 @@ _SUMMARY = msgspec.json.Decoder(_Summary)
 
 async def gather_status(config: Config, names: Sequence[str], window: float) -> list[ModelStatus]:
     async with open_admin(config.kafka) as admin:
-        existing = set(await admin.list_topics())
-        for name in names:
-            if config.topics(name).requests not in existing:
-                raise InferbusError(f"there is no topic {config.topics(name).requests}; check the name")
-        prefix = f"{config.kafka.prefix}."
-        found = {
-            topic.removeprefix(prefix).removesuffix(".requests")
-            for topic in existing
-            if topic.startswith(prefix) and topic.removeprefix(prefix).endswith(".requests")
-        }
-        shown = names or sorted(
-            name for name in {*found, *config.models, *config.pipelines} if config.topics(name).requests in existing
-        )
-        at_once = asyncio.Semaphore(8)
+        existing, at_once = set(await admin.list_topics()), asyncio.Semaphore(8)
+        found = names_among(config, existing, "requests", "control") | {*config.models, *config.pipelines}
 
-        async def status_of(name: str) -> ModelStatus:
-            topics = config.topics(name)
+        async def status_of(name: str) -> ModelStatus | None:
             async with at_once:
-                members = await count_members(admin, topics.group)
-                status = ModelStatus(name, members, await _lag(config, admin, topics.requests, topics.group))
-                results = await _add_outcomes(status, config, admin, window) if topics.results in existing else []
-                if topics.latency in existing:
-                    await _add_stages(status, config, admin, results, existing)
+                status, _ = await examine(admin, config, name, window, existing)
+            if not status and names:
+                hint = next((f"did you mean `{each}`?" for each in get_close_matches(name, found - {name})), None)
+                raise InferbusError(f"there is no topic {config.topics(name).requests}; {hint or 'check the name'}")
             return status
 
-        return await asyncio.gather(*map(status_of, shown))
+        return list(filter(None, await asyncio.gather(*map(status_of, names or sorted(found)))))
+
+
+async def examine(
+    admin: Admin, config: Config, name: str, window: float, existing: set[str]
+) -> tuple[ModelStatus | None, list[Reason]]:
+    """There is no status for a name that has no request topic among the existing ones."""
+    control = await read_control(admin, config, name)
+    config = config.knowing(name, control.layout)
+    topics = config.topics(name)
+    if topics.requests not in existing:
+        return None, []
+    first = await read_backlog(admin, config.kafka, topics.requests, topics.group)
+    status = ModelStatus(name, first.consumers, first.lag, paused=bool(control.pause), backlogs=[first])
+    results: list[_Summary] = []
+    if topics.results in existing:
+        results = await _add_outcomes(status, config, admin, window)
+    if topics.latency in existing:
+        await _add_stages(status, config, admin, results, existing)
+    status.oldest_seconds = max(filter(None, (each.oldest_seconds for each in status.backlogs)), default=None)
+    for topic, group in (topics.of_hook(part) for hook in topics.hook_names for part in (hook, waiting_part(hook))):
+        if topic in existing:
+            status.backlogs.append(await read_backlog(admin, config.kafka, topic, group))
+    status.lost = sum(loss.count for loss in control.losses) + sum(each.deleted for each in status.backlogs)
+
+    newest = sorted(results, key=lambda result: result.finished_ms)[-NEWEST:]
+    reasons = [*diagnosis.of_control(name, control, epoch_ms())]
+    is_explained = bool(control.pause or control.problems(epoch_ms()))
+    reasons += [reason for backlog in status.backlogs for reason in diagnosis.of_backlog(backlog)]
+    reasons += diagnosis.of_outcomes(name, [result.error for result in newest])
+    reasons += [] if is_explained else diagnosis.of_silence(first, status.last_outcome_ms, epoch_ms())
+    if not first.consumers and topics.dead_letter not in existing:
+        reasons.append(Reason("nothing has ever served it", needs_fix=False))
+    status.reasons = [reason.words for reason in reasons]
+    return status, reasons
 
 
 async def _add_stages(
@@ -83,25 +114,17 @@ async def _add_stages(
     reports, pipeline = await latest_reports(admin, config, status.name), config.pipelines.get(status.name)
     names = [stage.name for stage in pipeline.stages] if pipeline else reports[-1].stages if reports else []
     for index, name in enumerate(names):
-        topic, group = config.topics(status.name).of_stage(name if index else None)
-        lag = await _lag(config, admin, topic, group) if topic in existing else 0
-        status.stages.append(StageStatus(name, await count_members(admin, group), lag))
+        if index:
+            topic, group = config.topics(status.name).of_stage(name)
+            is_there = topic in existing
+            status.backlogs.append(
+                await read_backlog(admin, config.kafka, topic, group) if is_there else Backlog(topic, 0)
+            )
+        status.stages.append(StageStatus(name, status.backlogs[-1].consumers, status.backlogs[-1].lag))
     timings = [timing for result in results for timing in result.timings]
     summarise(status.stages, timings, [result.error for result in results if result.error], reports)
     status.lag += sum(stage.lag for stage in status.stages[1:])
     status.consumers += sum(stage.consumers for stage in status.stages[1:])
-
-
-async def _lag(config: Config, admin: Admin, topic: str, group: str) -> int:
-    async with open_reader(admin, config.kafka, topic) as reader:
-        firsts, ends = await reader.first_offsets(), await reader.end_offsets()
-    commits = await committed_offsets(admin, group, list(ends))
-    lag = 0
-    for at, end in ends.items():
-        offset, metadata = commits.get(at, (0, ""))
-        finished = sum(run.stop - run.start for run in commit.decode(offset, metadata))
-        lag += max(0, end - max(offset, firsts[at]) - finished)
-    return lag
 
 
 async def _add_outcomes(status: ModelStatus, config: Config, admin: Admin, window: float) -> list[_Summary]:

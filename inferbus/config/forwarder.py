@@ -66,10 +66,11 @@ class HookSettings(Section):
     callback: CallbackSettings = CallbackSettings()
     request_log: Name | None = key(None, "A topic that gets each request together with its result.")
     custom: dict[Name, ImportPath] = key({}, "Your own hooks: a name for each, and its function's import path.")
-    concurrency: Count = key(32, "Calls of each hook at once.")
+    concurrency: Count = key(32, "Calls of each hook at once; for callbacks, to each host.")
     timeout: PositiveDuration = key("10s", "The longest that one call of a hook may take.")
     attempts: Count = key(8, "Calls that a hook gets for one outcome.")
     backoff: PositiveDuration = key("1s", "The wait before its first retry. It doubles, up to a minute.")
+    give_up_after: PositiveDuration = key("24h", "How long an event waits for an endpoint that is down.")
 
     @model_validator(mode="after")
     def _names(self) -> Self:
@@ -99,6 +100,7 @@ class ModelSettings(StepSettings):
     group: Name | None = key(None, "The consumer group. Unset means `PREFIX.NAME`.")
     dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
     track_started: bool = key(False, "Announce each request when its call begins, for `inferbus result`.")
+    control: bool = key(True, "Obey `pause` and `resume`, and report to `status`. Off is for a private copy of NAME.")
     hooks: HookSettings = HookSettings()
     mlserver: MlServerSettings = MlServerSettings()
     llm_engine: LlmEngineSettings = LlmEngineSettings()

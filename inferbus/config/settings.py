@@ -3,7 +3,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import Field, FilePath, field_validator, model_validator
+from pydantic import Field, FilePath, PrivateAttr, field_validator, model_validator
 
 from inferbus.config.forwarder import ModelSettings
 from inferbus.config.payloads import PayloadSettings
@@ -11,9 +11,10 @@ from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.step import StepSettings
-from inferbus.config.topics import Topics, topics_for
+from inferbus.config.topics import Topics, as_laid_out, topics_for
 from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, check_name, key
 from inferbus.errors import ConfigError
+from inferbus_schemas.control import Layout
 
 DEFAULT_BOOTSTRAP = "127.0.0.1:9092"
 
@@ -87,14 +88,27 @@ class Config(Section):
     reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
+    _layouts: dict[str, Layout] = PrivateAttr(default_factory=dict)
 
     def topics(self, name: str) -> Topics:
-        """A name that the config does not hold gets the default topics."""
+        """A name that the config does not hold gets the default topics, unless its layout is known."""
         try:
             stem = f"{self.kafka.prefix}.{check_name(name)}"
         except ValueError as error:
             raise ConfigError(str(error)) from None
-        return topics_for(name, stem, self.models.get(name) or self.pipelines.get(name))
+        owner = self.models.get(name) or self.pipelines.get(name)
+        topics = topics_for(name, stem, owner)
+        return as_laid_out(topics, self._layouts[name]) if name in self._layouts and not owner else topics
+
+    def knows(self, name: str) -> bool:
+        """Whether the name's topics are more than a guess."""
+        return name in self.models or name in self.pipelines or name in self._layouts
+
+    def knowing(self, name: str, layout: Layout | None) -> Self:
+        """A copy that knows the topics that a name's service says it has."""
+        copy = self.model_copy()
+        copy._layouts = self._layouts | ({name: layout} if layout else {})
+        return copy
 
     def first_step(self, name: str) -> StepSettings | None:
         """The step that reads a name's requests, if the config holds it."""

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from inferbus.config import Config, StepSettings
 from inferbus.config.pipeline import StageSettings
 
-_ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
+ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
+# inferbus reads `partitions` itself, and does not pass it on to Kafka.
+CONTROL_CONFIG = {"partitions": "1", "cleanup.policy": "compact", "segment.ms": "3600000"}
 _SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
 
 
@@ -31,7 +33,7 @@ class Step(NamedTuple):
 
 def forwarder_step(config: Config, name: str) -> Step:
     settings, topics = config.models[name], config.topics(name)
-    hooks = {topic: _ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
+    hooks = {topic: ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
     writes = *topics.all, *hooks, *[topics.started] * settings.track_started
     return Step(name, name, settings, topics.requests, topics.group, writes, hooks)
 

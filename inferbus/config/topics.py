@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings
 from inferbus.config.pipeline import PipelineSettings
+from inferbus_schemas.control import Layout
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,19 @@ class Topics:
     def latency(self) -> str:
         return f"{self.stem}.latency"
 
+    @property
+    def control(self) -> str:
+        return f"{self.stem}.control"
+
+    @property
+    def replayed(self) -> str:
+        return f"{self.stem}.replayed"
+
+    @property
+    def hook_names(self) -> list[str]:
+        """Of the hooks that the forwarder itself calls."""
+        return [name for _, name in self.hooks if name != REQUEST_LOG]
+
     def stage(self, name: str) -> str:
         return f"{self.stem}.stage.{name}"
 
@@ -40,6 +54,18 @@ class Topics:
 
     def hook(self, name: str) -> str:
         return f"{self.stem}.hook.{name}"
+
+    def of_hook(self, name: str) -> tuple[str, str]:
+        """The topic and group of a hook."""
+        return self.hook(name), f"{self.group}.hook.{name}"
+
+    def hook_dead_letter(self, name: str) -> str:
+        return f"{self.hook(name)}.dead-letter"
+
+
+def waiting_part(hook: str) -> str:
+    """The name, in topics and groups, of the part of a hook that serves stalled hosts."""
+    return f"{hook}.waiting"
 
 
 def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | None) -> Topics:
@@ -55,6 +81,13 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         group=owner.group or stem,
         replies=usual.replies if replies is None else tuple(replies),
         rows=f"{stem}.rows" if owner.flat_rows else None,
+    )
+
+
+def as_laid_out(usual: Topics, layout: Layout) -> Topics:
+    hooks = tuple((usual.hook(name), name) for name in layout.hooks)
+    return Topics(
+        usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies, hooks=hooks
     )
 
 

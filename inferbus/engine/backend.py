@@ -7,6 +7,7 @@ from random import Random
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
+from inferbus.engine.decide.breaker import Health
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.retry import Remedy
 from inferbus.engine.decide.scheduler import Scheduler
@@ -39,8 +40,13 @@ class ServerBackend:
         health: HealthCheck | None = None,
         deadlines: Deadlines | None = None,
         advice: str = "",
+        *,
+        is_up: bool = False,
     ) -> None:
-        """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing."""
+        """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
+
+        With `is_up`, the first call does not wait for the server to be asked how it is.
+        """
         self._subject = subject
         self._timeout = settings.timeout
         self._server = server
@@ -48,6 +54,8 @@ class ServerBackend:
         self._health = health or HealthCheck(server.readiness)
         self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice)
         self._breaker = self.scheduler.breaker
+        if is_up:
+            self._breaker.heard(Health(None), monotonic())
         self._workers: dict[asyncio.Task[None], Call] = {}
         self._may_call, self._went_down = WakeUp(), WakeUp()
         self.wake = self._may_call.set
@@ -65,6 +73,15 @@ class ServerBackend:
     @property
     def is_busy(self) -> bool:
         return bool(self._workers or self.scheduler.done)
+
+    @property
+    def calls(self) -> tuple[int, int]:
+        return self.scheduler.throttle.in_flight, int(self.scheduler.throttle.limit)
+
+    def go_on(self) -> None:
+        if self._breaker.overrule(monotonic()):
+            log.warning("resumed: until %s serves a request, its failures count as the requests' own", self._subject)
+            self._may_call.set()
 
     def submit(self, requests: Batch) -> None:
         self.scheduler.submit(requests, monotonic(), epoch_ms())

@@ -10,6 +10,8 @@ from collections.abc import Mapping, Sequence
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
+from inferbus.engine.decide.blockage import Blockage
+from inferbus.engine.decide.breaker import NOT_ASKED
 from inferbus.engine.decide.budget import FetchBudget
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.ordering import Lanes
@@ -23,6 +25,7 @@ from inferbus.runtime.waits import WakeUp, until
 
 log = logging.getLogger(__name__)
 
+WATCH_INTERVAL = 0.5
 REBALANCE_PATIENCE = 0.5  # for running calls, whose partitions may be about to move
 
 
@@ -45,8 +48,9 @@ class Engine:
         ordered = settings.ordering != "none"
         self._budget = FetchBudget(settings.pending_limit, settings.max_pending_bytes, per_partition=ordered)
         self._lanes = Lanes(settings.ordering) if ordered else None
+        self._blockage = Blockage(settings)
         self._may_fetch, self._may_finish = WakeUp(), WakeUp()
-        self._stopping = self._rebalancing = False
+        self._stopping = self._rebalancing = self.is_paused = False
         self._sink_is_open = True
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -55,6 +59,7 @@ class Engine:
         async with asyncio.TaskGroup() as tasks:
             backends = [backend.run(self._calls_allowed, self._may_finish.set) for backend in self._backends.values()]
             loops = self._sink.run(self._after_delivery), self._fetch(), self._finish(), *backends
+            loops += self._source.survey(), self._watch()
             running = [tasks.create_task(loop) for loop in loops]
             await stop.wait()
             self._stopping = True
@@ -62,11 +67,15 @@ class Engine:
             await self._wind_down(self._settings.drain_timeout)
             for task in running:
                 task.cancel()
+        for observer in self._observers:
+            observer.tick(monotonic(), is_last=True)
 
     async def _fetch(self) -> None:
         """Takes records from the source while there is room, and admits those whose turn it is."""
         while True:
-            wanted = not (self._stopping or any(backend.is_down for backend in self._backends.values()))
+            # A paused engine still fetches, so that requests past their deadline get their outcome.
+            is_down = not self.is_paused and any(backend.is_down for backend in self._backends.values())
+            wanted = not (self._stopping or is_down)
             partitions, max_records = self._budget.room(self._source.partitions, monotonic()) if wanted else ([], 0)
             for partition, records in await self._source.poll(partitions, max_records):
                 self._budget.saw(partition.largest)
@@ -99,11 +108,24 @@ class Engine:
                 if self._lanes:
                     plans += [self._admit(*following) for following in self._lanes.leave(plan.ended).items()]
 
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(WATCH_INTERVAL)
+            for observer in self._observers:
+                observer.tick(monotonic())
+            if self._lanes:
+                before, (with_room, _) = self._blockage.problem, self._budget.room(self._source.partitions, monotonic())
+                is_held = self.is_paused or any(backend.problem for backend in self._backends.values())
+                full = () if is_held else set(self._source.partitions) - set(with_room)
+                self._blockage.look(self._lanes, full, monotonic())
+                if self._blockage.problem not in (None, before):
+                    log.warning("%s", self._blockage.problem)
+
     def _admit(self, partition: PartitionOffsets, records: Sequence[Record]) -> Plan:
         return self._handler.admit(partition, records, epoch_ms())
 
     def _calls_allowed(self) -> Calls:
-        if self._stopping or self._rebalancing:
+        if self._stopping or self._rebalancing or self.is_paused:
             return Calls.NONE
         held = self._sink.held_bytes
         for backend in self._backends.values():
@@ -136,10 +158,24 @@ class Engine:
         self._may_finish.set()
         self._after_delivery()
 
+    def pause(self, is_paused: bool) -> None:
+        """While it is paused, running calls finish and no other starts."""
+        self.is_paused = is_paused
+        self._after_delivery()
+
+    def go_on(self) -> None:
+        for backend in self._backends.values():
+            backend.go_on()
+
+    @property
+    def problem(self) -> str | None:
+        """What keeps it from serving, other than a start, a stop, a rebalance or the operator."""
+        problems = [each.problem for each in self._backends.values()] + [self._sink.problem, self._blockage.problem]
+        return next((problem for problem in problems if problem not in (None, NOT_ASKED)), None)
+
     def why_not_ready(self) -> str | None:
         if self._stopping:
             return "stopping"
         if not self._source.is_assigned:
             return "joining the consumer group"
-        problems = [backend.problem for backend in self._backends.values()] + [self._sink.problem]
-        return next(filter(None, problems), None)
+        return self.problem or next((each.problem for each in self._backends.values() if each.is_down), None)

@@ -57,8 +57,17 @@ class Backend(Protocol):
     def wake(self) -> None:
         """Says that more calls may be allowed now."""
 
+    def go_on(self) -> None:
+        """The operator says that the failures which have paused it are the requests' own."""
+
     def forget_revoked(self) -> None:
         """Gives up the requests of partitions that are no longer ours."""
+
+
+class CallingBackend(Backend, Protocol):
+    @property
+    def calls(self) -> tuple[int, int]:
+        """How many are running, and how many may."""
 
 
 class Server(Protocol):
@@ -92,6 +101,9 @@ class Observer:
     def delivered(self, requests: Sequence[Request]) -> None:
         """The broker has acknowledged all that these requests led to."""
 
+    def tick(self, now: float, *, is_last: bool = False) -> None:
+        """Time has passed, or the engine has stopped."""
+
 
 class Member(Protocol):
     """A member of a consumer group."""
@@ -122,6 +134,15 @@ class Member(Protocol):
 
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
         """The offsets that each partition holds, or None if Kafka does not say."""
+
+    def log_starts(self) -> Mapping[TopicPartition, int]:
+        """The first offsets that `extents` has seen, or that a fetch has skipped to, since the last call of this."""
+
+    async def timestamps(self, extents: Mapping[TopicPartition, range]) -> Mapping[TopicPartition, int] | None:
+        """Of the first record in each range, without taking it. The ranges are of one topic."""
+
+    async def retention(self, topic: str) -> float | None:
+        """The seconds after which the topic deletes a record, if that is known."""
 
 
 class Writer(Protocol):

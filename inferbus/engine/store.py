@@ -72,6 +72,9 @@ class StoreBackend:
     def wake(self) -> None:
         """Its work adds no reply, so it never waits to be allowed."""
 
+    def go_on(self) -> None:
+        """It has no breaker."""
+
     def forget_revoked(self) -> None:
         """They are passed over when their turn comes."""
 

@@ -83,7 +83,10 @@ class _Tasks:
 
 
 def _without_secrets(request: Inference) -> bytes | None:
-    value = request.record.value
+    return without_callback_auth(request.record.value)
+
+
+def without_callback_auth(value: bytes | None) -> bytes | None:
     if not value or b"callback_auth" not in value:
         return value
     try:

@@ -3,7 +3,7 @@
 import msgspec
 
 from inferbus.config import Topics
-from inferbus.engine.request import Failure, Write
+from inferbus.engine.request import Failure, Request, Write
 from inferbus.errors import InvalidRequest
 from inferbus.formats.format import Fields, Format, Inference, Trail
 from inferbus.kafka.records import position_of, request_by_reference, without
@@ -11,6 +11,7 @@ from inferbus.payload import jsontext, media, redact
 from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
+from inferbus_schemas.hooks import LoggedRequest
 from inferbus_schemas.result import Error, Result, Timing
 
 NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
@@ -101,18 +102,22 @@ class Native:
 
     def dead_letter(self, request: Inference, failure: Failure) -> Write:
         record = request.record
-        headers: h.HeaderList = [
-            *without(record.headers, _NOT_IN_DEAD_LETTERS),
-            (h.ID, request.id),
-            (h.ERROR_CODE, failure.code.encode()),
-            (h.ERROR_MESSAGE, failure.message.encode()),
-            (h.ERROR_STAGE, self.stage.encode()),
-            (h.SOURCE, position_of(record).encode()),
-        ]
+        headers = without(record.headers, _NOT_IN_DEAD_LETTERS) + letter_headers(request, failure, self.stage)
         return Write(self.topics.dead_letter, record.key, record.value, headers)
 
     def _kept_partition(self, request: Inference) -> int | None:
         return request.record.partition if self._keep_partition and request.record.key is None else None
+
+
+def letter_headers(request: Request, failure: Failure, stage: str) -> h.HeaderList:
+    """What a dead letter adds to its request."""
+    return [
+        (h.ID, request.id),
+        (h.ERROR_CODE, failure.code.encode()),
+        (h.ERROR_MESSAGE, failure.message.encode()),
+        (h.ERROR_STAGE, stage.encode()),
+        (h.SOURCE, position_of(request.record).encode()),
+    ]
 
 
 def read_trail(request: Inference, fields: Fields) -> None:
@@ -136,6 +141,14 @@ def passed_on(headers: h.Headers, left_out: frozenset[str]) -> h.HeaderList:
         for name, value in headers
         if name.lower() not in left_out
     ]
+
+
+def as_logged(key: bytes | None, headers: h.Headers, value: bytes | None) -> LoggedRequest:
+    """A request as JSON. The caller has taken out its secrets."""
+    texts = {name: None if each is None else h.as_text(each) for name, each in headers}
+    content_type = media.sniff(value) if value else media.JSON
+    body = media.embed(value, content_type) if value else None
+    return LoggedRequest(None if key is None else h.as_text(key), texts, content_type, body)
 
 
 def url_without_secrets(url: bytes | None) -> bytes | None:

@@ -19,6 +19,7 @@ class NotTried(Exception):
 
 TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 INVALID = (errors.CorruptRecordException, InvalidRecordError)
+MAY_NOT_USE_TOPIC = errors.TopicAuthorizationFailedError
 NO_SUCH_TOPIC = (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
 NO_BROKER = (
     errors.KafkaConnectionError,

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError, for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 
@@ -36,6 +37,14 @@ async def committed_offsets(
 async def count_members(admin: AIOKafkaAdminClient, group: str) -> int:
     (response,) = await _with_patience(lambda: admin.describe_consumer_groups([group]))
     return sum(len(description["members"]) for description in response.to_object()["groups"])
+
+
+async def subscriptions(admin: AIOKafkaAdminClient, group: str) -> set[str]:
+    """The topics that the group's members read now."""
+    (response,) = await _with_patience(lambda: admin.describe_consumer_groups([group]))
+    members = [member for description in response.to_object()["groups"] for member in description["members"]]
+    known = filter(None, (member["member_metadata"] for member in members))  # none is, during a rebalance
+    return {topic for each in known for topic in ConsumerProtocolMemberMetadata.decode(each).subscription}
 
 
 async def _with_patience(question: Callable[[], Awaitable[T]]) -> T:

@@ -3,22 +3,32 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
+from inferbus.config import KafkaSettings
+from inferbus.errors import InferbusError
 from inferbus.kafka.connect import REQUEST_TIMEOUT, Admin, Consumer
 from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Checkpoint, Record
+from inferbus.kafka.topics import retention_of
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LOOKUP_TIMEOUT = 2.0
 
 # Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
 _NONE = (TopicPartition("", -1),)
 
 
 class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: Consumer, admin: Admin, group: str) -> None:
+    def __init__(self, consumer: Consumer, admin: Admin, kafka: KafkaSettings, group: str) -> None:
+        self._kafka = kafka
         self._consumer = consumer
         self._admin = admin
         self._group = group
@@ -74,11 +84,31 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         async with asyncio.timeout(REQUEST_TIMEOUT):
             return await committed_offsets(self._admin, self._group, partitions)
 
+    def log_starts(self) -> Mapping[TopicPartition, int]:
+        return self._consumer.take_log_starts()
+
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
-        try:
-            async with asyncio.timeout(2):
-                firsts = await self._consumer.beginning_offsets(partitions)
-                ends = await self._consumer.end_offsets(partitions)
-        except (KafkaError, TimeoutError):
-            return None
-        return {at: range(firsts[at], ends[at]) for at in partitions}
+        async def look() -> Mapping[TopicPartition, range]:
+            firsts = await self._consumer.beginning_offsets(partitions)
+            ends = await self._consumer.end_offsets(partitions)
+            return {at: range(firsts[at], ends[at]) for at in partitions}
+
+        return await _if_kafka_says(look())
+
+    async def timestamps(self, extents: Mapping[TopicPartition, range]) -> Mapping[TopicPartition, int] | None:
+        async def look() -> Mapping[TopicPartition, int]:
+            async with open_reader(self._admin, self._kafka, next(iter(extents)).topic) as reader:
+                return await reader.timestamps(extents)
+
+        return await _if_kafka_says(look())
+
+    async def retention(self, topic: str) -> float | None:
+        return await _if_kafka_says(retention_of(self._admin, topic))
+
+
+async def _if_kafka_says(question: Awaitable[T]) -> T | None:
+    try:
+        async with asyncio.timeout(LOOKUP_TIMEOUT):
+            return await question
+    except (KafkaError, InferbusError, TimeoutError):
+        return None

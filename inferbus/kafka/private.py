@@ -29,15 +29,18 @@ from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.runtime.waits import insist
 
 ADMIN_PATIENCE = 10.0
+_EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
 _AWAY = errors.KafkaConnectionError, errors.NodeNotReadyError
 
 USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
+    AIOKafkaConsumer: ("_fetcher",),
     AIOKafkaProducer: ("_sender", "_txn_manager"),
     BatchBuilder: ("_builder", "_relative_offset"),
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
+    fetcher.Fetcher: ("_proc_offset_request",),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
     sender.AddPartitionsToTxnHandler: ("handle_response",),
     sender.SendProduceReqHandler: ("handle_response", "_batches"),
@@ -195,6 +198,19 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         fetcher.Fetcher, "_proc_fetch_request", MemoryRecords=_Batches, PartitionRecords=_Records
     )
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.log_starts: dict[TopicPartition, int] = {}
+        super().__init__(*arguments, **options)
+
+    async def _proc_offset_request(self, node_id: int, topic_data: Mapping[str, list[tuple[int, int]]]) -> Any:
+        """Notes where each log starts, since aiokafka moves there in silence if its position has been deleted."""
+        offsets = await super()._proc_offset_request(node_id, topic_data)
+        for topic, questions in topic_data.items():
+            for at in (TopicPartition(topic, number) for number, when in questions if when == _EARLIEST):
+                if at in offsets:
+                    self.log_starts[at] = offsets[at][0]
+        return offsets
+
 
 class _Coordinator(GroupCoordinator):  # type: ignore[misc]
     async def _do_commit_offsets(self, assignment: Any, offsets: Any) -> None:
@@ -207,6 +223,11 @@ class _Coordinator(GroupCoordinator):  # type: ignore[misc]
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
     __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_Client)
     start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher, GroupCoordinator=_Coordinator)
+
+    def take_log_starts(self) -> dict[TopicPartition, int]:
+        starts: dict[TopicPartition, int] = self._fetcher.log_starts
+        self._fetcher.log_starts = {}
+        return starts
 
 
 def apply_to_whole_process() -> None:

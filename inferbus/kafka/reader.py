@@ -59,7 +59,14 @@ class Reader:
                     return records[0]
         return None
 
-    async def between(self, starts: Offsets, ends: Offsets) -> AsyncIterator[list[Record]]:
+    async def timestamps(self, extents: Mapping[TopicPartition, range]) -> dict[TopicPartition, int]:
+        """Of the first record in each of the ranges that has one."""
+        starts, ends = {at: each.start for at, each in extents.items()}, {at: each.stop for at, each in extents.items()}
+        firsts = [records[0] async for records in self.between(starts, ends, only_first=True) if records]
+        return {TopicPartition(record.topic, record.partition): record.timestamp for record in firsts}
+
+    async def between(self, starts: Offsets, ends: Offsets, *, only_first: bool = False) -> AsyncIterator[list[Record]]:
+        """With `only_first`, each partition gives one list at most."""
         left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
         if left:
             self._seek({partition: starts[partition] for partition in left})
@@ -69,6 +76,8 @@ class Reader:
             for partition, records in fetched.items():
                 yield [record for record in records if record.offset < ends[partition]]
                 heard_at = monotonic()
+                if only_first:
+                    left[partition] = 0
             # By position, because a partition may end in a gap.
             for partition in [p for p, end in left.items() if await self._consumer.position(p) >= end]:
                 self._consumer.pause(partition)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import KafkaError, NoError, TopicAlreadyExistsError, for_code
 from aiokafka.protocol.metadata import MetadataRequest
 
@@ -34,13 +35,11 @@ async def ensure_topics(
         return
     replicas = kafka.replication_factor or -1
     assignments: dict[int, list[int]] | None = {} if replicas == -1 else None
-    response = await admin.create_topics(
-        [
-            NewTopic(name, kafka.partitions, replicas, assignments, dict(configs.get(name, {})))
-            for name in sorted(missing)
-        ],
-        validate_only=dry_run,
-    )
+    topics = []
+    for name in sorted(missing):
+        config = dict(configs.get(name, {}))
+        topics.append(NewTopic(name, int(config.pop("partitions", kafka.partitions)), replicas, assignments, config))
+    response = await admin.create_topics(topics, validate_only=dry_run)
     for name, code, *message in response.topic_errors:
         if for_code(code) not in (NoError, TopicAlreadyExistsError):
             reason = next(filter(None, message), for_code(code).__name__).rstrip(".")
@@ -62,12 +61,16 @@ class OwnTopics:
         """`configs` has every topic, with the settings that it is created with."""
         self._admin = admin
         self._kafka = kafka
-        self._configs = configs
+        self._configs = dict(configs)
         self._restoring = asyncio.Lock()
         self._complaints: set[str] = set()
 
     async def create(self) -> None:
         await ensure_topics(self._admin, self._kafka, self._configs, self._configs)
+
+    async def add(self, topic: str, config: Mapping[str, str]) -> None:
+        await ensure_topics(self._admin, self._kafka, [topic], {topic: config})
+        self._configs[topic] = config
 
     def expects(self, topic: str) -> bool:
         """Whether the topic is ours, and nothing is known to keep it from being created."""
@@ -109,6 +112,23 @@ async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
         if partitions or brokers == 1:
             break
     return partitions.get(topic, [])
+
+
+async def exists(admin: AIOKafkaAdminClient, topic: str) -> bool:
+    return topic in (await _describe(admin, [topic])).partitions
+
+
+async def topic_config(admin: AIOKafkaAdminClient, topic: str) -> dict[str, str]:
+    """It is empty if this user may not see it."""
+    (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
+    return {name: value for *_, entries in response.resources for name, value, *_ in entries}
+
+
+async def retention_of(admin: AIOKafkaAdminClient, topic: str) -> float | None:
+    """The seconds after which the topic deletes a record. None if it never does by age, or will not say."""
+    config = await topic_config(admin, topic)
+    milliseconds = int(config.get("retention.ms", -1))
+    return milliseconds / 1000 if milliseconds >= 0 and "delete" in config["cleanup.policy"] else None
 
 
 class _Description(NamedTuple):

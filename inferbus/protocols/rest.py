@@ -9,7 +9,7 @@ from inferbus.config import StepSettings
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.transport.faults import Cause, Fault
-from inferbus.transport.http import HttpTransport, Response, retry_after
+from inferbus.transport.http import HttpTransport, Response, redirect_words, retry_after
 from inferbus_schemas.result import ErrorCode
 
 _CAUSES = {
@@ -63,9 +63,10 @@ class RestProtocol(ModelProtocol):
         return checked_reply(response.body, response.headers.get("content-type"))
 
     def fault(self, response: Response) -> Fault:
+        said = redirect_words(response.status, response.headers) or server_words(response.body)
         return Fault(
             self.cause(response.status, response.body),
-            server_words(response.body) or f"the server answered HTTP {response.status}",
+            said or f"the server answered HTTP {response.status}",
             code=_CODES.get(response.status),
             http_status=response.status,
             retry_after=retry_after(response.headers),
@@ -82,13 +83,18 @@ class RestProtocol(ModelProtocol):
 
 async def ask_health(http: HttpTransport, route: str) -> Readiness:
     response = await http.ask("GET", route)
-    return Readiness(200 <= response.status < 300, f"{route} answered HTTP {response.status}")
+    return Readiness(200 <= response.status < 300, _answer_of(route, response))
 
 
 def readiness_of(route: str, response: Response) -> Readiness:
     """A probe that is missing or forbidden says nothing, so calls must show how the model is."""
     silent = response.status in _NO_SUCH_ROUTE or _CAUSES.get(response.status) is Cause.DENIED
-    return Readiness(None if silent else response.status == 200, f"{route} answered HTTP {response.status}")
+    return Readiness(None if silent else response.status == 200, _answer_of(route, response))
+
+
+def _answer_of(route: str, response: Response) -> str:
+    redirect = redirect_words(response.status, response.headers)
+    return f"{route} answered HTTP {response.status}{f': {redirect}' if redirect else ''}"
 
 
 def sign_of_life(response: Response) -> Readiness:

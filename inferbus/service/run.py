@@ -5,26 +5,40 @@ import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from math import inf
 from typing import Any
 
-from inferbus.config import Config
+from inferbus.config import Config, Topics
 from inferbus.config.step import EndpointSettings
+from inferbus.config.steps import Step
+from inferbus.control.expiry import why_served_again
+from inferbus.engine import ports
+from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin, open_consumer, open_producer
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.member import GroupMember
 from inferbus.kafka.security.options import security_options
 from inferbus.kafka.topics import OwnTopics
 from inferbus.kafka.transactor import Transactor
 from inferbus.kafka.writer import Writer
 from inferbus.protocols.base import ModelProtocol
+from inferbus.runtime.supervisor import say_started
+from inferbus.runtime.waits import until
+from inferbus.service.control import Control
+from inferbus.service.optional import OptionalTopics
 from inferbus.service.wiring import Assembly, Connections, Parts
 
 log = logging.getLogger(__name__)
 
+EXPIRY_CHECK_TIMEOUT = 10.0
+
 
 class Service:
     """Collects engines and background tasks, and runs them until it is told to stop."""
+
+    optional: OptionalTopics  # once there is an engine
 
     def __init__(self, config: Config, stack: AsyncExitStack, tasks: asyncio.TaskGroup) -> None:
         self._config = config
@@ -33,6 +47,7 @@ class Service:
         self.on_close = stack.push_async_callback
         self._tasks = tasks
         self._assemblies: list[Assembly] = []
+        self._control: Control | None = None
 
     async def connect(
         self, group: str, own_topics: Mapping[str, Mapping[str, str]], *, in_order: bool = False
@@ -45,8 +60,10 @@ class Service:
         own = OwnTopics(admin, kafka, own_topics)
         await own.create()
         self.add_task(own.keep())
+        if not self._assemblies:
+            self.optional = OptionalTopics(admin, kafka, own)
         return Connections(
-            GroupMember(consumer, admin, group),
+            GroupMember(consumer, admin, kafka, group),
             Writer(producer, in_order=in_order, own=own),
             # One TLS context and one token serve the producers of all partitions.
             partial(Transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
@@ -57,6 +74,18 @@ class Service:
         connections = await self.connect(parts.group, parts.own_topics, in_order=parts.settings.ordering != "none")
         self._assemblies.append(Assembly(self._config, parts, connections))
         return connections
+
+    def add_control(self, topics: Topics, writer: ports.Writer) -> None:
+        """Has the engines obey their control topic, and report there."""
+        self._control = Control(topics, self._assemblies, writer)
+        self.add_task(self.optional.listen(self._control))
+        self.add_task(self._control.report())
+
+    async def warn_if_offsets_expired(self, step: Step) -> None:
+        with suppress(KafkaError, InferbusError, TimeoutError):  # the engine will meet the same trouble, and name it
+            async with asyncio.timeout(EXPIRY_CHECK_TIMEOUT):
+                if warning := await why_served_again(self.optional.admin, self._config, step):
+                    log.warning("%s", warning)
 
     async def add_protocol(self, protocol: ModelProtocol) -> None:
         self.on_close(protocol.close)
@@ -74,6 +103,8 @@ class Service:
 
             answers = OwnAnswers(*self._assemblies)
             await self.enter(serve_endpoints(answers, settings.http_host, settings.http_port))
+        say_started()
+        await until(lambda: stop.is_set() or not (self._control and self._control.is_awaited), inf)
         # Thousands of live records would set off a collection every few fetches, for no garbage.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -1,5 +1,6 @@
 """Puts an engine together from its parts. Only this file knows them all."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from inferbus.config.step import EngineSettings
 from inferbus.config.steps import Step
 from inferbus.engine.backend import ServerBackend
 from inferbus.engine.decide.deadlines import Deadlines
+from inferbus.engine.delivery.backlog import Backlog
 from inferbus.engine.delivery.commits import AtLeastOnce, Commits
 from inferbus.engine.delivery.sink import Sink
 from inferbus.engine.delivery.source import Source
@@ -15,8 +17,9 @@ from inferbus.engine.delivery.transactions import ExactlyOnce
 from inferbus.engine.engine import Engine
 from inferbus.engine.health import HealthCheck
 from inferbus.engine.model import Model
+from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
-from inferbus.engine.ports import Backend, Handler, Member, Observer, Transactor, Writer
+from inferbus.engine.ports import Backend, CallingBackend, Handler, Member, Observer, Transactor, Writer
 from inferbus.engine.request import MODEL
 from inferbus.engine.store import store_backends
 from inferbus.flow.flow import Flow
@@ -31,8 +34,8 @@ from inferbus.payload.store import open_store
 from inferbus.protocols.base import ModelProtocol
 
 ADVICE = (
-    "If the server is well and these requests are bad, set probe_file to a request that it answers, "
-    "or raise retry.errors_before_pause"
+    "If the server is well and these requests are bad, `inferbus resume {name}` lets them fail. "
+    "So does setting probe_file to a request that it answers, or raising retry.errors_before_pause"
 )
 
 
@@ -47,12 +50,13 @@ class Connections(NamedTuple):
 class Parts(NamedTuple):
     """All that one engine is made of, but for its connections."""
 
+    label: str  # what `status` calls it
     settings: EngineSettings
     group: str
     reads: str
     own_topics: Mapping[str, Mapping[str, str]]  # with the settings that each is created with
     handler: Handler
-    server: ServerBackend
+    server: CallingBackend
     other_backends: Mapping[str, Backend]
     observers: Sequence[Observer]
     meter: Meter
@@ -62,7 +66,7 @@ class Assembly:
     """An engine, with what its HTTP endpoints ask of it."""
 
     def __init__(self, config: Config, parts: Parts, connections: Connections) -> None:
-        settings, source = parts.settings, Source(connections.member, [parts.reads])
+        settings, source = parts.settings, Source(connections.member, [parts.reads], self._count_loss)
         commits: Commits = AtLeastOnce(source, connections.writer)
         if settings.delivery == "exactly-once":
             commits = ExactlyOnce(
@@ -71,13 +75,21 @@ class Assembly:
         sink = Sink(commits, config.kafka.commit_interval, parts.observers)
         backends = {MODEL: parts.server, **parts.other_backends}
         self.engine = Engine(settings, source, parts.handler, backends, sink, parts.observers)
-        self._parts, self._source = parts, source
+        self.label = parts.label
+        self.unreported_losses: Counter[TopicPartition] = Counter()
+        self._parts, self._source, self._backlog = parts, source, Backlog(source, connections.member, parts.reads)
 
     def why_not_ready(self) -> str | None:
         return self.engine.why_not_ready()
 
     async def refresh_gauges(self) -> None:
-        await self._parts.meter.refresh_gauges(self._source, self._parts.server, self._parts.settings.stuck_after)
+        parts = self._parts
+        parts.meter.show_work(self._source, parts.server, parts.settings.stuck_after, is_paused=self.engine.is_paused)
+        parts.meter.show_backlog(await self._backlog.measure())
+
+    def _count_loss(self, at: TopicPartition, count: int) -> None:
+        self._parts.meter.lost(count)
+        self.unreported_losses[at] += count
 
 
 def native_format(config: Config, step: Step) -> Native:
@@ -108,15 +120,16 @@ def step_parts(
     """The parts of a forwarder or a stage, with whatever its service adds."""
     settings, store = step.settings, open_store(config.payloads)
     meter, model = Meter(step.model, step.stage), Model(protocol)
-    watching = [*observers_of(config, step.group, meter), *observers]
+    watching = [*observers_of(config, step.group, meter), FailureLog(), *observers]
     health = HealthCheck(model.readiness, meter.counting_probes(model.probe) if settings.probe_file else None)
     return Parts(
+        label=step.label,
         settings=settings,
         group=step.group,
         reads=step.reads,
         own_topics={topic: step.topic_configs.get(topic, {}) for topic in (step.reads, *step.writes)},
         handler=_stage_handler(config, step, protocol, format, follow_ups, store.is_needed_for if store else None),
-        server=ServerBackend("the model", settings, model, watching, health, deadlines, ADVICE),
+        server=ServerBackend("the model", settings, model, watching, health, deadlines, ADVICE.format(name=step.model)),
         other_backends=store_backends(store, settings.max_pending_bytes) if store else {},
         observers=watching,
         meter=meter,

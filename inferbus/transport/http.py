@@ -1,5 +1,6 @@
 """HTTP to a model server: aiohttp for calls, where its low cost matters, and httpx for the rest."""
 
+import os
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
@@ -12,6 +13,7 @@ from msgspec import Struct
 from yarl import URL
 
 from inferbus.config import StepSettings
+from inferbus.payload import redact
 from inferbus.transport.addresses import Addresses
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
@@ -79,11 +81,13 @@ class HttpTransport:
                 )
             except _NOT_CONNECTED as error:
                 if not self._addresses.set_aside(address):
-                    raise Fault(Cause.UNREACHABLE, f"cannot connect to {self._authority}: {_why(error)}") from None
+                    raise Fault(
+                        Cause.UNREACHABLE, f"cannot connect to {self._authority}: {in_plain_words(error)}"
+                    ) from None
             except (aiohttp.ClientError, OSError) as error:
                 if "ALERT" in str(error):  # TLS 1.3 refuses a client certificate after the handshake
                     raise Fault(Cause.DENIED, f"{self._authority} refused the TLS session: {error}") from None
-                raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {_why(error)}") from None
+                raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {in_plain_words(error)}") from None
 
     async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
         """A readiness or management request."""
@@ -106,7 +110,7 @@ class HttpTransport:
             response = await self._client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
         except (httpx.HTTPError, OSError) as error:
             cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Cause.LOST
-            raise Fault(cause, f"no answer from {headers.get('host', url)}: {_why(error)}") from None
+            raise Fault(cause, f"no answer from {headers.get('host', url)}: {in_plain_words(error)}") from None
         return Response(response.status_code, response.headers, response.content)
 
     async def close(self) -> None:
@@ -131,12 +135,30 @@ def _url(scheme: str, address: str, path: str) -> URL:
     return URL(f"{scheme}://{address}{path}", encoded=True)
 
 
-def _why(error: Exception) -> str:
+_TIMEOUTS = TimeoutError, httpx.TimeoutException
+
+
+def in_plain_words(error: Exception) -> str:
     """The system's own words, from under the libraries' wrappers."""
     cause: BaseException = error
-    while inner := getattr(cause, "os_error", None) or cause.__cause__ or cause.__context__:
+    while not isinstance(cause, _TIMEOUTS):  # beneath a timeout is only the cancellation that it used
+        inner = getattr(cause, "os_error", None) or cause.__cause__ or cause.__context__
+        if isinstance(inner, ExceptionGroup):
+            inner = inner.exceptions[0]
+        if not isinstance(inner, Exception):
+            number = cause.errno if isinstance(cause, ConnectionError) else None
+            said = os.strerror(number) if number else str(cause)
+            return said or str(error) or "it closed the connection"
         cause = inner
-    return str(cause) or str(error) or type(error).__name__
+    return "it did not answer in time"
+
+
+def redirect_words(status: int, headers: Mapping[str, str]) -> str | None:
+    if not (300 <= status < 400 and (target := headers.get("location"))):
+        return None
+    return (
+        f"it redirects to {redact.urls(target):.300}, and inferbus follows no redirect; correct the URL, or the login"
+    )
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:

@@ -38,3 +38,7 @@ def decode(offset: int, metadata: str | None) -> list[range]:
         finished.append(range(offset + unfinished, offset + unfinished + length))
         offset += unfinished + length
     return [run for run in finished if run]
+
+
+def count_within(finished: Iterable[range], offsets: range) -> int:
+    return sum(len(range(max(run.start, offsets.start), min(run.stop, offsets.stop))) for run in finished)

@@ -4,6 +4,7 @@ import signal
 import time
 from contextlib import ExitStack
 
+from inferbus_schemas.control import Pause
 from tests.chaos.world import FORWARDER
 
 
@@ -101,6 +102,13 @@ def results_refused(world, dice):
         time.sleep(dice.uniform(1, 4))
 
 
+def paused(world, dice):
+    name = dice.choice(["single", "chain"])
+    world.command(name, Pause(True, 0))
+    time.sleep(dice.uniform(1, 4))
+    world.command(name, Pause(False, 0))
+
+
 # How often each comes in one turn of the schedule.
 FAULTS = {
     "SIGKILL": (sigkill, 5),
@@ -119,6 +127,7 @@ FAULTS = {
     "broker cut off": (lambda world, dice: cut_off(world, dice, [dice.choice(world.cluster.links)]), 1),
     "all brokers cut off": (lambda world, dice: cut_off(world, dice, world.cluster.links), 1),
     "model cut off": (lambda world, dice: cut_off(world, dice, [world.model_link]), 1),
+    "paused and resumed": (paused, 1),
     "upgrade": (rollout(to_release=False), 0),
     "rollback": (rollout(to_release=True), 0),
 }

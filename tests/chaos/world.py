@@ -13,6 +13,7 @@ import psutil
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions
 
+from inferbus.control.state import message_for
 from inferbus.runtime.processes import Child, free_port
 from tests.chaos.link import Link
 from tests.support.bus import Bus
@@ -102,6 +103,11 @@ class World:
     def set_mood(self, mood):
         with suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{self._port}/mood/{mood}", timeout=30):
             return True
+
+    def command(self, name, entry):
+        message = message_for(f"inferbus.{name}.control", entry)
+        self.bus.producer.produce(message.topic, message.value, message.key)
+        self.bus.flush()
 
     def add_partition(self, topic):
         self._ask(lambda admin: admin.create_partitions([NewPartitions(topic, len(self._partitions(topic)) + 1)]))

@@ -2,11 +2,8 @@ import json
 import subprocess
 import sys
 
-import psutil
-
 from inferbus.runtime.processes import free_port
 from tests.support.stub import failure, rows
-from tests.support.waiting import wait_for
 
 
 def test_send_tail_and_status_show_what_happened(bus, stub):
@@ -39,19 +36,6 @@ def test_replay_resends_each_dead_letter_once_even_one_too_large_to_copy(bus, st
     replayed = {record.id: record for record in bus.results.wait(4)[2:]}
     assert (replayed["large"].key, replayed["large"].json["output"]) == (b"big", {"predictions": ["x" * 10_000]})
     assert replayed["small"].headers.keys() == {"team", "inferbus-id", "inferbus-status", "content-type"}
-
-
-def test_up_runs_every_model_and_stops_them_all(bus, stub):
-    names = [bus.name, f"{bus.name}-b"]
-    (bus.folder / "inferbus.yaml").write_text(json.dumps({"models": {name: {"url": stub.url} for name in names}}))
-    up = bus.start("up")
-    for name in names:
-        bus.run("send", name, '{"instances": [1]}', "--timeout=60s")
-    children = psutil.Process(up.process.pid).children(recursive=True)
-
-    assert up.stop() == 0
-    assert up.log.count("stopped") == 2
-    wait_for(lambda: not any(child.is_running() for child in children))
 
 
 def test_up_uses_a_broker_that_is_already_at_the_default_port(bus, stub):

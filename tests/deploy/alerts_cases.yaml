@@ -17,6 +17,19 @@ tests:
       - {series: 'inferbus_fleet_replicas{fleet="fine", state="in_step"}', values: 9x20}
       - {series: 'inferbus_halted_rollouts{fleet="halted"}', values: 1x20}
       - {series: 'up{job="inferbus"}', values: 0x20}
+      - {series: 'inferbus_stuck{model="held", stage="s"}', values: 1x20}
+      - {series: 'inferbus_paused_by_operator{model="held", stage="s"}', values: 1x20}
+      - {series: 'inferbus_lag{model="blind", stage="s"}', values: NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN}
+      - {series: 'inferbus_oldest_request_seconds{model="old", stage="s"}', values: 600x20}
+      - {series: 'inferbus_retention_seconds{model="old", stage="s"}', values: 1000x20}
+      - {series: 'inferbus_oldest_request_seconds{model="fast", stage="s"}', values: 400x20}
+      - {series: 'inferbus_retention_seconds{model="fast", stage="s"}', values: 1000x20}
+      - {series: 'inferbus_lost_total{model="fast", stage="s"}', values: 0x20}
+      - {series: 'inferbus_lost_total{model="lost at start", stage="s"}', values: 70x20}
+      - {series: 'inferbus_hook_outcomes_total{model="hooked", hook="h", status="failed"}', values: 0+1x20}
+      - {series: 'inferbus_pending{model="fast", stage="s"}', values: 0x20}
+      - {series: 'inferbus_pending{model="no pod", stage="s"}', values: 0x3 stale}
+      - {series: 'inferbus_pending{model="idle", stage="s", scales_to_zero="true"}', values: 0x3 stale}
     promql_expr_test:
       - expr: sum by (alertname, model, fleet) (ALERTS{alertstate="firing"})
         eval_time: 20m
@@ -29,3 +42,26 @@ tests:
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="astray"}', value: 1}
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="halted"}', value: 1}
           - {labels: '{alertname="InferbusDown"}', value: 1}
+          - {labels: '{alertname="InferbusDown", model="no pod"}', value: 1}
+          - {labels: '{alertname="InferbusLagUnknown", model="blind"}', value: 1}
+          - {labels: '{alertname="InferbusNearRetention", model="old"}', value: 1}
+          - {labels: '{alertname="InferbusLost", model="lost at start"}', value: 1}
+          - {labels: '{alertname="InferbusHookFailures", model="hooked"}', value: 1}
+  - name: with nothing to scrape at all
+    interval: 1m
+    input_series: []
+    promql_expr_test:
+      - expr: sum by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="InferbusDown"}', value: 1}]
+  - name: a loss fires for an hour
+    interval: 1m
+    input_series:
+      - {series: 'inferbus_lost_total{model="m", stage="s"}', values: 0x100 5x100}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="InferbusLost"})
+        eval_time: 110m
+        exp_samples: [{labels: '{}', value: 1}]
+      - expr: count(ALERTS{alertname="InferbusLost"})
+        eval_time: 170m
+        exp_samples: []

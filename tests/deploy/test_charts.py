@@ -92,18 +92,25 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
         config = config_in(manifests, tmp_path)
         topics, step = config.topics("fraud"), forwarder_step(config, "fraud")
         assert set(step.writes) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
-        assert made(manifests) == set(step.writes) - {topics.errors}
+        optional = {topics.control, topics.replayed, topics.hook_dead_letter("callback")}
+        assert made(manifests) == set(step.writes) - {topics.errors} | optional
         assert watched(manifests) == (step.reads, step.group) == topics.of_stage(None)
     (pod,) = pods(manifests)
     assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
         110,
         "Always",
     )
+    for least, is_labelled in ((0, True), (1, False)):
+        manifests = render("forwarder", "full", {"keda": {"minReplicas": least}})
+        assert ("scales_to_zero" in str(of_kind(manifests, "ServiceMonitor"))) == is_labelled
+    manifests = render("forwarder", "full", {"config": {"models": {"fraud": {"allow": {"callbacks": ["http://a"]}}}}})
+    assert topics.hook("callback.waiting") in made(manifests)
 
     manifests = render("stage", "full")
     config = config_in(manifests, tmp_path)
     topics, (first, second) = config.topics("review"), all_steps(config)
-    assert made(manifests) == set(first.writes) == {*topics.all, topics.latency, topics.stage("Rank_2")}
+    assert set(first.writes) == {*topics.all, topics.latency, topics.stage("Rank_2")}
+    assert made(manifests) == {*first.writes, topics.control, topics.replayed}
     assert watched(manifests) == (second.reads, second.group) == topics.of_stage("Rank_2")
     assert {each["spec"].get("replicas") for each in of_kind(manifests, "Deployment")} == {4, None}
     assert sorted("initContainers" in pod["spec"] for pod in pods(manifests)) == [False, True]

@@ -14,8 +14,8 @@ from tests.support.sim.kafka import FakeKafka
 
 
 class World:
-    def __init__(self, topic, create, connect):
-        self.topic, self.create, self.connect = topic, create, connect
+    def __init__(self, topic, create, connect, delete_before):
+        self.topic, self.create, self.connect, self.delete_before = topic, create, connect, delete_before
         self.at = TopicPartition(topic, 0)
 
     def messages(self, *values, **fields):
@@ -58,7 +58,7 @@ async def real_world(bus):
         def connect(group, own=(), in_order=False):
             return service.connect(f"{bus.name}.{group}", {topic: {} for topic in own}, in_order=in_order)
 
-        yield World(bus.requests, partial(bus.create, bus.requests), connect)
+        yield World(bus.requests, partial(bus.create, bus.requests), connect, bus.delete_records)
 
 
 @asynccontextmanager
@@ -68,7 +68,7 @@ async def fake_world():
     async def connect(group, **options):
         return kafka.connect(group, **options)
 
-    yield World("t", partial(kafka.create, "t"), connect)
+    yield World("t", partial(kafka.create, "t"), connect, partial(kafka.delete_records, "t", 0))
 
 
 def on_both(scenario):
@@ -144,6 +144,21 @@ async def test_an_offset_past_the_end_leads_to_the_earliest(world):
     world.create()
     await world.write(b"0", b"1")
     assert await world.read_values(2, offset=1000) == [b"0", b"1"]
+
+
+@on_both
+async def test_a_fetch_from_a_deleted_offset_says_where_the_log_starts(world):
+    world.create(retention_ms=60_000)
+    await world.write(b"0", b"1", b"2", b"3")
+    world.delete_before(2)
+    member, _ = await world.join("g", offset=1)
+
+    first, _ = (await member.fetch([world.at], 10, 30))[world.at]
+    assert (first.offset, member.log_starts(), member.log_starts()) == (2, {world.at: 2}, {})
+    assert await member.timestamps({world.at: range(2, 4)}) == {world.at: first.timestamp}
+    assert await member.retention(world.topic) == 60
+    world.delete_before(3)
+    assert (await member.extents([world.at]), member.log_starts()) == ({world.at: range(3, 4)}, {world.at: 3})
 
 
 @on_both

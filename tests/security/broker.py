@@ -91,7 +91,8 @@ class SecuredKafka(EmbeddedKafka):
         """A name that ends in `*` is a prefix."""
         pattern = ResourcePatternType.PREFIXED if name.endswith("*") else ResourcePatternType.LITERAL
         resource = ResourceType[kind.upper().replace(" ", "_")], name.removesuffix("*"), pattern
-        binding = AclBinding(*resource, f"User:{user}", "*", AclOperation[operation.upper()], AclPermissionType.ALLOW)
+        right = AclOperation[operation.upper().replace("CONFIGS", "_CONFIGS")]
+        binding = AclBinding(*resource, f"User:{user}", "*", right, AclPermissionType.ALLOW)
         self.admin.create_acls([binding])[binding].result()
         wait_for(lambda: self.admin.describe_acls(AclBindingFilter(*binding._to_tuple())).result())
 

@@ -165,7 +165,7 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
         lines = bus.run(
             "forwarder", bus.name, f"--url={stub.url}", "--delivery=exactly-once", "--log-level=warning", status=1
         ).stderr
-        (line,) = lines.splitlines()
+        (line,) = [line for line in lines.splitlines() if "running without `inferbus pause`" not in line]
         return line
 
     log_in(bus, broker, "nobody")
@@ -197,13 +197,33 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
     assert json.loads(bus.run("send", bus.name, json.dumps(rows(3))).stdout)["output"] == {"predictions": [3]}
 
 
+def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serves(bus, broker, stub):
+    for kind in ("requests", "results", "dead-letter", "hook.callback"):
+        bus.create(bus.topic(kind))
+        for operation in ("read", "write"):
+            broker.grant("old", operation, "topic", bus.topic(kind))
+    for group in ("", ".hook.callback", ".replay"):
+        broker.grant("old", "read", "group", f"inferbus.{bus.name}{group}")
+    log_in(bus, broker, "old")
+    bus.send_all({"good": rows(1), "bad": b"{"})
+    with StubModel() as receiver:
+        receiver.behaviour = lambda call: failure(400)
+        forwarder = bus.forwarder(stub.url, hooks__callback__url=receiver.url, allow__callbacks=["http://*.example"])
+        forwarder.wait_metric("inferbus_hook_outcomes_total", 2, status="failed")
+
+    for lack in ("running without `inferbus pause`", "gives up on is not kept", "a dead host may hold up"):
+        assert forwarder.log.count(lack) == 1
+    assert "Replayed 1 " in bus.run("replay", bus.name).stderr
+    assert "Replayed 0 " in bus.run("replay", bus.name).stderr
+
+
 def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub):
     def become(user, *rows_of_the_table):
         log_in(bus, broker, user)
         for who in rows_of_the_table:
             grant_as_documented(broker, bus, user, who)
 
-    for kind in ("requests", "results", "dead-letter", "stage.b", "latency"):
+    for kind in ("requests", "results", "dead-letter", "stage.b", "latency", "control", "replayed"):
         bus.create(bus.topic(kind))
     stages = [{"name": name, "url": stub.url, "protocol": "v1", "delivery": "exactly-once"} for name in "ab"]
     (bus.folder / "pipeline.yaml").write_text(json.dumps({"pipelines": {bus.name: {"stages": stages}}}))
@@ -217,11 +237,15 @@ def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub
     become("replayer", "`replay`")
     bus.run("replay", bus.name)
     bus.results.wait(2)
-    become("viewer", "`status`, `tail`, `result`")
+    become("operator", "`pause`, `resume`")
+    bus.run("pause", bus.name)
+    become("viewer", "`status`, `errors`, `tail`, `result`")
+    assert len(json.loads(bus.run("errors", bus.name, "--json").stdout)) == 1
     assert json.loads(bus.run("result", bus.name, "r").stdout)["output"] == {"predictions": [1]}
     assert len(bus.run("tail", bus.name, "--no-follow").stdout.splitlines()) == 2
     (status,) = json.loads(bus.run("status", bus.name, "--json").stdout)
-    assert (status["consumers"], status["ok"], status["error"]) == (2, 1, 1)
+    assert (status["consumers"], status["ok"], status["error"], status["paused"]) == (2, 1, 1, True)
+    assert status["backlogs"][0]["retention_seconds"] == 7 * 86400
 
     become("job", "`batch --url`")
     done = bus.run("batch", bus.name, f"--url={stub.url}", "-i", "-", "-o", "-", input=json.dumps(rows(2)))

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import CoordinatorNotAvailableError
-from confluent_kafka import Producer
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.service import INFERBUS, Service
@@ -97,6 +97,10 @@ class Bus:
 
     def delete(self, *topics):
         for answer in self.admin.delete_topics(list(topics)).values():
+            answer.result(30)
+
+    def delete_records(self, before):
+        for answer in self.admin.delete_records([TopicPartition(self.requests, 0, before)]).values():
             answer.result(30)
 
     def queue(self, value, id=None, *, headers=(), topic=None, producer=None, **options):

@@ -38,6 +38,7 @@ class Seen:
     value: bytes | None
     headers: dict
     partition: int
+    timestamp: int
 
     @property
     def json(self):
@@ -93,7 +94,9 @@ class TopicWatcher(Watcher):
             self._consumer.assign([TopicPartition(self.topic, p, OFFSET_BEGINNING) for p in range(self._partitions)])
         while messages := self._consumer.consume(5000, 0.01):
             self.records += [
-                Seen(m.key(), m.value(), dict(m.headers() or []), m.partition()) for m in messages if not m.error()
+                Seen(m.key(), m.value(), dict(m.headers() or []), m.partition(), m.timestamp()[1])
+                for m in messages
+                if not m.error()
             ]
         return self.records
 

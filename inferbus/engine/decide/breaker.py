@@ -9,6 +9,7 @@ that out, since a call may have side effects. So it reasons from a streak: the f
   as errors. The next one trips the breaker.
 - A failure that looks like an outage does not count, and trips the breaker once a few requests have had it.
 - An open breaker lets waiting requests through, one at a time, as probes. The first success closes it.
+- The operator may vouch for a whole streak, which then trips nothing until a success or an idle spell.
 """
 
 from dataclasses import dataclass, field
@@ -23,7 +24,9 @@ from inferbus.transport.faults import Cause, Fault
 FIRST_PROBE_INTERVAL, MAX_PROBE_INTERVAL = 0.05, 2.0
 REFUSALS_TO_TRIP = 3  # different requests whose failure looks like an outage
 REPORT_AFTER = 2.0  # a streak this old is a problem, though the breaker is closed
+TRUST_KEPT = 5.0  # with no request to serve
 LONE_PATIENCE = 5.0  # after this long, a failure that looks like an outage counts if only one request has had it
+NOT_ASKED = "it has not been asked yet"
 
 _LIKE_AN_OUTAGE = Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST, Cause.UNREACHABLE
 
@@ -55,11 +58,15 @@ class Event(Enum):
     PROBE_SENT = auto()
     SERVED = auto()
     EMPTIED = auto()  # no request is left to probe with
+    OVERRULED = auto()
     NOT_READY = auto()
     READY = auto()
 
 
-_WHILE_OPEN = {Event.SERVED: State.CLOSED, Event.EMPTIED: State.CLOSED, Event.NOT_READY: State.DOWN}
+_WHILE_OPEN = {
+    **dict.fromkeys((Event.SERVED, Event.EMPTIED, Event.OVERRULED), State.CLOSED),
+    Event.NOT_READY: State.DOWN,
+}
 TRANSITIONS = {  # any other event leaves the state as it is
     State.CLOSED: {Event.TRIPPED: State.OPEN, Event.NOT_READY: State.DOWN},
     State.OPEN: {Event.PROBE_DUE: State.HALF_OPEN, **_WHILE_OPEN},
@@ -81,6 +88,7 @@ class _Streak:
     refused: set[Request] = field(default_factory=set)  # the first few whose failure looked like an outage
     has_tripped: bool = False
     is_reported: bool = False
+    trusted_until: float = -inf  # the operator says that its failures are the requests' own
 
 
 class Breaker:
@@ -88,7 +96,7 @@ class Breaker:
         self._settings = settings
         self._advice = advice
         self.state = State.DOWN
-        self._why_down = "it has not been asked yet"
+        self._why_down = NOT_ASKED
         self._streak: _Streak | None = None
         self._probe_interval, self.probe_at, self._not_before = FIRST_PROBE_INTERVAL, 0.0, 0.0
         self._served_from = 0.0  # the latest start of a call that succeeded
@@ -143,7 +151,8 @@ class Breaker:
         first, was_closed = call.batch[0], self.state is State.CLOSED
         if health.ready is False or health.serves:
             self.heard(health, failed_at)
-        call.vouched = health.serves or (call.vouched and self.vouches_for(first))
+        is_trusted = self._streak is not None and failed_at < self._streak.trusted_until
+        call.vouched = health.serves or is_trusted or (call.vouched and self.vouches_for(first))
         if not self.is_down and fault.cause is not Cause.UNREACHABLE and (call.vouched or blames_content(fault)):
             return Blame.REQUEST
 
@@ -177,6 +186,14 @@ class Breaker:
         streak.errors += 1
         return True
 
+    def overrule(self, now: float) -> bool:
+        """Takes the failures that have paused it for the requests' own, and says whether there were any."""
+        if not (self._streak and self.problem) or self.is_down:
+            return False
+        self._streak.trusted_until, self._streak.is_reported = now + TRUST_KEPT, False
+        self._move(Event.OVERRULED, now)
+        return True
+
     def may_probe(self, now: float) -> bool:
         if now >= self.probe_at:
             self._move(Event.PROBE_DUE, now)
@@ -195,7 +212,10 @@ class Breaker:
         if not holds_any:
             self._move(Event.EMPTIED, now)
         if streak := self._streak:
-            streak.is_reported = holds_failed and now - streak.quiet_since >= REPORT_AFTER
+            is_trusted = now < streak.trusted_until
+            if is_trusted and holds_any:
+                streak.trusted_until = now + TRUST_KEPT
+            streak.is_reported = holds_failed and not is_trusted and now - streak.quiet_since >= REPORT_AFTER
 
     def _trip(self, streak: _Streak, fault: Fault, now: float) -> None:
         if not streak.has_tripped:

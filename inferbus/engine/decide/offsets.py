@@ -9,6 +9,7 @@ Invariants:
 
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from math import inf
 
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition, size_of
 from inferbus_schemas import commit
@@ -24,9 +25,10 @@ class PartitionOffsets:
         self.committed = committed
         self.next_offset = committed[0] if committed else None  # None until the first record, with no commit
         self.pending_bytes = 0
+        self.read_at = -inf
         self.largest = 0  # of the records that were last received
-        # In offset order: each one's size, when it was received, and the start of the gap before it.
-        self._open: dict[int, tuple[int, float, int]] = {}
+        # In offset order: each one's size, when it was received, the start of the gap before it, and its timestamp.
+        self._open: dict[int, tuple[int, float, int, int]] = {}
         self._inherited = deque(commit.decode(*committed) if committed else ())
 
     @property
@@ -36,6 +38,11 @@ class PartitionOffsets:
     @property
     def oldest(self) -> int | None:
         return next(iter(self._open), None)
+
+    @property
+    def oldest_ms(self) -> int:
+        """The timestamp of the oldest open record, or 0."""
+        return next((timestamp for *_, timestamp in self._open.values()), 0)
 
     def is_current(self, committed: Checkpoint | None) -> bool:
         """Whether this still describes the partition, given its commit. If not, another owner got further."""
@@ -50,11 +57,11 @@ class PartitionOffsets:
             if size > largest:
                 largest = size
             if not (self._inherited and self._was_finished(offset)):
-                self._open[offset] = size, now, offset if after is None else after
+                self._open[offset] = size, now, offset if after is None else after, record.timestamp
                 total += size
                 opened.append(record)
             after = offset + 1
-        self.next_offset, self.largest = after, largest
+        self.next_offset, self.largest, self.read_at = after, largest, now
         self.pending_bytes += total
         return opened
 
@@ -62,11 +69,17 @@ class PartitionOffsets:
         self.pending_bytes -= self._open.pop(offset)[0]
 
     def pending_since(self, time: float) -> int:
-        return sum(received <= time for _, received, _ in self._open.values())
+        return sum(received <= time for _, received, *_ in self._open.values())
 
     def pass_gap(self, offset: int) -> None:
         """Notes that there is no record between the last one received and this offset."""
         self.next_offset = max(offset, self.next_offset or 0)
+
+    def pass_deleted(self, log_start: int) -> int:
+        """Moves on to where the log now starts, and says how many of the offsets passed were not finished."""
+        deleted = range(log_start if self.next_offset is None else self.next_offset, log_start)
+        self.pass_gap(log_start)
+        return len(deleted) - commit.count_within(self._inherited, deleted)
 
     def checkpoint(self, max_length: int = commit.MAX_LENGTH, finishing: Collection[int] = ()) -> Checkpoint | None:
         """What to commit, if these offsets are finished too."""

@@ -21,17 +21,17 @@ def lane_of(ordering: Ordering, partition: PartitionOffsets, record: Record) -> 
 class Lanes:
     def __init__(self, ordering: Ordering) -> None:
         self._ordering = ordering
-        self._behind: dict[Lane, deque[Record]] = {}  # for each lane that has a request under way
+        self._lanes: dict[Lane, deque[Record]] = {}  # the first of each is under way
 
     def enter(self, partition: PartitionOffsets, records: Sequence[Record]) -> list[Record]:
         """Gives back the records that may go now. `leave` hands out the others in their turn."""
         ready = []
         for record in records:
-            if (lane := lane_of(self._ordering, partition, record)) in self._behind:
-                self._behind[lane].append(record)
+            if (lane := lane_of(self._ordering, partition, record)) in self._lanes:
+                self._lanes[lane].append(record)
                 continue
             if lane:
-                self._behind[lane] = deque()
+                self._lanes[lane] = deque([record])
             ready.append(record)
         return ready
 
@@ -39,13 +39,20 @@ class Lanes:
         """Gives the record that was next behind each of the requests."""
         following: dict[PartitionOffsets, list[Record]] = {}
         for request in ended:
-            if (lane := lane_of(self._ordering, request.partition, request.record)) not in self._behind:
+            if (lane := lane_of(self._ordering, request.partition, request.record)) not in self._lanes:
                 continue
-            if behind := self._behind[lane]:
-                following.setdefault(request.partition, []).append(behind.popleft())
+            records = self._lanes[lane]
+            records.popleft()
+            if records:
+                following.setdefault(request.partition, []).append(records[0])
             else:
-                del self._behind[lane]
+                del self._lanes[lane]
         return following
 
+    def longest(self) -> dict[PartitionOffsets, tuple[Record, int]]:
+        """For each partition's longest lane: the record that is under way, and how many wait behind it."""
+        by_length = sorted(self._lanes.items(), key=lambda item: len(item[1]))
+        return {partition: (records[0], len(records) - 1) for (partition, _), records in by_length}
+
     def forget_revoked(self) -> None:
-        self._behind = {lane: behind for lane, behind in self._behind.items() if not lane[0].revoked}
+        self._lanes = {lane: records for lane, records in self._lanes.items() if not lane[0].revoked}

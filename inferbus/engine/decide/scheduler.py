@@ -1,7 +1,7 @@
 """Which call a backend makes next, and what follows from how each one ends.
 
 A request is in exactly one place: in the batcher, among the repeats, or in a call. It leaves through `done`, once,
-with its answer.
+with its answer unless it is given back.
 """
 
 from collections.abc import Callable, Sequence
@@ -151,9 +151,16 @@ class Scheduler:
         self.limits.tick(now)
         if self.breaker.has_streak:
             holds_failed = bool(self._repeats) or any(call.batch[0].start_ms for call in self._running)
-            self.breaker.tick(
-                now, holds_any=holds_failed or bool(self._running) or any(self._batcher), holds_failed=holds_failed
-            )
+            self.breaker.tick(now, holds_any=bool(self._running) or self.has_waiting, holds_failed=holds_failed)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._repeats) or any(self._batcher)
+
+    def give_back(self, keep: int) -> None:
+        """All but that many of the waiting requests leave through `done`, with no answer."""
+        if surplus := set([*self._repeats, *self._batcher][keep:]):
+            self.done += self._remove(surplus.__contains__)
 
     def forget_revoked(self) -> None:
         self._remove(lambda request: request.partition.revoked)

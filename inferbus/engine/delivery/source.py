@@ -13,14 +13,19 @@ from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.ports import Member
 from inferbus.kafka.errors import FORBIDDEN, KafkaError
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition
+from inferbus.runtime.waits import WakeUp
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+SURVEY_INTERVAL = 5.0
 
 
 class Source:
-    def __init__(self, member: Member, topics: Sequence[str]) -> None:
+    def __init__(self, member: Member, topics: Sequence[str], on_loss: Callable[[TopicPartition, int], None]) -> None:
+        """`on_loss` is told how many offsets Kafka has deleted before they were read."""
+        self._on_loss = on_loss
+        self._survey_due = WakeUp()
         self._member = member
         self._topics = topics
         self._partitions: dict[TopicPartition, PartitionOffsets] = {}
@@ -64,6 +69,8 @@ class Source:
         if self._assignment is not None and not self.is_assigned:
             await self._take_up(self._assignment)
             return []
+        if starts := self._member.log_starts():
+            self._pass_deleted(starts, fetched)
         partitions = [self._partition_for(at, records[0].offset) for at, records in fetched.items()]
         return [(each, each.open(fetched[each.at], monotonic())) for each in partitions]
 
@@ -77,14 +84,11 @@ class Source:
     async def read_commit(self, partition: PartitionOffsets) -> Checkpoint | None:
         return (await self._member.committed([partition.at])).get(partition.at)
 
-    async def lag(self) -> int | None:
-        partitions = list(self.partitions)
-        if (extents := await self._member.extents([each.at for each in partitions])) is None:
-            return None
-        return sum(
-            each.pending + max(0, extents[each.at].stop - max(each.next_offset or 0, extents[each.at].start))
-            for each in partitions
-        )
+    async def survey(self) -> None:
+        """Keeps asking where the logs start, so that a deletion is noticed while nothing is being fetched."""
+        while True:
+            await self._survey_due.sleep(SURVEY_INTERVAL)
+            await self._member.extents(list(self._partitions))
 
     async def pass_trailing_gaps(self) -> None:
         """Moves idle partitions past offsets with no record, or a transaction's marker would be a lag for ever."""
@@ -92,6 +96,7 @@ class Source:
             if self.is_assigned and partition.next_offset is not None and not partition.pending:
                 if (position := await self._member.position(partition.at)) is None:
                     return
+                self._pass_deleted(self._member.log_starts(), {})  # or a deletion would be taken for a gap
                 if self.is_assigned:
                     partition.pass_gap(position)
 
@@ -121,10 +126,30 @@ class Source:
             self._partitions[at] = kept if kept and kept.is_current(commit) else PartitionOffsets(at, commit)
         self._member.start_at({each.at: each.next_offset or 0 for each in self.partitions})
         self.is_assigned = True
+        if any(each.next_offset is None for each in self.partitions):
+            self._survey_due.set()  # which gives them a position to commit
         numbers = {topic: [at.partition for at in some] for topic, some in groupby(assignment, lambda at: at.topic)}
         for topic in self._topics:
             log.info("serving %s, partitions %s", topic, numbers.get(topic, "none: other replicas have them all"))
         self._revoke([each for each in before.values() if self._partitions.get(each.at) is not each])
+
+    def _pass_deleted(
+        self, starts: Mapping[TopicPartition, int], fetched: Mapping[TopicPartition, list[Record]]
+    ) -> None:
+        for at, log_start in starts.items():
+            if not (self.is_assigned and (partition := self._partitions.get(at))):
+                continue
+            # Records may have been fetched before they were deleted.
+            start = min(log_start, fetched[at][0].offset) if at in fetched else log_start
+            first = partition.next_offset
+            if lost := partition.pass_deleted(start):
+                log.error(
+                    "%s requests are lost: Kafka deleted offsets %d to %d of %s, partition %d, before they were read",
+                    f"{lost:,}", first, start - 1, *at,
+                )  # fmt: skip
+                self._on_loss(at, lost)
+            if start > (first or 0) and at not in fetched:
+                self._member.start_at({at: start})
 
     def _partition_for(self, at: TopicPartition, first_offset: int) -> PartitionOffsets:
         old = self._partitions[at]

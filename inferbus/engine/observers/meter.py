@@ -1,11 +1,12 @@
 """Keeps the metrics of one engine."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from math import nan
 from time import monotonic
 
-from inferbus.engine.backend import ServerBackend
+from inferbus.engine.delivery.backlog import Measure
 from inferbus.engine.delivery.source import Source
-from inferbus.engine.ports import Observer
+from inferbus.engine.ports import CallingBackend, Observer
 from inferbus.engine.request import Call, Failure, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
@@ -42,12 +43,19 @@ class Meter(Observer):
 
         return counted
 
-    async def refresh_gauges(self, source: Source, backend: ServerBackend, stuck_after: float) -> None:
-        throttle, stuck_at = backend.scheduler.throttle, monotonic() - stuck_after
-        self._metrics.in_flight.set(throttle.in_flight)
-        self._metrics.concurrency.set(int(throttle.limit))
+    def lost(self, count: int) -> None:
+        self._metrics.lost.inc(count)
+
+    def show_work(self, source: Source, backend: CallingBackend, stuck_after: float, *, is_paused: bool) -> None:
+        (running, limit), stuck_at = backend.calls, monotonic() - stuck_after
+        self._metrics.in_flight.set(running)
+        self._metrics.concurrency.set(limit)
         self._metrics.pending.set(sum(partition.pending for partition in source.partitions))
         self._metrics.stuck.set(sum(partition.pending_since(stuck_at) for partition in source.partitions))
         self._metrics.paused.set(backend.problem is not None)
-        if (lag := await source.lag()) is not None:
-            self._metrics.lag.set(lag)
+        self._metrics.operator_paused.set(is_paused)
+
+    def show_backlog(self, measure: Measure) -> None:
+        gauges = self._metrics.lag, self._metrics.oldest, self._metrics.retention
+        for gauge, value in zip(gauges, measure, strict=True):
+            gauge.set(nan if value is None else value)

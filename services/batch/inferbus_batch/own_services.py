@@ -28,7 +28,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     model = model | {"topics": topics, "group": run, "drain_timeout": "0s", "dialect": "native"}
     model |= {"http_port": None, "processes": 1}
     # These would reach the topics and the hooks of the model's standing service.
-    model |= {"flat_rows": False, "track_started": False, "hooks": {}}
+    model |= {"flat_rows": False, "track_started": False, "control": False, "hooks": {}}
     model["allow"] = model.get("allow", {}) | {"callbacks": []}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))

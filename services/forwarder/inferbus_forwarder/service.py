@@ -5,18 +5,19 @@ from collections.abc import Sequence
 
 from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
-from inferbus.config.steps import forwarder_step
+from inferbus.config.steps import ROOM_FOR_BOTH_BODIES, forwarder_step
+from inferbus.config.topics import waiting_part
 from inferbus.engine.ports import Observer
 from inferbus.formats.dialects import DIALECTS
 from inferbus.protocols import make_protocol
 from inferbus.protocols.base import ModelProtocol
-from inferbus.service.run import open_service
+from inferbus.service.run import Service, open_service
 from inferbus.service.wiring import Parts, native_format, step_parts
 from inferbus_forwarder.announcer import Announcer
 from inferbus_forwarder.hooks.callback import CallbackHook
 from inferbus_forwarder.hooks.custom import CustomHook
 from inferbus_forwarder.hooks.events import HookEvents
-from inferbus_forwarder.hooks.handler import Hook, hook_parts
+from inferbus_forwarder.hooks.wiring import Hook, hook_parts
 
 log = logging.getLogger(__name__)
 
@@ -44,5 +45,22 @@ async def run_forwarder(config: Config, name: str) -> None:
         service.add_task(announcer.run(connections.writer))
         for hook_name, hook in hooks.items():
             service.on_close(hook.close)
-            await service.add_engine(hook_parts(config, name, hook_name, hook))
+            await _add_hook(service, config, name, hook_name, hook)
+        await service.warn_if_offsets_expired(forwarder_step(config, name))
+        if settings.control:
+            service.add_control(topics, connections.writer)
         await service.serve(settings)
+
+
+async def _add_hook(service: Service, config: Config, model: str, name: str, hook: Hook) -> None:
+    topics = config.topics(model)
+    kept, waiting = topics.hook_dead_letter(name), topics.hook(waiting_part(name))
+    keeps = await service.optional.offer(kept, ROOM_FOR_BOTH_BODIES, f"what the hook {name} gives up on is not kept")
+    # Callbacks may have been set aside under an earlier config.
+    sets_aside = isinstance(hook, CallbackHook) and (hook.has_several_hosts or await service.optional.has(waiting))
+    if sets_aside:
+        sets_aside = await service.optional.offer(
+            waiting, ROOM_FOR_BOTH_BODIES, "a dead host may hold up others' callbacks"
+        )
+    for parts in hook_parts(config, model, name, hook, keeps=keeps, sets_aside=sets_aside):
+        await service.add_engine(parts)

@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin
+from inferbus.runtime.supervisor import say_started
 from inferbus.service.endpoints import OwnAnswers, serve_endpoints
 from inferbus.service.run import stop_on_signal
 from inferbus.transport.credentials import tls_context
@@ -34,6 +35,7 @@ async def run_reloader(config: Config) -> None:
                 serve_endpoints(OwnAnswers(reloader.reconciler), settings.http_host, settings.http_port)
             )
         stack.push_async_callback(reloader.reconciler.suspend)
+        say_started()
         starting = asyncio.ensure_future(reloader.app.start())
         while not stop.is_set():
             if failure := reloader.app.crash_reason or (starting.done() and starting.exception()):

@@ -42,4 +42,6 @@ async def run_stage(config: Config, name: str, index: int) -> None:
         reader = await service.enter(open_reader(admin, config.kafka, latency_topic))
         service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), policy, clocks))
         service.add_task(reports.tell(connections.writer, latency_topic, pipeline, index, policy))
+        await service.warn_if_offsets_expired(stage_step(config, name, index))
+        service.add_control(config.topics(name), connections.writer)
         await service.serve(stage)

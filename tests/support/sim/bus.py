@@ -9,10 +9,13 @@ from functools import cached_property
 
 from inferbus.config import load_config
 from inferbus.config.load import Override
+from inferbus.control.state import ControlState, message_for
 from inferbus.kafka.records import Message, TopicPartition
+from inferbus.service.control import Control
 from inferbus.service.wiring import Assembly
 from inferbus.telemetry.metrics import REGISTRY
 from inferbus_forwarder.service import forwarder_parts
+from inferbus_schemas.control import Pause
 from inferbus_stage import reports
 from inferbus_stage.service import stage_parts
 from tests.support.sim.kafka import FakeKafka
@@ -92,9 +95,26 @@ class SimulatedBus:
         config = self._config("pipelines", {"stages": listed} | settings)
         return {name: self._stage(config, index, models[name]) for index, name in enumerate(stages)}
 
-    def serve(self, config, parts):
+    def pause(self, paused=True):
+        command = message_for(self.topic("control"), Pause(paused, self.now_ms))
+        self.send(command.value, topic=command.topic, key=command.key)
+        self.wait(0.2)
+
+    def resume(self):
+        self.pause(False)
+
+    def control(self):
+        (state := ControlState()).apply(self.kafka.log(TopicPartition(self.topic("control"), 0)))
+        return state
+
+    def serve(self, config, parts, obeys=True):
         connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
-        self._services.append(Service(self, Assembly(config, parts, connections), connections))
+        assembly = Assembly(config, parts, connections)
+        if obeys:
+            self.create(self.topic("control"))
+            control = Control(config.topics(self.name), [assembly], connections.writer)
+            self.start(self._obey(control)), self.start(control.report())
+        self._services.append(Service(self, assembly, connections))
         return self._services[-1]
 
     def start(self, work):
@@ -109,6 +129,12 @@ class SimulatedBus:
         self.start(reports.tell(service.connections.writer, topic, pipeline, index, policy))
         return service
 
+    async def _obey(self, control):
+        async for records in self._follow(control.topic):
+            control.hear(records)
+            if control.is_awaited:
+                control.caught_up()
+
     async def _follow(self, topic):
         log, position = self.kafka.log(TopicPartition(topic, 0)), 0
         while True:
@@ -118,7 +144,9 @@ class SimulatedBus:
 
     def _config(self, section, settings):
         given = {key: value for key, value in settings.items() if value is not None}
-        return load_config(None, [Override((section, self.name, *key.split("__")), given[key], key) for key in given])
+        overrides = [Override((section, self.name, *key.split("__")), given[key], key) for key in given]
+        self.config = load_config(None, overrides)
+        return self.config
 
 
 class Service:
@@ -168,7 +196,9 @@ class LogWatcher(Watcher):
     def poll(self):
         for log in self._bus.kafka.topics[self.topic].partitions if self.topic in self._bus.kafka.topics else ():
             new, self._read[id(log)] = log[self._read.get(id(log), 0) :], len(log)
-            self.records += [Seen(each.key, each.value, dict(each.headers), each.partition) for each in new]
+            self.records += [
+                Seen(each.key, each.value, dict(each.headers), each.partition, each.timestamp) for each in new
+            ]
         return self.records
 
     def to_the_end(self):

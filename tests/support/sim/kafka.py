@@ -21,6 +21,8 @@ MAX_METADATA = 4096
 class Topic:
     partitions: list
     max_message_bytes: int = 1_048_588
+    retention_ms: int = 7 * 86_400_000
+    starts: dict = field(default_factory=dict)  # of the partitions whose first records were deleted
     refusal: Exception | None = None  # every write fails with this
 
 
@@ -36,6 +38,7 @@ class Group:
 class FakeKafka:
     def __init__(self):
         self.topics = {}
+        self.answers_lookups = True
         self.groups = defaultdict(Group)
         self._appended = asyncio.Event()
 
@@ -44,6 +47,12 @@ class FakeKafka:
 
     def delete(self, topic):
         del self.topics[topic]
+
+    def delete_records(self, topic, partition, before):
+        self.topics[topic].starts[partition] = before
+
+    def extent(self, at):
+        return range(self.topics[at.topic].starts.get(at.partition, 0), len(self.log(at)))
 
     def connect(self, group, *, own=(), in_order=False):
         """Those of the `own` topics that are missing are created, now and whenever one is written to."""
@@ -81,6 +90,7 @@ class Member:
         self._kafka, self._group = kafka, group
         self._positions = {}
         self._assigned = []
+        self._log_starts = {}
 
     def join(self, topics, on_revoked, on_assigned):
         self._topics, self._on_revoked, self._on_assigned = topics, on_revoked, on_assigned
@@ -92,7 +102,7 @@ class Member:
         await self._rebalance()
 
     def start_at(self, offsets):
-        self._positions = {at: offset if offset <= len(self._kafka.log(at)) else 0 for at, offset in offsets.items()}
+        self._positions |= {at: offset if offset <= len(self._kafka.log(at)) else 0 for at, offset in offsets.items()}
 
     async def fetch(self, partitions, max_records, seconds):
         if not (fetched := self._take(partitions, max_records)) and seconds:
@@ -117,12 +127,28 @@ class Member:
         return {at: self._group.commits[at] for at in partitions if at in self._group.commits}
 
     async def extents(self, partitions):
-        return {at: range(len(self._kafka.log(at))) for at in partitions}
+        if not self._kafka.answers_lookups:
+            return None
+        self._log_starts |= {at: self._kafka.extent(at).start for at in partitions}
+        return {at: self._kafka.extent(at) for at in partitions}
+
+    def log_starts(self):
+        starts, self._log_starts = self._log_starts, {}
+        return starts
+
+    async def timestamps(self, extents):
+        return {at: self._kafka.log(at)[offsets.start].timestamp for at, offsets in extents.items()}
+
+    async def retention(self, topic):
+        return self._kafka.topics[topic].retention_ms / 1000
 
     def _take(self, partitions, max_records):
         """Like the real one, it gives all that it may of the first partition before it looks at the next."""
         fetched = {}
-        for at, position in self._positions.items():
+        for at in self._positions:
+            if self._positions[at] < (start := self._kafka.extent(at).start):
+                self._positions[at] = self._log_starts[at] = start
+            position = self._positions[at]
             if at in partitions and (records := self._kafka.log(at)[position : position + max_records]):
                 fetched[at], max_records = records, max_records - len(records)
                 self._positions[at] += len(records)

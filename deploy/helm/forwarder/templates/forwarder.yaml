@@ -11,9 +11,13 @@
 {{- include "inferbus.strimzi" (dict "root" . "topics" (concat $topics.all $started)) }}
 {{- $owed := list (dig "hooks" "request_log" "" $model) | compact }}
 {{- range keys (dig "hooks" "custom" dict $model) | sortAlpha }}
-{{- $owed = append $owed (print $topics.stem ".hook." .) }}
+{{- $owed = concat $owed (list (print $topics.stem ".hook." .) (print $topics.stem ".hook." . ".dead-letter")) }}
 {{- end }}
 {{- if or (dig "hooks" "callback" "url" "" $model) (dig "allow" "callbacks" list $model) }}
-{{- $owed = append $owed (print $topics.stem ".hook.callback") }}
+{{- $owed = concat $owed (list (print $topics.stem ".hook.callback") (print $topics.stem ".hook.callback.dead-letter")) }}
 {{- end }}
+{{- if dig "allow" "callbacks" list $model }}
+{{- $owed = append $owed (print $topics.stem ".hook.callback.waiting") }}
+{{- end }}
+{{- include "inferbus.operatorTopics" (dict "root" . "stem" $topics.stem) }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" $owed "config" (dict "max.message.bytes" 16777216)) }}

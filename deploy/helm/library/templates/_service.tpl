@@ -25,7 +25,7 @@ spec:
     matchLabels: {{- include "inferbus.selector" . | nindent 6 }}
 {{- end }}
 {{- if and .serves .values.serviceMonitor.enabled }}
-{{ include "inferbus.monitor" . }}
+{{ include "inferbus.monitor" (merge (dict "scaled" (not (not $scaled))) .) }}
 {{- end }}
 {{- if $scaled }}
 {{ include "inferbus.keda" . }}
@@ -51,7 +51,12 @@ kind: ServiceMonitor
     {{- end }}
 spec:
   jobLabel: app.kubernetes.io/part-of
-  endpoints: [{port: metrics, interval: {{ .values.serviceMonitor.interval }}}]
+  endpoints:
+    - port: metrics
+      interval: {{ .values.serviceMonitor.interval }}
+      {{- if and .scaled (eq (int .values.keda.minReplicas) 0) }}
+      relabelings: [{targetLabel: scales_to_zero, replacement: "true"}]
+      {{- end }}
   selector:
     matchLabels: {{- include "inferbus.selector" . | nindent 6 }}
 {{- end -}}
@@ -105,4 +110,11 @@ spec:
   replicas: {{ $strimzi.replicas }}
   config: {{ merge dict ($.config | default dict) $strimzi.config | toJson }}
 {{- end }}
+{{- end -}}
+
+{{/* The topics that every model and pipeline has for its operators. Takes `root` and `stem`. */}}
+{{- define "inferbus.operatorTopics" -}}
+{{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 -}}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print .stem ".control")) "partitions" 1 "config" $compact) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print .stem ".replayed")) "partitions" 1 "config" (dict "retention.ms" -1)) }}
 {{- end -}}

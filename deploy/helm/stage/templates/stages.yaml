@@ -21,5 +21,6 @@
 {{- end }}
 
 {{- include "inferbus.strimzi" (dict "root" . "topics" $all) }}
+{{- include "inferbus.operatorTopics" (dict "root" . "stem" $topics.stem) }}
 {{- $brief := dict "retention.ms" 3600000 "segment.ms" 3600000 }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $topics.stem ".latency")) "config" $brief) }}

@@ -12,6 +12,7 @@ import httpx
 import msgspec
 
 from inferbus.config import Config
+from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.formats.callbacks import check_callback
@@ -19,13 +20,18 @@ from inferbus.payload import media
 from inferbus.protocols.base import Readiness
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
-from inferbus.transport.http import retry_after
+from inferbus.transport.http import in_plain_words, redirect_words, retry_after
 from inferbus_forwarder.hooks.handler import DONE
 from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
 
 SIGNATURE = "inferbus-signature"
 
-_WORTH_RETRYING = (401, 403, 404, 408, 425, 429)  # as is any 5xx
+_CAUSES = {
+    **dict.fromkeys((401, 403), Cause.DENIED),
+    **dict.fromkeys((404, 408, 425), Cause.FAILED),  # as is any other 5xx
+    429: Cause.OVERLOADED,
+    **dict.fromkeys((502, 503, 504), Cause.UNAVAILABLE),
+}
 
 
 class CallbackHook:
@@ -35,6 +41,17 @@ class CallbackHook:
         login = {"authorization": basic_auth(own.username, own.password or "")} if own.username else {}
         self._credentials = Credentials(own.url or "", own.headers | login, own.token_file)
         self._client = self._new_client(None)
+
+    @property
+    def has_several_hosts(self) -> bool:
+        hosts = {httpx.URL(url).netloc for url in (self._own.url, *self._allowed) if url}
+        return len(hosts) > 1 or any("://*." in pattern for pattern in self._allowed)
+
+    def host_of(self, event: bytes) -> str:
+        try:
+            return httpx.URL(msgspec.json.decode(event, type=Callback).url or self._own.url or "").netloc.decode()
+        except (ValueError, RecursionError, httpx.InvalidURL):
+            return CALLBACK  # its call will refuse it
 
     async def call(self, batch: Batch) -> list[media.Body]:
         try:
@@ -55,7 +72,7 @@ class CallbackHook:
         return DONE
 
     async def readiness(self) -> Readiness:
-        """Callbacks go to many hosts, so only calls can show how each is."""
+        """A host has no route to ask, so only calls can show how it is."""
         return Readiness(None)
 
     async def close(self) -> None:
@@ -69,11 +86,16 @@ class CallbackHook:
                     if (received := received + len(chunk)) > 65536:
                         break
         except (httpx.HTTPError, OSError) as error:
-            raise Fault(Cause.FAILED, f"no answer from {url}: {error!r}") from None
+            cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError) else Cause.FAILED
+            raise Fault(cause, f"no answer from {url}: {in_plain_words(error)}") from None
         if not response.is_success:
-            again = response.is_server_error or response.status_code in _WORTH_RETRYING
-            message = f"{url} answered HTTP {response.status_code}"
-            raise Fault(Cause.FAILED if again else Cause.REJECTED, message, retry_after=retry_after(response.headers))
+            status, headers_back = response.status_code, response.headers
+            raise Fault(
+                _CAUSES.get(status, Cause.FAILED if response.is_server_error else Cause.REJECTED),
+                f"{url}: {redirect_words(status, headers_back) or response.reason_phrase or 'refused'}",
+                http_status=status,
+                retry_after=retry_after(headers_back),
+            )
 
     def _headers(self, callback: Callback, body: bytes) -> dict[str, str]:
         headers = {"content-type": media.JSON}

@@ -28,8 +28,12 @@ class CustomHook:
         function = load_plugin(import_path)
         if not callable(function):
             raise ConfigError(f"the hook {import_path} must be a function that takes one argument, the event")
+        self._name = name
         self._function = function
         self._free_threads = asyncio.Semaphore(config.models[model].hooks.concurrency)
+
+    def host_of(self, event: bytes) -> str:
+        return self._name
 
     async def call(self, batch: Batch) -> list[media.Body]:
         try:
@@ -38,7 +42,7 @@ class CustomHook:
                 await called
         except (Exception, SystemExit) as error:
             log.debug("a hook raised", exc_info=True)
-            raise Fault(Cause.FAILED, Credentials("", {}, None).scrub(repr(error))) from None
+            raise Fault(Cause.FAILED, Credentials("", {}, None).scrub(f"it raised {error!r}")) from None
         return DONE
 
     async def readiness(self) -> Readiness:

@@ -7,15 +7,15 @@ import msgspec
 from inferbus.config.forwarder import CALLBACK, HookSettings
 from inferbus.engine.request import NOTHING, Write
 from inferbus.formats.format import Format, Inference
-from inferbus.formats.native import Native
+from inferbus.formats.native import Native, as_logged
 from inferbus.kafka.errors import REFUSED, TOO_LARGE
 from inferbus.kafka.records import without
 from inferbus.kafka.writer import explain_unwritten
-from inferbus.payload import jsontext, media
+from inferbus.payload import jsontext
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
-from inferbus_schemas.hooks import Callback, Event, LoggedRequest
+from inferbus_schemas.hooks import Callback, Event
 
 log = logging.getLogger(__name__)
 
@@ -50,16 +50,12 @@ class HookEvents:
 
     def _event(self, request: Inference, *, truncated: bool = False) -> bytes:
         record, result = request.record, self._native.result(request)
-        headers = {
-            name: None if value is None else h.as_text(value) for name, value in without(record.headers, _NOT_LOGGED)
-        }
         value = None if truncated else self._format.without_secrets(request)
-        content_type = media.sniff(value) if value else media.JSON
-        body = media.embed(value, content_type) if value else None
         if truncated:
             result.output = None
-        key = None if record.key is None else h.as_text(record.key)
-        return jsontext.encode(Event(LoggedRequest(key, headers, content_type, body), result, truncated))
+        return jsontext.encode(
+            Event(as_logged(record.key, without(record.headers, _NOT_LOGGED), value), result, truncated)
+        )
 
     def _instead(self, write: Write, error: Exception) -> Write | None:
         if not isinstance(error, REFUSED):

@@ -1,87 +1,73 @@
-"""Runs a hook on an engine of its own, which gives it concurrency, timeouts, retries and safe commits."""
+"""The handler of a hook's engine. Each record is one call, and a success is written nowhere."""
 
 import logging
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
 
-from inferbus.config import Config
-from inferbus.config.step import EngineSettings
-from inferbus.engine.backend import ServerBackend
+from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.observers.meter import Meter
-from inferbus.engine.ports import Observer, Server
-from inferbus.engine.request import MODEL, Call, Failure, Plan, Request
+from inferbus.engine.request import MODEL, NOTHING, Failure, Plan, Request, Write
+from inferbus.formats.native import letter_headers
+from inferbus.kafka.errors import REFUSED
 from inferbus.kafka.records import Record, position_of
+from inferbus.kafka.writer import explain_unwritten
 from inferbus.payload import media
 from inferbus.protocols.base import Query, Target
-from inferbus.service.wiring import Parts, observers_of
-from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
+from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
 
 DONE = [media.Body(b"", media.TEXT)]  # a hook's reply to its one request
+_GAVE_UP = Failure(ErrorCode.DEADLINE_EXCEEDED, "its endpoint was still down after hooks.give_up_after")
 
 
-class Hook(Server, Protocol):
-    async def close(self) -> None: ...
+class GiveUp(Deadlines):
+    """Drops a late event only during an outage, so a backlog that is merely old is still sent."""
+
+    def __init__(self, is_down: Callable[[], bool]) -> None:
+        self._is_down = is_down
+
+    def is_hopeless(self, request: Request, now_ms: int) -> bool:
+        return request.is_late(now_ms) and self._is_down()
 
 
 class HookHandler:
-    """Each record of the hook's topic is one call, and its outcome is written nowhere."""
-
-    def __init__(self, name: str) -> None:
-        self._target = Target(name, None, "predict")
+    def __init__(
+        self, name: str, host_of: Callable[[bytes], str], patience: float, *, kept: str | None, waiting: str | None
+    ) -> None:
+        """An event that fails goes to the topic `kept`, and one that comes back with no answer goes to `waiting`."""
+        self._name = name
+        self._host_of = host_of
+        self._patience_ms = round(patience * 1000)
+        self._kept = kept
+        self._waiting = waiting
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
         return Plan({MODEL: [self._request(partition, record, now_ms) for record in records]})
 
     def finish(self, backend: str, requests: list[Request], now_ms: int) -> Plan:
-        return Plan(ended=requests)
+        return Plan(ended=requests, writes=[write for request in requests if (write := self._write(request))])
 
     def _request(self, partition: PartitionOffsets, record: Record, now_ms: int) -> Request:
-        request_id = h.find(record.headers, h.ID) or position_of(record).encode()
-        query = Query(self._target, record.value or b"", media.JSON)
-        return Request(record, partition, request_id, record.timestamp if record.timestamp > 0 else now_ms, query)
+        request_id, body = h.find(record.headers, h.ID) or position_of(record).encode(), record.value or b""
+        query = Query(Target(self._host_of(body), None, "predict"), body, media.JSON)
+        arrival_ms = record.timestamp if record.timestamp > 0 else now_ms
+        return Request(record, partition, request_id, arrival_ms, query, deadline_ms=arrival_ms + self._patience_ms)
 
+    def _write(self, request: Request) -> Write | None:
+        record, answer = request.record, request.answer
+        if answer is None and self._waiting:
+            return Write(self._waiting, record.key, record.value, [(h.ID, request.id)], origin=request)
+        if not (isinstance(answer, Failure) and self._kept):
+            return None
+        if answer.code is ErrorCode.DEADLINE_EXCEEDED:
+            request.answer = answer = _GAVE_UP
+        headers = letter_headers(request, answer, self._name)
+        return Write(self._kept, record.key, record.value, headers, origin=request, fallback=self._instead)
 
-class HookMeter(Observer):
-    """Counts a hook's calls and outcomes, and logs those that failed."""
-
-    def __init__(self, model: str, name: str) -> None:
-        self._model = model
-        self._name = name
-
-    def calling(self, call: Call) -> None:
-        metrics.HOOK_ATTEMPTS.labels(self._model, self._name).inc()
-
-    def delivered(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            status = "ok"
-            if isinstance(request.answer, Failure):
-                status = "failed"
-                log.warning(
-                    "hook %s failed for request %r: %s", self._name, h.as_text(request.id), request.answer.message
-                )
-            metrics.HOOK_OUTCOMES.labels(self._model, self._name, status).inc()
-
-
-def hook_parts(config: Config, model: str, name: str, hook: Hook) -> Parts:
-    forwarder, topics = config.models[model], config.topics(model)
-    hooks, group = forwarder.hooks, f"{topics.group}.hook.{name}"
-    retry = forwarder.retry.model_copy(update={"attempts": hooks.attempts, "backoff": hooks.backoff, "max_backoff": 60})
-    own = {"concurrency": hooks.concurrency, "timeout": hooks.timeout, "drain_timeout": forwarder.drain_timeout}
-    settings = EngineSettings().model_copy(update=own | {"retry": retry})
-    meter = Meter(f"{model}.hook.{name}", name)
-    observers = [*observers_of(config, group, meter), HookMeter(model, name)]
-    return Parts(
-        settings=settings,
-        group=group,
-        reads=topics.hook(name),
-        own_topics={},  # its topic is the forwarder's
-        handler=HookHandler(name),
-        server=ServerBackend(f"the hook {name}", settings, hook, observers),
-        other_backends={},
-        observers=observers,
-        meter=meter,
-    )
+    def _instead(self, write: Write, error: Exception) -> Write | None:
+        if not isinstance(error, REFUSED):
+            return None
+        request_id = h.as_text(write.origin.id)
+        log.error("hook %s cannot keep its event for %r: %s", self._name, request_id, explain_unwritten(write, error))
+        return NOTHING

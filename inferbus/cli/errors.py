@@ -1,0 +1,39 @@
+"""`inferbus errors`."""
+
+from typing import Any
+
+import click
+
+from inferbus.cli.letters import ProgressLine, choosing_letters, selection_of
+from inferbus.cli.options import Invocation, command
+
+SHOWN = 20
+
+
+@command()
+@click.argument("name")
+@choosing_letters
+def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> None:
+    """Group a name's dead letters by their cause.
+
+    The most common cause comes first. `inferbus result NAME ID --request` shows an example whole.
+    """
+    from inferbus.client.causes import gather_causes
+    from inferbus.client.diagnosis import as_time
+    from inferbus.payload import jsontext
+    from inferbus.runtime.loop import run
+    from inferbus.telemetry.causes import one_line
+
+    causes = run(gather_causes(invocation.config(), name, selection_of(**choice), ProgressLine()))
+    if as_json:
+        click.echo(jsontext.encode(causes))
+        return
+    total = sum(cause.count for cause in causes)
+    click.echo(f"{name} has {total:,} dead letter{'s' * (total != 1)}{' that match' * any(choice.values())}.")
+    for cause in causes[:SHOWN]:
+        at = f" at {cause.stage}" if cause.stage not in (name, "") else ""
+        click.echo(f"\n{cause.count:>9,}  {one_line(f'{cause.code}{at}: {cause.message}', 2000)}")
+        times = f"first {as_time(cause.first_ms)}, last {as_time(cause.last_ms)}"
+        click.echo(f"{'':11}{times}, example {one_line(cause.example_id)}{'; its numbers vary' * cause.varies}")
+    if rest := causes[SHOWN:]:
+        click.echo(f"\n{sum(cause.count for cause in rest):>9,}  of {len(rest):,} other causes, which --json lists")

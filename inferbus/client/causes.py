@@ -1,0 +1,74 @@
+"""Groups dead letters by their cause, in bounded memory."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from inferbus.client.letters import Progress, Selection, read_letters, text_of
+from inferbus.config import Config
+from inferbus.control.topic import with_layout
+from inferbus.kafka.connect import open_admin
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.records import Record
+from inferbus.telemetry.causes import gist
+from inferbus_schemas import headers as h
+
+MAX_KINDS = 1000
+MAX_WORDINGS = 5  # past this many, messages that differ only in numbers and ids are one cause
+MAX_MESSAGE = 1000
+OTHERS = "(other messages, too many to list)"
+
+
+class Cause(msgspec.Struct):
+    code: str
+    message: str
+    stage: str
+    count: int
+    first_ms: int
+    last_ms: int
+    example_id: str  # of the latest
+    varies: bool = False  # the message is that of the example, and others differ from it
+
+    def absorb(self, other: "Cause") -> None:
+        self.count, self.first_ms = self.count + other.count, min(self.first_ms, other.first_ms)
+        if other.last_ms >= self.last_ms:
+            self.last_ms, self.example_id, self.message = other.last_ms, other.example_id, other.message
+
+
+class Causes:
+    def __init__(self) -> None:
+        self._kinds: dict[tuple[str, str, str], list[Cause]] = {}
+
+    def add(self, letters: Iterable[Record]) -> None:
+        for letter in letters:
+            code, stage = text_of(letter, h.ERROR_CODE)[:100], text_of(letter, h.ERROR_STAGE)[:250]
+            message, time = text_of(letter, h.ERROR_MESSAGE)[:MAX_MESSAGE], letter.timestamp
+            if (key := (code, stage, gist(message))) not in self._kinds and len(self._kinds) >= MAX_KINDS:
+                code, stage, message = key = "", "", OTHERS
+            _add(self._kinds.setdefault(key, []), Cause(code, message, stage, 1, time, time, text_of(letter, h.ID)))
+
+    def most_common(self) -> list[Cause]:
+        return sorted((cause for causes in self._kinds.values() for cause in causes), key=lambda cause: -cause.count)
+
+
+def _add(wordings: list[Cause], new: Cause) -> None:
+    for cause in wordings:
+        if cause.varies or cause.message == new.message:
+            cause.absorb(new)
+            return
+    wordings.append(new)
+    if len(wordings) > MAX_WORDINGS:
+        wordings[0].varies = True
+        while len(wordings) > 1:
+            wordings[0].absorb(wordings.pop())
+
+
+async def gather_causes(config: Config, name: str, selection: Selection, progress: Progress | None) -> list[Cause]:
+    causes = Causes()
+    async with open_admin(config.kafka) as admin:
+        topic = selection.topic((await with_layout(admin, config, name)).topics(name))
+        async with open_reader(admin, config.kafka, topic) as reader:
+            starts, ends = await reader.offsets_at(selection.since_ms), await reader.end_offsets()
+            async for letters in read_letters(reader, starts, ends, progress):
+                causes.add(filter(selection.includes, letters))
+    return causes.most_common()

@@ -1,0 +1,77 @@
+"""Makes the request that a dead letter stands for, and finds the topic that it may go to."""
+
+from contextlib import AsyncExitStack, suppress
+from enum import StrEnum
+
+from inferbus.client.letters import text_of
+from inferbus.config import Config
+from inferbus.config.values import is_name
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.errors import FORBIDDEN
+from inferbus.kafka.groups import committed_offsets, subscriptions
+from inferbus.kafka.reader import Reader, open_reader
+from inferbus.kafka.records import Message, Position, Record, parse_position, without
+from inferbus.kafka.topics import exists
+from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus_schemas import headers as h
+
+# The old times would have the request dropped at once.
+_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID}
+
+
+class Skip(StrEnum):
+    GONE = "it was not copied, and has left its request topic"
+    TOMBSTONE = "it has no value, and on a compacted topic that would delete a record"
+    UNREAD = "it came from a topic that this name's group does not read"
+
+
+class Resender:
+    def __init__(self, config: Config, admin: Admin, name: str, hook: str | None, stack: AsyncExitStack) -> None:
+        self._config = config
+        self._admin = admin
+        self._topics = config.topics(name)
+        self._is_known = config.knows(name)
+        self._hook = hook
+        self._stack = stack
+        self._is_read: dict[str, bool] = {}
+        self._readers: dict[str, Reader] = {}
+
+    async def request_for(self, letter: Record) -> Message | Skip:
+        source = parse_position(text_of(letter, h.SOURCE))
+        topic = self._topics.hook(self._hook) if self._hook else source.topic if source else self._topics.requests
+        if not (self._hook or await self._reads(topic)):
+            return Skip.UNREAD
+        if not (original := await self._original(source) if h.find(letter.headers, h.OMITTED) else letter):
+            return Skip.GONE
+        if original.value is None:
+            return Skip.TOMBSTONE
+        headers = without(original.headers, _NOT_REPLAYED)
+        if request_id := h.find(letter.headers, h.ID):
+            headers.append((h.ID, request_id))
+        return Message(topic, original.key, original.value, headers)
+
+    async def _reads(self, topic: str) -> bool:
+        if topic not in self._is_read:
+            self._is_read[topic] = is_name(topic) and await exists(self._admin, topic) and await self._ask(topic)
+        return self._is_read[topic]
+
+    async def _ask(self, topic: str) -> bool:
+        """The group's members know best. With none, the config does, and with no config, the group's commits."""
+        stage = topic.removeprefix(self._topics.stage("")) if topic.startswith(self._topics.stage("")) else None
+        usual, group = self._topics.of_stage(stage)
+        with suppress(*FORBIDDEN):
+            if topics := await subscriptions(self._admin, group):
+                return topic in topics
+            if topic != usual and not self._is_known:
+                partitions = (await self._reader(topic)).partitions
+                return bool(await committed_offsets(self._admin, group, partitions))
+        return topic == usual
+
+    async def _original(self, source: Position | None) -> Record | None:
+        return await (await self._reader(source.topic)).record_at(source) if source and not self._hook else None
+
+    async def _reader(self, topic: str) -> Reader:
+        if topic not in self._readers:
+            reader = open_reader(self._admin, self._config.kafka, topic)
+            self._readers[topic] = await self._stack.enter_async_context(reader)
+        return self._readers[topic]

@@ -1,0 +1,1 @@
+"""A name's control topic: commands for its services, and their reports."""

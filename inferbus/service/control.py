@@ -1,0 +1,106 @@
+"""A service's side of its control topic: it obeys `pause` and `resume`, and reports for `status`."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from math import inf
+from time import monotonic
+
+from inferbus.config import Topics
+from inferbus.control.state import PROBLEM_REPEAT, ControlState, message_for
+from inferbus.engine.ports import Writer
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
+from inferbus.kafka.records import Message, Record
+from inferbus.kafka.writer import explain_unwritten
+from inferbus.runtime.clock import epoch_ms
+from inferbus.service.wiring import Assembly
+from inferbus_schemas.control import Layout, Loss, Pause, Problem
+
+log = logging.getLogger(__name__)
+
+REPORT_INTERVAL = 0.25
+LAYOUT_REPEAT = 600.0  # in case the topic was made anew
+RETRY_INTERVAL = 5.0
+
+
+class Control:
+    def __init__(self, topics: Topics, assemblies: Sequence[Assembly], writer: Writer) -> None:
+        """A pause stops the first engine. The others are hooks, which finish what they are owed."""
+        self.topic = topics.control
+        self._layout = Layout(topics.requests, topics.results, topics.dead_letter, topics.group, topics.hook_names)
+        self._assemblies = assemblies
+        self._writer = writer
+        self._state = ControlState()
+        self.is_awaited = True  # no call may be made until it is known whether there is a pause
+        self._is_live = self._was_refused = False
+        self._layout_at = -inf
+        self._reported: dict[Assembly, tuple[Problem, float]] = {}
+
+    def hear(self, records: Sequence[Record]) -> None:
+        was_paused = self._state.pause is not None
+        commands = [entry for entry in self._state.apply(records) if isinstance(entry, Pause)]
+        if not self._is_live:
+            return
+        # The resume that ends a pause says nothing about the requests: the model may still be broken.
+        if commands and not (was_paused or any(command.paused for command in commands)):
+            for assembly in self._assemblies:
+                assembly.engine.go_on()
+        self._obey()
+
+    def start_over(self) -> None:
+        """The topic is about to be read from its beginning, so old commands must not be taken for new."""
+        self._is_live = False
+
+    def caught_up(self) -> None:
+        """All that was on the topic at start has been heard."""
+        self._is_live, self.is_awaited = True, False
+        self._obey()
+
+    async def report(self) -> None:
+        unwritten: dict[bytes | None, Message] = {}
+        losses: dict[str, Loss] = {}
+        while True:
+            if self._is_live and (news := [*unwritten.values(), *self._news(), *self._new_losses(losses)]):
+                failures = await self._writer.write(list({message.key: message for message in news}.values()))
+                unwritten = {message.key: message for message, _ in failures}
+                if failures and isinstance(failures[0][1], MAY_NOT_USE_TOPIC) and not self._was_refused:
+                    log.warning("%s, or `inferbus status` will lack its reports", explain_unwritten(*failures[0]))
+                    self._was_refused = True
+            await asyncio.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
+
+    def _obey(self) -> None:
+        engine, pause = self._assemblies[0].engine, self._state.pause
+        if pause and not engine.is_paused:
+            log.warning("paused until `inferbus resume`%.200s", f": {pause.reason}" if pause.reason else "")
+        elif engine.is_paused and not pause:
+            log.info("resumed")
+        if engine.is_paused != bool(pause):
+            engine.pause(bool(pause))
+
+    def _news(self) -> list[Message]:
+        news, now = [], monotonic()
+        if now >= self._layout_at + LAYOUT_REPEAT:
+            self._layout_at = now
+            news.append(message_for(self.topic, self._layout))
+        for assembly in self._assemblies:
+            words, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
+            if words and now >= at + PROBLEM_REPEAT:
+                self._reported[assembly] = (problem := Problem(assembly.label, words, epoch_ms())), now
+                news.append(message_for(self.topic, problem))
+            elif reported and not words:
+                del self._reported[assembly]
+                news.append(message_for(self.topic, reported, deletes=True))
+        return news
+
+    def _new_losses(self, own: dict[str, Loss]) -> list[Message]:
+        """Adds to each partition's total. `own` has the totals that we wrote, which may not have come back yet."""
+        news = []
+        for assembly in self._assemblies:
+            while assembly.unreported_losses:
+                at, count = assembly.unreported_losses.popitem()
+                loss = Loss(at.topic, at.partition, count, epoch_ms())
+                earlier = [each.count for each in (*self._state.losses, *own.values()) if each.key == loss.key]
+                loss.count += max(earlier, default=0)
+                own[loss.key] = loss
+                news.append(message_for(self.topic, loss))
+        return news

@@ -1,0 +1,69 @@
+"""Topics that a service can do without, so that an upgrade needs no new rights. It says once what it then lacks."""
+
+import asyncio
+import logging
+from collections.abc import Mapping
+
+from inferbus.config import KafkaSettings
+from inferbus.config.steps import CONTROL_CONFIG
+from inferbus.errors import InferbusError
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC, KafkaError, explain
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.topics import OwnTopics, exists
+from inferbus.service.control import Control
+
+log = logging.getLogger(__name__)
+
+NO_CONTROL = "running without `inferbus pause` and `resume`"
+AFTER_FAILURE, AFTER_REFUSAL = 0.5, 30.0  # the waits before reading the control topic again
+
+
+class OptionalTopics:
+    def __init__(self, admin: Admin, kafka: KafkaSettings, own: OwnTopics) -> None:
+        self.admin = admin
+        self._kafka = kafka
+        self._own = own
+        self._lacking: set[str] = set()
+
+    async def offer(self, topic: str, config: Mapping[str, str], otherwise: str) -> bool:
+        """Creates the topic if it can, and says whether it is there."""
+        try:
+            await self._own.add(topic, config)
+        except InferbusError as error:
+            self._do_without(topic, f"{otherwise}: {error}")
+            return False
+        return True
+
+    async def has(self, topic: str) -> bool:
+        return await exists(self.admin, topic)
+
+    async def listen(self, control: Control) -> None:
+        """Reads the control topic for ever. The topic, or the right to it, may come later."""
+        while True:
+            try:
+                if await self.offer(control.topic, CONTROL_CONFIG, NO_CONTROL):
+                    await self._read(control)
+            except MAY_NOT_USE_TOPIC as error:
+                self._do_without(control.topic, f"{NO_CONTROL}: {explain(error)}")
+            except (KafkaError, InferbusError, TimeoutError) as error:
+                log.debug("cannot read %s yet: %r", control.topic, error)
+                await asyncio.sleep(AFTER_FAILURE)
+                continue
+            control.is_awaited = False
+            await asyncio.sleep(AFTER_REFUSAL)
+
+    async def _read(self, control: Control) -> None:
+        async with open_reader(self.admin, self._kafka, control.topic) as reader:
+            control.start_over()
+            ends = await reader.end_offsets()
+            async for records in reader.between(await reader.first_offsets(), ends):
+                control.hear(records)
+            control.caught_up()
+            async for records in reader.follow(ends):
+                control.hear(records)
+
+    def _do_without(self, topic: str, why: str) -> None:
+        if topic not in self._lacking:
+            log.warning("%s", why)
+        self._lacking.add(topic)

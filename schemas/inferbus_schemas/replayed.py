@@ -1,0 +1,13 @@
+"""Which dead letters have been replayed, on `PREFIX.NAME.replayed`. Format 1."""
+
+from msgspec import Struct
+
+
+class Replayed(Struct):
+    """Some letters of one partition. `runs` holds each run's first offset and its length."""
+
+    topic: str
+    partition: int
+    runs: list[tuple[int, int]]
+    newest_ms: int  # a later letter at one of these offsets is another's, in a topic that was made anew
+    format: int = 1

@@ -1,0 +1,82 @@
+"""Runs a hook on an engine of its own, which gives it concurrency, retries, a breaker and safe commits."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from inferbus.config import Config, ModelSettings
+from inferbus.config.step import EngineSettings
+from inferbus.config.topics import waiting_part
+from inferbus.engine.backend import ServerBackend
+from inferbus.engine.observers.failures import FailureLog
+from inferbus.engine.observers.meter import Meter
+from inferbus.engine.ports import Observer, Server
+from inferbus.engine.request import Call, Failure, Request
+from inferbus.service.wiring import Parts, observers_of
+from inferbus.telemetry import metrics
+from inferbus_forwarder.hooks.handler import GiveUp, HookHandler
+from inferbus_forwarder.hooks.hosts import Hosts
+
+
+class Hook(Server, Protocol):
+    def host_of(self, event: bytes) -> str:
+        """Where the event goes. It never raises."""
+
+    async def close(self) -> None: ...
+
+
+class HookMeter(Observer):
+    """Counts a hook's calls and outcomes."""
+
+    def __init__(self, model: str, name: str) -> None:
+        self._attempts = metrics.HOOK_ATTEMPTS.labels(model, name)
+        self._ok, self._failed = (metrics.HOOK_OUTCOMES.labels(model, name, status) for status in ("ok", "failed"))
+
+    def calling(self, call: Call) -> None:
+        self._attempts.inc()
+
+    def delivered(self, requests: Sequence[Request]) -> None:
+        for request in requests:
+            if request.answer is not None:
+                (self._failed if isinstance(request.answer, Failure) else self._ok).inc()
+
+
+def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
+    """With `keeps`, what the hook gives up on is kept. With `sets_aside`, a second engine serves stalled hosts."""
+    topics, settings = config.topics(model), _settings_of(config.models[model])
+    patience = config.models[model].hooks.give_up_after
+    kept = topics.hook_dead_letter(name) if keeps else None
+
+    def parts(part: str, waiting: str | None) -> Parts:
+        reads, group = topics.of_hook(part)
+        meter = Meter(f"{model}.hook.{name}", part)
+        observers = [*observers_of(config, group, meter), HookMeter(model, name), FailureLog(f"hook {name} for")]
+
+        def backend_for(host: str) -> ServerBackend:
+            subject = f"the hook {name}" if host == name else f"the hook {name} at {host}"
+            giving_up = GiveUp(lambda: backend.problem is not None)
+            backend: ServerBackend = ServerBackend(subject, settings, hook, observers, deadlines=giving_up, is_up=True)
+            return backend
+
+        return Parts(
+            label=f"hook {part}",
+            settings=settings,
+            group=group,
+            reads=reads,
+            own_topics={},  # its topics are the forwarder's
+            handler=HookHandler(name, hook.host_of, patience, kept=kept, waiting=waiting),
+            server=Hosts(backend_for, gives_back=waiting is not None),
+            other_backends={},
+            observers=observers,
+            meter=meter,
+        )
+
+    if not sets_aside:
+        return [parts(name, None)]
+    return [parts(name, topics.hook(waiting_part(name))), parts(waiting_part(name), None)]
+
+
+def _settings_of(forwarder: ModelSettings) -> EngineSettings:
+    hooks = forwarder.hooks
+    retry = forwarder.retry.model_copy(update={"attempts": hooks.attempts, "backoff": hooks.backoff, "max_backoff": 60})
+    own = {"concurrency": hooks.concurrency, "timeout": hooks.timeout, "drain_timeout": forwarder.drain_timeout}
+    return EngineSettings().model_copy(update=own | {"retry": retry})
