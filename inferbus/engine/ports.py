@@ -130,7 +130,10 @@ class Member(Protocol):
     async def commit(self, checkpoints: Mapping[TopicPartition, Checkpoint]) -> bool:
         """Says whether the group took the commit. Raises if its metadata is too large."""
 
-    async def committed(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, Checkpoint]: ...
+    async def committed(
+        self, partitions: list[TopicPartition], *, stable: bool = False
+    ) -> Mapping[TopicPartition, Checkpoint]:
+        """Only a `stable` answer is sure to be the latest. That one fails while a transaction is open on a partition."""
 
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
         """The offsets that each partition holds, or None if Kafka does not say."""

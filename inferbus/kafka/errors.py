@@ -13,6 +13,13 @@ class InvalidRecordError(errors.BrokerResponseError):  # type: ignore[misc]
     message = "INVALID_RECORD"
 
 
+class UnstableOffsetCommit(errors.BrokerResponseError):  # type: ignore[misc]
+    """A transaction that is still open holds an offset for the partition. aiokafka has no class for it."""
+
+    errno = 88
+    message = "UNSTABLE_OFFSET_COMMIT"
+
+
 class NotTried(Exception):
     """The message was behind one that was refused."""
 

@@ -10,26 +10,36 @@ from aiokafka.coordinator.protocol import ConsumerProtocolMemberMetadata
 from aiokafka.errors import KafkaError, for_code
 from aiokafka.protocol.commit import OffsetFetchRequest
 
+from inferbus.kafka.errors import UnstableOffsetCommit
 from inferbus.kafka.private import ask
+from inferbus.kafka.stable_offsets import StableOffsetFetch
 from inferbus.runtime.waits import insist
 
 T = TypeVar("T")
 
 
 async def committed_offsets(
-    admin: AIOKafkaAdminClient, group: str, partitions: list[TopicPartition]
+    admin: AIOKafkaAdminClient, group: str, partitions: list[TopicPartition], *, stable: bool = False
 ) -> dict[TopicPartition, tuple[int, str]]:
-    """The offset and metadata of each of the partitions that has a commit."""
+    """The offset and metadata of each of the partitions that has a commit.
+
+    A `stable` answer is never behind a commit that was acknowledged. It fails while a transaction may yet change it.
+    """
 
     # The admin client's own method reads "still loading" as "nothing committed".
     async def fetch() -> dict[TopicPartition, tuple[int, str]]:
         by_topic = groupby(sorted(partitions), lambda at: at.topic)
-        request = OffsetFetchRequest(group, [(topic, [at.partition for at in some]) for topic, some in by_topic])
-        response = await ask(admin, request, await admin.find_coordinator(group))
-        rows = [(TopicPartition(topic, number), *rest) for topic, some in response.topics for number, *rest in some]
-        if code := response.error_code or next((code for *_, code in rows if code), 0):
-            raise for_code(code)(group)
-        return {at: (offset, metadata or "") for at, offset, metadata, _ in rows if offset >= 0}
+        topics = [(topic, [at.partition for at in some]) for topic, some in by_topic]
+        request = (StableOffsetFetch if stable else OffsetFetchRequest)(group, topics)
+        answer = (await ask(admin, request, await admin.find_coordinator(group))).to_object()
+        rows = {
+            TopicPartition(each["topic"], row["partition"]): row
+            for each in answer["topics"]
+            for row in each["partitions"]
+        }
+        for code in filter(None, (each["error_code"] for each in (answer, *rows.values()))):
+            raise (UnstableOffsetCommit if code == UnstableOffsetCommit.errno else for_code(code))(group)
+        return {at: (row["offset"], row["metadata"] or "") for at, row in rows.items() if row["offset"] >= 0}
 
     return await _with_patience(fetch) if partitions else {}
 

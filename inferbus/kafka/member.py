@@ -80,9 +80,11 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
             return False
         return True
 
-    async def committed(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, Checkpoint]:
+    async def committed(
+        self, partitions: list[TopicPartition], *, stable: bool = False
+    ) -> Mapping[TopicPartition, Checkpoint]:
         async with asyncio.timeout(REQUEST_TIMEOUT):
-            return await committed_offsets(self._admin, self._group, partitions)
+            return await committed_offsets(self._admin, self._group, partitions, stable=stable)
 
     def log_starts(self) -> Mapping[TopicPartition, int]:
         return self._consumer.take_log_starts()

@@ -148,3 +148,22 @@ def test_whatever_fails_and_whoever_dies_each_request_ends_and_only_bad_ones_fai
     firsts = list(dict.fromkeys(int(record.id) for record in sim.results.records))
     for key in range(20) if ordering != "none" else ():
         assert [n for n in firsts if n % 20 == key] == list(range(key, 600, 20))
+
+
+def test_a_coordinator_that_answers_with_an_old_commit_repeats_no_outcome(sim, model):
+    group = sim.kafka.groups[f"inferbus.{sim.name}"]
+    sim.send_all({n: rows(n) for n in range(10)})
+    forwarder = sim.forwarder(model, delivery="exactly-once")
+    sim.until(lambda: sim.committed()[0] == 10)
+    old = dict(group.commits)
+    sim.send_all({n: rows(n) for n in range(10, 20)})
+    sim.until(lambda: sim.committed()[0] == 20)
+    forwarder.kill()
+    group.stale = old
+    sim.forwarder(model, delivery="exactly-once")
+    sim.wait(3)
+    group.stale = None
+    sim.send(rows(20), 20)
+
+    sim.until(lambda: sim.committed()[0] == 21)
+    assert len(sim.results.to_the_end()) == 21

@@ -195,5 +195,5 @@ async def test_a_transaction_shows_its_records_with_its_offset_and_a_fenced_one_
     await new.close()
     assert await world.read_values(1) == [b"committed"]
     await (later := transactor_for(world.at)).open()  # the offset is sure to show only after this
-    assert await member.committed([world.at]) == {world.at: (7, "note")}
+    assert await member.committed([world.at], stable=True) == {world.at: (7, "note")}
     await later.close()

@@ -82,7 +82,8 @@ class Source:
                 partition.committed = checkpoint
 
     async def read_commit(self, partition: PartitionOffsets) -> Checkpoint | None:
-        return (await self._member.committed([partition.at])).get(partition.at)
+        """The very latest, for a transactor that has fenced all others."""
+        return (await self._member.committed([partition.at], stable=True)).get(partition.at)
 
     async def survey(self) -> None:
         """Keeps asking where the logs start, so that a deletion is noticed while nothing is being fetched."""

@@ -1,7 +1,7 @@
 """Exactly once: each input partition has a queue, and a round is a transaction with its outcomes and its checkpoint.
 
 - A checkpoint names every finished offset, so calls may still finish in any order.
-- A transactor is used only after it has fenced all earlier ones and then read the partition's commit.
+- A transactor is used only after it has fenced all earlier ones and then read the partition's stable commit.
   That alone keeps outcomes single, whatever the consumer group believes at the time.
 - After any failure it is opened anew, and the commit tells what became of the transaction.
 """

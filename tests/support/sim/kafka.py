@@ -29,6 +29,7 @@ class Topic:
 @dataclass
 class Group:
     commits: dict = field(default_factory=dict)
+    stale: dict | None = None  # what a coordinator that has just restarted answers, unless asked for stable offsets
     members: list = field(default_factory=list)
     transactors: dict = field(default_factory=dict)  # for each partition, the one that is not fenced
     rebalancing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -122,9 +123,10 @@ class Member:
         self._group.commits |= checkpoints
         return True
 
-    async def committed(self, partitions):
+    async def committed(self, partitions, stable=False):
         await asyncio.sleep(ROUND_TRIP)
-        return {at: self._group.commits[at] for at in partitions if at in self._group.commits}
+        commits = self._group.commits if stable or self._group.stale is None else self._group.stale
+        return {at: commits[at] for at in partitions if at in commits}
 
     async def extents(self, partitions):
         if not self._kafka.answers_lookups:
