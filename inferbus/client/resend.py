@@ -43,12 +43,14 @@ class Resender:
             return Skip.UNREAD
         if not (original := await self._original(source) if h.find(letter.headers, h.OMITTED) else letter):
             return Skip.GONE
-        if original.value is None:
+        # A request whose body is in the payload store may have come with no value.
+        value = (original.value or b"") if h.find(original.headers, h.PAYLOAD) else original.value
+        if value is None:
             return Skip.TOMBSTONE
         headers = without(original.headers, _NOT_REPLAYED)
         if request_id := h.find(letter.headers, h.ID):
             headers.append((h.ID, request_id))
-        return Message(topic, original.key, original.value, headers)
+        return Message(topic, original.key, value, headers)
 
     async def _reads(self, topic: str) -> bool:
         if topic not in self._is_read:

@@ -133,7 +133,7 @@ class Member(Protocol):
     async def committed(
         self, partitions: list[TopicPartition], *, stable: bool = False
     ) -> Mapping[TopicPartition, Checkpoint]:
-        """Only a `stable` answer is sure to be the latest. That one fails while a transaction is open on a partition."""
+        """Only a `stable` answer is sure to be the latest. It fails while a transaction may change it."""
 
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
         """The offsets that each partition holds, or None if Kafka does not say."""
