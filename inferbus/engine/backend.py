@@ -113,9 +113,9 @@ class ServerBackend:
                 await self._may_call.sleep(None if due is None else max(due - monotonic(), 0.001))
 
     def _next_call(self) -> Call | None:
-        if (allowed := self._allowed()) is Calls.NONE:
-            return None
-        return self.scheduler.start_call(monotonic(), epoch_ms(), oldest_only=allowed is Calls.OLDEST)
+        if (allowed := self._allowed()) is Calls.ANY:
+            return self.scheduler.start_call(monotonic(), epoch_ms())
+        return None if allowed is Calls.NONE else self.scheduler.start_call(monotonic(), epoch_ms(), oldest_only=True)
 
     async def _work(self, first: Call) -> None:
         """Goes on to the next batch while there is one, which costs less than a task for each call."""
@@ -125,7 +125,7 @@ class ServerBackend:
         while call:
             self._workers[task] = call
             try:
-                replies = await self._call(call)
+                replies = await self._call(call, task)
             except Unsplittable as why:
                 self.scheduler.unmerge(call, str(why))
                 self._may_call.set()
@@ -140,26 +140,28 @@ class ServerBackend:
         del self._workers[task]
         self._may_call.set()
 
-    async def _call(self, call: Call) -> list[Body]:
+    async def _call(self, call: Call, task: asyncio.Task[None]) -> list[Body]:
         """Raises only Fault or Unsplittable, unless its task is cancelled."""
         start_ms, self._called_at = epoch_ms(), call.started
         for observer in self._observers:
             observer.calling(call)
         try:
-            async with asyncio.timeout(self._timeout):
-                return await self._server.call(call.batch)
-        except TimeoutError:
-            call.fault = timed_out(self._subject, self._timeout)
+            return await self._server.call(call.batch)
         except Fault as fault:
             call.fault = fault
         except Unsplittable:
             raise
-        except (Exception, asyncio.CancelledError):
-            if (task := asyncio.current_task()) and task.cancelling():
+        except (Exception, asyncio.CancelledError) as error:
+            if task.cancelling() > call.is_overdue:
                 raise
-            log.exception("a call failed in an unforeseen way")
-            call.fault = Fault(Cause.FAILED, "the call failed inside inferbus; the log says why")
+            if call.is_overdue or isinstance(error, TimeoutError):
+                call.fault = timed_out(self._subject, self._timeout)
+            else:
+                log.exception("a call failed in an unforeseen way")
+                call.fault = Fault(Cause.FAILED, "the call failed inside inferbus; the log says why")
         finally:
+            if call.is_overdue:
+                task.uncancel()
             end_ms, size = epoch_ms(), len(call.batch)
             for request in call.batch:
                 request.start_ms, request.end_ms, request.batch_size = start_ms, end_ms, size
@@ -199,12 +201,19 @@ class ServerBackend:
     async def _tick(self) -> None:
         while True:
             await asyncio.sleep(TICK)
+            self._cancel_overdue(monotonic() - self._timeout)
             self.scheduler.tick(monotonic(), epoch_ms())
             if self.scheduler.done:
                 self._may_call.set()
             while self.scheduler.limits.news:
                 log.warning("%s", self.scheduler.limits.news.pop())
             self._log_health()
+
+    def _cancel_overdue(self, started_by: float) -> None:
+        """A timer for each call would cost a twentieth of the service's CPU."""
+        for task, call in self._workers.items():
+            if call.started <= started_by and not (call.fault or call.is_overdue):
+                call.is_overdue = task.cancel()
 
     def _log_health(self) -> None:
         problem, now = self.problem, monotonic()

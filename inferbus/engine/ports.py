@@ -5,10 +5,12 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Batch, Call, Plan, Request
+from inferbus.engine.request import Batch, Call, Failure, Plan, Request
 from inferbus.kafka.records import Checkpoint, Message, Record, TopicPartition
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Readiness
+
+Failures = Sequence[tuple[Request, Failure]]
 
 
 class Handler(Protocol):
@@ -98,8 +100,8 @@ class Observer:
     def retrying(self, call: Call) -> None:
         """The requests of a failed call have been queued again."""
 
-    def delivered(self, requests: Sequence[Request]) -> None:
-        """The broker has acknowledged all that these requests led to."""
+    def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
+        """The broker has acknowledged all that these requests led to. Those that failed are also given apart."""
 
     def tick(self, now: float, *, is_last: bool = False) -> None:
         """Time has passed, or the engine has stopped."""

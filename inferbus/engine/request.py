@@ -86,6 +86,7 @@ class Call(Struct, gc=False, eq=False):
     batch: Batch
     started: float = 0.0
     fault: Fault | None = None  # how it failed
+    is_overdue: bool = False  # its task has been cancelled for taking too long
     half_of: Halving | None = None
     is_probe: bool = False  # it is made to see whether an outage is over
     vouched: bool = False  # the server has served another request since this one first failed

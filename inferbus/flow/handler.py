@@ -81,12 +81,12 @@ class StageHandler:
         return plan
 
     def _end(self, requests: list[Inference], now_ms: int, *, is_stored: bool = False) -> Plan:
-        plan = Plan()
+        plan, leave = Plan(), not (is_stored or self._passes_on_as_is)
         for request in requests:
             request.finished_ms = now_ms
             if request.stored_body is not None:  # the store loads no more until this is let go
                 request.stored_body, request.query = None, Query(request.query.target, b"", "")
-            write = self._write(request, leave=not (is_stored or self._passes_on_as_is))
+            write = self._write(request, leave)
             if self._must_store and not is_stored and type(request.answer) is Body and self._must_store(write.value):
                 request.stored_body = request.answer.body
                 plan.calls.setdefault(SAVE, []).append(request)
@@ -95,7 +95,7 @@ class StageHandler:
                 plan.writes.append(write)
         return plan
 
-    def _write(self, request: Inference, *, leave: bool) -> Write:
+    def _write(self, request: Inference, leave: bool) -> Write:
         try:
             if leave and type(request.answer) is Body:
                 self._leave(request, request.answer)

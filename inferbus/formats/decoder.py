@@ -57,8 +57,8 @@ class Decoder:
         """Each request has its query, or its answer if it needs no call, or else where its body is stored."""
         place, unread = f"{partition.at.topic}-{partition.at.partition}-%d".encode(), self._unread
         requests = [
-            Inference(record, partition, place % record.offset, max(record.timestamp, 0) or now_ms, unread)
-            for record in records
+            Inference(each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, unread)
+            for each in records
         ]
         for request in requests:
             record = request.record

@@ -29,7 +29,7 @@ _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
 _JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
 _OK = h.STATUS, b"ok"
 _TIMINGS = msgspec.json.Decoder(list[Timing])
-_encode = msgspec.json.Encoder().encode
+_encode, _encode_into = msgspec.json.Encoder().encode, msgspec.json.Encoder().encode_into
 
 
 class Native:
@@ -39,13 +39,15 @@ class Native:
         self.stage = stage
         self.topics = topics
         self._keep_partition = keep_partition
+        self._buffer = bytearray()
 
     def as_format(self) -> Format:
         return Format(self.result_write, self.result_json, stores_outputs=True)
 
     def result(self, request: Inference) -> Result:
-        answer, trail = request.answer, request.trail
-        request_id, timings, attempts = h.as_text(request.id), self.timings(request), _attempts(request, trail)
+        answer, request_id, timings = request.answer, h.as_text(request.id), self.timings(request)
+        is_first_call = request.batch_size and not (request.trail or request.failures or request.overloads)
+        attempts = 1 if is_first_call and type(answer) is Body else _attempts(request, request.trail)
         if type(answer) is Body:
             output = None if request.stored_at else media.embed(answer.body, answer.content_type)
             return Result(
@@ -80,7 +82,10 @@ class Native:
         if partition is None and self._keep_partition:
             partition = self._kept_partition(request)
         topic = request.reply_to or self.topics.results
-        return Write(topic, record.key, value or _encode(self.result(request)), headers, partition)
+        if not value:
+            _encode_into(self.result(request), self._buffer)  # which need not grow each time
+            value = bytes(self._buffer)
+        return Write(topic, record.key, value, headers, partition)
 
     def hop_write(self, request: Inference, topic: str, body: Body) -> Write:
         """The request for a later stage. `read_trail` reads what it adds."""

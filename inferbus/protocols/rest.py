@@ -107,9 +107,10 @@ def segment(text: str) -> str:
 
 
 def checked_reply(body: bytes, content_type: str | None) -> Reply:
-    if not content_type or not (content_type.isascii() and content_type.isprintable()):
+    is_plain_json = content_type == media.JSON
+    if not content_type or not (is_plain_json or (content_type.isascii() and content_type.isprintable())):
         return Reply(body, media.sniff(body))
-    match media.kind_of(content_type):
+    match "json" if is_plain_json else media.kind_of(content_type):
         case "json" if not body:
             return Reply(body, media.TEXT)
         case "json":

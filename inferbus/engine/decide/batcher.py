@@ -32,6 +32,8 @@ class Batcher:
     def add(self, requests: Batch, now: float) -> None:
         """A partition's requests get turns that follow its last one, or the present turn if that is later."""
         queues, partition, turn = self._queues, None, 0
+        group: Hashable | None = None
+        queue: Batch | None = None
         if not queues:
             self._last_turns.clear()
         for request in requests:
@@ -42,9 +44,9 @@ class Batcher:
                 turn = max(self._turn, self._last_turns.get(partition, 0))
             request.queued_at = now
             request.turn = turn = turn + 1
-            if not (queue := queues.get(request.query.group)):
-                queues[request.query.group] = [request]
-            elif queue[-1].turn <= turn:
+            if queue is None or request.query.group != group:  # comparing costs less than hashing
+                queue = queues.setdefault(group := request.query.group, [])
+            if not queue or queue[-1].turn <= turn:
                 queue.append(request)
             else:
                 insort(queue, request, key=_TURN)

@@ -53,7 +53,8 @@ class PartitionOffsets:
         """Notes received records, and gives back those that no earlier owner has finished."""
         opened, after, total, largest = [], self.next_offset, 0, 0
         for record in records:
-            offset, size = record.offset, size_of(record)
+            offset = record.offset
+            size = size_of(record) if record.headers else record.serialized_key_size + record.serialized_value_size + 2
             if size > largest:
                 largest = size
             if not (self._inherited and self._was_finished(offset)):

@@ -14,7 +14,7 @@ from time import monotonic
 
 from inferbus.engine.delivery.commits import Commits
 from inferbus.engine.ports import Observer
-from inferbus.engine.request import Request, Write
+from inferbus.engine.request import Failure, Request, Write
 from inferbus.runtime.waits import WakeUp, until
 
 log = logging.getLogger(__name__)
@@ -78,19 +78,23 @@ class Sink:
     async def _deliver(self, key: Hashable, queue: _Queue) -> None:
         """The one delivery loop. It makes at least one round, and ends when the queue is empty."""
         while True:
-            began, waiting, queue.writes = monotonic(), queue.writes, []
-            writes = [write for write in waiting if not write.origin.partition.revoked]
-            written, left, problem = await self._commits.deliver(key, writes)
-            queue.writes[:0] = left
-            queue.is_stalled = bool(left and not written)
-            self._note(queue, problem)
-            self._acknowledge(written if len(writes) == len(waiting) else [*written, *set(waiting) - set(writes)])
+            began, has_writes = monotonic(), bool(queue.writes)
+            await self._make_round(key, queue)
             pause = RETRY_INTERVAL if queue.is_stalled else began + self._commits.interval - monotonic()
-            if writes and pause > 0:
+            if has_writes and pause > 0:
                 await asyncio.sleep(pause)
             if not queue.writes:
                 del self._queues[key]
                 return
+
+    async def _make_round(self, key: Hashable, queue: _Queue) -> None:
+        waiting, queue.writes = queue.writes, []
+        writes = [write for write in waiting if not write.origin.partition.revoked]
+        written, left, problem = await self._commits.deliver(key, writes)
+        queue.writes[:0] = left
+        queue.is_stalled = bool(left and not written)
+        self._note(queue, problem)
+        self._acknowledge(written if len(writes) == len(waiting) else [*written, *set(waiting) - set(writes)])
 
     async def _commit(self) -> None:
         for key in await self._commits.commit():
@@ -123,11 +127,12 @@ class Sink:
 
     def _finish(self, requests: list[Request]) -> None:
         self.held_bytes -= sum([request.write_bytes for request in requests])
-        requests = [request for request in requests if not request.partition.revoked]
-        for request in requests:
+        finished = [request for request in requests if not request.partition.revoked]
+        for request in finished:
             request.partition.finish(request.record.offset)
+        failures = [(each, each.answer) for each in finished if type(each.answer) is Failure]
         for observer in self._observers:
-            observer.delivered(requests)
+            observer.delivered(finished, failures)
         self._after_delivery()
 
     def _is_drained(self) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from time import monotonic
 
-from inferbus.engine.ports import Observer
-from inferbus.engine.request import Call, Failure, Request
+from inferbus.engine.ports import Failures, Observer
+from inferbus.engine.request import Call, Request
 from inferbus.telemetry.causes import gist, one_line
 from inferbus_schemas import headers as h
 
@@ -36,8 +36,8 @@ class FailureLog(Observer):
         if call.fault:
             self._note(call.batch[0], "will be called again", call.fault.summary)
 
-    def delivered(self, requests: Sequence[Request]) -> None:
-        for request, failure in [(each, each.answer) for each in requests if type(each.answer) is Failure]:
+    def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
+        for request, failure in failures:
             status = f"HTTP {failure.http_status}: " if failure.http_status else ""
             self._note(request, f"ended as {failure.code}", status + failure.message)
 

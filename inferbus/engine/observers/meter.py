@@ -6,33 +6,35 @@ from time import monotonic
 
 from inferbus.engine.delivery.backlog import Measure
 from inferbus.engine.delivery.source import Source
-from inferbus.engine.ports import CallingBackend, Observer
-from inferbus.engine.request import Call, Failure, Request
+from inferbus.engine.ports import CallingBackend, Failures, Observer
+from inferbus.engine.request import Call, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
 from inferbus.telemetry.metrics import StepMetrics
+
+CALLS_AT_ONCE = 64  # a histogram costs less in a tight loop
 
 
 class Meter(Observer):
     def __init__(self, model: str, stage: str) -> None:
         self._metrics = StepMetrics(model, stage)
+        self._calls: list[tuple[int, int, float]] = []  # not yet in the histograms: size, wait in ms, and seconds
 
     def received(self, records: Sequence[Record]) -> None:
         self._metrics.received.inc(len(records))
 
     def called(self, call: Call, seconds: float) -> None:
         first = call.batch[0]
-        self._metrics.batch_size.observe(len(call.batch))
-        self._metrics.queue_time.observe(max(0, first.start_ms - (first.entered_ms or first.arrival_ms)) / 1000)
-        self._metrics.model_time.observe(seconds)
+        self._calls.append((len(call.batch), first.start_ms - (first.entered_ms or first.arrival_ms), seconds))
+        if len(self._calls) >= CALLS_AT_ONCE:
+            self._observe_calls()
 
     def retrying(self, call: Call) -> None:
         if call.fault:
             self._metrics.count_retries(call.fault.cause.name.lower(), len(call.batch))
 
-    def delivered(self, requests: Sequence[Request]) -> None:
-        failures = [request.answer for request in requests if type(request.answer) is Failure]
-        for failure in failures:
+    def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
+        for _, failure in failures:
             self._metrics.count_failure(failure.status, failure.code)
         self._metrics.ok.inc(len(requests) - len(failures))
 
@@ -47,6 +49,7 @@ class Meter(Observer):
         self._metrics.lost.inc(count)
 
     def show_work(self, source: Source, backend: CallingBackend, stuck_after: float, *, is_paused: bool) -> None:
+        self._observe_calls()
         (running, limit), stuck_at = backend.calls, monotonic() - stuck_after
         self._metrics.in_flight.set(running)
         self._metrics.concurrency.set(limit)
@@ -59,3 +62,10 @@ class Meter(Observer):
         gauges = self._metrics.lag, self._metrics.oldest, self._metrics.retention
         for gauge, value in zip(gauges, measure, strict=True):
             gauge.set(nan if value is None else value)
+
+    def _observe_calls(self) -> None:
+        for size, waited_ms, seconds in self._calls:
+            self._metrics.batch_size.observe(size)
+            self._metrics.queue_time.observe(max(0, waited_ms) / 1000)
+            self._metrics.model_time.observe(seconds)
+        self._calls.clear()

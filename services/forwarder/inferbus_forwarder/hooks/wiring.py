@@ -9,8 +9,9 @@ from inferbus.config.topics import waiting_part
 from inferbus.engine.backend import ServerBackend
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
-from inferbus.engine.ports import Observer, Server
-from inferbus.engine.request import Call, Failure, Request
+from inferbus.engine.ports import Failures, Observer, Server
+from inferbus.engine.request import Call, Request
+from inferbus.payload.media import Body
 from inferbus.service.wiring import Parts, observers_of
 from inferbus.telemetry import metrics
 from inferbus_forwarder.hooks.handler import GiveUp, HookHandler
@@ -34,10 +35,9 @@ class HookMeter(Observer):
     def calling(self, call: Call) -> None:
         self._attempts.inc()
 
-    def delivered(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            if request.answer is not None:
-                (self._failed if isinstance(request.answer, Failure) else self._ok).inc()
+    def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
+        self._ok.inc(sum(type(request.answer) is Body for request in requests))
+        self._failed.inc(len(failures))
 
 
 def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
