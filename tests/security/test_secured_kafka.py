@@ -211,6 +211,7 @@ def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serv
         forwarder = bus.forwarder(stub.url, hooks__callback__url=receiver.url, allow__callbacks=["http://*.example"])
         forwarder.wait_metric("inferbus_hook_outcomes_total", 2, status="failed")
 
+    assert forwarder.stop() == 0
     for lack in ("running without `inferbus pause`", "gives up on is not kept", "a dead host may hold up"):
         assert forwarder.log.count(lack) == 1
     assert "Replayed 1 " in bus.run("replay", bus.name).stderr
