@@ -46,6 +46,11 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         )
 
 
+def of_disobedience(control: ControlState, last_call_ms: int) -> Iterator[Reason]:
+    if control.pause and last_call_ms > control.pause.at_ms + SILENT_MS:
+        yield Reason("its model is called despite the pause; a replica is too old, or may not read the control topic")
+
+
 def of_backlog(backlog: Backlog) -> Iterator[Reason]:
     topic, age, retention = backlog.topic, backlog.oldest_seconds, backlog.retention_seconds
     if backlog.lag and not backlog.consumers:

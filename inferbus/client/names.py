@@ -28,8 +28,11 @@ async def why_unserved(admin: Admin, config: Config, name: str) -> str | None:
     if layout or await exists(admin, topics.dead_letter) or await _has_served(admin, config, name):
         return None
     configured = {*config.models, *config.pipelines}
-    served = names_among(config, await admin.list_topics(), "dead-letter", "control") | configured
-    close = [] if name in configured else get_close_matches(name, served - {name}, n=1)
+    topics_there = await admin.list_topics()
+    sure = names_among(config, topics_there, "dead-letter") | configured
+    others = (sure | names_among(config, topics_there, "control")) - {name}
+    similar = [] if name in configured else get_close_matches(name, others)
+    close = [each for each in similar if each in sure or (await read_control(admin, config, each)).layout]
     hint = f"did you mean `{close[0]}`?" if close else "check the name, or start its forwarder or its stages"
     return f"nothing has ever served {name}; {hint}"
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from inferbus.config import Config
 from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Clients, open_admin, open_clients
-from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
+from inferbus.kafka.errors import INVALID, MAY_NOT_USE_TOPIC, TOO_LARGE
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message, Record, TopicPartition
@@ -23,6 +24,11 @@ from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.telemetry.causes import one_line
 from inferbus_schemas import headers as h
+
+_FIXES = {
+    Skip.UNREAD: "if the name's group should read their topic, give its service's --config",
+    Skip.REFUSED: "see their topic's max.message.bytes and cleanup.policy",
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class _Replay:
     report: Callable[[str], None]
     notes_topic: str | None = None
     count: int = 0
-    unread: int = 0
+    skipped: Counter[Skip] = field(default_factory=Counter)  # of the letters that a later replay may yet send
     unsettled: set[int] = field(default_factory=set)  # partitions whose bookmark has come to a letter that is left
     next_at: float = 0.0
 
@@ -63,36 +69,50 @@ class _Replay:
                 left.append(letter)
             elif isinstance(request := await self.resender.request_for(letter), Skip):
                 self.report(self._line(letter, skipped=request))
-                left += [letter] * (request is Skip.UNREAD)
-                self.unread += request is Skip.UNREAD
+                if request is Skip.UNREAD:
+                    left.append(letter)
+                    self.skipped[request] += 1
             else:
                 self.count += 1
                 due.append((letter, request))
         for start in range(0, len(due), step):
-            await self._send(due[start : start + step])
+            left += await self._send(due[start : start + step])
         last = letters[-1]
         if not self.dry_run and last.partition not in self.unsettled:
             at = TopicPartition(last.topic, last.partition)
-            await self.clients.consumer.commit({at: left[0].offset if left else last.offset + 1})
+            await self.clients.consumer.commit({at: min((each.offset for each in left), default=last.offset + 1)})
         self.unsettled.update([last.partition] * bool(left))
 
-    async def _send(self, due: list[tuple[Record, Message]]) -> None:
-        failures = []
+    async def _send(self, due: list[tuple[Record, Message]]) -> list[Record]:
+        """Gives back the letters that their topic refuses."""
+        failures: dict[int, tuple[Message, Exception]] = {}
         if not self.dry_run:
             if rate := self.manner.rate:
                 await asyncio.sleep(self.next_at - monotonic())
                 self.next_at = monotonic() + len(due) / rate
-            writer = Writer(self.clients.producer)
-            failures = list(await writer.write([request for _, request in due]))
-            refused = {id(request) for request, _ in failures}
-            due = [each for each in due if id(each[1]) not in refused]
-            if topic := self.notes_topic:
-                notes = notes_on([letter for letter, _ in due])
-                failures += await writer.write([Message(topic, None, note, []) for note in notes])
-        for letter, _ in due:
+            unwritten = await Writer(self.clients.producer).write([request for _, request in due])
+            failures = {id(request): (request, error) for request, error in unwritten}
+        sent = [letter for letter, request in due if id(request) not in failures]
+        for letter in sent:
             self.report(self._line(letter))
-        if failures:
-            raise InferbusError(explain_unwritten(*failures[0]))
+        if not self.dry_run:
+            await self._note(sent)
+        for request, error in failures.values():
+            if not isinstance(error, TOO_LARGE + INVALID):
+                raise InferbusError(explain_unwritten(request, error))
+        refused = [letter for letter, request in due if id(request) in failures]
+        for letter in refused:
+            self.report(self._line(letter, skipped=Skip.REFUSED))
+            self.skipped[Skip.REFUSED] += 1
+        self.count -= len(refused)
+        return refused
+
+    async def _note(self, sent: list[Record]) -> None:
+        if topic := self.notes_topic:
+            notes = [Message(topic, None, note, []) for note in notes_on(sent)]
+            if unwritten := await Writer(self.clients.producer).write(notes):
+                self.manner.warn(f"A later replay may send some of these again: {explain_unwritten(*unwritten[0])}")
+                self.notes_topic = None
 
     def _line(self, letter: Record, skipped: Skip | None = None) -> str:
         request_id, code, message = (text_of(letter, name) for name in (h.ID, h.ERROR_CODE, h.ERROR_MESSAGE))
@@ -139,11 +159,10 @@ async def replay_dead_letters(
                 await replay.take(letters, letters if sends_again else notes.unsent(letters))
                 if replay.is_over:
                     break
-    if replay.unread:
-        raise InferbusError(
-            f"{replay.count:,} {'would be' if dry_run else 'were'} sent, and {replay.unread:,} skipped, since the "
-            f"group {topics.group} does not read the topic that they came from; give the service's --config"
-        )
+    if skipped := replay.skipped:
+        fixes = "; ".join(_FIXES[each] for each in skipped)
+        sent = f"{replay.count:,} {'would be' if dry_run else 'were'} sent"
+        raise InferbusError(f"{sent}, and {skipped.total():,} skipped and left for a later replay; {fixes}")
     return replay.count
 
 

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from inferbus.client.letters import text_of
 from inferbus.config import Config
+from inferbus.config.topics import waiting_part
 from inferbus.config.values import is_name
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import FORBIDDEN
@@ -17,12 +18,14 @@ from inferbus_schemas import headers as h
 
 # The old times would have the request dropped at once.
 _NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID}
+CLOCK_SKEW_MS = 2000
 
 
 class Skip(StrEnum):
     GONE = "it was not copied, and has left its request topic"
     TOMBSTONE = "it has no value, and on a compacted topic that would delete a record"
     UNREAD = "it came from a topic that this name's group does not read"
+    REFUSED = "its topic refuses it, as too large or as lacking a key"
 
 
 class Resender:
@@ -41,7 +44,7 @@ class Resender:
         topic = self._topics.hook(self._hook) if self._hook else source.topic if source else self._topics.requests
         if not (self._hook or await self._reads(topic)):
             return Skip.UNREAD
-        if not (original := await self._original(source) if h.find(letter.headers, h.OMITTED) else letter):
+        if not (original := await self._original(letter, source) if h.find(letter.headers, h.OMITTED) else letter):
             return Skip.GONE
         # A request whose body is in the payload store may have come with no value.
         value = (original.value or b"") if h.find(original.headers, h.PAYLOAD) else original.value
@@ -69,8 +72,16 @@ class Resender:
                 return bool(await committed_offsets(self._admin, group, partitions))
         return topic == usual
 
-    async def _original(self, source: Position | None) -> Record | None:
-        return await (await self._reader(source.topic)).record_at(source) if source and not self._hook else None
+    async def _original(self, letter: Record, source: Position | None) -> Record | None:
+        hooks = [self._topics.hook(part) for part in (self._hook, waiting_part(self._hook))] if self._hook else None
+        if not source or (hooks and source.topic not in hooks):
+            return None
+        if not (record := await (await self._reader(source.topic)).record_at(source)):
+            return None
+        # In a topic that was made anew, the offset is another request's.
+        if request_id := h.find(record.headers, h.ID):
+            return record if h.as_text(request_id) == h.as_text(h.find(letter.headers, h.ID) or b"") else None
+        return record if record.timestamp <= letter.timestamp + CLOCK_SKEW_MS else None
 
     async def _reader(self, topic: str) -> Reader:
         if topic not in self._readers:

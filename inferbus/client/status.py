@@ -98,6 +98,8 @@ async def examine(
 
     newest = sorted(results, key=lambda result: result.finished_ms)[-NEWEST:]
     reasons = [*diagnosis.of_control(name, control, epoch_ms())]
+    calls = (timing.start_ms for result in newest for timing in result.timings if timing.batch_size)
+    reasons += diagnosis.of_disobedience(control, max(calls, default=0))
     is_explained = bool(control.pause or control.problems(epoch_ms()))
     reasons += [reason for backlog in status.backlogs for reason in diagnosis.of_backlog(backlog)]
     reasons += diagnosis.of_outcomes(name, [result.error for result in newest])

@@ -115,7 +115,7 @@ class Engine:
                 observer.tick(monotonic())
             if self._lanes:
                 before, (with_room, _) = self._blockage.problem, self._budget.room(self._source.partitions, monotonic())
-                is_held = self.is_paused or any(backend.problem for backend in self._backends.values())
+                is_held = self.is_paused or any(backend.is_down for backend in self._backends.values())
                 full = () if is_held else set(self._source.partitions) - set(with_room)
                 self._blockage.look(self._lanes, full, monotonic())
                 if self._blockage.problem not in (None, before):
@@ -170,8 +170,8 @@ class Engine:
     @property
     def problem(self) -> str | None:
         """What keeps it from serving, other than a start, a stop, a rebalance or the operator."""
-        problems = [each.problem for each in self._backends.values()] + [self._sink.problem, self._blockage.problem]
-        return next((problem for problem in problems if problem not in (None, NOT_ASKED)), None)
+        problems = [self._blockage.problem, *(each.problem for each in self._backends.values()), self._sink.problem]
+        return ". Also, ".join(each for each in problems if each and each != NOT_ASKED) or None
 
     def why_not_ready(self) -> str | None:
         if self._stopping:

@@ -11,7 +11,7 @@ from inferbus.errors import InvalidRequest
 from inferbus.formats.callbacks import check_callback
 from inferbus.formats.format import Format, Inference
 from inferbus.formats.native import Native
-from inferbus.payload import jsontext, media
+from inferbus.payload import jsontext, media, redact
 from inferbus.protocols.base import ModelProtocol, Query, parse_request
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import BasicAuth, MtlsAuth
@@ -83,15 +83,20 @@ class _Tasks:
 
 
 def _without_secrets(request: Inference) -> bytes | None:
-    return without_callback_auth(request.record.value)
+    return without_callback_secrets(request.record.value)
 
 
-def without_callback_auth(value: bytes | None) -> bytes | None:
-    if not value or b"callback_auth" not in value:
+def without_callback_secrets(value: bytes | None) -> bytes | None:
+    if not value or b"callback_" not in value:
         return value
     try:
         task = jsontext.decode(value, jsontext.OBJECT)
     except jsontext.NotJson:
         return None
-    task.pop("callback_auth", None)
+    url = bytes(task.get("callback_url", b""))
+    bare_url = redact.urls(url.decode("latin-1")).encode("latin-1")
+    if task.pop("callback_auth", None) is None and bare_url == url:
+        return value
+    if bare_url != url:  # with an escaped quote in its query, what is left may not be JSON
+        task["callback_url"] = Raw(bare_url if bare_url.count(b'"') == 2 else b"null")
     return jsontext.encode(task)

@@ -27,6 +27,9 @@ class Reader:
     async def end_offsets(self) -> dict[TopicPartition, int]:
         return dict(await self._consumer.end_offsets(self.partitions))
 
+    async def positions(self) -> dict[TopicPartition, int]:
+        return {at: await self._consumer.position(at) for at in self.partitions}
+
     async def offsets_at(self, epoch_ms: int) -> dict[TopicPartition, int]:
         ends = await self.end_offsets()
         found = await self._consumer.offsets_for_times(dict.fromkeys(self.partitions, max(0, epoch_ms)))
@@ -47,7 +50,7 @@ class Reader:
             yield [record for records in fetched.values() for record in records]
             count = len(self._consumer.partitions_for_topic(topic) or ())
             if count > len(self.partitions):
-                positions = {at: await self._consumer.position(at) for at in self.partitions}
+                positions = await self.positions()
                 self.partitions = [TopicPartition(topic, number) for number in range(count)]
                 self._seek(dict.fromkeys(self.partitions, 0) | positions)
 

@@ -21,11 +21,12 @@ log = logging.getLogger(__name__)
 REPORT_INTERVAL = 0.25
 LAYOUT_REPEAT = 600.0  # in case the topic was made anew
 RETRY_INTERVAL = 5.0
+ECHO_SECONDS = 60.0  # a resume this soon after a pause has ended is taken for a repeat of the one that ended it
 
 
 class Control:
     def __init__(self, topics: Topics, assemblies: Sequence[Assembly], writer: Writer) -> None:
-        """A pause stops the first engine. The others are hooks, which finish what they are owed."""
+        """Commands are for the first engine. The others are hooks, which finish what they are owed."""
         self.topic = topics.control
         self._layout = Layout(topics.requests, topics.results, topics.dead_letter, topics.group, topics.hook_names)
         self._assemblies = assemblies
@@ -33,7 +34,7 @@ class Control:
         self._state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
         self._is_live = self._was_refused = False
-        self._layout_at = -inf
+        self._layout_at = self._unpaused_at = -inf
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def hear(self, records: Sequence[Record]) -> None:
@@ -43,13 +44,15 @@ class Control:
             return
         # The resume that ends a pause says nothing about the requests: the model may still be broken.
         if commands and not (was_paused or any(command.paused for command in commands)):
-            for assembly in self._assemblies:
-                assembly.engine.go_on()
+            if monotonic() >= self._unpaused_at + ECHO_SECONDS:
+                self._assemblies[0].engine.go_on()
+            else:
+                log.warning("ignoring a resume within %gs of the one that ended a pause", ECHO_SECONDS)
         self._obey()
 
     def start_over(self) -> None:
         """The topic is about to be read from its beginning, so old commands must not be taken for new."""
-        self._is_live = False
+        self._state, self._is_live, self._layout_at = ControlState(), False, -inf
 
     def caught_up(self) -> None:
         """All that was on the topic at start has been heard."""
@@ -73,7 +76,8 @@ class Control:
         if pause and not engine.is_paused:
             log.warning("paused until `inferbus resume`%.200s", f": {pause.reason}" if pause.reason else "")
         elif engine.is_paused and not pause:
-            log.info("resumed")
+            log.warning("the pause has ended")
+            self._unpaused_at = monotonic()
         if engine.is_paused != bool(pause):
             engine.pause(bool(pause))
 

@@ -8,8 +8,10 @@ from inferbus.config import KafkaSettings
 from inferbus.config.steps import CONTROL_CONFIG
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin
-from inferbus.kafka.errors import MAY_NOT_USE_TOPIC, KafkaError, explain
+from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, explain
+from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
+from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import OwnTopics, exists
 from inferbus.service.control import Control
 
@@ -35,6 +37,16 @@ class OptionalTopics:
             return False
         return True
 
+    async def may_join(self, topic: str, group: str, otherwise: str) -> bool:
+        try:
+            await committed_offsets(self.admin, group, [TopicPartition(topic, 0)])
+        except FORBIDDEN as error:
+            self._do_without(group, f"{otherwise}: {explain(error)}")
+            return False
+        except KafkaError:
+            pass  # the engine will wait it out
+        return True
+
     async def has(self, topic: str) -> bool:
         return await exists(self.admin, topic)
 
@@ -44,6 +56,8 @@ class OptionalTopics:
             try:
                 if await self.offer(control.topic, CONTROL_CONFIG, NO_CONTROL):
                     await self._read(control)
+                    log.warning("%s has been made anew, so any pause that it held is gone", control.topic)
+                    continue
             except MAY_NOT_USE_TOPIC as error:
                 self._do_without(control.topic, f"{NO_CONTROL}: {explain(error)}")
             except (KafkaError, InferbusError, TimeoutError) as error:
@@ -54,14 +68,19 @@ class OptionalTopics:
             await asyncio.sleep(AFTER_REFUSAL)
 
     async def _read(self, control: Control) -> None:
+        """Returns if the topic is made anew."""
         async with open_reader(self.admin, self._kafka, control.topic) as reader:
             control.start_over()
             ends = await reader.end_offsets()
             async for records in reader.between(await reader.first_offsets(), ends):
                 control.hear(records)
             control.caught_up()
+            furthest = sum(ends.values())
             async for records in reader.follow(ends):
                 control.hear(records)
+                if (position := sum((await reader.positions()).values())) < furthest:
+                    return
+                furthest = position
 
     def _do_without(self, topic: str, why: str) -> None:
         if topic not in self._lacking:

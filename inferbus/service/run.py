@@ -7,7 +7,6 @@ import signal
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from math import inf
 from typing import Any
 
 from inferbus.config import Config, Topics
@@ -33,6 +32,7 @@ from inferbus.service.wiring import Assembly, Connections, Parts
 log = logging.getLogger(__name__)
 
 EXPIRY_CHECK_TIMEOUT = 10.0
+CONTROL_PATIENCE = 20.0
 
 
 class Service:
@@ -104,7 +104,10 @@ class Service:
             answers = OwnAnswers(*self._assemblies)
             await self.enter(serve_endpoints(answers, settings.http_host, settings.http_port))
         say_started()
-        await until(lambda: stop.is_set() or not (self._control and self._control.is_awaited), inf)
+        if control := self._control:
+            await until(lambda: stop.is_set() or not control.is_awaited, CONTROL_PATIENCE)
+            if control.is_awaited and not stop.is_set():
+                log.warning("cannot read %s yet, so serving without knowing of any pause until it can", control.topic)
         # Thousands of live records would set off a collection every few fetches, for no garbage.
         gc.freeze()
         gc.set_threshold(20_000)

@@ -34,6 +34,25 @@ def test_a_pause_shows_in_status_lasts_through_a_restart_and_ends_with_resume(bu
     assert bus.results.by_id(2)["waits"]["status"] == "ok"
 
 
+def test_a_pause_goes_with_its_topic_and_the_service_says_so(bus, stub):
+    bus.run("pause", bus.name)
+    forwarder = bus.forwarder(stub.url)
+    bus.watch(bus.topic("control")).wait(2)
+    bus.delete(bus.topic("control"))
+    bus.send(rows(1), 1)
+
+    forwarder.wait_for_log("any pause that it held is gone")
+    assert bus.results.by_id(1)["1"]["status"] == "ok" and not status_of(bus)["paused"]
+
+
+def test_status_says_if_a_pause_is_not_obeyed(bus, stub):
+    bus.send({"kind": "pause", "paused": True, "at_ms": 1}, topic=bus.topic("control"), key=b"pause")
+    bus.send(rows(1))
+    bus.forwarder(stub.url, control="false")
+    bus.results.wait(1)
+    assert "despite the pause" in status_of(bus)["reasons"][-1]
+
+
 def test_status_and_check_give_the_servers_words_and_resume_lets_a_bad_run_fail(bus, stub):
     stub.behaviour = lambda call: failure(500, "no such user") if call.rows[0] < 30 else None
     bus.send_all({n: rows(n) for n in range(31)})

@@ -1,5 +1,6 @@
 import json
 import time
+from random import Random
 
 from aiohttp import web
 
@@ -55,21 +56,37 @@ def test_with_no_config_a_letter_goes_to_the_topic_that_the_group_reads_and_no_t
     assert again.stdout.startswith("foreign\tskipped") and "0 were sent, and 1 skipped" in again.stderr
 
 
+def test_a_letter_that_is_refused_or_points_to_another_request_holds_up_no_other(bus):
+    bus.create(bus.requests, max_message_bytes=1000)
+    bus.send(rows(1), "newer")
+    send_letter(bus, "large", f"{bus.requests}-0-5", value=Random(1).randbytes(5000))
+    pointer = {"inferbus-source": f"{bus.requests}-0-0", "inferbus-omitted": "true"}
+    bus.queue(None, "older", headers=pointer, topic=bus.topic("dead-letter"))
+    send_letter(bus, "small", f"{bus.requests}-0-6")
+    bus.flush()
+
+    assert (replayed(bus, status=1), replayed(bus, status=1)) == (["small"], [])
+    assert [record.id for record in bus.watch(bus.requests).to_the_end()] == ["newer", "small"]
+
+
 def test_what_a_hook_gave_up_on_is_kept_and_sent_again(bus, stub):
     with StubModel() as receiver:
         receiver.behaviour = lambda call: failure(500)
-        bus.send_all({n: rows(n) for n in range(3)})
+        bus.send_all({n: rows(n) for n in range(2)})
+        bus.send(rows(2), 2, headers={"inferbus-callback": f"{receiver.url}?token=secret"})
         hooks = {"callback": {"url": receiver.url}, "attempts": 2, "backoff": "10ms"}
-        forwarder = bus.forwarder(stub.url, hooks=hooks)
+        forwarder = bus.forwarder(stub.url, hooks=hooks, allow__callbacks=[receiver.url])
         forwarder.wait_metric("inferbus_hook_outcomes_total", 3, status="failed")
-        (cause,) = json.loads(bus.run("errors", bus.name, "--hook=callback", "--json").stdout)
-        assert cause["count"] == 3 and "Internal Server Error" in cause["message"]
+        assert "secret" not in repr(bus.watch(bus.topic("hook.callback.dead-letter")).wait(3))
+        causes = json.loads(bus.run("errors", bus.name, "--hook=callback", "--json").stdout)
+        assert sum(each["count"] for each in causes if "Internal Server Error" in each["message"]) == 3
         assert "did you mean `callback`?" in bus.run("replay", bus.name, "--hook=calback", status=1).stderr
         receiver.behaviour = lambda call: web.Response()
 
         assert sorted(replayed(bus, "--hook=callback")) == ["0", "1", "2"]
         wait_for(lambda: forwarder.metric("inferbus_hook_outcomes_total", status="ok") == 3)
         assert (replayed(bus, "--hook=callback"), len(stub.calls)) == ([], 3)
+        assert [call.path for call in receiver.calls].count("/?token=secret") == 3
 
 
 def test_a_dead_hosts_callbacks_wait_on_their_own_topic_while_anothers_go_on(bus, stub):

@@ -65,9 +65,11 @@ def test_resume_lets_a_run_of_bad_requests_fail_and_the_next_outage_pauses_again
     assert forwarder.problem and len(sim.results.poll()) <= 450
 
 
-@pytest.mark.parametrize("when", ["ends a pause", "comes before the outage", "is old"])
+@pytest.mark.parametrize(
+    "when", ["ends a pause", "is repeated", "comes before the outage", "is old", "meets refused credentials"]
+)
 def test_no_other_resume_turns_an_outage_into_errors(sim, model, when):
-    model.behaviour = lambda call: failure(500)
+    model.behaviour = lambda call: failure(401 if "credentials" in when else 500)
     if when == "is old":
         sim.resume()
     forwarder = sim.forwarder(model).wait_ready()
@@ -75,8 +77,10 @@ def test_no_other_resume_turns_an_outage_into_errors(sim, model, when):
         sim.resume()
     sim.send_all({n: rows(n) for n in range(500)})
     sim.wait(30)
-    if when == "ends a pause":
+    if when in ("ends a pause", "is repeated"):
         sim.pause()
+        sim.resume()
+    if when in ("is repeated", "meets refused credentials"):
         sim.resume()
     sim.wait(30)
 

@@ -90,17 +90,18 @@ def test_a_lag_that_cannot_be_looked_up_is_not_a_number(sim, model):
     assert math.isnan(forwarder.metric("inferbus_lag"))
 
 
-def test_the_request_that_blocks_other_keys_is_named(sim, model):
+@pytest.mark.parametrize("timeout", ["60s", "4s"])
+def test_the_request_that_blocks_other_keys_is_named(sim, model, timeout):
     model.hold(0)
     sim.send(rows(0), "hung", key="hot")
     sim.send_all({n: rows(n) for n in range(1, 2000)}, key="hot")
     sim.send(rows(-1), "bystander", key="other")
-    forwarder = sim.forwarder(model, ordering="key")
+    forwarder = sim.forwarder(model, ordering="key", timeout=timeout)
     sim.wait(10)
 
     assert f"request 'hung' at {sim.requests}-0-0, with the key 'hot', blocks" in forwarder.problem
-    assert sim.log.count(forwarder.problem) == 1
-    assert [problem.message for problem in sim.control().problems(sim.now_ms)] == [forwarder.problem]
+    assert sim.log.count("blocks its partition") == 1
+    assert ["request 'hung'" in problem.message for problem in sim.control().problems(sim.now_ms)] == [True]
     model.release()
     sim.results.by_id(2001)
     forwarder.wait_ready()

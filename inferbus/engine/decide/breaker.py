@@ -151,7 +151,8 @@ class Breaker:
         first, was_closed = call.batch[0], self.state is State.CLOSED
         if health.ready is False or health.serves:
             self.heard(health, failed_at)
-        is_trusted = self._streak is not None and failed_at < self._streak.trusted_until
+        trusted_until = self._streak.trusted_until if self._streak else -inf
+        is_trusted = failed_at < trusted_until and fault.cause is not Cause.DENIED  # which no request can cause
         call.vouched = health.serves or is_trusted or (call.vouched and self.vouches_for(first))
         if not self.is_down and fault.cause is not Cause.UNREACHABLE and (call.vouched or blames_content(fault)):
             return Blame.REQUEST

@@ -17,7 +17,8 @@ from inferbus_forwarder.announcer import Announcer
 from inferbus_forwarder.hooks.callback import CallbackHook
 from inferbus_forwarder.hooks.custom import CustomHook
 from inferbus_forwarder.hooks.events import HookEvents
-from inferbus_forwarder.hooks.wiring import Hook, hook_parts
+from inferbus_forwarder.hooks.handler import Hook
+from inferbus_forwarder.hooks.wiring import hook_parts
 
 log = logging.getLogger(__name__)
 
@@ -54,13 +55,14 @@ async def run_forwarder(config: Config, name: str) -> None:
 
 async def _add_hook(service: Service, config: Config, model: str, name: str, hook: Hook) -> None:
     topics = config.topics(model)
-    kept, waiting = topics.hook_dead_letter(name), topics.hook(waiting_part(name))
-    keeps = await service.optional.offer(kept, ROOM_FOR_BOTH_BODIES, f"what the hook {name} gives up on is not kept")
-    # Callbacks may have been set aside under an earlier config.
-    sets_aside = isinstance(hook, CallbackHook) and (hook.has_several_hosts or await service.optional.has(waiting))
-    if sets_aside:
-        sets_aside = await service.optional.offer(
-            waiting, ROOM_FOR_BOTH_BODIES, "a dead host may hold up others' callbacks"
-        )
+    optional, (waiting, group) = service.optional, topics.of_hook(waiting_part(name))
+    unkept, held_up = f"what the hook {name} gives up on is not kept", "a dead host may hold up others' callbacks"
+    keeps = await optional.offer(topics.hook_dead_letter(name), ROOM_FOR_BOTH_BODIES, unkept)
+    sets_aside = (
+        isinstance(hook, CallbackHook)
+        and (hook.has_several_hosts or await optional.has(waiting))  # as an earlier config may have had
+        and await optional.offer(waiting, ROOM_FOR_BOTH_BODIES, held_up)
+        and await optional.may_join(waiting, group, held_up)
+    )
     for parts in hook_parts(config, model, name, hook, keeps=keeps, sets_aside=sets_aside):
         await service.add_engine(parts)

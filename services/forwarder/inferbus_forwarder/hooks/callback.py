@@ -16,7 +16,7 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.formats.callbacks import check_callback
-from inferbus.payload import media
+from inferbus.payload import media, redact
 from inferbus.protocols.base import Readiness
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
@@ -52,6 +52,13 @@ class CallbackHook:
             return httpx.URL(msgspec.json.decode(event, type=Callback).url or self._own.url or "").netloc.decode()
         except (ValueError, RecursionError, httpx.InvalidURL):
             return CALLBACK  # its call will refuse it
+
+    def holds_secrets(self, event: bytes) -> bool:
+        try:
+            callback = msgspec.json.decode(event, type=Callback)
+        except (ValueError, RecursionError):
+            return True
+        return bool(callback.auth or (callback.url and redact.urls(callback.url) != callback.url))
 
     async def call(self, batch: Batch) -> list[media.Body]:
         try:

@@ -35,6 +35,9 @@ class CustomHook:
     def host_of(self, event: bytes) -> str:
         return self._name
 
+    def holds_secrets(self, event: bytes) -> bool:
+        return False
+
     async def call(self, batch: Batch) -> list[media.Body]:
         try:
             called = await self._in_thread(msgspec.convert(jsontext.loads(batch[0].query.body), Event))

@@ -30,6 +30,8 @@ class HookEvents:
         self._hooks = dict(native.topics.hooks)  # by topic
         self._callbacks = native.topics.hook(CALLBACK)
         self._event_topics = [topic for topic in self._hooks if topic != self._callbacks]
+        for hook in self._hooks.values():  # a series that first appears at 1 shows no increase
+            metrics.HOOK_OUTCOMES.labels(native.model, hook, "unwritten")
 
     def writes(self, request: Inference) -> list[Write]:
         try:

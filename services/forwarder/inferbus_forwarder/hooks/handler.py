@@ -2,9 +2,11 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.ports import Server
 from inferbus.engine.request import MODEL, NOTHING, Failure, Plan, Request, Write
 from inferbus.formats.native import letter_headers
 from inferbus.kafka.errors import REFUSED
@@ -21,6 +23,15 @@ DONE = [media.Body(b"", media.TEXT)]  # a hook's reply to its one request
 _GAVE_UP = Failure(ErrorCode.DEADLINE_EXCEEDED, "its endpoint was still down after hooks.give_up_after")
 
 
+class Hook(Server, Protocol):
+    def host_of(self, event: bytes) -> str:
+        """Where the event goes. It never raises."""
+
+    def holds_secrets(self, event: bytes) -> bool: ...
+
+    async def close(self) -> None: ...
+
+
 class GiveUp(Deadlines):
     """Drops a late event only during an outage, so a backlog that is merely old is still sent."""
 
@@ -32,12 +43,10 @@ class GiveUp(Deadlines):
 
 
 class HookHandler:
-    def __init__(
-        self, name: str, host_of: Callable[[bytes], str], patience: float, *, kept: str | None, waiting: str | None
-    ) -> None:
+    def __init__(self, name: str, hook: Hook, patience: float, *, kept: str | None, waiting: str | None) -> None:
         """An event that fails goes to the topic `kept`, and one that comes back with no answer goes to `waiting`."""
         self._name = name
-        self._host_of = host_of
+        self._hook = hook
         self._patience_ms = round(patience * 1000)
         self._kept = kept
         self._waiting = waiting
@@ -50,20 +59,30 @@ class HookHandler:
 
     def _request(self, partition: PartitionOffsets, record: Record, now_ms: int) -> Request:
         request_id, body = h.find(record.headers, h.ID) or position_of(record).encode(), record.value or b""
-        query = Query(Target(self._host_of(body), None, "predict"), body, media.JSON)
+        query = Query(Target(self._hook.host_of(body), None, "predict"), body, media.JSON)
         arrival_ms = record.timestamp if record.timestamp > 0 else now_ms
         return Request(record, partition, request_id, arrival_ms, query, deadline_ms=arrival_ms + self._patience_ms)
 
     def _write(self, request: Request) -> Write | None:
         record, answer = request.record, request.answer
         if answer is None and self._waiting:
-            return Write(self._waiting, record.key, record.value, [(h.ID, request.id)], origin=request)
+            return Write(
+                self._waiting, record.key, record.value, [(h.ID, request.id)], None, request, self._keep_instead
+            )
         if not (isinstance(answer, Failure) and self._kept):
             return None
         if answer.code is ErrorCode.DEADLINE_EXCEEDED:
             request.answer = answer = _GAVE_UP
-        headers = letter_headers(request, answer, self._name)
-        return Write(self._kept, record.key, record.value, headers, origin=request, fallback=self._instead)
+        headers, value = letter_headers(request, answer, self._name), record.value
+        if self._hook.holds_secrets(value or b""):  # replay can fetch it from where it came
+            headers, value = [*headers, (h.OMITTED, b"true")], None
+        return Write(self._kept, record.key, value, headers, origin=request, fallback=self._instead)
+
+    def _keep_instead(self, write: Write, error: Exception) -> Write | None:
+        if not (isinstance(error, REFUSED) and self._kept):
+            return None
+        write.origin.answer = Failure(ErrorCode.OVERLOADED, f"its host is down, and {explain_unwritten(write, error)}")
+        return self._write(write.origin)
 
     def _instead(self, write: Write, error: Exception) -> Write | None:
         if not isinstance(error, REFUSED):

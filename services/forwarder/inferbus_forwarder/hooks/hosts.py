@@ -80,8 +80,7 @@ class Hosts:
             host.backend.wake()
 
     def go_on(self) -> None:
-        for host in self._hosts.values():
-            host.backend.go_on()
+        """An operator's word on a model's requests says nothing about a hook's."""
 
     def forget_revoked(self) -> None:
         for host in self._hosts.values():

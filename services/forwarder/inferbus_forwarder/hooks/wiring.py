@@ -1,7 +1,6 @@
 """Runs a hook on an engine of its own, which gives it concurrency, retries, a breaker and safe commits."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 from inferbus.config import Config, ModelSettings
 from inferbus.config.step import EngineSettings
@@ -9,20 +8,13 @@ from inferbus.config.topics import waiting_part
 from inferbus.engine.backend import ServerBackend
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
-from inferbus.engine.ports import Failures, Observer, Server
+from inferbus.engine.ports import Failures, Observer
 from inferbus.engine.request import Call, Request
 from inferbus.payload.media import Body
 from inferbus.service.wiring import Parts, observers_of
 from inferbus.telemetry import metrics
-from inferbus_forwarder.hooks.handler import GiveUp, HookHandler
+from inferbus_forwarder.hooks.handler import GiveUp, Hook, HookHandler
 from inferbus_forwarder.hooks.hosts import Hosts
-
-
-class Hook(Server, Protocol):
-    def host_of(self, event: bytes) -> str:
-        """Where the event goes. It never raises."""
-
-    async def close(self) -> None: ...
 
 
 class HookMeter(Observer):
@@ -63,7 +55,7 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
             group=group,
             reads=reads,
             own_topics={},  # its topics are the forwarder's
-            handler=HookHandler(name, hook.host_of, patience, kept=kept, waiting=waiting),
+            handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
             server=Hosts(backend_for, gives_back=waiting is not None),
             other_backends={},
             observers=observers,
