@@ -10,6 +10,7 @@ from inferbus.cli.options import Invocation, command
 
 if TYPE_CHECKING:
     from inferbus.config import Config
+    from inferbus_schemas.control import Pause
 
 MAX_REASON = 200
 
@@ -41,13 +42,13 @@ def resume(invocation: Invocation, name: str) -> None:
     """
     from inferbus.runtime.loop import run
 
-    was_paused = run(_command(invocation.config(), name, paused=False))
-    overruled = f"{name} had no pause of yours. If its calls keep failing, those requests now end as errors."
-    click.echo(f"Resumed {name}." if was_paused else overruled)
+    if run(_command(invocation.config(), name, paused=False)).blames_requests:
+        click.echo(f"{name} had no pause of yours. If its calls keep failing, those requests now end as errors.")
+    else:
+        click.echo(f"Resumed {name}. If bad requests hold it up, resume it again after a minute to let them fail.")
 
 
-async def _command(config: Config, name: str, *, paused: bool, reason: str = "") -> bool:
-    """Says whether the name was paused before."""
+async def _command(config: Config, name: str, *, paused: bool, reason: str = "") -> Pause:
     from inferbus.client.names import why_unserved
     from inferbus.control.topic import read_control, write_control
     from inferbus.kafka.connect import open_admin
@@ -60,5 +61,6 @@ async def _command(config: Config, name: str, *, paused: bool, reason: str = "")
             topic = config.topics(name).control
             unheard = f"no service has reported on {topic}, so one may be too old to obey, or lack the rights"
             click.echo(f"Warning: {await why_unserved(admin, config, name) or unheard}", err=True)
-        await write_control(admin, config, name, Pause(paused, epoch_ms(), reason))
-    return before.pause is not None
+        entry = Pause(True, epoch_ms(), reason) if paused else before.resume(epoch_ms())
+        await write_control(admin, config, name, entry)
+    return entry

@@ -38,7 +38,8 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         why = f" ({one_line(pause.reason)})" if pause.reason else ""
         yield Reason(f"it has been paused since {as_time(pause.at_ms)}{why}; `inferbus resume {name}` ends that", False)
     for problem in control.problems(now_ms):
-        yield Reason(f"{one_line(problem.step)} is not serving: {one_line(problem.message, 1000)}")
+        subject = "it" if problem.step == name else one_line(problem.step)
+        yield Reason(f"{subject} is not serving: {one_line(problem.message, 1000)}")
     if losses := control.losses:
         count, at_ms = sum(each.count for each in losses), max(each.at_ms for each in losses)
         yield Reason(

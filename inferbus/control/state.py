@@ -13,6 +13,7 @@ log = logging.getLogger(__name__)
 
 PROBLEM_REPEAT = 5.0
 PROBLEM_KEPT_MS = 30_000  # a replica that dies cannot take its problem back
+ECHO_MS = 60_000  # a resume this soon after one that ended a pause is taken for its repeat
 
 E = TypeVar("E", Pause, Layout, Problem, Loss)
 
@@ -54,6 +55,15 @@ class ControlState:
     @property
     def losses(self) -> list[Loss]:
         return self._all(Loss)
+
+    def resume(self, now_ms: int) -> Pause:
+        """One that ends a pause says nothing about the requests, since the model may still be broken."""
+        for last in self._all(Pause):
+            if last.paused:
+                return Pause(False, now_ms)
+            if not last.blames_requests and now_ms < last.at_ms + ECHO_MS:
+                return last
+        return Pause(False, now_ms, blames_requests=True)
 
     def problems(self, now_ms: int) -> list[Problem]:
         return [each for each in self._all(Problem) if now_ms - each.at_ms < PROBLEM_KEPT_MS]

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 REPORT_INTERVAL = 0.25
 LAYOUT_REPEAT = 600.0  # in case the topic was made anew
 RETRY_INTERVAL = 5.0
-ECHO_SECONDS = 60.0  # a resume this soon after a pause has ended is taken for a repeat of the one that ended it
 
 
 class Control:
@@ -34,21 +33,15 @@ class Control:
         self._state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
         self._is_live = self._was_refused = False
-        self._layout_at = self._unpaused_at = -inf
+        self._layout_at = -inf
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def hear(self, records: Sequence[Record]) -> None:
-        was_paused = self._state.pause is not None
-        commands = [entry for entry in self._state.apply(records) if isinstance(entry, Pause)]
-        if not self._is_live:
-            return
-        # The resume that ends a pause says nothing about the requests: the model may still be broken.
-        if commands and not (was_paused or any(command.paused for command in commands)):
-            if monotonic() >= self._unpaused_at + ECHO_SECONDS:
+        entries = self._state.apply(records)
+        if self._is_live:
+            self._obey()
+            if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
                 self._assemblies[0].engine.go_on()
-            else:
-                log.warning("ignoring a resume within %gs of the one that ended a pause", ECHO_SECONDS)
-        self._obey()
 
     def start_over(self) -> None:
         """The topic is about to be read from its beginning, so old commands must not be taken for new."""
@@ -77,7 +70,6 @@ class Control:
             log.warning("paused until `inferbus resume`%.200s", f": {pause.reason}" if pause.reason else "")
         elif engine.is_paused and not pause:
             log.warning("the pause has ended")
-            self._unpaused_at = monotonic()
         if engine.is_paused != bool(pause):
             engine.pause(bool(pause))
 

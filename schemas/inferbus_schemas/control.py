@@ -12,6 +12,7 @@ class Pause(Struct, tag="pause", tag_field="kind"):
     paused: bool
     at_ms: int
     reason: str = ""
+    blames_requests: bool = False  # a resume says that calls which keep failing are the requests' fault
     format: int = 1
 
     @property

@@ -95,13 +95,12 @@ class SimulatedBus:
         config = self._config("pipelines", {"stages": listed} | settings)
         return {name: self._stage(config, index, models[name]) for index, name in enumerate(stages)}
 
-    def pause(self, paused=True):
-        command = message_for(self.topic("control"), Pause(paused, self.now_ms))
-        self.send(command.value, topic=command.topic, key=command.key)
-        self.wait(0.2)
+    def pause(self):
+        self._command(Pause(True, self.now_ms))
 
     def resume(self):
-        self.pause(False)
+        self.create(self.topic("control"))
+        self._command(self.control().resume(self.now_ms))
 
     def control(self):
         (state := ControlState()).apply(self.kafka.log(TopicPartition(self.topic("control"), 0)))
@@ -119,6 +118,11 @@ class SimulatedBus:
 
     def start(self, work):
         return self._loop.create_task(work)
+
+    def _command(self, entry):
+        message = message_for(self.topic("control"), entry)
+        self.send(message.value, topic=message.topic, key=message.key)
+        self.wait(0.2)
 
     def _stage(self, config, index, model):
         pipeline, topic = config.pipelines[self.name], self.topic("latency")
