@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from generate.schemas import DRAFT, config_schema, model_schema
 from inferbus.config.values import key
 
 Object = dict[str, Any]
 Count = Annotated[int, Field(ge=0)]
+# Helm reads `2024` and `true` as a number and a boolean. The library's _values.tpl turns them back into text.
+Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
 
 
 class Values(BaseModel):
@@ -18,19 +20,19 @@ class Values(BaseModel):
 
 
 class Image(Values):
-    repository: str = key("", "Where you pushed it. Empty means `inferbus-CHART`.")
-    tag: str = key("", "Empty means the chart's appVersion.")
+    repository: Text = key("", "Where you pushed it. Empty means `inferbus-CHART`.")
+    tag: Text = key("", "Empty means the chart's appVersion.")
     pullPolicy: Literal["Always", "IfNotPresent", "Never"] = key("IfNotPresent", "")
 
 
 class KafkaSecret(Values):
-    name: str = key("", "An existing Secret, mounted at /etc/inferbus-kafka: certificates, key stores, passwords.")
-    propertiesKey: str = key("", "Its key that holds a client.properties, if it has one.")
+    name: Text = key("", "An existing Secret, mounted at /etc/inferbus-kafka: certificates, key stores, passwords.")
+    propertiesKey: Text = key("", "Its key that holds a client.properties, if it has one.")
 
 
 class ServiceAccount(Values):
-    name: str = key("", "An existing account. Empty means that the chart makes one.")
-    annotations: dict[str, str] = key({}, "")
+    name: Text = key("", "An existing account. Empty means that the chart makes one.")
+    annotations: dict[str, Text] = key({}, "")
 
 
 class Probes(Values):
@@ -50,7 +52,7 @@ class Budget(Values):
 class ServiceMonitor(Values):
     enabled: bool = key(False, "For the Prometheus Operator.")
     interval: str = key("15s", "")
-    labels: dict[str, str] = key({}, "")
+    labels: dict[str, Text] = key({}, "")
 
 
 class Keda(Values):
@@ -60,14 +62,14 @@ class Keda(Values):
     lagThreshold: Count = key(1000, "Waiting requests for each replica.")
     cooldownSeconds: Count = key(300, "")
     bootstrapServers: str = key("", "As KEDA reaches them. Empty means config.kafka.bootstrap.")
-    metadata: dict[str, str] = key({}, "More for the trigger, such as `sasl` and `tls`.")
+    metadata: dict[str, Text] = key({}, "More for the trigger, such as `sasl` and `tls`.")
     secretTargetRef: list[Object] = key([], "For a TriggerAuthentication: each has `parameter`, `name` and `key`.")
 
 
 class Strimzi(Values):
     enabled: bool = key(False, "Make a KafkaTopic for each topic. They outlive the release.")
-    cluster: str = key("kafka", "")
-    namespace: str = key("", "The one that the Topic Operator watches. Empty means the release's.")
+    cluster: Text = key("kafka", "")
+    namespace: Text = key("", "The one that the Topic Operator watches. Empty means the release's.")
     partitions: Count = key(4, "")
     replicas: Count = key(3, "")
     config: Object = key({}, "")
@@ -75,7 +77,7 @@ class Strimzi(Values):
 
 class Pod(Values):
     config: Object = key({}, "The whole inferbus.yaml. `${VAR}` in it reads the environment.")
-    existingSecret: str = key("", "A Secret whose keys become environment variables.")
+    existingSecret: Text = key("", "A Secret whose keys become environment variables.")
     kafkaSecret: KafkaSecret = KafkaSecret()
     image: Image = Image()
     imagePullSecrets: list[Object] = key([], "")
@@ -90,14 +92,14 @@ class Pod(Values):
     securityContext: Object = key(
         {"allowPrivilegeEscalation": False, "readOnlyRootFilesystem": True, "capabilities": {"drop": ["ALL"]}}, ""
     )
-    extraArgs: list[str] = key([], "")
+    extraArgs: list[Text] = key([], "")
     env: list[Object] = key([], "")
     volumes: list[Object] = key([], "")
     volumeMounts: list[Object] = key([], "")
     extraContainers: list[Object] = key([], "")
-    podLabels: dict[str, str] = key({}, "")
-    podAnnotations: dict[str, str] = key({}, "")
-    nodeSelector: dict[str, str] = key({}, "")
+    podLabels: dict[str, Text] = key({}, "")
+    podAnnotations: dict[str, Text] = key({}, "")
+    nodeSelector: dict[str, Text] = key({}, "")
     tolerations: list[Object] = key([], "")
     affinity: Object = key({}, "")
     topologySpreadConstraints: list[Object] = key([], "")
@@ -119,30 +121,30 @@ class Step(Service):
 
 
 class Forwarder(Step):
-    name: str = key("", "The model under config.models to serve. Empty means the only one.")
+    name: Text = key("", "The model under config.models to serve. Empty means the only one.")
 
 
 class Stage(Step):
-    name: str = key("", "The pipeline under config.pipelines to serve. Empty means the only one.")
+    name: Text = key("", "The pipeline under config.pipelines to serve. Empty means the only one.")
     stages: dict[str, Object] = key({}, "By stage name, values that differ for that stage, such as `replicas`.")
 
 
 class Batch(Pod):
-    name: str = key("", "The model or pipeline that scores the file.")
-    input: str = key("", "A mounted path, or a URL such as s3://bucket/in.csv.")
-    output: str = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
+    name: Text = key("", "The model or pipeline that scores the file.")
+    input: Text = key("", "A mounted path, or a URL such as s3://bucket/in.csv.")
+    output: Text = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
     schedule: str = key("", "A cron schedule makes it a CronJob.")
     backoffLimit: Count = key(3, "Further pods, after one that could not finish.")
-    ledgerClaim: str = key("", "A PersistentVolumeClaim, so that a further pod resumes. Without it, it starts again.")
+    ledgerClaim: Text = key("", "A PersistentVolumeClaim, so that a further pod resumes. Without it, it starts again.")
     blockEviction: bool = key(False, "Make a disruption budget that lets no node drain while the job runs on it.")
 
 
 class Discovery(Values):
-    kubernetes: dict[str, str] = key(
+    kubernetes: dict[str, Text] = key(
         {}, "Fleets, each with its `NAMESPACE/SERVICE`. The chart grants the right to look."
     )
-    dns: dict[str, str] = key({}, "Fleets, each with its DNS name.")
-    extraArgs: list[str] = key([], "")
+    dns: dict[str, Text] = key({}, "Fleets, each with its DNS name.")
+    extraArgs: list[Text] = key([], "")
     resources: Object = key({"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}}, "")
 
 

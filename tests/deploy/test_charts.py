@@ -3,7 +3,6 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import kubernetes_validate
 import pytest
@@ -14,12 +13,11 @@ from inferbus.config.steps import all_steps, forwarder_step
 from inferbus.runtime.processes import free_port
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
+from tests.support.kubernetes import CHARTS, CUSTOM_KINDS, pods
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
 
-CHARTS = Path(__file__).parents[2] / "deploy/helm"
 EXAMPLES = [(chart, size) for chart in ("forwarder", "stage", "batch", "reloader") for size in ("simple", "full")]
-CUSTOM_KINDS = {"ServiceMonitor", "ScaledObject", "TriggerAuthentication", "KafkaTopic"}
 
 
 def helm(verb, chart, size, changes=None):
@@ -38,9 +36,18 @@ def of_kind(manifests, kind):
     return [manifest for manifest in manifests if manifest["kind"] == kind]
 
 
-def pods(manifests):
-    owners = [each["spec"] for each in manifests if each["kind"] in ("Deployment", "Job", "CronJob")]
-    return [(owner["jobTemplate"]["spec"] if "jobTemplate" in owner else owner)["template"] for owner in owners]
+def made(manifests):
+    return {topic["spec"]["topicName"] for topic in of_kind(manifests, "KafkaTopic")}
+
+
+def watched(manifests):
+    triggers = [
+        each["metadata"] for scaled in of_kind(manifests, "ScaledObject") for each in scaled["spec"]["triggers"]
+    ]
+    for trigger in triggers:
+        assert {type(value) for value in trigger.values()} == {str}
+        assert trigger["offsetResetPolicy"] == "earliest"
+    return {(trigger["topic"], trigger["consumerGroup"]) for trigger in triggers}
 
 
 def config_in(manifests, folder):
@@ -77,15 +84,6 @@ def test_an_example_lints_fits_kubernetes_and_is_restricted(chart, size, tmp_pat
 
 
 def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monkeypatch):
-    def made(manifests):
-        return {topic["spec"]["topicName"] for topic in of_kind(manifests, "KafkaTopic")}
-
-    def watched(manifests):
-        (trigger,) = of_kind(manifests, "ScaledObject")[0]["spec"]["triggers"]
-        assert {type(value) for value in trigger["metadata"].values()} == {str}
-        assert trigger["metadata"]["offsetResetPolicy"] == "earliest"
-        return trigger["metadata"]["topic"], trigger["metadata"]["consumerGroup"]
-
     monkeypatch.setenv("CALLBACK_SECRET", "secret")
     for dialect in ("native", "mlserver", "seldon-v2"):
         manifests = render("forwarder", "full", {"config": {"models": {"fraud": {"dialect": dialect}}}})
@@ -94,7 +92,7 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
         assert set(step.writes) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
         optional = {topics.control, topics.replayed, topics.hook_dead_letter("callback")}
         assert made(manifests) == set(step.writes) - {topics.errors} | optional
-        assert watched(manifests) == (step.reads, step.group) == topics.of_stage(None)
+        assert watched(manifests) == {(step.reads, step.group)}
     (pod,) = pods(manifests)
     assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
         110,
@@ -111,7 +109,7 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     topics, (first, second) = config.topics("review"), all_steps(config)
     assert set(first.writes) == {*topics.all, topics.latency, topics.stage("Rank_2")}
     assert made(manifests) == {*first.writes, topics.control, topics.replayed}
-    assert watched(manifests) == (second.reads, second.group) == topics.of_stage("Rank_2")
+    assert watched(manifests) == {(second.reads, second.group)} == {topics.of_stage("Rank_2")}
     assert {each["spec"].get("replicas") for each in of_kind(manifests, "Deployment")} == {4, None}
     assert sorted("initContainers" in pod["spec"] for pod in pods(manifests)) == [False, True]
 
@@ -121,12 +119,32 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
     assert {role["metadata"]["namespace"] for role in of_kind(manifests, "Role")} == {"serving", "default"}
 
 
+def test_numbers_in_the_config_name_the_same_topics_as_in_the_services(tmp_path):
+    kafka, own = {"prefix": 1000000}, {"group": 2000000, "topics": {"requests": 3000000}}
+    on = {"strimzi": {"enabled": True}, "keda": {"enabled": True}}
+    model = own | {"hooks": {"request_log": 4000000}, "dialect": "seldon-v2", "protocol": "v2"}
+    stages = [{"name": name, "url": "http://model"} for name in (5000000, 6000000)]
+    for chart, config in (
+        ("forwarder", {"models": {"digits": model | {"seldon": {"namespace": 123}}}}),
+        ("stage", {"pipelines": {"review": own | {"stages": stages}}}),
+    ):
+        manifests = render(chart, "simple", on | {"config": config | {"kafka": kafka}})
+        steps = list(all_steps(config_in(manifests, tmp_path)))
+        assert watched(manifests) == {(step.reads, step.group) for step in steps}
+        assert set(steps[0].writes) - made(manifests) <= {"seldon.123.errors.errors"}
+    assert "1000000.fleets.status" in made(render("reloader", "full", {"config": {"kafka": kafka}}))
+
+
 @pytest.mark.parametrize(
     ("chart", "changes", "said"),
     [
         ("forwarder", {"config": {"models": {"digits": {"max_bach": 4}}}}, "max_bach"),
         ("forwarder", {"config": {"models": {"other": {"url": "http://other"}}}}, "choose it with `name`"),
         ("forwarder", {"replica": 3}, "replica"),
+        ("forwarder", {"image": {"tag": 1.10}}, "image.tag was read as the number 1.1,"),
+        ("batch", {"image": {"tag": 12345678901234567890}}, "put it in quotes"),
+        ("reloader", {"env": [{"name": "VERSION", "value": 1.10}]}, "env[0].value was read as"),
+        ("stage", {"stages": {"rank": {"image": {"tag": 1.10}}}}, "stages.rank.image.tag was read as"),
         ("stage", {"stages": {"embedd": {"replicas": 1}}}, "no such stage"),
         ("batch", {"input": ""}, "set name, input and output"),
     ],

@@ -9,6 +9,7 @@ template: {{- include "inferbus.pod" . | nindent 2 }}
     restartPolicy: Never
 {{- end }}
 
+{{- include "inferbus.mendValues" . }}
 {{- if not (and .Values.name .Values.input .Values.output) }}
 {{- fail "set name, input and output" }}
 {{- end }}

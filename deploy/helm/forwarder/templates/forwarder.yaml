@@ -1,3 +1,4 @@
+{{- include "inferbus.mendValues" . }}
 {{- $name := include "inferbus.chosen" (list . "models") }}
 {{- $model := get .Values.config.models $name }}
 {{- $topics := include "inferbus.topics" (dict "config" .Values.config "name" $name "settings" $model) | fromJson }}
@@ -9,7 +10,7 @@
 
 {{- $started := $model.track_started | empty | ternary list (list (print $topics.stem ".started")) }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (concat $topics.all $started)) }}
-{{- $owed := list (dig "hooks" "request_log" "" $model) | compact }}
+{{- $owed := list (dig "hooks" "request_log" "" $model | include "inferbus.text") | compact }}
 {{- range keys (dig "hooks" "custom" dict $model) | sortAlpha }}
 {{- $owed = concat $owed (list (print $topics.stem ".hook." .) (print $topics.stem ".hook." . ".dead-letter")) }}
 {{- end }}

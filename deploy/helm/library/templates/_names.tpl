@@ -17,8 +17,14 @@ Most templates take a "part": one Deployment or Job of a release.
 {{- if and (eq $safe .) (le (len .) 50) -}}
 {{ . }}
 {{- else -}}
-{{ trunc 43 $safe | trimSuffix "-" }}-{{ sha256sum . | trunc 6 }}
+{{ list (trunc 43 $safe | trimSuffix "-") (sha256sum . | trunc 6) | compact | join "-" }}
 {{- end -}}
+{{- end -}}
+
+{{/* Unlike other names, a Service's must start with a letter. */}}
+{{- define "inferbus.serviceName" -}}
+{{- $name := include "inferbus.name" . -}}
+{{- regexMatch "^[a-z]" $name | ternary $name (include "inferbus.dnsName" (print "inferbus." $name)) -}}
 {{- end -}}
 
 {{- define "inferbus.selector" -}}
@@ -31,14 +37,15 @@ app.kubernetes.io/component: {{ include "inferbus.dnsName" (.component | default
 {{ include "inferbus.selector" . }}
 app.kubernetes.io/part-of: inferbus
 app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
-app.kubernetes.io/managed-by: {{ .root.Release.Service }}
+app.kubernetes.io/managed-by: {{ .root.Release.Service | quote }}
 {{- end -}}
 
+{{/* The part may have a `name` in place of the usual one, and more `labels`. */}}
 {{- define "inferbus.metadata" -}}
 metadata:
-  name: {{ include "inferbus.name" . }}
-  namespace: {{ .root.Release.Namespace }}
-  labels: {{- include "inferbus.labels" . | nindent 4 }}
+  name: {{ .name | default (include "inferbus.name" .) | quote }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels: {{ mergeOverwrite (include "inferbus.labels" . | fromYaml) (.labels | default dict) | toJson }}
 {{- end -}}
 
 {{/* The name of the chosen model or pipeline. Takes the context, and "models" or "pipelines". */}}
@@ -52,19 +59,26 @@ metadata:
 {{ $name }}
 {{- end -}}
 
+{{/* Takes the config. */}}
+{{- define "inferbus.prefix" -}}
+{{ dig "kafka" "prefix" "" . | include "inferbus.text" | default "inferbus" }}
+{{- end -}}
+
 {{/* The names that a model or a pipeline has in Kafka, as JSON. Takes the config, the name and its settings. */}}
 {{- define "inferbus.topics" -}}
-{{- $stem := printf "%s.%s" (dig "kafka" "prefix" "inferbus" .config) .name -}}
+{{- $stem := printf "%s.%s" (include "inferbus.prefix" .config) .name -}}
 {{- $usual := dict "requests" (print $stem ".requests") "results" (print $stem ".results") -}}
 {{- if eq (dig "dialect" "" .settings) "mlserver" -}}
 {{- $usual = dict "requests" "mlserver-input" "results" "mlserver-output" -}}
 {{- else if eq (dig "dialect" "" .settings) "seldon-v2" -}}
-{{- $model := printf "seldon.%s.model.%s" (dig "seldon" "namespace" "default" .settings) .name -}}
+{{- $model := printf "seldon.%s.model.%s" (dig "seldon" "namespace" "default" .settings | include "inferbus.text") .name -}}
 {{- $usual = dict "requests" (print $model ".inputs") "results" (print $model ".outputs") -}}
 {{- end -}}
-{{- $topics := merge (dig "topics" dict .settings | deepCopy) $usual (dict "dead_letter" (print $stem ".dead-letter")) -}}
+{{- $given := dict -}}
+{{- range $role, $topic := .settings.topics }}{{ $_ := set $given $role (include "inferbus.text" $topic) }}{{ end -}}
+{{- $topics := merge $given $usual (dict "dead_letter" (print $stem ".dead-letter")) -}}
 {{- $all := concat (values $topics | sortAlpha) (.settings.flat_rows | empty | ternary list (list (print $stem ".rows"))) -}}
-{{- dict "stem" $stem "group" (.settings.group | default $stem) "requests" $topics.requests "all" $all | toJson -}}
+{{- dict "stem" $stem "group" (include "inferbus.text" .settings.group | default $stem) "requests" $topics.requests "all" $all | toJson -}}
 {{- end -}}
 
 {{/* Seconds that a step needs to stop: its drain, and then time to write and commit. */}}

@@ -27,7 +27,7 @@ metadata:
   labels: {{ include "inferbus.labels" . | fromYaml | mergeOverwrite (deepCopy $values.podLabels) | toJson }}
   annotations: {{ merge (dict "checksum/config" (toYaml $values.config | sha256sum)) $values.podAnnotations | toJson }}
 spec:
-  serviceAccountName: {{ include "inferbus.account" .root }}
+  serviceAccountName: {{ include "inferbus.account" .root | quote }}
   automountServiceAccountToken: {{ .usesApi | default false }}
   # A Service named inferbus-http would otherwise set INFERBUS_HTTP_PORT.
   enableServiceLinks: false
@@ -45,7 +45,7 @@ spec:
   {{- end }}
   containers:
     - name: inferbus
-      image: "{{ $values.image.repository | default (print "inferbus-" .root.Chart.Name) }}:{{ $values.image.tag | default .root.Chart.AppVersion }}"
+      image: {{ print ($values.image.repository | default (print "inferbus-" .root.Chart.Name)) ":" ($values.image.tag | default .root.Chart.AppVersion) | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [inferbus]
       args: {{ concat .args $values.extraArgs | toJson }}
@@ -81,7 +81,7 @@ spec:
     - {{ toJson . }}
     {{- end }}
   volumes:
-    - {name: config, configMap: {name: {{ include "inferbus.name" (dict "root" .root "component" "") }}}}
+    - {name: config, configMap: {name: {{ include "inferbus.name" (dict "root" .root "component" "") | quote }}}}
     - {name: scratch, emptyDir: {}}
     {{- with $values.kafkaSecret.name }}
     - {name: kafka, secret: {secretName: {{ quote . }}}}

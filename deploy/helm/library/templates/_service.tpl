@@ -36,7 +36,7 @@ spec:
 ---
 apiVersion: v1
 kind: Service
-{{ include "inferbus.metadata" . }}
+{{ include "inferbus.metadata" (dict "root" .root "component" .component "name" (include "inferbus.serviceName" .)) }}
 spec:
   clusterIP: None
   publishNotReadyAddresses: true
@@ -45,15 +45,12 @@ spec:
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
-{{ include "inferbus.metadata" . }}
-    {{- range $name, $value := .values.serviceMonitor.labels }}
-    {{ $name }}: {{ quote $value }}
-    {{- end }}
+{{ include "inferbus.metadata" (dict "root" .root "component" .component "labels" .values.serviceMonitor.labels) }}
 spec:
   jobLabel: app.kubernetes.io/part-of
   endpoints:
     - port: metrics
-      interval: {{ .values.serviceMonitor.interval }}
+      interval: {{ quote .values.serviceMonitor.interval }}
       {{- if and .scaled (eq (int .values.keda.minReplicas) 0) }}
       relabelings: [{targetLabel: scales_to_zero, replacement: "true"}]
       {{- end }}
@@ -74,7 +71,7 @@ apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 {{ include "inferbus.metadata" . }}
 spec:
-  scaleTargetRef: {name: {{ include "inferbus.name" . }}}
+  scaleTargetRef: {name: {{ include "inferbus.name" . | quote }}}
   minReplicaCount: {{ $keda.minReplicas }}
   maxReplicaCount: {{ $keda.maxReplicas }}
   cooldownPeriod: {{ $keda.cooldownSeconds }}
@@ -82,7 +79,7 @@ spec:
     - type: kafka
       metadata: {{ mergeOverwrite $trigger $keda.metadata | toJson }}
 {{- if $keda.secretTargetRef }}
-      authenticationRef: {name: {{ include "inferbus.name" . }}}
+      authenticationRef: {name: {{ include "inferbus.name" . | quote }}}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
@@ -101,7 +98,7 @@ apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
 metadata:
   name: {{ regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) | quote }}
-  namespace: {{ $strimzi.namespace | default $.root.Release.Namespace }}
+  namespace: {{ $strimzi.namespace | default $.root.Release.Namespace | quote }}
   labels: {strimzi.io/cluster: {{ quote $strimzi.cluster }}}
   annotations: {helm.sh/resource-policy: keep}
 spec:

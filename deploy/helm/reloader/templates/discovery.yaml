@@ -1,3 +1,4 @@
+{{- include "inferbus.mendValues" . }}
 {{- $discovery := .Values.discovery }}
 {{- $args := list "discover" }}
 {{- $namespaces := list }}
@@ -22,12 +23,12 @@
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: {{ $role }}, namespace: {{ quote . }}}
+metadata: {name: {{ quote $role }}, namespace: {{ quote . }}}
 rules: [{apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: {{ $role }}, namespace: {{ quote . }}}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $role }}}
-subjects: [{kind: ServiceAccount, name: {{ include "inferbus.account" $ }}, namespace: {{ $.Release.Namespace }}}]
+metadata: {name: {{ quote $role }}, namespace: {{ quote . }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ quote $role }}}
+subjects: [{kind: ServiceAccount, name: {{ include "inferbus.account" $ | quote }}, namespace: {{ quote $.Release.Namespace }}}]
 {{- end }}

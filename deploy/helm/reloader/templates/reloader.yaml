@@ -1,9 +1,10 @@
+{{- include "inferbus.mendValues" . }}
 {{- include "inferbus.shared" . }}
 {{- include "inferbus.service" (dict
   "root" . "values" .Values.AsMap "component" "" "serves" true
   "args" (list "reloader" "--set=reloader.http_host=0.0.0.0" "--http-port=9464")) }}
 
-{{- $stem := print (dig "kafka" "prefix" "inferbus" .Values.config) ".fleets" }}
+{{- $stem := print (include "inferbus.prefix" .Values.config) ".fleets" }}
 {{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
 {{- $partitions := dig "kafka" "partitions" 4 .Values.config }}
 {{- $inOrder := list (print $stem ".discovery") (print $stem ".commands") (print $stem ".dead-letter") }}

@@ -1,3 +1,4 @@
+{{- include "inferbus.mendValues" . }}
 {{- $name := include "inferbus.chosen" (list . "pipelines") }}
 {{- $pipeline := get .Values.config.pipelines $name }}
 {{- $topics := include "inferbus.topics" (dict "config" .Values.config "name" $name "settings" $pipeline) | fromJson }}
@@ -6,7 +7,7 @@
 {{- $all := $topics.all }}
 {{- $unknown := deepCopy .Values.stages }}
 {{- range $index, $stage := $pipeline.stages }}
-{{- $own := toString $stage.name }}
+{{- $own := include "inferbus.text" $stage.name }}
 {{- $topic := eq $index 0 | ternary $topics.requests (print $topics.stem ".stage." $own) }}
 {{- $group := eq $index 0 | ternary $topics.group (print $topics.group ".stage." $own) }}
 {{- $all = append $all $topic | uniq }}
