@@ -14,13 +14,13 @@ template: {{- include "inferbus.pod" . | nindent 2 }}
 {{- fail "set name, input and output" }}
 {{- end }}
 {{- $claim := dict "persistentVolumeClaim" (dict "claimName" .Values.ledgerClaim) }}
+{{- $ledger := empty .Values.ledgerClaim | ternary (dict "emptyDir" dict) $claim }}
 {{- $jobName := dict "fieldRef" (dict "fieldPath" "metadata.labels['batch.kubernetes.io/job-name']") }}
 {{- $part := dict
   "root" . "values" .Values.AsMap "component" ""
   "args" (list "batch" .Values.name "-i" .Values.input "-o" .Values.output "--ledger=/var/lib/inferbus/$(JOB_NAME)" "--resume" "--overwrite")
   "env" (list (dict "name" "JOB_NAME" "valueFrom" $jobName))
-  "mounts" (list (dict "name" "ledger" "mountPath" "/var/lib/inferbus"))
-  "volumes" (list (empty .Values.ledgerClaim | ternary (dict "emptyDir" dict) $claim | merge (dict "name" "ledger"))) }}
+  "folders" (list (dict "name" "ledger" "source" $ledger "mount" (dict "mountPath" "/var/lib/inferbus"))) }}
 {{- include "inferbus.shared" . }}
 ---
 apiVersion: batch/v1

@@ -20,9 +20,47 @@ kind: ServiceAccount
 {{ .Values.serviceAccount.name | default (include "inferbus.name" (dict "root" . "component" "")) }}
 {{- end -}}
 
-{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, and `env`, `mounts` and `volumes`. */}}
+{{/*
+The chart's `env`, `mounts` and `volumes`, and then the user's, as JSON. The user's variable or mount replaces the chart's.
+A volume of the same name may hold something else, so the chart's is renamed.
+*/}}
+{{- define "inferbus.podLists" -}}
+{{- $values := .values -}}
+{{- $env := list (dict "name" "INFERBUS_CONFIG" "value" "/etc/inferbus/inferbus.yaml") -}}
+{{- with $values.kafkaSecret.propertiesKey -}}
+{{- $env = append $env (dict "name" "INFERBUS_KAFKA_PROPERTIES" "value" (print "/etc/inferbus-kafka/" .)) -}}
+{{- end -}}
+{{- $config := dict "configMap" (dict "name" (include "inferbus.name" (dict "root" .root "component" ""))) -}}
+{{- $folders := list
+  (dict "name" "config" "source" $config "mount" (dict "mountPath" "/etc/inferbus" "readOnly" true))
+  (dict "name" "scratch" "source" (dict "emptyDir" dict) "mount" (dict "mountPath" "/tmp")) -}}
+{{- with $values.kafkaSecret.name -}}
+{{- $secret := dict "secret" (dict "secretName" .) -}}
+{{- $folders = append $folders (dict "name" "kafka" "source" $secret "mount" (dict "mountPath" "/etc/inferbus-kafka" "readOnly" true)) -}}
+{{- end -}}
+
+{{- $variables := list }}{{ range $values.env }}{{ $variables = append $variables .name }}{{ end -}}
+{{- $paths := list }}{{ range $values.volumeMounts }}{{ $paths = append $paths (toString .mountPath | clean) }}{{ end -}}
+{{- $names := list }}{{ range $values.volumes }}{{ $names = append $names .name }}{{ end -}}
+
+{{- $kept := list }}{{ $mounts := list }}{{ $volumes := list -}}
+{{- range concat $env (.env | default list) -}}
+{{- if not (has .name $variables) }}{{ $kept = append $kept . }}{{ end -}}
+{{- end -}}
+{{- range concat $folders (.folders | default list) -}}
+{{- $name := .name -}}
+{{- range $names }}{{ if has $name $names }}{{ $name = print "inferbus-" $name }}{{ end }}{{ end -}}
+{{- $volumes = append $volumes (merge (dict "name" $name) .source) -}}
+{{- if not (has .mount.mountPath $paths) }}{{ $mounts = append $mounts (merge (dict "name" $name) .mount) }}{{ end -}}
+{{- end -}}
+{{- dict "env" (concat $kept $values.env) "mounts" (concat $mounts $values.volumeMounts) "volumes" (concat $volumes $values.volumes) | toJson -}}
+{{- end -}}
+
+{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, and `env` and `folders`. */}}
 {{- define "inferbus.pod" -}}
 {{- $values := .values -}}
+{{- $lists := include "inferbus.podLists" . | fromJson -}}
+{{- $sidecar := dict "securityContext" (omit $values.securityContext "readOnlyRootFilesystem") -}}
 metadata:
   labels: {{ include "inferbus.labels" . | fromYaml | mergeOverwrite (deepCopy $values.podLabels) | toJson }}
   annotations: {{ merge (dict "checksum/config" (toYaml $values.config | sha256sum)) $values.podAnnotations | toJson }}
@@ -39,9 +77,8 @@ spec:
   {{- end }}
   {{- end }}
   {{- with $values.modelServer }}
-  {{- $defaults := dict "name" "model" "securityContext" (omit $values.securityContext "readOnlyRootFilesystem") }}
   initContainers:
-    - {{ mergeOverwrite (deepCopy $defaults) (deepCopy .) (dict "restartPolicy" "Always") | toJson }}
+    - {{ mergeOverwrite (dict "name" "model") (deepCopy $sidecar) (deepCopy .) (dict "restartPolicy" "Always") | toJson }}
   {{- end }}
   containers:
     - name: inferbus
@@ -49,44 +86,23 @@ spec:
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [inferbus]
       args: {{ concat .args $values.extraArgs | toJson }}
-      env:
-        - {name: INFERBUS_CONFIG, value: /etc/inferbus/inferbus.yaml}
-        {{- with $values.kafkaSecret.propertiesKey }}
-        - {name: INFERBUS_KAFKA_PROPERTIES, value: "/etc/inferbus-kafka/{{ . }}"}
-        {{- end }}
-        {{- range concat (.env | default list) $values.env }}
-        - {{ toJson . }}
-        {{- end }}
+      env: {{ toJson $lists.env }}
       {{- with $values.existingSecret }}
       envFrom: [{secretRef: {name: {{ quote . }}}}]
       {{- end }}
       {{- if .serves }}
       ports: [{name: metrics, containerPort: 9464}]
       {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
-      {{ $probe }}Probe: {{ merge (get $values.probes $probe | deepCopy) (dict "httpGet" (dict "path" $path "port" "metrics")) | toJson }}
+      {{- $given := get $values.probes $probe | deepCopy }}
+      {{- $usual := pick $given "exec" "tcpSocket" "grpc" | empty | ternary (dict "httpGet" (dict "path" $path "port" "metrics")) dict }}
+      {{ $probe }}Probe: {{ merge $given $usual | toJson }}
       {{- end }}
       {{- end }}
       resources: {{ toJson $values.resources }}
       securityContext: {{ toJson $values.securityContext }}
-      volumeMounts:
-        - {name: config, mountPath: /etc/inferbus, readOnly: true}
-        - {name: scratch, mountPath: /tmp}
-        {{- if $values.kafkaSecret.name }}
-        - {name: kafka, mountPath: /etc/inferbus-kafka, readOnly: true}
-        {{- end }}
-        {{- range concat (.mounts | default list) $values.volumeMounts }}
-        - {{ toJson . }}
-        {{- end }}
+      volumeMounts: {{ toJson $lists.mounts }}
     {{- range $values.extraContainers }}
-    - {{ toJson . }}
+    - {{ hasKey . "securityContext" | ternary . (merge (deepCopy .) $sidecar) | toJson }}
     {{- end }}
-  volumes:
-    - {name: config, configMap: {name: {{ include "inferbus.name" (dict "root" .root "component" "") | quote }}}}
-    - {name: scratch, emptyDir: {}}
-    {{- with $values.kafkaSecret.name }}
-    - {name: kafka, secret: {secretName: {{ quote . }}}}
-    {{- end }}
-    {{- range concat (.volumes | default list) $values.volumes }}
-    - {{ toJson . }}
-    {{- end }}
+  volumes: {{ toJson $lists.volumes }}
 {{- end -}}
