@@ -67,7 +67,8 @@ class Keda(Values):
 
 
 class Strimzi(Values):
-    enabled: bool = key(False, "Make a KafkaTopic for each topic. They outlive the release.")
+    enabled: bool = key(False, "Make a KafkaTopic for each topic. They outlive the release. Needs Strimzi 0.49.")
+    skip: list[Text] = key([], "Topics that something else makes. `helm install` also skips those that it finds.")
     cluster: Text = key("kafka", "")
     namespace: Text = key("", "The one that the Topic Operator watches. Empty means the release's.")
     partitions: Count = key(4, "")

@@ -135,6 +135,12 @@ def test_numbers_in_the_config_name_the_same_topics_as_in_the_services(tmp_path)
     assert "1000000.fleets.status" in made(render("reloader", "full", {"config": {"kafka": kafka}}))
 
 
+def test_a_skipped_topic_gets_no_resource():
+    every = made(render("forwarder", "full"))
+
+    assert every - made(render("forwarder", "full", {"strimzi": {"skip": ["Fraud_Audit"]}})) == {"Fraud_Audit"}
+
+
 def test_a_probe_of_another_kind_replaces_the_charts():
     probes = {"liveness": {"tcpSocket": {"port": "metrics"}}, "readiness": {"httpGet": {"path": "/healthz"}}}
     ((container,),) = [pod["spec"]["containers"] for pod in pods(render("forwarder", "simple", {"probes": probes}))]

@@ -92,13 +92,28 @@ spec:
 {{/* Takes `root`, `topics`, and optionally `partitions` and `config` for all of them. */}}
 {{- define "inferbus.strimzi" -}}
 {{- $strimzi := .root.Values.strimzi -}}
-{{- range $strimzi.enabled | ternary .topics list }}
+{{- $release := .root.Release -}}
+{{- $namespace := $strimzi.namespace | default $release.Namespace -}}
+{{- range $strimzi.enabled | ternary .topics list | uniq }}
+{{- $name := regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) }}
+{{- if has . ($strimzi.skip | default list) }}{{ continue }}{{ end }}
+{{- /* Helm refuses a resource that is not this release's, so a shared topic is left to whoever made it. */}}
+{{- with lookup "kafka.strimzi.io/v1" "KafkaTopic" $namespace $name }}
+{{- $owner := .metadata.annotations | default dict }}
+{{- if or (ne (get $owner "meta.helm.sh/release-name") $release.Name) (ne (get $owner "meta.helm.sh/release-namespace") $release.Namespace) }}
+{{- $cluster := get (.metadata.labels | default dict) "strimzi.io/cluster" }}
+{{- if ne $cluster $strimzi.cluster }}
+{{- fail (printf "the KafkaTopic %s/%s is for the cluster %q, not %q; correct strimzi.cluster, or list the topic in strimzi.skip" $namespace $name $cluster $strimzi.cluster) }}
+{{- end }}
+{{- continue }}
+{{- end }}
+{{- end }}
 ---
 apiVersion: kafka.strimzi.io/v1
 kind: KafkaTopic
 metadata:
-  name: {{ regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) | quote }}
-  namespace: {{ $strimzi.namespace | default $.root.Release.Namespace | quote }}
+  name: {{ quote $name }}
+  namespace: {{ quote $namespace }}
   labels: {strimzi.io/cluster: {{ quote $strimzi.cluster }}}
   annotations: {helm.sh/resource-policy: keep}
 spec:
