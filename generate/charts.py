@@ -59,10 +59,10 @@ class Keda(Values):
     enabled: bool = key(False, "Scale on lag, in place of `replicas`.")
     minReplicas: Count = key(0, "")
     maxReplicas: Count = key(4, "More than the topic's partitions would be idle.")
-    lagThreshold: Count = key(1000, "Waiting requests for each replica.")
+    lagThreshold: Count = key(1000, "Waiting requests, or events of one hook, for each replica.")
     cooldownSeconds: Count = key(300, "")
     bootstrapServers: str = key("", "As KEDA reaches them. Empty means config.kafka.bootstrap.")
-    metadata: dict[str, Text] = key({}, "More for the trigger, such as `sasl` and `tls`.")
+    metadata: dict[str, Text] = key({}, "More for each trigger, such as `sasl` and `tls`.")
     secretTargetRef: list[Object] = key([], "For a TriggerAuthentication: each has `parameter`, `name` and `key`.")
 
 

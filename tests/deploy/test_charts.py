@@ -9,8 +9,12 @@ import pytest
 import yaml
 
 from inferbus.config import load_config
+from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import all_steps, forwarder_step
+from inferbus.config.topics import waiting_part
 from inferbus.runtime.processes import free_port
+from inferbus_forwarder.hooks.callback import CallbackHook
+from inferbus_forwarder.hooks.wiring import hook_parts
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
 from tests.support.kubernetes import CHARTS, CUSTOM_KINDS, pods
@@ -92,7 +96,7 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
         assert set(step.writes) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
         optional = {topics.control, topics.replayed, topics.hook_dead_letter("callback")}
         assert made(manifests) == set(step.writes) - {topics.errors} | optional
-        assert watched(manifests) == {(step.reads, step.group)}
+        assert watched(manifests) == {(step.reads, step.group), topics.of_hook("callback")}
     (pod,) = pods(manifests)
     assert (pod["spec"]["terminationGracePeriodSeconds"], pod["spec"]["initContainers"][0]["restartPolicy"]) == (
         110,
@@ -133,6 +137,48 @@ def test_numbers_in_the_config_name_the_same_topics_as_in_the_services(tmp_path)
         assert watched(manifests) == {(step.reads, step.group) for step in steps}
         assert set(steps[0].writes) - made(manifests) <= {"seldon.123.errors.errors"}
     assert "1000000.fleets.status" in made(render("reloader", "full", {"config": {"kafka": kafka}}))
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed", "strimzi"),
+    [
+        (None, [], True),
+        ("http://a.example.com/own", [], True),
+        ("http://a.example.com/own", ["http://a.example.com/other"], False),
+        ("http://a.example.com/own", ["http://a.example.com/other"], True),
+        ("http://a.example.com/own", ["http://b.example.com"], False),
+        (None, ["http://*.example.com"], False),
+    ],
+)
+def test_keda_watches_each_topic_that_the_forwarder_and_its_hooks_read(url, allowed, strimzi, tmp_path):
+    hooks = {"custom": {"audit": "a:b", "7": "a:c"}, "request_log": "log", "callback": {"url": url} if url else {}}
+    model = {"group": "own", "hooks": hooks, "allow": {"callbacks": allowed}}
+    keda = {"enabled": True, "metadata": {"tls": "enable"}, "secretTargetRef": [{"parameter": "password"}]}
+    changes = {"config": {"models": {"digits": model}}, "keda": keda, "strimzi": {"enabled": strimzi}}
+    manifests = render("forwarder", "simple", changes)
+
+    config = config_in(manifests, tmp_path)
+    topics, callback = config.topics("digits"), CallbackHook(config, "digits")
+    waits = callback.has_several_hosts or topics.hook(waiting_part(CALLBACK)) in made(manifests)
+    engines = [
+        parts
+        for name in topics.hook_names
+        for parts in hook_parts(config, "digits", name, callback, keeps=True, sets_aside=waits and name == CALLBACK)
+    ]
+    assert watched(manifests) == {(each.reads, each.group) for each in (forwarder_step(config, "digits"), *engines)}
+    for trigger in of_kind(manifests, "ScaledObject")[0]["spec"]["triggers"]:
+        assert (trigger["metadata"]["tls"], trigger["authenticationRef"]) == ("enable", {"name": "demo"})
+
+
+def test_a_topic_given_to_keda_replaces_only_that_of_the_requests():
+    keda = {"metadata": {"topic": "given", "consumerGroup": "own"}}
+
+    assert watched(render("forwarder", "full", {"keda": keda})) == {
+        ("given", "own"),
+        ("inferbus.fraud.hook.callback", "own.hook.callback"),
+    }
+    unknown = {"keda": keda, "config": {"kafka": {"prefix": "${PREFIX}"}}}
+    assert watched(render("forwarder", "full", unknown)) == {("given", "own")}
 
 
 def test_a_skipped_topic_gets_no_resource():

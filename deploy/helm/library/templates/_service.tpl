@@ -1,4 +1,4 @@
-{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`. */}}
+{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `stem` and `hooks`. */}}
 {{- define "inferbus.service" -}}
 {{- $scaled := dig "keda" "enabled" false .values }}
 ---
@@ -66,6 +66,14 @@ spec:
 {{- end -}}
 {{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
 {{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
+{{- $triggers := list (mergeOverwrite $trigger $keda.metadata) -}}
+{{- range .hooks -}}
+{{- $own := dict "topic" (print $.stem ".hook." .) "consumerGroup" (print $trigger.consumerGroup ".hook." .) -}}
+{{- /* KEDA cannot fill in a variable, and would find no such topic. */ -}}
+{{- if not (contains "${" (toJson $own)) -}}
+{{- $triggers = append $triggers (merge $own (omit $trigger "partitionLimitation")) -}}
+{{- end -}}
+{{- end -}}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -76,10 +84,14 @@ spec:
   maxReplicaCount: {{ $keda.maxReplicas }}
   cooldownPeriod: {{ $keda.cooldownSeconds }}
   triggers:
+    {{- range $triggers }}
     - type: kafka
-      metadata: {{ mergeOverwrite $trigger $keda.metadata | toJson }}
+      metadata: {{ toJson . }}
+      {{- if $keda.secretTargetRef }}
+      authenticationRef: {name: {{ include "inferbus.name" $ | quote }}}
+      {{- end }}
+    {{- end }}
 {{- if $keda.secretTargetRef }}
-      authenticationRef: {name: {{ include "inferbus.name" . | quote }}}
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
