@@ -5,13 +5,16 @@ RELEASE := e6bc5e2
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
+.PHONY: demo test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
 
-demo: .venv/installed
+demo: .venv/demo
 	$(BIN)/inferbus demo
 
 test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup --durations=10
+
+test-heavy: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadgroup --durations=5 -m heavy
 
 test-llm: .venv/installed
 	$(BIN)/pytest -m llm
@@ -63,7 +66,12 @@ constraints: $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[dev]'
 	touch $@
 
+.venv/demo: pyproject.toml constraints.txt | $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[local]'
+	touch $@
+
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "inferbus needs Python 3.11 or newer: make PYTHON=python3.12 ...")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { echo "This Python cannot make a virtual environment: apt install python3-venv"; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt uv

@@ -12,7 +12,7 @@ COPY services services
 RUN uv venv /opt/inferbus
 
 FROM source AS light-install
-RUN uv pip install --python /opt/inferbus -c constraints.txt '.[otel,s3]'
+RUN uv pip install --python /opt/inferbus -c constraints.txt '.[msk,otel,s3]'
 
 FROM light-install AS batch-install
 RUN uv pip install --python /opt/inferbus -c constraints.txt '.[parquet]'

@@ -2,6 +2,7 @@ import asyncio
 import logging
 import os
 import secrets
+import shutil
 import signal
 
 import pytest
@@ -10,11 +11,13 @@ from hypothesis import HealthCheck, settings
 from inferbus.local.broker import EmbeddedKafka
 from tests.support import servers
 from tests.support.bus import Bus
+from tests.support.environments import SYSTEM_PROGRAMS, put_java_on_path
 from tests.support.s3 import S3
 from tests.support.sim.bus import SimulatedBus
 from tests.support.sim.clock import FakeClockLoop
 from tests.support.sim.model import FakeModel
 from tests.support.stub import StubModel
+from tests.support.triton import Triton
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -26,6 +29,13 @@ signal.signal(signal.SIGINT, signal.default_int_handler)  # in a background job,
 for variable in [name for name in os.environ if name.startswith("INFERBUS_")]:
     if not variable.startswith(("INFERBUS_MAVEN", "INFERBUS_TEST")):
         del os.environ[variable]
+
+
+def pytest_configure(config):
+    lacking = {package for name, package in SYSTEM_PROGRAMS.items() if not shutil.which(name)}
+    if lacking and config.option.markexpr == "heavy":
+        raise pytest.UsageError(f"the heavy tests need a system package: `apt install {' '.join(lacking)}`, or `brew`")
+    put_java_on_path()
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +85,7 @@ def shared(make):
 
 s3 = shared(S3)
 mlserver = shared(servers.MlServer)
+triton = shared(Triton)
 kserve = shared(servers.KServe)
 seldon = shared(servers.Seldon)
 torchserve = shared(servers.TorchServe)

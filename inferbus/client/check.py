@@ -53,9 +53,9 @@ async def check_surroundings(config: Config) -> list[Finding]:
     return kafka + rest
 
 
-async def _found(subject: str, attempt: Awaitable[str]) -> Finding:
+async def _found(subject: str, attempt: Awaitable[str | Finding]) -> Finding:
     try:
-        return Finding(True, subject, await attempt)
+        return found if isinstance(found := await attempt, Finding) else Finding(True, subject, found)
     except InferbusError as error:
         return Finding(False, subject, str(error))
     except KafkaError as error:
@@ -108,11 +108,12 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     return f"{step.reads} has partitions: {len(partitions)}, replicas reading it: {members}"
 
 
-async def _try_model(step: Step) -> str:
+async def _try_model(step: Step) -> str | Caution:
     protocol, url = make_protocol(step.stage, step.settings), redact.urls(step.settings.url)
     try:
         async with asyncio.timeout(protocol.probe_timeout):
             ready, detail = await protocol.readiness()
+            remark = "" if ready is False else (await protocol.describe(protocol.target)).remark
         if step.settings.probe_file and ready is not False:
             ready, detail = await Model(protocol).probe()
     except (Fault, TimeoutError) as error:
@@ -124,6 +125,8 @@ async def _try_model(step: Step) -> str:
         raise InferbusError(
             f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"
         )
+    if remark:
+        return Caution(True, step.label, f"the server at {url} is ready, but {protocol.credentials.scrub(remark)}")
     return (
         f"the model at {url} is ready"
         if ready

@@ -9,6 +9,9 @@ from inferbus.errors import ConfigError
 
 _KEYS = {
     "bootstrap.servers": "bootstrap",
+    "client.id": "client_id",
+    "max.request.size": "max_request_bytes",
+    "message.max.bytes": "max_request_bytes",
     "security.protocol": "security_protocol",
     "sasl.mechanism": "sasl.mechanism",
     "sasl.mechanisms": "sasl.mechanism",
@@ -41,6 +44,8 @@ _JAAS_KEYS = {
     "clientId": "client_id",
     "clientSecret": "client_secret",
     "scope": "scope",
+    "awsRoleArn": "aws_role_arn",
+    "awsProfileName": "aws_profile",
     "oauth.client.id": "client_id",  # Strimzi's names
     "oauth.client.secret": "client_secret",
     "oauth.scope": "scope",
@@ -51,13 +56,15 @@ _PROVIDED = re.compile(r"\$\{\w+:[^}]*\}")
 
 
 def read_properties(path: Path) -> Iterator[tuple[KeyPath, object, str]]:
-    """Each setting's path under `kafka`, its value and its place. Keys for tuning a client are passed over."""
+    """Each setting's path under `kafka`, its value and its place. Other keys of a client are passed over."""
     import javaproperties
 
     try:
         properties = javaproperties.loads(read_text(path, fallback="latin-1"))
     except ValueError:
         raise ConfigError(f"{path}: a `\\u` escape is malformed; write a backslash as two") from None
+    if "software.amazon.msk" in properties.get("sasl.login.callback.handler.class", ""):
+        properties["sasl.mechanism"] = "AWS_MSK_IAM"  # in its other spelling, which is OAUTHBEARER
     found = [(name, setting) for name, value in properties.items() for setting in _settings(name, value.strip())]
     if not found:
         raise ConfigError(f"{path} has no key that says how to reach Kafka, such as security.protocol")
@@ -70,6 +77,8 @@ def read_properties(path: Path) -> Iterator[tuple[KeyPath, object, str]]:
 def _settings(name: str, value: str) -> Iterator[tuple[str, object]]:
     if name == "ssl.endpoint.identification.algorithm":
         yield "tls.verify_hostname", value.lower() not in ("", "none")
+    elif name == "request.timeout.ms" and value:
+        yield "request_timeout", f"{value}ms"
     elif name == "sasl.jaas.config":
         yield from _jaas(value)
     elif name == "sasl.oauthbearer.extensions":

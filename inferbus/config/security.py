@@ -7,7 +7,7 @@ from pydantic import FilePath, field_validator, model_validator
 from inferbus.config.values import HttpUrl, Section, key, secret
 
 Protocol = Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]
-Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
+Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
 
 
 class KafkaTlsSettings(Section):
@@ -41,6 +41,9 @@ class SaslSettings(Section):
     client_secret_file: FilePath | None = key(None, "A file that holds the client secret.")
     scope: str | None = key(None, "For `token_url`.")
     extensions: dict[str, str] = key({}, "SASL extensions to send with the token, such as `logicalCluster`.")
+    aws_region: str | None = key(None, "For AWS_MSK_IAM. Unset means the region in the brokers' names.")
+    aws_role_arn: str | None = key(None, "For AWS_MSK_IAM: a role to assume.")
+    aws_profile: str | None = key(None, "For AWS_MSK_IAM: a profile of the AWS credentials file.")
 
     @field_validator("mechanism", mode="before")
     @classmethod
@@ -49,6 +52,8 @@ class SaslSettings(Section):
 
     @property
     def lacking(self) -> str | None:
+        if self.mechanism == "AWS_MSK_IAM":
+            return None
         if self.mechanism != "OAUTHBEARER":
             return None if self.username and (self.password or self.password_file) else "username and password"
         client = self.token_url and self.client_id and (self.client_secret or self.client_secret_file)

@@ -12,7 +12,7 @@ from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.step import StepSettings
 from inferbus.config.topics import Topics, as_laid_out, topics_for
-from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, check_name, key
+from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, Size, check_name, key
 from inferbus.errors import ConfigError
 from inferbus_schemas.control import Layout
 
@@ -30,6 +30,11 @@ class KafkaSettings(Section):
     replication_factor: Count | None = key(None, "Replicas of such a topic. Unset means the broker's default.")
     compression: Literal["none", "gzip", "snappy", "lz4", "zstd"] = key("none", "Codec for what is written.")
     connect_timeout: PositiveDuration = key("10s", "How long to try the brokers at start.")
+    request_timeout: PositiveDuration = key("15s", "How long a broker may take to answer. Event Hubs wants over 20s.")
+    max_request_bytes: Size | None = key(
+        None, "The most that the brokers take in one request, such as 1046528 on Event Hubs. Unset means 100MB."
+    )
+    client_id: str = key("inferbus", "The name that brokers log, and match their quotas against.")
     session_timeout: PositiveDuration = key("10s", "How soon a dead replica's partitions move to another.")
     commit_interval: PositiveDuration = key("250ms", "Time between commits. A crash repeats about this much.")
     transaction_interval: Duration = key("50ms", "With exactly-once, the least time between transactions.")
@@ -50,6 +55,13 @@ class KafkaSettings(Section):
     @classmethod
     def _any_case(cls, value: object) -> object:
         return value and str(value).upper()
+
+    @field_validator("max_request_bytes")
+    @classmethod
+    def _room_for_an_error(cls, value: int | None) -> int | None:
+        if value and value < 16 * 2**10:
+            raise ValueError("give at least 16KiB, or not even an error could be written")
+        return value
 
     @model_validator(mode="after")
     def _can_log_in(self) -> Self:

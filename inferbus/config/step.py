@@ -108,6 +108,9 @@ class EngineSettings(Section):
     ordering: Ordering = key("none", "Which requests are served one after another.")
     delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
     timeout: PositiveDuration = key("60s", "The longest that one call may take.")
+    idle_probe_interval: Duration = key(
+        "5s", "How often an idle server is asked if it is ready. `0s` never asks, so that it can scale to zero."
+    )
     retry: RetrySettings = RetrySettings()
     max_pending: Count | None = key(
         None,

@@ -23,7 +23,6 @@ from inferbus.transport.faults import Cause, Fault, timed_out
 log = logging.getLogger(__name__)
 
 TICK = 0.05
-IDLE_CHECK_INTERVAL = 5.0
 MAX_CHECK_INTERVAL = 1.0  # while the server is down
 LOG_INTERVAL = 5.0  # a server's words may differ every time
 
@@ -49,6 +48,7 @@ class ServerBackend:
         """
         self._subject = subject
         self._timeout = settings.timeout
+        self._idle_interval = settings.idle_probe_interval or None
         self._server = server
         self._observers = observers
         self._health = health or HealthCheck(server.readiness)
@@ -127,7 +127,7 @@ class ServerBackend:
             try:
                 replies = await self._call(call, task)
             except Unsplittable as why:
-                self.scheduler.unmerge(call, str(why))
+                self.scheduler.unmerge(call, why)
                 self._may_call.set()
             except Fault as fault:
                 await self._fail(call, fault)
@@ -186,7 +186,7 @@ class ServerBackend:
         """Asks how the server is while it is down, and now and then while there is nothing to call."""
         interval = TICK
         while True:
-            if self.is_down or monotonic() - self._called_at >= IDLE_CHECK_INTERVAL:
+            if self.is_down or (self._idle_interval and monotonic() - self._called_at >= self._idle_interval):
                 self._breaker.heard(await self._health.ask(thoroughly=self.is_down), monotonic())
                 self._log_health()
                 self._may_call.set()
@@ -196,7 +196,7 @@ class ServerBackend:
                 interval = min(interval * 2, MAX_CHECK_INTERVAL)
             else:
                 interval = TICK
-                await self._went_down.sleep(IDLE_CHECK_INTERVAL)
+                await self._went_down.sleep(self._idle_interval)
 
     async def _tick(self) -> None:
         while True:

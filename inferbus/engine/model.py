@@ -2,21 +2,29 @@
 
 import asyncio
 import codecs
+import logging
 import mimetypes
+from contextlib import suppress
 from pathlib import Path
 
 from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import media
 from inferbus.payload.media import Body
-from inferbus.protocols.base import ModelProtocol, Query, Readiness, Unsplittable
+from inferbus.protocols.base import Description, ModelProtocol, Query, Readiness, Target, TooManyRows, Unsplittable
+from inferbus.runtime.remembered import Remembered
 from inferbus.transport.faults import Cause, Fault, timed_out
+
+log = logging.getLogger(__name__)
 
 
 class Model:
     def __init__(self, protocol: ModelProtocol) -> None:
         self._protocol = protocol
         self._scrub = protocol.credentials.scrub
+        self._descriptions = Remembered(self._describe)
+        self._remarks: set[str] = set()  # that have been logged
+        self._was_ready = False
         if protocol.settings.probe_file:
             self._probe = self._read_probe(protocol.settings.probe_file)
 
@@ -26,6 +34,9 @@ class Model:
             if len(batch) == 1:
                 return [await protocol.call(batch[0].query)]
             queries = [request.query for request in batch]
+            most_rows = (await self._descriptions.get(queries[0].target)).most_rows
+            if most_rows and sum([query.rows for query in queries]) > most_rows:
+                raise TooManyRows(most_rows)
             return self._split(await protocol.call(protocol.merge(queries)), queries)
         except Fault as fault:
             fault.message = self._scrub(fault.message)
@@ -41,6 +52,13 @@ class Model:
             ready, detail = False, getattr(error, "message", "") or "the readiness probe timed out"
         except Exception as error:
             ready, detail = False, f"the readiness probe raised {error!r}"
+        if ready is False:
+            self._descriptions.forget()  # it may come back as another model
+        elif not self._was_ready:
+            with suppress(Exception):  # it is only asked so that the log has its remark from the start
+                async with asyncio.timeout(self._protocol.probe_timeout):
+                    await self._descriptions.get(self._protocol.target)
+        self._was_ready = ready is not False
         return Readiness(ready, self._scrub(detail))
 
     async def probe(self) -> Readiness:
@@ -61,6 +79,13 @@ class Model:
             return Readiness(None)
         hint = "; check probe_file" if fault.cause is Cause.REJECTED else ""
         return Readiness(False, self._scrub(f"the probe request failed: {fault.summary}{hint}"))
+
+    async def _describe(self, target: Target) -> Description:
+        description = await self._protocol.describe(target)
+        if description.remark and description.remark not in self._remarks:
+            self._remarks.add(description.remark)
+            log.warning("%s", self._scrub(description.remark))
+        return description
 
     def _read_probe(self, path: Path) -> Query:
         try:

@@ -84,7 +84,8 @@ class Flow:
         """If the stage was skipped, `output` is the request itself."""
         step, known = self._steps[index], carried
         if self._read_after[index] and not skipped:
-            known = carried | dict.fromkeys(("previous", step.name), _parsed(output))
+            as_in_result = Body(output.body, media.type_in_result(output.body, output.content_type))
+            known = carried | dict.fromkeys(("previous", step.name), _parsed(as_in_result))
         if step.output and not skipped:
             known = known | dict.fromkeys(("previous", step.name), step.output.required(known))
             output = _json(known["previous"])

@@ -9,7 +9,7 @@ from inferbus.engine.request import Failure, Write
 from inferbus.formats.format import FollowUp, Format, Inference
 from inferbus.formats.native import NOT_IN_RESULTS, Native, url_without_secrets
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
-from inferbus.kafka.writer import LARGER
+from inferbus.kafka.writer import too_large_for
 from inferbus.payload.media import Body
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
@@ -72,7 +72,7 @@ class Encoder:
             return _with_key(write, error)
         if type(request.answer) is Failure:
             return self._bare_error(write, request, request.answer)
-        message = f"the {len(write.value or b''):,}-byte outcome is too large for the topic {write.topic}; {LARGER}"
+        message = f"the {len(write.value or b''):,}-byte outcome is too large for {too_large_for(write.topic, error)}"
         self.fail(request, Failure(ErrorCode.TOO_LARGE, message))
         return self.encode(request)
 

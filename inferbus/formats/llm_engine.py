@@ -75,7 +75,7 @@ class _Tasks:
         return jsontext.encode({"task_id": h.as_text(request.id), **state})
 
     def _response(self, request: Inference, reply: media.Body) -> Any:
-        output = media.embed(reply.body, reply.content_type)
+        output = media.embed(reply.body, media.type_in_result(reply.body, reply.content_type))
         if not self._settings.wrap_response:
             return output
         as_string = self._settings.serialize_results_as_string if request.as_string is None else request.as_string

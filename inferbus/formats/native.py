@@ -49,9 +49,11 @@ class Native:
         is_first_call = request.batch_size and not (request.trail or request.failures or request.overloads)
         attempts = 1 if is_first_call and type(answer) is Body else _attempts(request, request.trail)
         if type(answer) is Body:
-            output = None if request.stored_at else media.embed(answer.body, answer.content_type)
+            if (content_type := answer.content_type) != media.JSON:
+                content_type = media.type_in_result(answer.body, content_type)
+            output = None if request.stored_at else media.embed(answer.body, content_type)
             return Result(
-                request_id, "ok", self.model, output, answer.content_type, None,
+                request_id, "ok", self.model, output, content_type, None,
                 attempts, request.arrival_ms, request.finished_ms, timings, request.late, request.stored_at,
             )  # fmt: skip
         assert type(answer) is Failure

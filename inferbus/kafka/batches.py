@@ -1,5 +1,6 @@
-"""The bytes of Kafka's record batches: where each ends, and its records decompressed up to a limit."""
+"""The bytes of Kafka's record batches: where each ends, its producer's stamp, and its records up to a limit."""
 
+import struct
 import zlib
 from collections.abc import Callable, Iterator
 from mmap import mmap
@@ -7,7 +8,9 @@ from typing import Any
 
 import cramjam
 from aiokafka.codec import snappy_decode
+from aiokafka.record.util import calc_crc32c
 
+from inferbus.kafka.sequences import Stamp
 from inferbus.payload.compression import zstd
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
@@ -20,6 +23,7 @@ TOO_LARGE_TO_READ = (
 
 # Places in a batch's header.
 _LENGTH, _CODEC, _COUNT = slice(8, 12), 22, slice(57, 61)
+_CHECKSUM, _STAMP = slice(17, 21), slice(43, 57)
 _CODEC_BITS = 0b111
 
 
@@ -44,6 +48,11 @@ def each_batch(fetched: bytes) -> Iterator[memoryview]:
 
 def record_count(batch: memoryview) -> int:
     return int.from_bytes(batch[_COUNT])
+
+
+def put_stamp(batch: bytearray, stamp: Stamp | None) -> None:
+    batch[_STAMP] = struct.pack(">qhi", *stamp or (-1, -1, -1))
+    batch[_CHECKSUM] = calc_crc32c(memoryview(batch)[_CHECKSUM.stop :]).to_bytes(4)
 
 
 def is_compressed(batch: memoryview) -> bool:

@@ -19,9 +19,10 @@ from inferbus.kafka.security.options import diagnose, security_options
 log = logging.getLogger(__name__)
 
 BATCH_BYTES = 512 * 2**10
-REQUEST_TIMEOUT = 15.0
 CLOSE_TIMEOUT = 1.0
-MAX_RECORD_BYTES = 100 * 10**6  # under what a broker takes in one request; a topic's own limit is usually lower
+MAX_REQUEST_BYTES = 100 * 10**6  # under Kafka's default; a topic's own limit is usually lower
+SHARED_REQUEST_BYTES = 10**6  # of a request with several batches; every managed Kafka takes that
+_ENVELOPE_BYTES = 2048  # what a request holds beside one record's key, value and headers
 
 _CLOSING: set[asyncio.Future[None]] = set()
 
@@ -52,8 +53,7 @@ def open_producer(
     fail_fast: bool = False,
 ) -> AbstractAsyncContextManager[Producer]:
     """With `fail_fast`, a write that its topic cannot take now fails at once, for the caller to try again."""
-    # Without a transaction it is not idempotent, so that no failure needs a new producer. Order still
-    # holds, since a partition has one batch in flight. A retry may repeat a record, with its id.
+    room = (kafka.max_request_bytes or MAX_REQUEST_BYTES) - _ENVELOPE_BYTES
     return _opened(
         kafka,
         Producer,
@@ -61,8 +61,9 @@ def open_producer(
         fail_fast=fail_fast,
         acks="all",
         transactional_id=transactional_id,
-        max_batch_size=BATCH_BYTES,
-        max_request_size=MAX_RECORD_BYTES,
+        max_batch_size=min(room, BATCH_BYTES),
+        max_request_size=room,
+        shared_request_size=min(room, SHARED_REQUEST_BYTES),
         compression_type=None if kafka.compression == "none" else kafka.compression,
         retry_backoff_ms=20 if transactional_id else 100,  # the next transaction waits for the last one's markers
     )
@@ -81,7 +82,7 @@ def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsy
         session_timeout_ms=session_ms,
         heartbeat_interval_ms=min(1000, session_ms // 3),
         rebalance_timeout_ms=session_ms + 20_000,
-        request_timeout_ms=session_ms + 25_000,  # a join waits for the whole rebalance
+        request_timeout_ms=max(session_ms + 25_000, int(kafka.request_timeout * 1000)),  # a join waits for a rebalance
         fetch_max_bytes=8 * 2**20,
         fetch_max_wait_ms=100,  # a wait on idle partitions holds up the next fetch of a busy one
     )
@@ -93,8 +94,9 @@ async def _opened(
 ) -> AsyncIterator[Any]:
     common = {
         "bootstrap_servers": kafka.servers,
-        "client_id": "inferbus",
-        "request_timeout_ms": int(REQUEST_TIMEOUT * 1000),
+        "client_id": kafka.client_id,
+        "request_timeout_ms": int(kafka.request_timeout * 1000),
+        "connections_max_idle_ms": 180_000,  # Azure drops a connection in silence after 240 s
         "metadata_max_age_ms": 10_000,  # how soon added partitions are noticed
     }
     security = security or security_options(kafka)

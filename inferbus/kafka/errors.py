@@ -20,6 +20,10 @@ class UnstableOffsetCommit(errors.BrokerResponseError):  # type: ignore[misc]
     message = "UNSTABLE_OFFSET_COMMIT"
 
 
+class OverRequestLimit(errors.MessageSizeTooLargeError):  # type: ignore[misc]
+    """The record is over `kafka.max_request_bytes`. It is not sent, since a broker would only hang up."""
+
+
 class NotTried(Exception):
     """The message was behind one that was refused."""
 

@@ -10,7 +10,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import REQUEST_TIMEOUT, Admin, Consumer
+from inferbus.kafka.connect import Admin, Consumer
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Checkpoint, Record
@@ -71,7 +71,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
 
     async def commit(self, checkpoints: Mapping[TopicPartition, Checkpoint]) -> bool:
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT):
+            async with asyncio.timeout(self._kafka.request_timeout):
                 await self._consumer.commit(dict(checkpoints))
         except TimeoutError:
             log.warning("Kafka does not answer, so offsets are not being committed")
@@ -83,7 +83,7 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
     async def committed(
         self, partitions: list[TopicPartition], *, stable: bool = False
     ) -> Mapping[TopicPartition, Checkpoint]:
-        async with asyncio.timeout(REQUEST_TIMEOUT):
+        async with asyncio.timeout(self._kafka.request_timeout):
             return await committed_offsets(self._admin, self._group, partitions, stable=stable)
 
     def log_starts(self) -> Mapping[TopicPartition, int]:

@@ -5,9 +5,12 @@ aiokafka builds a helper by name, the subclass has a copy of that method that bu
 checks that each part still exists, because some would otherwise fail in silence.
 """
 
+import asyncio
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from time import monotonic
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -17,16 +20,20 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer import sender
-from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.producer.message_accumulator import BatchBuilder, MessageAccumulator
 from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
 from aiokafka.record.memory_records import MemoryRecords
 
 from inferbus.errors import InferbusError
 from inferbus.kafka import batches
-from inferbus.kafka.errors import InvalidRecordError
+from inferbus.kafka.errors import INVALID, TOO_LARGE, InvalidRecordError, OverRequestLimit
 from inferbus.kafka.records import UNREADABLE, Message, Record
+from inferbus.kafka.sequences import Numbering, Stamp
 from inferbus.runtime.waits import insist
+
+log = logging.getLogger(__name__)
 
 ADMIN_PATIENCE = 10.0
 _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
@@ -35,15 +42,16 @@ _AWAY = errors.KafkaConnectionError, errors.NodeNotReadyError
 USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
     AIOKafkaConsumer: ("_fetcher",),
-    AIOKafkaProducer: ("_sender", "_txn_manager"),
+    AIOKafkaProducer: ("_sender", "_txn_manager", "_message_accumulator", "_serialize"),
     BatchBuilder: ("_builder", "_relative_offset"),
+    MessageAccumulator: ("_pop_batch", "_batches", "reenqueue"),
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
     fetcher.Fetcher: ("_proc_offset_request",),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
     sender.AddPartitionsToTxnHandler: ("handle_response",),
-    sender.SendProduceReqHandler: ("handle_response", "_batches"),
+    sender.SendProduceReqHandler: ("handle_response", "_batches", "_to_reenqueue"),
     _DefaultRecordBatchPy: ("_buffer",),
 }
 
@@ -242,19 +250,82 @@ _ALWAYS_FINAL = (InvalidRecordError,)
 # While aiokafka tries these again, for up to a request's timeout, it slows every other topic on that broker.
 _OF_ONE_TOPIC = errors.UnknownTopicOrPartitionError, errors.NotEnoughReplicasError
 _SPOIL_A_TRANSACTION = errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError
+_REFUSALS = {error.errno for error in TOO_LARGE + INVALID}
+# The broker has lost track of our numbers, or has seen a later epoch. It has not written the batch.
+_OUT_OF_STEP = {
+    errors.OutOfOrderSequenceNumber.errno,
+    errors.InvalidProducerEpoch.errno,
+    errors.UnknownProducerId.errno,
+}
+_BYTES_FOR_EACH_BATCH = 280  # its topic's name and its partition
+_LONG_THROTTLE, _THROTTLE_LOG_INTERVAL = 1.0, 60.0
+
+
+class _Builder(BatchBuilder):  # type: ignore[misc]
+    stamp: Stamp | None = None
+    sends = 0  # under that stamp
+
+
+class _Accumulator(MessageAccumulator):  # type: ignore[misc]
+    """Numbers the batches, and keeps a request within its size. aiokafka would put all that waits in one."""
+
+    create_builder = _using(MessageAccumulator, "create_builder", BatchBuilder=_Builder)
+    numbering: Numbering | None = None
+    request_size: int
+
+    def _pop_batch(self, at: TopicPartition) -> Any:
+        batch = super()._pop_batch(at)
+        builder = batch._builder
+        if self.numbering and not builder.stamp and batch.record_count:
+            builder.stamp, builder.sends = self.numbering.take(at), 0
+            batches.put_stamp(batch.get_data_buffer(), builder.stamp)
+        return batch
+
+    def drain_by_nodes(self, *arguments: Any, **options: Any) -> Any:
+        nodes, lacks_leaders = super().drain_by_nodes(*arguments, **options)
+        for request in nodes.values():
+            size = 0
+            for number, (at, batch) in enumerate(list(request.items())):
+                size += len(batch.get_data_buffer()) + _BYTES_FOR_EACH_BATCH
+                if number and size > self.request_size:
+                    self.reenqueue(request.pop(at))
+                else:
+                    batch._builder.sends += 1
+        return nodes, lacks_leaders
 
 
 class _Produce(sender.SendProduceReqHandler):  # type: ignore[misc]
     _batches: dict[TopicPartition, Any]
+    _throttle = 0.0
+
+    async def do(self, node_id: int) -> None:
+        await super().do(node_id)
+        if self._throttle:  # the broker reads nothing meanwhile, so the next request would time out
+            self._sender.note_throttle(self._throttle)
+            await asyncio.sleep(self._throttle)
 
     def handle_response(self, response: Any) -> None:
+        self._throttle = response.throttle_time_ms / 1000
+        self._batches = dict(self._batches)  # the sender still needs its own
         final: Mapping[int, type[Exception]] = self._sender.final_errors
         for topic, partitions in response.topics:
             for number, code, *_ in partitions:
+                at = TopicPartition(topic, number)
+                if self._batches[at]._builder.stamp:
+                    self._keep_count(at, code)
                 if code in final:
-                    self._batches = dict(self._batches)  # the sender still needs its own
-                    self._batches.pop(TopicPartition(topic, number)).failure(final[code](topic))
+                    self._batches.pop(at).failure(final[code](topic))
         super().handle_response(response)
+
+    def _keep_count(self, at: TopicPartition, code: int) -> None:
+        batch, numbering = self._batches[at], self._sender._message_accumulator.numbering
+        builder = batch._builder
+        if not code or (code in _REFUSALS and builder.sends == 1):
+            numbering.settle(at, builder.stamp, 0 if code else batch.record_count)
+        elif code in _OUT_OF_STEP:
+            builder.stamp = None
+            if not batch.expired():
+                self._to_reenqueue.append(self._batches.pop(at))
 
 
 class _AddPartitions(sender.AddPartitionsToTxnHandler):  # type: ignore[misc]
@@ -275,16 +346,56 @@ class _Sender(sender.Sender):  # type: ignore[misc]
     _do_add_partitions_to_txn = _using(
         sender.Sender, "_do_add_partitions_to_txn", AddPartitionsToTxnHandler=_AddPartitions
     )
+    throttled_until = _quiet_until = 0.0
+
+    def note_throttle(self, seconds: float) -> None:
+        now = monotonic()
+        self.throttled_until = max(self.throttled_until, now + seconds)
+        if seconds >= _LONG_THROTTLE and now >= self._quiet_until:
+            self._quiet_until = now + _THROTTLE_LOG_INTERVAL
+            log.warning(
+                "Kafka holds back writes for %.0fs; raise the producer quota of this user or client id", seconds
+            )
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
-    _set_up = _using(AIOKafkaProducer, "__init__", AIOKafkaClient=_Client, Sender=_Sender)
+    _set_up = _using(
+        AIOKafkaProducer, "__init__", AIOKafkaClient=_Client, Sender=_Sender, MessageAccumulator=_Accumulator
+    )
+    _serialize = _using(AIOKafkaProducer, "_serialize", MessageSizeTooLargeError=OverRequestLimit)
 
-    def __init__(self, *, fail_fast: bool, **options: Any) -> None:
+    def __init__(self, *, fail_fast: bool, shared_request_size: int, **options: Any) -> None:
         self._set_up(**options)
         self.fails_fast = fail_fast
+        self.max_batch_bytes: int = options["max_request_size"]
+        self._timeout: float = options["request_timeout_ms"] / 1000
+        self._message_accumulator.request_size = shared_request_size
         final = _ALWAYS_FINAL + _OF_ONE_TOPIC if fail_fast else _ALWAYS_FINAL
         self._sender.final_errors = {error.errno: error for error in final}
+
+    @property
+    def throttle(self) -> float:
+        """The seconds for which a quota still holds back writes."""
+        return max(0.0, float(self._sender.throttled_until) - monotonic())
+
+    @property
+    def patience(self) -> float:
+        """The seconds in which a batch that is sent now should have its answer."""
+        return 2 * self._timeout + self.throttle
+
+    async def start(self) -> None:
+        await super().start()
+        if not self._txn_manager:
+            try:
+                self._message_accumulator.numbering = await insist(self._ask_for_id, 3, _is_passing)
+            except errors.KafkaError as error:
+                log.info("Kafka gives no producer id (%r), so a write that is tried again may be repeated", error)
+
+    async def _ask_for_id(self) -> Numbering:
+        answer = await self.client.send(self.client.get_random_node(), InitProducerIdRequest(None, 0))
+        if answer.error_code:
+            raise errors.for_code(answer.error_code)
+        return Numbering(answer.producer_id, answer.producer_epoch)
 
     async def stop(self) -> None:
         try:
@@ -296,6 +407,10 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         """Takes a refused batch out of the sequence numbers, or the broker would accept no other after it."""
         if self._txn_manager:
             self._txn_manager.increment_sequence_number(at, -batch.record_count())
+
+
+def _is_passing(error: Exception) -> bool:
+    return getattr(error, "retriable", False)
 
 
 def fill(batch: BatchBuilder, messages: Sequence[Message], now_ms: int) -> int:

@@ -9,7 +9,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import REQUEST_TIMEOUT, open_consumer
+from inferbus.kafka.connect import open_consumer
 from inferbus.kafka.records import Position, Record
 from inferbus.kafka.topics import partitions_of
 
@@ -17,7 +17,8 @@ Offsets = Mapping[TopicPartition, int]
 
 
 class Reader:
-    def __init__(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition]) -> None:
+    def __init__(self, consumer: AIOKafkaConsumer, partitions: list[TopicPartition], patience: float = 30) -> None:
+        self._patience = patience
         self._consumer = consumer
         self.partitions = partitions
 
@@ -85,7 +86,7 @@ class Reader:
             for partition in [p for p, end in left.items() if await self._consumer.position(p) >= end]:
                 self._consumer.pause(partition)
                 del left[partition]
-            if monotonic() - heard_at > 2 * REQUEST_TIMEOUT:
+            if monotonic() - heard_at > self._patience:
                 raise InferbusError("Kafka stopped answering in the middle of a topic; check the brokers")
 
     def _seek(self, offsets: Offsets) -> None:
@@ -101,4 +102,4 @@ async def open_reader(admin: AIOKafkaAdminClient, kafka: KafkaSettings, topic: s
         raise InferbusError(f"the topic {topic} does not exist; check the name, or start its service first")
     async with open_consumer(kafka) as consumer:
         consumer.assign(partitions)
-        yield Reader(consumer, partitions)
+        yield Reader(consumer, partitions, 2 * kafka.request_timeout)

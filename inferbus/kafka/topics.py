@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import KafkaError, NoError, TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    KafkaError,
+    NoError,
+    PolicyViolationError,
+    TopicAlreadyExistsError,
+    for_code,
+)
 from aiokafka.protocol.metadata import MetadataRequest
 
 from inferbus.config import KafkaSettings
@@ -28,28 +35,53 @@ async def ensure_topics(
     configs: Mapping[str, Mapping[str, str]] = {},
     *,
     dry_run: bool = False,
+    must_compact: bool = False,
 ) -> None:
+    """A topic whose config the broker refuses is created with less of it, and at last with the broker's defaults."""
     wanted = sorted(set(names))
     missing = set(wanted) - (await _describe(admin, wanted)).partitions.keys()
     if not missing:
         return
-    replicas = kafka.replication_factor or -1
-    assignments: dict[int, list[int]] | None = {} if replicas == -1 else None
-    topics = []
-    for name in sorted(missing):
-        config = dict(configs.get(name, {}))
-        topics.append(NewTopic(name, int(config.pop("partitions", kafka.partitions)), replicas, assignments, config))
-    response = await admin.create_topics(topics, validate_only=dry_run)
-    for name, code, *message in response.topic_errors:
-        if for_code(code) not in (NoError, TopicAlreadyExistsError):
-            reason = next(filter(None, message), for_code(code).__name__).rstrip(".")
-            raise InferbusError(
-                f"the topic {name} does not exist, or this user may not see it, and it could not be created "
-                f"({reason}); create it and grant the user its rights, or let inferbus create it"
-            )
+    whole = {name: dict(configs.get(name, {})) for name in sorted(missing)}
+    refused = await _create(admin, kafka, whole, dry_run)
+    for name, first_reason in refused.items():
+        for kept in ("partitions", "cleanup.policy"), ("partitions", *["cleanup.policy"] * must_compact):
+            config = {key: value for key, value in whole[name].items() if key in kept}
+            if not await _create(admin, kafka, {name: config}, dry_run):
+                break
+        else:
+            raise _not_created(name, first_reason)
+        if not dry_run:
+            left_out = ", ".join(f"{key}={value}" for key, value in whole[name].items() if key not in kept)
+            log.warning("the topic %s is created without %s, which Kafka refuses (%s)", name, left_out, first_reason)
     async for _ in tries(5, pause=0.05):
         if dry_run or missing <= (await _describe(admin, wanted)).partitions.keys():
             return
+
+
+async def _create(
+    admin: AIOKafkaAdminClient, kafka: KafkaSettings, configs: Mapping[str, Mapping[str, str]], dry_run: bool
+) -> dict[str, str]:
+    """Returns the topics whose config is refused, each with the broker's reason. Any other failure is raised."""
+    replicas, topics, refused = kafka.replication_factor or -1, [], {}
+    for name, given in configs.items():
+        config = dict(given)
+        partitions = int(config.pop("partitions", kafka.partitions))
+        topics.append(NewTopic(name, partitions, replicas, {} if replicas == -1 else None, config))
+    for name, code, *message in (await admin.create_topics(topics, validate_only=dry_run)).topic_errors:
+        reason = next(filter(None, message), for_code(code).__name__).rstrip(".")
+        if for_code(code) in (PolicyViolationError, InvalidConfigurationError):
+            refused[name] = reason
+        elif for_code(code) not in (NoError, TopicAlreadyExistsError):
+            raise _not_created(name, reason)
+    return refused
+
+
+def _not_created(name: str, reason: str) -> InferbusError:
+    return InferbusError(
+        f"the topic {name} does not exist, or this user may not see it, and it could not be created "
+        f"({reason}); create it and grant the user its rights, or let inferbus create it"
+    )
 
 
 class OwnTopics:

@@ -3,8 +3,9 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import count, groupby
-from operator import attrgetter
+from operator import attrgetter, is_
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -13,14 +14,13 @@ from aiokafka.errors import (
     KafkaConnectionError,
     KafkaError,
     LeaderNotAvailableError,
-    MessageSizeTooLargeError,
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
 )
 from aiokafka.partitioner import murmur2
 
-from inferbus.kafka.connect import MAX_RECORD_BYTES, REQUEST_TIMEOUT
-from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried
+from inferbus.kafka.connect import SHARED_REQUEST_BYTES
+from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried, OverRequestLimit
 from inferbus.kafka.private import Producer, fill
 from inferbus.kafka.records import Message
 from inferbus.kafka.topics import OwnTopics
@@ -31,7 +31,18 @@ Unwritten = list[tuple[Message, Exception]]
 
 MAX_TOPICS = 500
 _TOPIC = attrgetter("topic")
-LARGER = "raise its max.message.bytes, or set payloads.store"
+
+
+@dataclass(slots=True)
+class _Parcel:
+    """A batch. If its fate is unknown it is sent again as it is, so that the broker can know it."""
+
+    messages: list[Message]
+    batch: Any
+    answer: asyncio.Future[Any] | None = None
+
+    def leads(self, messages: list[Message]) -> bool:
+        return len(self.messages) <= len(messages) and all(map(is_, self.messages, messages))
 
 
 def partition_for(key: bytes, partitions: int) -> int:
@@ -39,10 +50,22 @@ def partition_for(key: bytes, partitions: int) -> int:
     return int(murmur2(key) & 0x7FFFFFFF) % partitions
 
 
+def too_large_for(topic: str, error: Exception) -> str:
+    """The limit that a record is over, and what to do."""
+    if isinstance(error, OverRequestLimit):
+        return "kafka.max_request_bytes; raise that if the brokers take more, or set payloads.store"
+    return f"the topic {topic}; raise its max.message.bytes, or set payloads.store"
+
+
 def explain_unwritten(message: Message, error: Exception) -> str:
+    size = len(message.value or b"")
     if isinstance(error, TOO_LARGE):
-        size = len(message.value or b"")
-        return f"{size:,} bytes are too many for the topic {message.topic}; {LARGER}"
+        return f"{size:,} bytes are too many for {too_large_for(message.topic, error)}"
+    if isinstance(error, KafkaConnectionError) and size > SHARED_REQUEST_BYTES:
+        return (
+            f"the broker hung up on {size:,} bytes for the topic {message.topic}; "
+            "if it takes no request so large, as on Event Hubs, set kafka.max_request_bytes"
+        )
     if isinstance(error, TopicAuthorizationFailedError):
         return f"Kafka does not let this user write to the topic {message.topic}; grant it Write on that"
     return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
@@ -58,6 +81,7 @@ class Writer:
         self.in_order = in_order
         self._producer = producer
         self._turns: defaultdict[str, count[int]] = defaultdict(count)
+        self._in_doubt: dict[TopicPartition, _Parcel] = {}
 
     async def write(self, messages: Sequence[Message]) -> Unwritten:
         """Returns when the broker has acknowledged every message but those in the answer."""
@@ -66,6 +90,7 @@ class Writer:
             by_topic[topic] += run
         if len(self._turns) > MAX_TOPICS:  # clients' reply topics come and go
             self._turns.clear()
+            self._in_doubt.clear()
             self._producer.client.set_topics(list(by_topic))
         if len(by_topic) == 1:
             return await self._write_topic(*by_topic.popitem())
@@ -79,6 +104,8 @@ class Writer:
             return [(message, error) for message in messages]
         spare = next(self._turns[topic]) % partitions
         by_partition: defaultdict[int, list[Message]] = defaultdict(list)
+        if self._in_doubt:
+            messages = self._route_in_doubt(topic, messages, by_partition)
         for message in messages:
             if message.partition is not None:
                 by_partition[message.partition % partitions].append(message)
@@ -90,6 +117,18 @@ class Writer:
             return await self._write_partition(topic, *by_partition.popitem())
         failures = await asyncio.gather(*(self._write_partition(topic, *item) for item in by_partition.items()))
         return [failure for some in failures for failure in some]
+
+    def _route_in_doubt(
+        self, topic: str, messages: list[Message], by_partition: defaultdict[int, list[Message]]
+    ) -> list[Message]:
+        """Puts those that may have been written where they went before, and returns the others."""
+        places = {
+            id(each): at for at, parcel in self._in_doubt.items() if at.topic == topic for each in parcel.messages
+        }
+        for message in messages:
+            if at := places.get(id(message)):
+                by_partition[at.partition].append(message)
+        return [message for message in messages if id(message) not in places]
 
     async def _count_partitions(self, topic: str) -> int:
         client = self._producer.client
@@ -114,12 +153,15 @@ class Writer:
     async def _write_partition(self, topic: str, partition: int, messages: list[Message]) -> Unwritten:
         """The topic's size limit is found by trying, so it needs no right to read configs and may change."""
         unwritten: Unwritten = []
-        start, most = 0, len(messages)
+        at, start, most = TopicPartition(topic, partition), 0, len(messages)
         while start < len(messages):
-            batch = self._producer.create_batch()
-            size = fill(batch, messages[start : start + most], epoch_ms())
+            parcel = self._in_doubt.pop(at, None)
+            if not (parcel and parcel.leads(messages[start:])):
+                batch, some = self._producer.create_batch(), messages[start : start + most]
+                parcel = _Parcel(some[: fill(batch, some, epoch_ms())], batch)
+            size = len(parcel.messages)
             try:
-                await self._send(batch, TopicPartition(topic, partition))
+                await self._send(parcel, at)
             except TOO_LARGE + INVALID as error:
                 if size > 1:
                     most = size // 2
@@ -135,17 +177,23 @@ class Writer:
             start += size
         return unwritten
 
-    async def _send(self, batch: Any, at: TopicPartition) -> None:
-        if batch.size() > MAX_RECORD_BYTES:  # the broker would hang up without saying why
-            raise MessageSizeTooLargeError
-        if self._producer.fails_fast and self._producer.client.cluster.leader_for_partition(at) in (None, -1):
-            self._producer.client.force_metadata_update()
+    async def _send(self, parcel: _Parcel, at: TopicPartition) -> None:
+        producer, answer = self._producer, parcel.answer
+        if parcel.batch.size() > producer.max_batch_bytes:
+            raise OverRequestLimit
+        if producer.fails_fast and producer.client.cluster.leader_for_partition(at) in (None, -1):
+            producer.client.force_metadata_update()
             raise LeaderNotAvailableError(f"partition {at.partition} has no leader")
         try:
-            async with asyncio.timeout(2 * REQUEST_TIMEOUT):
-                await (await self._producer.send_batch(batch, at.topic, partition=at.partition))
+            async with asyncio.timeout(producer.patience):
+                if answer is None or (answer.done() and answer.exception()):
+                    answer = parcel.answer = await producer.send_batch(parcel.batch, at.topic, partition=at.partition)
+                await asyncio.shield(answer)
         except TOO_LARGE + INVALID:
-            self._producer.take_back(batch, at)
+            producer.take_back(parcel.batch, at)
+            raise
+        except (KafkaError, TimeoutError):
+            self._in_doubt[at] = parcel
             raise
 
     def _cause_for(self, topic: str, error: Exception) -> Exception:
@@ -157,4 +205,6 @@ class Writer:
             # It may be deleted, or so new that its leader has not heard of it. The next write's metadata will tell.
             self._producer.client.force_metadata_update()
             error = LeaderNotAvailableError("the broker does not know it")
+        if isinstance(error, TimeoutError) and self._producer.throttle:
+            error = TimeoutError("a quota holds it back")
         return error

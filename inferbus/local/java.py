@@ -14,11 +14,15 @@ OLDEST = 17
 
 
 def find_java() -> str:
+    return installed_java() or _fetch()
+
+
+def installed_java() -> str | None:
     home = os.environ.get("JAVA_HOME")
     for java in (home and str(Path(home, "bin", "java")), shutil.which("java")):
         if java and _major_version(java) >= OLDEST:
             return java
-    return _fetch()
+    return None
 
 
 def _major_version(java: str) -> int:

@@ -1,6 +1,8 @@
 """Content types, and how a body of each kind is held in JSON."""
 
 import base64
+import re
+from email.message import Message
 from functools import lru_cache
 from typing import Literal
 
@@ -12,6 +14,10 @@ JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
 PROTOBUF = "application/x-protobuf"
 BINARY = "application/octet-stream"
+
+# These stay bytes even if one happens to read as text, so that a reader can rely on the type.
+_OF_BYTES = re.compile(r"octet-stream|binary|proto|msgpack|cbor|avro|npy|pdf|^(image|audio|video)/(?!.*xml)")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
 class Body(Struct, gc=False):
@@ -41,6 +47,42 @@ def is_utf8(body: bytes) -> bool:
     return True
 
 
+def as_text(body: bytes, content_type: str) -> str | None:
+    """The body in the charset that its type names, or in UTF-8. None if it is not."""
+    try:
+        text = body.decode(_charset_of(content_type))
+        text.encode()  # some codecs give half a surrogate pair
+    except (ValueError, LookupError):
+        return None
+    return text
+
+
+def in_utf8(body: bytes, content_type: str) -> tuple[bytes, str]:
+    """Text as UTF-8 with no byte order mark, and its type. Anything else is unchanged."""
+    text = as_text(body, content_type)
+    if text is None or (recoded := text.removeprefix("\ufeff").encode()) == body:
+        return body, content_type
+    return recoded, content_type.partition(";")[0]
+
+
+def type_in_result(body: bytes, content_type: str) -> str:
+    """Readers take only `text/*` for text, so text of another type becomes that, and names its own as `original`."""
+    if content_type == JSON or kind_of(content_type) != "binary":
+        return content_type
+    essence = content_type.partition(";")[0].strip().lower()
+    text = None if _OF_BYTES.search(essence) and "charset" not in content_type else as_text(body, content_type)
+    if text is None or _CONTROL_CHARACTER.search(text):
+        return content_type
+    return f'text/plain; charset={_charset_of(content_type)}; original="{essence}"'
+
+
+@lru_cache(maxsize=256)
+def _charset_of(content_type: str) -> str:
+    header = Message()
+    header["content-type"] = content_type
+    return header.get_content_charset() or "utf-8"
+
+
 def sniff(body: bytes) -> str:
     """The content type of a body that came without one."""
     try:
@@ -55,4 +97,6 @@ def embed(body: bytes, content_type: str) -> Raw | str:
     """JSON as it is, text as a string, and anything else as base64."""
     if content_type == JSON or (kind := kind_of(content_type)) == "json":
         return Raw(jsontext.strict_line(body))
-    return body.decode() if kind == "text" else base64.b64encode(body).decode()
+    if kind == "binary":
+        return base64.b64encode(body).decode()
+    return as_text(body, content_type) or body.decode()

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 CREDENTIAL_HEADERS = frozenset({"authorization", "proxy-authorization", "cookie", "x-api-key", "api-key"})
 
 _URL_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"]+")
-_STACK_FRAME = re.compile(r"^(\s|Traceback \(most recent|During handling of|The above exception)")
+_STACK_TRACE = re.compile(r"\(most recent call last\)|\n\tat |\nAt:\n")
+_STACK_FRAME = re.compile(r"^(\s|At:$|Traceback \(most recent|During handling of|The above exception)")
 
 
 def urls(text: str) -> str:
@@ -23,8 +24,8 @@ def secrets(text: str, known: Iterable[str]) -> str:
 
 
 def stack_trace(text: str) -> str:
-    """Keeps what a Python or Java stack trace says, without its frames."""
-    if "Traceback (most recent call last)" not in text and "\n\tat " not in text:
+    """Keeps what a stack trace of Python, Java, Triton or TensorFlow says, without its frames."""
+    if not _STACK_TRACE.search(text):
         return text
     said = [line for line in text.splitlines() if line and not _STACK_FRAME.match(line)]
     return " ".join(dict.fromkeys(said))

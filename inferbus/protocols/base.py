@@ -1,13 +1,13 @@
 """What the engine asks of a protocol.
 
 1. How to call: `prepare` and `call`.
-2. How to merge and split: a query's `group`, `merge` and `split`.
+2. How to merge and split: a query's `group`, `merge` and `split`, within what the server's `describe` allows.
 3. Whether the model is ready: `readiness`.
 4. What a failure means: the `Cause` of the `Fault` that `call` raises.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,8 +50,22 @@ class Readiness(NamedTuple):
     detail: str = ""
 
 
+class Description(NamedTuple):
+    """What a server says of its model. `remark` is for the log and for `check`."""
+
+    most_rows: int | None = None  # in a merged call
+    remark: str = ""
+
+
 class Unsplittable(Exception):
     """The reply to a merged call does not have one row for each row sent."""
+
+
+class TooManyRows(Unsplittable):
+    """The call was not made, since the model takes fewer rows."""
+
+    def __init__(self, most_rows: int) -> None:
+        self.most_rows = most_rows
 
 
 class ModelProtocol(ABC):
@@ -84,6 +98,10 @@ class ModelProtocol(ABC):
         """Raises Unsplittable, after which each query is sent alone."""
         raise NotImplementedError("a protocol that sets `group` must merge and split")
 
+    async def describe(self, target: Target) -> Description:
+        """Is asked at start, and now and then while requests are merged. May raise Fault."""
+        return Description()
+
     def check_model(self, model: str) -> None:
         """For records that name a model themselves."""
         if model != self.target.model and not any(fnmatchcase(model, p) for p in self.settings.allow.models):
@@ -94,6 +112,16 @@ class ModelProtocol(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """Releases connections."""
+
+
+def batch_dimension_in(shapes: Mapping[str, Sequence[int]]) -> Description:
+    """From the shapes of a model's tensors, in which -1 is a size that may vary."""
+    for name, shape in shapes.items():
+        if list(shape[:1]) != [-1]:
+            return Description(
+                1, f"`{name}` has the shape {list(shape)}, with no batch dimension, so requests are not merged"
+            )
+    return Description()
 
 
 def parse_request(body: bytes, decoder: Decoder[T], expected: str = "JSON") -> T:

@@ -6,6 +6,7 @@ from grpc import StatusCode
 
 from inferbus.config import StepSettings
 from inferbus.protocols.base import ModelProtocol, Readiness
+from inferbus.protocols.causes import says_busy
 from inferbus.protocols.rest import ask_health
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.grpc import GrpcTransport, Refusal
@@ -36,7 +37,8 @@ class GrpcProtocol(ModelProtocol):
         """The protocol's own probe, used unless `health` is set. May raise Refusal."""
 
     def cause(self, code: StatusCode, details: str) -> Cause:
-        return _CAUSES.get(code, Cause.FAILED)
+        is_busy = code is StatusCode.UNAVAILABLE and says_busy(details)
+        return Cause.OVERLOADED if is_busy else _CAUSES.get(code, Cause.FAILED)
 
     async def unary(self, method: str, request: bytes) -> bytes:
         try:

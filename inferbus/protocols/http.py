@@ -8,6 +8,7 @@ from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Query, Readiness, Target, parse_request
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.transport.faults import Cause
+from inferbus.transport.http import SAFE_IN_URL
 
 
 class PlainHttp(RestProtocol):
@@ -25,8 +26,7 @@ class PlainHttp(RestProtocol):
     def path(self, target: Target) -> str:
         if target.method in self.settings.routes:
             return self.settings.routes[target.method]
-        url = urlsplit(self.settings.url)
-        return quote((url.path or "/") + (url.query and f"?{url.query}"), safe="%/?&=:@!$'()*+,;")
+        return quote(urlsplit(self.settings.url).path or "/", safe=SAFE_IN_URL)
 
     def cause(self, status: int, body: bytes) -> Cause:
         # With no model in the path, a 404 is the application's answer to this request.

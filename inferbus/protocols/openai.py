@@ -1,24 +1,47 @@
 """`openai`: chat, completions and embeddings, as vLLM and other compatible servers speak them."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate, pairwise
+from typing import Any
 
 from msgspec import Raw
 from msgspec.json import Decoder
 
+from inferbus.config import StepSettings
 from inferbus.config.protocols import BUILT_IN
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
-from inferbus.protocols.base import Query, Readiness, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
+from inferbus.protocols.base import (
+    Description,
+    Query,
+    Readiness,
+    Reply,
+    Target,
+    Unsplittable,
+    parse_reply,
+    parse_request,
+    share_out,
+)
+from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 
 _ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
 _METHOD_BY_FIELD = {"messages": "chat", "prompt": "completions", "input": "embeddings"}
+_ANSWERS = {"chat": Shape(("choices",)), "completions": Shape(("choices",)), "embeddings": Shape(("data",))}
+_A_ROUTE = re.compile(f"/({'|'.join(_ROUTES.values())})$")
 _ITEMS = Decoder(list[dict[str, Raw]])
 
 
 class OpenAi(RestProtocol):
     methods = ("predict", *_ROUTES)
     versioned = BUILT_IN["openai"].versioned
+
+    def __init__(self, name: str, settings: StepSettings) -> None:
+        super().__init__(name, settings)
+        self._root = _A_ROUTE.sub("", self.http.base_path) if self.http.base_path else "/v1"
+        self._is_root_known = self._root.endswith("/v1")
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"messages": […]}')
@@ -37,7 +60,9 @@ class OpenAi(RestProtocol):
         return Query(target, body, media.JSON, jsontext.encode(fields), len(texts), (method, texts, fields))
 
     async def call(self, query: Query) -> Reply:
-        return await self.post(query.target._replace(method=query.parsed[0]), query.body, media.JSON)
+        method = query.parsed[0]
+        reply = await self.post(query.target._replace(method=method), query.body, media.JSON)
+        return _checked(reply, _ANSWERS[method]) if method in _ANSWERS else reply
 
     def merge(self, queries: Sequence[Query]) -> Query:
         texts = [text for query in queries for text in query.parsed[1]]
@@ -46,7 +71,6 @@ class OpenAi(RestProtocol):
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         fields = parse_reply(reply, jsontext.OBJECT)
-        fields.pop("usage", None)  # it counts the whole call, and no request's share of it is known
         try:
             items = sorted(jsontext.decode(fields["data"], _ITEMS), key=lambda item: int(bytes(item["index"])))
         except (KeyError, ValueError) as error:
@@ -54,14 +78,71 @@ class OpenAi(RestProtocol):
         if [int(bytes(item["index"])) for item in items] != list(range(len(items))):
             raise Unsplittable("its indexes have gaps or repeats")
         shares = ([{**item, "index": index} for index, item in enumerate(part)] for part in share_out(items, queries))
-        return [Reply(jsontext.encode({**fields, "data": share}), reply.content_type) for share in shares]
+        usages = _usage_shares(fields.pop("usage", Raw()), [sum(map(len, query.parsed[1])) for query in queries])
+        return [
+            Reply(jsontext.encode({**fields, "data": share, **usage}), reply.content_type)
+            for share, usage in zip(shares, usages, strict=True)
+        ]
 
     def path(self, target: Target) -> str:
-        return f"{self.http.base_path or '/v1'}/{_ROUTES[target.method]}"
+        return f"{self._root}/{_ROUTES[target.method]}"
+
+    async def describe(self, target: Target) -> Description:
+        response = await self.http.ask("GET", f"{self._root}/models")
+        with suppress(jsontext.NotJson, LookupError, TypeError):
+            names = sorted(str(model["id"]) for model in jsontext.loads(response.body)["data"])
+            if target.model not in names:
+                listed = ", ".join(names[:10]) or "none"
+                return Description(None, f"the server lists no model {target.model!r}; set `model` to one of: {listed}")
+        return Description()
+
+    async def readiness(self) -> Readiness:
+        if not self._is_root_known:
+            await self._find_root()
+        return await super().readiness()
 
     async def model_readiness(self) -> Readiness:
-        response = await self.http.ask("GET", f"{self.http.base_path or '/v1'}/models")
+        response = await self.http.ask("GET", f"{self._root}/models")
         return Readiness(True) if response.status == 200 else sign_of_life(response)
+
+    async def _find_root(self) -> None:
+        """The URL's path may be the API's root, as in OpenAI's clients, or a gateway's prefix that comes before /v1."""
+        for root in (self._root, f"{self._root}/v1"):
+            status = (await self.http.ask("GET", f"{root}/models")).status
+            if status == 200:
+                self._root, self._is_root_known = root, True
+                self._paths.clear()
+            if status != 404:
+                return
+
+
+def _checked(reply: Reply, shape: Shape) -> Reply:
+    """A gateway that has already said OK reports a failure in an empty list, or in the choice."""
+    reply = as_answer(reply, shape)
+    items = bytes(jsontext.decode(reply.body, jsontext.OBJECT)[shape.fields[0]])
+    if not re.match(rb"\[\s*\{", items):
+        raise no_answer(reply.body, shape)
+    if b'"error"' in items:
+        for item in jsontext.loads(items):
+            if isinstance(item, dict) and (item.get("error") or item.get("finish_reason") == "error"):
+                raise no_answer(jsontext.dumps(item), shape)
+    return reply
+
+
+def _usage_shares(usage: Raw, sizes: list[int]) -> list[dict[str, Any]]:
+    """Shares each count of a merged call by the size of the requests' texts, so that the shares add up to it."""
+    counts = jsontext.loads(bytes(usage)) if usage else None
+    if not isinstance(counts, dict):
+        return [{} for _ in sizes]
+    whole = sum(sizes)
+
+    def share(count: Any, start: int, end: int) -> Any:
+        if type(count) is float:  # a cost
+            return count * (end - start) / whole
+        return count * end // whole - count * start // whole if type(count) is int else None
+
+    bounds = pairwise(accumulate(sizes, initial=0))
+    return [{"usage": {name: share(count, *each) for name, count in counts.items()}} for each in bounds]
 
 
 def _method(target: Target, fields: dict[str, Raw]) -> str:

@@ -1,4 +1,4 @@
-"""What the protocols have in common over HTTP: the usual meaning of a status, an error body and a probe."""
+"""What the protocols have in common over HTTP: a call, its failure and a probe."""
 
 from abc import abstractmethod
 from collections.abc import Coroutine, Mapping
@@ -6,30 +6,22 @@ from typing import Any
 from urllib.parse import quote
 
 from inferbus.config import StepSettings
-from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
+from inferbus.protocols.causes import cause_of
+from inferbus.protocols.replies import Shape, as_answer
+from inferbus.protocols.replies import checked_reply as checked_reply
+from inferbus.protocols.replies import server_words as server_words
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import HttpTransport, Response, redirect_words, retry_after
 from inferbus_schemas.result import ErrorCode
 
-_CAUSES = {
-    **dict.fromkeys((301, 302, 303, 307, 308), Cause.UNAVAILABLE),  # to https, or to a login page
-    401: Cause.DENIED,
-    403: Cause.DENIED,
-    404: Cause.UNAVAILABLE,  # a model that is not loaded yet
-    407: Cause.DENIED,
-    408: Cause.FAILED,
-    429: Cause.OVERLOADED,
-    501: Cause.REJECTED,
-    502: Cause.UNAVAILABLE,
-    503: Cause.UNAVAILABLE,
-    504: Cause.UNAVAILABLE,
-}
 _CODES = {408: ErrorCode.TIMEOUT, 413: ErrorCode.TOO_LARGE, 504: ErrorCode.TIMEOUT}
 _NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class RestProtocol(ModelProtocol):
+    shape: Shape | None = None  # with none, every reply that says OK is an answer
+
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
         self.http = HttpTransport(settings.url, settings, self.credentials)
@@ -44,14 +36,18 @@ class RestProtocol(ModelProtocol):
         """The protocol's own probe, used unless `health` is set."""
 
     def cause(self, status: int, body: bytes) -> Cause:
-        if status == 429 and b"insufficient_quota" in body:  # a billing stop, which fewer calls would not end
-            return Cause.DENIED
-        return _CAUSES.get(status, Cause.REJECTED if 400 <= status < 500 else Cause.FAILED)
+        return cause_of(status, body)
 
     def call(self, query: Query) -> Coroutine[Any, Any, Reply]:
         return self.post(query.target, query.body, query.content_type)
 
     async def post(self, target: Target, body: bytes, content_type: str, headers: Mapping[str, str] = {}) -> Reply:
+        return self.read(await self.exchange(target, body, content_type, headers))
+
+    async def exchange(
+        self, target: Target, body: bytes, content_type: str, headers: Mapping[str, str] = {}
+    ) -> Response:
+        """Raises Fault unless the response says OK."""
         path = self._paths.get(target)
         if path is None:
             path = self.path(target)
@@ -60,7 +56,11 @@ class RestProtocol(ModelProtocol):
         response = await self.http.post(path, body, content_type, headers)
         if not 200 <= response.status < 300:
             raise self.fault(response)
-        return checked_reply(response.body, response.headers.get("content-type"))
+        return response
+
+    def read(self, response: Response) -> Reply:
+        reply = checked_reply(response.body, response.headers.get("content-type"))
+        return as_answer(reply, self.shape) if self.shape else reply
 
     def fault(self, response: Response) -> Fault:
         said = redirect_words(response.status, response.headers) or server_words(response.body)
@@ -88,7 +88,7 @@ async def ask_health(http: HttpTransport, route: str) -> Readiness:
 
 def readiness_of(route: str, response: Response) -> Readiness:
     """A probe that is missing or forbidden says nothing, so calls must show how the model is."""
-    silent = response.status in _NO_SUCH_ROUTE or _CAUSES.get(response.status) is Cause.DENIED
+    silent = response.status in _NO_SUCH_ROUTE or cause_of(response.status) is Cause.DENIED
     return Readiness(None if silent else response.status == 200, _answer_of(route, response))
 
 
@@ -104,35 +104,3 @@ def sign_of_life(response: Response) -> Readiness:
 
 def segment(text: str) -> str:
     return quote(text, safe="")
-
-
-def checked_reply(body: bytes, content_type: str | None) -> Reply:
-    is_plain_json = content_type == media.JSON
-    if not content_type or not (is_plain_json or (content_type.isascii() and content_type.isprintable())):
-        return Reply(body, media.sniff(body))
-    match "json" if is_plain_json else media.kind_of(content_type):
-        case "json" if not body:
-            return Reply(body, media.TEXT)
-        case "json":
-            try:
-                jsontext.check_depth(body)
-                jsontext.decode(body, jsontext.ANY)
-            except jsontext.NotJson as error:
-                raise Fault(Cause.FAILED, f"the model's reply is not valid JSON: {error}") from None
-        case "text" if not media.is_utf8(body):
-            return Reply(body, media.BINARY)
-    return Reply(body, content_type)
-
-
-def server_words(body: bytes) -> str:
-    """The message in an error body, which every server nests in its own way."""
-    try:
-        said = jsontext.loads(body)
-    except jsontext.NotJson:
-        return body.decode(errors="replace").strip()
-    while isinstance(said, dict):
-        inner = next(filter(None, map(said.get, ("error", "detail", "message", "info", "status"))), None)
-        if not isinstance(inner, str | dict | list):
-            break
-        said = inner
-    return said if isinstance(said, str) else jsontext.dumps(said).decode()

@@ -10,6 +10,7 @@ from msgspec.json import Decoder
 from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Readiness, Reply, Target, parse_request
+from inferbus.protocols.replies import Shape
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment
 
 
@@ -17,12 +18,15 @@ class _OnlyInstances(Struct, gc=False):
     instances: list[Raw]
 
 
+ANSWER = Shape(("predictions", "explanations", "outputs"), is_open=True)
+
 _ONLY_INSTANCES = Decoder(_OnlyInstances)
 _NO_FIELDS: dict[str, Raw] = {}
 
 
 class V1(RestProtocol):
     methods: Collection[str] = ("predict", "explain")
+    shape = ANSWER
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if content_type != media.JSON and media.kind_of(content_type) != "json":

@@ -69,9 +69,7 @@ class Assembly:
         settings, source = parts.settings, Source(connections.member, [parts.reads], self._count_loss)
         commits: Commits = AtLeastOnce(source, connections.writer)
         if settings.delivery == "exactly-once":
-            commits = ExactlyOnce(
-                source, connections.transactor_for, settings.ordering, config.kafka.transaction_interval
-            )
+            commits = ExactlyOnce(source, connections.transactor_for, settings.ordering, config.kafka)
         sink = Sink(commits, config.kafka.commit_interval, parts.observers)
         backends = {MODEL: parts.server, **parts.other_backends}
         self.engine = Engine(settings, source, parts.handler, backends, sink, parts.observers)

@@ -45,6 +45,9 @@ class Credentials:
             self._reread(self._token_file)
         return self._headers | more if (more := CALL_HEADERS.get()) else self._headers
 
+    def reread_soon(self) -> None:
+        self._reread_at = 0.0
+
     def scrub(self, message: str) -> str:
         """Makes what a server said fit for a result: servers echo tokens, and send stack traces."""
         said = redact.secrets(message, [*self._secrets, *self._tokens])

@@ -1,6 +1,7 @@
 """gRPC to a model server: bytes in and bytes out, over one channel for each of its addresses."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
@@ -12,6 +13,8 @@ from inferbus.config.step import TlsSettings
 from inferbus.transport.addresses import Addresses
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
+
+log = logging.getLogger(__name__)
 
 Options = Sequence[tuple[str, int | str]]
 
@@ -49,6 +52,8 @@ def open_channel(address: str, server_name: str | None, tls: TlsSettings | None,
 class GrpcTransport:
     def __init__(self, url: str, tls: TlsSettings, max_reply_bytes: int, credentials: Credentials) -> None:
         parts = urlsplit(url)
+        if parts.query or parts.path.strip("/"):
+            log.warning("gRPC has no path or query, so those in `url` are not sent; a gateway can route by `headers`")
         self._tls = tls if parts.scheme == "grpcs" else None
         if self._tls:
             tls_context(tls)  # only for its clear error: gRPC takes bad files in silence

@@ -3,9 +3,10 @@
 import os
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cached_property, lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 import httpx
@@ -20,6 +21,7 @@ from inferbus.transport.faults import Cause, Fault, reply_too_large
 
 CONNECT_TIMEOUT = 5.0
 PROBE_TIMEOUT = 5.0
+SAFE_IN_URL = "%/?&=:@!$'()*+,;"
 
 _NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
@@ -43,6 +45,7 @@ class HttpTransport:
         self._tls = tls_context(settings.tls) if secure or "https://" in (settings.health or "") else None
         # Protocols put the URL's own path before their routes, so a server may sit behind a gateway.
         self.base_path = url.path.rstrip("/")
+        self._query = quote(url.query, safe=SAFE_IN_URL)
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -66,7 +69,7 @@ class HttpTransport:
                 # Not `async with`, which costs more: a reply that is read to its end frees its connection.
                 response = await self._session.request(
                     "POST",
-                    _url(self._scheme, address, path),
+                    _url(self._scheme, address, path, self._query),
                     data=body,
                     headers=headers,
                     allow_redirects=False,
@@ -95,7 +98,7 @@ class HttpTransport:
             return await self._ask_at(method, path_or_url, {}, {}, timeout)
         while True:
             address = await self._addresses.next()
-            url, names = f"{self._scheme}://{address}{path_or_url}", {"sni_hostname": self._server_name}
+            url, names = str(_url(self._scheme, address, path_or_url, self._query)), {"sni_hostname": self._server_name}
             try:
                 return await self._ask_at(method, url, {"host": self._authority}, names, timeout)
             except Fault as fault:
@@ -131,8 +134,13 @@ class HttpTransport:
 
 
 @lru_cache(maxsize=1024)
-def _url(scheme: str, address: str, path: str) -> URL:
-    return URL(f"{scheme}://{address}{path}", encoded=True)
+def _url(scheme: str, address: str, route: str, query: str) -> URL:
+    """The query goes on every route, but for the parameters that the route sets itself."""
+    path, _, own = route.partition("?")
+    names = {each.partition("=")[0] for each in own.split("&")}
+    parameters = [own, *(each for each in query.split("&") if each.partition("=")[0] not in names)]
+    joined = "&".join(filter(None, parameters))
+    return URL(f"{scheme}://{address}{path}{joined and '?'}{joined}", encoded=True)
 
 
 _TIMEOUTS = TimeoutError, httpx.TimeoutException
@@ -162,7 +170,9 @@ def redirect_words(status: int, headers: Mapping[str, str]) -> str | None:
 
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Seconds, from a Retry-After header that holds either seconds or a date."""
+    """Seconds, from `retry-after-ms`, or from a `Retry-After` that holds either seconds or a date."""
+    with suppress(KeyError, ValueError):
+        return max(0.0, float(headers["retry-after-ms"]) / 1000)
     value = headers.get("retry-after", "").strip()
     try:
         seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()

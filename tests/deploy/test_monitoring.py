@@ -39,6 +39,7 @@ class Prometheus(Server):
             return any(math.isfinite(float(each["value"][1])) for each in json.load(response)["data"]["result"])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -57,6 +58,7 @@ def test_every_alert_is_explained():
     assert set(re.findall(r"`(Inferbus\w+)`", page)) == {rule["alert"] for rule in RULES}
 
 
+@pytest.mark.heavy
 def test_every_query_finds_data(bus, stub):
     stub.behaviour = lambda call: failure(500) if call.rows == ["bad"] else None
     stages = [{"name": "only", "url": stub.url, "protocol": "v1", "http_port": 0}]

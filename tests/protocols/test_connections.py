@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 import trustme
+from aiohttp import web
 
 from inferbus import v2_request
 from inferbus.payload import jsontext
@@ -91,8 +92,9 @@ def test_calls_spread_over_a_names_addresses_as_they_change(bus, stub, transport
     first, grpc_port = grpc_stub("127.0.0.1:0", seen)
     second, _ = grpc_stub(f"127.0.0.2:{grpc_port}", seen)
     with StubModel("127.0.0.2", stub.port) as added:
+        stub.behaviour = added.behaviour = lambda call: web.json_response({"outputs": call.json["inputs"]})
         url = f"http://model.test:{stub.port}" if transport == "http" else f"grpc://model.test:{grpc_port}"
-        bus.send_all(dict.fromkeys(range(1000), rows(1) | jsontext.loads(jsontext.dumps(v2_request(x=[1])))))
+        bus.send_all(dict.fromkeys(range(1000), jsontext.dumps(v2_request(x=[1]))))
         bus.forwarder(url, "v2", max_calls_per_second=20, env={"PYTHONPATH": str(bus.folder)})
         bus.results.wait(5)
         (bus.folder / "addresses").write_text("127.0.0.1 127.0.0.2")

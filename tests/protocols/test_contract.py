@@ -26,6 +26,7 @@ SELDON = Form(lambda rows: {"data": {"ndarray": rows}}, lambda output: [row[0] f
 
 WAYS = {
     "mlserver": [("v2", "http", V2), ("v2", "grpc", V2)],
+    "triton": [("v2", "http", V2), ("v2", "grpc", V2)],
     "kserve": [("v1", "http", V1), ("v2", "http", V2), ("v2", "grpc", V2)],
     "torchserve": [("torchserve", "http", V1), ("torchserve", "grpc", V2)],
     "torchserve_v1": [("torchserve", "http", V2), ("torchserve", "grpc", V1)],
@@ -35,7 +36,9 @@ WAYS = {
 
 
 def case(name, *values, id):
-    return pytest.param(name, *values, id=id, marks=pytest.mark.xdist_group(name))
+    return pytest.param(
+        name, *values, id=id, marks=[pytest.mark.xdist_group(name), *[pytest.mark.heavy] * (name == "triton")]
+    )
 
 
 def forwarder(bus, name, server, protocol, transport, **settings):

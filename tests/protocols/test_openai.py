@@ -11,7 +11,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def embed(call):
     if "input" not in call.json:
-        return web.json_response({"path": call.path, "model": call.json["model"]})
+        return web.json_response({"choices": [{"path": call.path, "model": call.json["model"]}]})
     texts = call.json["input"] if isinstance(call.json["input"], list) else [call.json["input"]]
     data = [{"object": "embedding", "index": index, "embedding": [len(text)]} for index, text in enumerate(texts)]
     return web.json_response({"object": "list", "data": data[::-1], "usage": {"total_tokens": len(texts)}})
@@ -34,10 +34,11 @@ def test_the_body_picks_the_route_and_embeddings_are_merged(bus, stub):
     bus.forwarder(stub.url, "openai", model="org/m", max_batch=8, max_wait="300ms", allow__models=["small-*"])
 
     results = bus.results.by_id(8)
-    assert results["chat"]["output"] == {"path": "/v1/chat/completions", "model": "org/m"}
-    assert results["completion"]["output"] == {"path": "/v1/completions", "model": "small-b"}
+    assert results["chat"]["output"]["choices"] == [{"path": "/v1/chat/completions", "model": "org/m"}]
+    assert results["completion"]["output"]["choices"] == [{"path": "/v1/completions", "model": "small-b"}]
     assert {results[id]["error"]["code"] for id in ("other-model", "stream", "nothing")} == {"invalid_request"}
     assert [(item["index"], item["embedding"]) for item in results["two"]["output"]["data"]] == [(0, [2]), (1, [3])]
+    assert [results[id]["output"]["usage"] for id in ("one", "two")] == [{"total_tokens": 0}, {"total_tokens": 3}]
     assert [call.json["input"] for call in stub.calls if "input" in call.json and "dimensions" not in call.json] == [
         ["a", "bb", "ccc"]
     ]

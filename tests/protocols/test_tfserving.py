@@ -1,6 +1,12 @@
 import base64
+import subprocess
+import sys
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as any_array
 
 from tests.support.stub import rows
 
@@ -54,3 +60,60 @@ def test_the_configured_signature_is_used_and_a_label_that_is_not_there_yet_is_a
     waiting.stop()
     bus.forwarder(tfserving.http, "tfserving", model="sum", tfserving__signature="describe")
     assert bus.results.by_id(1)["a"]["output"]["predictions"][0]["length"] == 3
+
+
+def test_an_input_with_a_default_may_be_left_out_and_the_forwarder_stays_small(bus, tfserving):
+    bus.send_all(
+        {"default": rows(1), "given": {"inputs": {"x": [1], "factor": 3}}, "lacking": {"inputs": {"factor": 3}}}
+    )
+    forwarder = bus.forwarder(tfserving.grpc, "tfserving", model="sum", tfserving__signature="scale")
+
+    results = bus.results.by_id(3)
+    assert (results["default"]["output"], results["given"]["output"]) == ({"predictions": [10]}, {"outputs": [3]})
+    assert "factor (optional), x" in results["lacking"]["error"]["message"]
+    assert forwarder.peak_mb < 200
+
+
+@pytest.mark.parametrize("transport", ["http", "grpc"])
+def test_a_signature_with_no_batch_dimension_is_not_merged(bus, tfserving, transport):
+    bus.send_all({n: rows(1, 1) for n in range(4)})
+    settings = {"model": "sum", "tfserving__signature": "shares", "max_batch": 8, "max_wait": "200ms"}
+    forwarder = bus.forwarder(getattr(tfserving, transport), "tfserving", **settings)
+
+    assert [result["output"] for result in bus.results.by_id(4).values()] == [{"predictions": [0.5, 0.5]}] * 4
+    assert "`x` has the shape [2], with no batch dimension" in forwarder.log
+
+
+def test_a_hook_can_still_import_tensorflow():
+    script = "import inferbus.protocols.tfserving.grpc, tensorflow as tf; assert tf.reduce_sum([1, 2]) == 3"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+NUMBERS = [
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+]
+
+
+@given(any_array.arrays(st.sampled_from(NUMBERS), any_array.array_shapes(min_dims=0, min_side=0)))
+def test_tensors_are_read_and_written_as_tensorflow_does(array):
+    import tensorflow as tf
+
+    from inferbus.protocols.tfserving import arrays
+
+    theirs = tf.make_tensor_proto(array)
+    np.testing.assert_array_equal(arrays.to_array(theirs), array, strict=True)
+    np.testing.assert_array_equal(tf.make_ndarray(arrays.to_proto(array, theirs.dtype)), array, strict=True)
+    if array.size and array.ndim:  # one value stands for all
+        filled = tf.make_tensor_proto(array.flat[0], shape=array.shape)
+        np.testing.assert_array_equal(arrays.to_array(filled), tf.make_ndarray(filled), strict=True)

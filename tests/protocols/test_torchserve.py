@@ -82,3 +82,13 @@ def test_models_are_registered_from_a_store_with_token_auth_and_unregistered_on_
         bus.send(rows([1, 2, 3]), "waits")
         service.wait_for_log("requests wait in Kafka.*Model not found")
         assert len(bus.results.to_the_end()) == 3
+
+
+def test_keys_are_renewed_when_they_expire(bus):
+    (folder := bus.folder / "server").mkdir()
+    with TorchServe(folder, flags=(), token_expiration_min=0.1) as server:
+        service = forwarder(bus, server, token_file=folder / "key_file.json")
+        for count in (1, 2):
+            service.wait_for_log("(?s)" + "renewed TorchServe's inference key.*" * count)
+            bus.send([1, 2, 3], count)
+            assert bus.results.by_id(count)[str(count)]["output"] == 6

@@ -94,7 +94,7 @@ def test_endpoint_slices_give_every_pod_that_is_not_ending(bus, events):
         bus.start(*flags, "--interval=20ms")
         assert events(1) == [("t/a", "127.0.0.1:9000", "up")]
         answer["status"] = 403
-        assert "403" in bus.run(*flags, "--once", status=1).stderr
+        assert "grant it `list` on `endpointslices`" in bus.run(*flags, "--once", status=1).stderr
         assert len(events(1)) == 1
         endpoints.clear()
         answer["status"] = 200

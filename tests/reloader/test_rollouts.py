@@ -215,6 +215,18 @@ def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
         check_records(channel, bus.watch(f"{bus.name}.fleets.{channel}").to_the_end()[malformed:])
 
 
+def test_a_server_that_keeps_retrying_a_bad_version_halts_the_rollout_and_the_flag_is_named(bus, fleets):
+    base = bus.folder / "models"
+    for folder in ("1", "2/corrupt", "3"):
+        (base / folder).mkdir(parents=True)
+    fleets.reloader(disk_poll="200ms", load_timeout="3s")
+    with stand_ins(bus, 1, "", "5") as (_, addresses):
+        fleets.up("t/a", *addresses)
+        fleets.run("add", "t/a", "m", 1, f"--base-path={base}", "--wait")
+        assert "--max_num_load_retries=0" in fleets.run("add", "t/a", "m", 2, "--wait", status=1)
+        fleets.run("add", "t/a", "m", 3, "--wait")
+
+
 def test_a_running_fleet_is_adopted_with_no_gap_even_if_the_file_has_a_mistake(bus, fleets):
     base = bus.folder / "models"
     for version in "12":

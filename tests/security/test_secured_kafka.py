@@ -17,6 +17,7 @@ from inferbus import Client
 from inferbus.config import load_config
 from inferbus.errors import InferbusError
 from inferbus.kafka.records import Message
+from inferbus.kafka.security.options import security_options
 from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
@@ -128,6 +129,24 @@ def test_oauth_tokens_are_refreshed_while_logins_expire(bus, broker, stub):
     assert len(bus.results.to_the_end()) == len(sent) and forwarder.process.poll() is None
     assert issuer.calls[0].body == b"grant_type=client_credentials&scope=kafka"
     assert issuer.calls[0].headers["authorization"] == f"Basic {base64.b64encode(b'me:sesame').decode()}"
+
+
+def test_msks_login_sends_a_signed_url_as_its_token(tmp_path, monkeypatch):
+    """No broker here can check the token, so this has not met MSK."""
+    (tmp_path / "client.properties").write_text(
+        "bootstrap.servers=b-1.x.c2.kafka.eu-west-1.amazonaws.com:9098\nsecurity.protocol=SASL_SSL\n"
+        "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;"
+    )
+    monkeypatch.setenv("INFERBUS_KAFKA_PROPERTIES", str(tmp_path / "client.properties"))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "AKIDEXAMPLE")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "sesame")
+    options = security_options(load_config().kafka)
+
+    url = base64.urlsafe_b64decode(asyncio.run(options["sasl_oauth_token_provider"].token()) + "==").decode()
+    assert options["sasl_mechanism"] == "OAUTHBEARER"
+    assert re.match(
+        r"https://kafka.eu-west-1.amazonaws.com/\?Action=kafka-cluster%3AConnect.*AKIDEXAMPLE.*Signature", url
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,64 +1,101 @@
-"""A cached virtual environment for each real server, since their pins conflict, and for each release."""
+"""What the tests fetch into the cache: an environment for each real server and release, and other programs."""
 
+import asyncio
 import hashlib
+import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import rattler
+
 from inferbus.local.folders import cache_dir, locked
+from inferbus.local.java import installed_java
 
 SERVERS = Path(__file__).parent.parent / "servers"
 UV = [sys.executable, "-m", "uv", "--quiet"]
 
 
-def environment(name):
-    """The `bin` folder of an environment with `tests/servers/NAME.txt` installed."""
-    pins = SERVERS / f"{name}.txt"
-    folder = cache_dir() / "test-servers" / f"{name}-{hashlib.sha256(pins.read_bytes()).hexdigest()[:8]}"
-    with locked(folder.with_suffix(".lock")):
+# From conda-forge.
+PACKAGES = {
+    "docker-compose": "docker-compose ==5.5.1",
+    "etcd": "etcd 3.*",
+    "helm": "kubernetes-helm ==4.2.0",
+    "java": "openjdk 17.*",
+    "javac": "openjdk 17.*",
+    "kube-apiserver": "kubernetes-server ==1.34.3",
+    "llama-server": "llama.cpp ==9222 cpu*",
+    "postgres": "postgresql ==18.6",
+    "python3.11": "python 3.11.*",
+    "weed": "seaweedfs ==4.18",
+}
+# From the system's packages, since conda-forge has no promtool.
+SYSTEM_PROGRAMS = {"prometheus": "prometheus", "promtool": "prometheus"}
+
+
+def cached(name, fill, *inputs):
+    """A folder that `fill` fills once, and again if one of the input files changes."""
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:8]
+    folder = cache_dir() / "test-servers" / f"{name}-{digest}"
+    with locked(folder.with_name(f"{folder.name}.lock")):
         if not (folder / "complete").exists():
-            # The servers' pins were resolved for 3.11. uv fetches that Python if it is missing.
-            subprocess.run([*UV, "venv", "--clear", "--python=3.11", folder], check=True)
-            subprocess.run([*UV, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
             (folder / "complete").touch()
-    return folder / "bin"
+    return folder
+
+
+def environment(name, python=None):
+    """The `bin` folder of an environment with `tests/servers/NAME.txt` installed. The servers' pins conflict."""
+    pins = SERVERS / f"{name}.txt"
+
+    def install(folder):
+        base = python or (sys.executable if sys.version_info[:2] == (3, 11) else from_conda("python3.11"))  # as pinned
+        subprocess.run([*UV, "venv", f"--python={base}", folder], check=True)
+        subprocess.run([*UV, "pip", "install", "--no-deps", f"--python={folder}", "-r", pins], check=True)
+
+    return cached(name, install, pins) / "bin"
 
 
 def released(commit):
     """The command `inferbus` as it was at that commit, which must be in this clone's history."""
-    folder = cache_dir() / "releases" / commit
-    with locked(folder.with_suffix(".lock")):
-        if not (folder / "complete").exists():
-            subprocess.run([*UV, "venv", "--clear", f"--python={sys.executable}", folder], check=True)
-            archive = subprocess.check_output(["git", "archive", "--prefix=source/", commit], cwd=SERVERS.parents[1])
-            subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-            install = "pip", "install", f"--python={folder}", "-c", "constraints.txt", "."
-            subprocess.run([*UV, *install], cwd=folder / "source", check=True)
-            (folder / "complete").touch()
-    return [folder / "bin" / "python", "-m", "inferbus"]
 
+    def install(folder):
+        subprocess.run([*UV, "venv", f"--python={sys.executable}", folder], check=True)
+        archive = subprocess.check_output(["git", "archive", "--prefix=source/", commit], cwd=SERVERS.parents[1])
+        subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+        arguments = "pip", "install", f"--python={folder}", "-c", "constraints.txt", "."
+        subprocess.run([*UV, *arguments], cwd=folder / "source", check=True)
 
-# From conda-forge.
-PACKAGES = {
-    "weed": "seaweedfs=4.18",
-    "helm": "kubernetes-helm=4.2.0",
-    "postgres": "postgresql=18.6",
-    "docker-compose": "docker-compose=5.5.1",
-}
+    return [cached(f"release-{commit}", install) / "bin" / "python", "-m", "inferbus"]
 
 
 def program(name):
     """A program that is not Python's: the one on PATH, or conda-forge's."""
     if found := shutil.which(name):
         return Path(found).resolve()
-    assert name in PACKAGES and shutil.which("micromamba"), f"this test needs `{name}`; see tests/servers/README.md"
-    folder = cache_dir() / "test-servers" / PACKAGES[name].replace("=", "-")
-    with locked(folder.parent / "micromamba.lock"):
-        if not (folder / "complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            subprocess.run(
-                ["micromamba", "create", "-qy", "-p", folder, "-c", "conda-forge", PACKAGES[name]], check=True
-            )
-            (folder / "complete").touch()
-    return folder / "bin" / name
+    assert name in PACKAGES, f"this test needs `{name}`; install the package {SYSTEM_PROGRAMS[name]}"
+    return from_conda(name)
+
+
+def from_conda(name, outside_cache=None):
+    async def install(folder):
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], [PACKAGES[name]], virtual_packages=machine)
+        await rattler.install(records, folder, cache_dir=cache_dir() / "conda", show_progress=False)
+
+    if outside_cache:
+        asyncio.run(install(outside_cache))
+        return outside_cache / "bin" / name
+    label = re.sub(r"[^\w.]+", "-", PACKAGES[name]).strip("-.")
+    return cached(label, lambda folder: asyncio.run(install(folder))) / "bin" / name
+
+
+def put_java_on_path():
+    """Kafka could fetch a Java for itself, but TorchServe cannot."""
+    java = Path(installed_java() or from_conda("java")).resolve()
+    os.environ["PATH"] += f"{os.pathsep}{java.parent}"
+    os.environ["JAVA_HOME"] = str(java.parent.parent)

@@ -1,6 +1,5 @@
 """Real model servers, each in an environment of its own and bound to loopback."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -13,9 +12,8 @@ from contextlib import suppress
 
 import psutil
 
-from inferbus.local.folders import cache_dir, locked
 from inferbus.runtime.processes import free_port
-from tests.support.environments import SERVERS, environment
+from tests.support.environments import SERVERS, cached, environment
 from tests.support.service import Running, Service
 from tests.support.waiting import wait_for
 
@@ -140,12 +138,7 @@ class TorchServe(Server):
 def saved_models():
     """The base path of versions 1 to 3 of `sum`."""
     script = SERVERS / "tfserving/export.py"
-    folder = cache_dir() / "test-servers" / f"saved-models-{hashlib.sha256(script.read_bytes()).hexdigest()[:8]}"
-    with locked(folder.with_suffix(".lock")):
-        if not (folder / "complete").exists():
-            subprocess.run([sys.executable, "-P", script, folder], check=True)
-            (folder / "complete").touch()
-    return folder
+    return cached("saved-models", lambda to: subprocess.run([sys.executable, "-P", script, to], check=True), script)
 
 
 class TfServing(Server):

@@ -58,8 +58,10 @@ serviceMonitor:
   interval: "15s"
   labels: {}
 strimzi:
-  # Make a KafkaTopic for each topic. They outlive the release.
+  # Make a KafkaTopic for each topic. They outlive the release. Needs Strimzi 0.49.
   enabled: false
+  # Topics that something else makes. `helm install` also skips those that it finds.
+  skip: []
   cluster: "kafka"
   # The one that the Topic Operator watches. Empty means the release's.
   namespace: ""

@@ -55,8 +55,10 @@ serviceMonitor:
   interval: "15s"
   labels: {}
 strimzi:
-  # Make a KafkaTopic for each topic. They outlive the release.
+  # Make a KafkaTopic for each topic. They outlive the release. Needs Strimzi 0.49.
   enabled: false
+  # Topics that something else makes. `helm install` also skips those that it finds.
+  skip: []
   cluster: "kafka"
   # The one that the Topic Operator watches. Empty means the release's.
   namespace: ""
@@ -71,12 +73,12 @@ keda:
   minReplicas: 0
   # More than the topic's partitions would be idle.
   maxReplicas: 4
-  # Waiting requests for each replica.
+  # Waiting requests, or events of one hook, for each replica.
   lagThreshold: 1000
   cooldownSeconds: 300
   # As KEDA reaches them. Empty means config.kafka.bootstrap.
   bootstrapServers: ""
-  # More for the trigger, such as `sasl` and `tls`.
+  # More for each trigger, such as `sasl` and `tls`.
   metadata: {}
   # For a TriggerAuthentication: each has `parameter`, `name` and `key`.
   secretTargetRef: []

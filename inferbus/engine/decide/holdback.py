@@ -1,6 +1,7 @@
 """Which outcomes go in a partition's next transaction. The others wait, and hold up only what `ordering` demands."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from inferbus.config.step import Ordering
 from inferbus.engine.decide.offsets import PartitionOffsets
@@ -22,6 +23,12 @@ def writable(
         else:
             chosen.append(write)
     return chosen, example
+
+
+def oldest_within(writes: list[Write], max_bytes: int) -> list[Write]:
+    """The first that fit, and at least one."""
+    sizes = accumulate(write.origin.write_bytes for write in writes)
+    return writes[: max(1, sum(size <= max_bytes for size in sizes))]
 
 
 def nameable(partition: PartitionOffsets, writes: list[Write], max_metadata: int) -> list[Write]:

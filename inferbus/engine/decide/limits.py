@@ -1,7 +1,8 @@
 """Learns how large a batch a server takes, and which requests must not be merged at all.
 
-A size is too large if batches of that size keep failing, though both their halves succeed and none so large has
-ever been served. What is learnt is forgotten now and then, since the server may have changed.
+A server may state its limit. Otherwise a size is too large if batches of that size keep failing, though both their
+halves succeed and none so large has ever been served. What is learnt is forgotten now and then, since the server may
+have changed.
 """
 
 from collections.abc import Hashable
@@ -56,6 +57,9 @@ class BatchLimits:
             whole.unanswered -= 1
             if not whole.unanswered and whole.rows > learnt.served:
                 self._too_large(learnt, whole.rows)
+
+    def stated(self, call: Call, rows: int) -> None:
+        self._learnt(call).limit, self.has_limits = rows, True
 
     def unsplittable(self, call: Call, why: str) -> None:
         learnt = self._learnt(call)

@@ -19,6 +19,7 @@ from inferbus.engine.decide.retry import Remedy, RetryPolicy
 from inferbus.engine.decide.throttle import AutoThrottle, Throttle
 from inferbus.engine.request import Batch, Call, Failure, Halving, Request
 from inferbus.payload.media import Body
+from inferbus.protocols.base import TooManyRows, Unsplittable
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
 
@@ -88,12 +89,18 @@ class Scheduler:
             request.answer = reply
         self.done += batch
 
-    def unmerge(self, call: Call, why: str) -> None:
-        """For a call whose reply could not be shared out."""
+    def unmerge(self, call: Call, why: Unsplittable) -> None:
+        """For a call that had more rows than the model takes, or whose reply could not be shared out."""
         self.release(call)
-        self.limits.unsplittable(call, why)
-        for request in call.batch:
-            self._repeats.add(Call([request]), AT_ONCE)
+        if isinstance(why, TooManyRows):
+            self.limits.stated(call, why.most_rows)
+        else:
+            self.limits.unsplittable(call, str(why))
+        left = call.batch
+        while left:
+            size = self.limits.fit(left) if isinstance(why, TooManyRows) else 1
+            self._repeats.add(Call(left[:size]), AT_ONCE)
+            left = left[size:]
 
     def failed(self, call: Call, fault: Fault, health: Health, failed_at: float, now: float) -> Remedy:
         batch, first = call.batch, call.batch[0]

@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from time import monotonic
 
+from inferbus.config import KafkaSettings
 from inferbus.config.step import Ordering
-from inferbus.engine.decide.holdback import nameable, writable
+from inferbus.engine.decide.holdback import nameable, oldest_within, writable
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.delivery.commits import Round, write_all
 from inferbus.engine.delivery.source import Source
@@ -21,12 +22,10 @@ from inferbus.engine.ports import Transactor
 from inferbus.engine.request import Write
 from inferbus.errors import InferbusError
 from inferbus.kafka import errors
-from inferbus.kafka.connect import REQUEST_TIMEOUT
 from inferbus.kafka.records import Checkpoint, TopicPartition
 from inferbus.kafka.writer import explain_unwritten
 from inferbus_schemas.commit import MAX_LENGTH
 
-ATTEMPT_TIMEOUT = 3 * REQUEST_TIMEOUT
 FENCED_WAIT = 2.0  # two heartbeats, to hear of a rebalance before fencing the new owner in turn
 REFUSAL_KEPT = 2.0  # trying a topic that refuses writes costs the other outcomes an aborted transaction
 
@@ -35,6 +34,7 @@ REFUSAL_KEPT = 2.0  # trying a topic that refuses writes costs the other outcome
 class _Session:
     transactor: Transactor
     is_open: bool = False
+    max_bytes: int | None = None  # of a transaction, since one ran out of time, as it may under a quota
     # Of the last transaction, until its fate is known.
     checkpoint: Checkpoint | None = None
     writes: list[Write] = field(default_factory=list)
@@ -48,9 +48,10 @@ class ExactlyOnce:
         source: Source,
         transactor_for: Callable[[TopicPartition], Transactor],
         ordering: Ordering,
-        interval: float,
+        kafka: KafkaSettings,
     ) -> None:
-        self.interval = interval
+        self.interval = kafka.transaction_interval
+        self._timeout = 3 * kafka.request_timeout
         self._source = source
         self._transactor_for = transactor_for
         self._ordering = ordering
@@ -65,9 +66,9 @@ class ExactlyOnce:
             return Round([], writes)
         if partition not in self._sessions:
             self._sessions[partition] = _Session(self._transactor_for(partition.at))
-        session, problem = self._sessions[partition], None
+        session, problem, began = self._sessions[partition], None, monotonic()
         try:
-            async with asyncio.timeout(ATTEMPT_TIMEOUT):
+            async with asyncio.timeout(self._timeout):
                 if not session.is_open and self._source.is_assigned:
                     await self._take_over(session, partition)
                 if session.is_open and not session.writes and not partition.revoked:
@@ -75,12 +76,16 @@ class ExactlyOnce:
         except errors.FORBIDDEN:
             raise
         except (*errors.PRODUCER_FAILURES, InferbusError) as error:
+            if session.is_open and monotonic() - began > self._timeout / 2:
+                session.max_bytes = sum(write.origin.write_bytes for write in session.writes) // 4
             session.is_open = False
             await session.transactor.close()
             return Round([], writes, await self._recover_from(error, partition))
         if not session.is_open:
             return Round([], writes)
         written, session.writes = session.writes, []
+        if session.max_bytes is not None and written and monotonic() - began < self._timeout / 8:
+            session.max_bytes = 2 * session.max_bytes + 1 if len(written) < len(writes) else None
         for write in written:
             write.then = ()  # those were in the transaction too
         done = set(written) if len(written) < len(writes) else None
@@ -118,6 +123,8 @@ class ExactlyOnce:
         if self._refusals:
             refusals = {topic: error for topic, (error, _) in self._refusals.items()}
             writes, refused = writable(writes, refusals, self._ordering)
+        if session.max_bytes is not None:
+            writes = oldest_within(writes, session.max_bytes)
         writes = nameable(partition, writes, self._max_metadata)
         checkpoint = partition.checkpoint(finishing={write.origin.record.offset for write in writes})
         if checkpoint and checkpoint != partition.committed:

@@ -16,6 +16,7 @@ from inferbus.config.source import read_text
 from inferbus.errors import ConfigError
 from inferbus.kafka.private import connect
 from inferbus.kafka.security.keystores import as_pem
+from inferbus.kafka.security.msk import IamTokens
 from inferbus.kafka.security.oauth import NoToken, Tokens
 
 PROBE_TIMEOUT = 3.0
@@ -34,7 +35,9 @@ def security_options(kafka: KafkaSettings) -> dict[str, Any]:
     if kafka.protocol.startswith("SASL"):
         sasl = kafka.sasl
         options["sasl_mechanism"] = sasl.mechanism
-        if sasl.mechanism == "OAUTHBEARER":
+        if sasl.mechanism == "AWS_MSK_IAM":
+            options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": IamTokens(kafka)}
+        elif sasl.mechanism == "OAUTHBEARER":
             options["sasl_oauth_token_provider"] = Tokens(sasl)
         else:
             password = read_text(sasl.password_file).strip("\r\n") if sasl.password_file else sasl.password

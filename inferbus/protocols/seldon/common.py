@@ -8,8 +8,11 @@ from inferbus.config.protocols import BUILT_IN
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Reply, Target
+from inferbus.protocols.replies import Shape, as_answer
 from inferbus.protocols.seldon import batches, messages
 from inferbus.transport.faults import Cause, Fault
+
+ANSWER = Shape(("data", "jsonData", "strData", "binData", "customData"), is_open=True)
 
 
 class Seldon(ModelProtocol):
@@ -28,13 +31,11 @@ class Seldon(ModelProtocol):
     async def call(self, query: Query) -> Reply:
         try:
             reply = await self.send(query, as_json=query.content_type == media.JSON)
+            return _checked(reply, query)
         except InvalidRequest as error:
             raise Fault(Cause.REJECTED, str(error)) from None
         except ValueError as error:
             raise Fault(Cause.FAILED, f"the model's reply is not a Seldon message: {error}") from None
-        if b'"FAILURE"' in reply.body:
-            _raise_failure(reply.body)
-        return reply
 
     def merge(self, queries: Sequence[Query]) -> Query:
         return batches.merge(queries)
@@ -52,10 +53,20 @@ def converted(query: Query) -> bytes:
         raise InvalidRequest(f"the value is not a Seldon message: {error}") from None
 
 
+def _checked(reply: Reply, query: Query) -> Reply:
+    is_protobuf = query.content_type == media.PROTOBUF
+    shown = Reply(messages.outline_json(reply.body), media.JSON) if is_protobuf else reply
+    if b'"status"' in shown.body:
+        _raise_failure(shown.body)
+    if query.target.method == "predict":  # feedback has no answer
+        shown = as_answer(shown, ANSWER)
+    return reply if is_protobuf else shown
+
+
 def _raise_failure(body: bytes) -> None:
     """Seldon may report a failure inside a reply that says OK."""
     with suppress(jsontext.NotJson, LookupError, TypeError):
         status = jsontext.loads(body)["status"]
-        if status["status"] == "FAILURE":
+        if status["status"] in ("FAILURE", 1):
             cause = Cause.REJECTED if status.get("code") == 400 else Cause.FAILED
             raise Fault(cause, str(status.get("info") or status.get("reason") or "the model reported a failure"))

@@ -31,3 +31,14 @@ def to_json(body: bytes, *, feedback: bool = False) -> bytes:
         return jsontext.dumps(json_format.MessageToDict(message))
     except (DecodeError, json_format.Error) as error:
         raise ValueError(str(error)) from None
+
+
+def outline_json(body: bytes) -> bytes:
+    """A message's status, and which kind of data it has, without the data. Raises ValueError."""
+    try:
+        fields = Message.FromString(body).ListFields()
+    except DecodeError as error:
+        raise ValueError(str(error)) from None
+    return jsontext.dumps(
+        {field.json_name: json_format.MessageToDict(value) if field.name == "status" else {} for field, value in fields}
+    )

@@ -1,36 +1,35 @@
 """TensorFlow Serving over gRPC, on the official stubs. A record holds the REST API's JSON, or a PredictRequest."""
 
 from collections.abc import Sequence
-from time import monotonic
+from contextlib import suppress
 from typing import Any
 
+from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from grpc import StatusCode
-from tensorflow_serving.apis import get_model_metadata_pb2 as metadata_pb2
-from tensorflow_serving.apis import model_pb2, predict_pb2
 
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
-from inferbus.protocols.base import Query, Readiness, Reply, Target
+from inferbus.protocols.base import Description, Query, Readiness, Reply, Target
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.tfserving import tensors
-from inferbus.protocols.tfserving.rest import UNKNOWN_LABEL, prepare_json
+from inferbus.protocols.tfserving.rest import DEFAULT_SIGNATURE, UNKNOWN_LABEL, describe_inputs, prepare_json
+from inferbus.protocols.tfserving.stubs import metadata_pb2, model_pb2, predict_pb2
 from inferbus.protocols.v1 import merge_instances
+from inferbus.runtime.remembered import Remembered
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.grpc import Refusal
 
 _PREDICT = "/tensorflow.serving.PredictionService/Predict"
 _METADATA = "/tensorflow.serving.PredictionService/GetModelMetadata"
 
-SIGNATURES_KEPT_FOR = 30.0
-
 
 class TfServingGrpc(GrpcProtocol):
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
-        self._signatures: dict[Target, tuple[float, Any]] = {}
+        self._signatures = Remembered(self._read_signatures)
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if media.kind_of(content_type) == "json":
@@ -45,22 +44,31 @@ class TfServingGrpc(GrpcProtocol):
 
     async def call(self, query: Query) -> Reply:
         if query.content_type == media.PROTOBUF:
-            return Reply(await self.unary(_PREDICT, query.body), media.PROTOBUF)
-        read_at, signatures = self._signatures.get(query.target, (0.0, None))
-        if signatures is not None and monotonic() - read_at < SIGNATURES_KEPT_FOR:
-            try:
-                return await self._predict(query, signatures)
-            except Fault as fault:
-                # A label may have moved to a version that takes other inputs.
-                if fault.cause is not Cause.REJECTED or await self._read_signatures(query.target) == signatures:
-                    raise
-        return await self._predict(query, await self._read_signatures(query.target))
+            _parsed(body := await self.unary(_PREDICT, query.body))
+            return Reply(body, media.PROTOBUF)
+        signatures = await self._signatures.get(query.target)
+        try:
+            return await self._predict(query, signatures)
+        except Fault as fault:
+            # A label may have moved to a version that takes other inputs.
+            if (
+                fault.cause is not Cause.REJECTED
+                or (latest := await self._signatures.renew(query.target)) == signatures
+            ):
+                raise
+        return await self._predict(query, latest)
 
     def merge(self, queries: Sequence[Query]) -> Query:
         return merge_instances(queries)
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         return rows.split_field(reply, "predictions", queries)
+
+    async def describe(self, target: Target) -> Description:
+        signatures = (await self._signatures.get(target)).signature_def if self.batching else {}
+        signature = signatures.get(self.settings.tfserving.signature or DEFAULT_SIGNATURE)
+        inputs = signature.inputs if signature else {}
+        return describe_inputs({name: MessageToDict(inputs[name].tensor_shape) for name in inputs})
 
     def cause(self, code: StatusCode, details: str) -> Cause:
         return Cause.UNAVAILABLE if UNKNOWN_LABEL in details else super().cause(code, details)
@@ -77,14 +85,14 @@ class TfServingGrpc(GrpcProtocol):
     async def _predict(self, query: Query, signatures: Any) -> Reply:
         try:
             given = jsontext.loads(query.body)
-            name = str(given.get("signature_name") or "serving_default")
+            name = str(given.get("signature_name") or DEFAULT_SIGNATURE)
             if name not in signatures.signature_def:
                 raise ValueError(
                     f"there is no signature {name!r}; use one of: {', '.join(sorted(signatures.signature_def))}"
                 )
             inputs = tensors.inputs_from_json(given, signatures.signature_def[name])
             request = predict_pb2.PredictRequest(model_spec=_spec(query.target, name), inputs=inputs)
-            response = predict_pb2.PredictResponse.FromString(await self.unary(_PREDICT, request.SerializeToString()))
+            response = _parsed(await self.unary(_PREDICT, request.SerializeToString()))
             answer = tensors.outputs_to_json(response.outputs, by_row="instances" in given)
         except ValueError as error:
             raise Fault(Cause.REJECTED, str(error)) from None
@@ -94,8 +102,14 @@ class TfServingGrpc(GrpcProtocol):
         body = await self.unary(_METADATA, _metadata_request(target))
         signatures = metadata_pb2.SignatureDefMap()
         metadata_pb2.GetModelMetadataResponse.FromString(body).metadata["signature_def"].Unpack(signatures)
-        self._signatures[target] = monotonic(), signatures
         return signatures
+
+
+def _parsed(body: bytes) -> Any:
+    with suppress(DecodeError):
+        if (response := predict_pb2.PredictResponse.FromString(body)).outputs:
+            return response
+    raise Fault(Cause.FAILED, "the server answered OK, but with no outputs")
 
 
 def _spec(target: Target, signature: str | None = None) -> Any:

@@ -1,13 +1,26 @@
 """TensorFlow Serving over REST, which is V1 with labels and signatures."""
 
+from contextlib import suppress
+from typing import Any
+
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
-from inferbus.protocols.base import ModelProtocol, Query, Readiness, Target, parse_request
+from inferbus.protocols.base import (
+    Description,
+    ModelProtocol,
+    Query,
+    Readiness,
+    Target,
+    batch_dimension_in,
+    parse_request,
+)
+from inferbus.protocols.replies import Shape
 from inferbus.protocols.rest import readiness_of, segment, server_words
 from inferbus.protocols.v1 import V1, prepare_instances
 from inferbus.transport.faults import Cause
 
 UNKNOWN_LABEL = "Unrecognized servable version label"
+DEFAULT_SIGNATURE = "serving_default"
 
 
 def prepare_json(protocol: ModelProtocol, target: Target, body: bytes) -> Query:
@@ -18,13 +31,29 @@ def prepare_json(protocol: ModelProtocol, target: Target, body: bytes) -> Query:
     return prepare_instances(target, body, mergeable=protocol.batching)
 
 
+def describe_inputs(shapes: dict[str, Any]) -> Description:
+    """From the JSON of each input's TensorShapeProto."""
+    known = {name: shape["dim"] for name, shape in shapes.items() if shape.get("dim")}
+    return batch_dimension_in({name: [int(dim.get("size", 0)) for dim in dims] for name, dims in known.items()})
+
+
 class TfServingRest(V1):
     methods = ("predict",)
+    shape = Shape(("predictions", "outputs"))
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if media.kind_of(content_type) != "json":
             raise InvalidRequest('TensorFlow Serving takes only JSON over REST; put bytes in {"b64": …}')
         return prepare_json(self, target, body)
+
+    async def describe(self, target: Target) -> Description:
+        if self.batching:
+            response = await self.http.ask("GET", f"{self.model_path(target)}/metadata", self.settings.timeout)
+            with suppress(ValueError, LookupError, TypeError):
+                signatures = jsontext.loads(response.body)["metadata"]["signature_def"]["signature_def"]
+                inputs = signatures[self.settings.tfserving.signature or DEFAULT_SIGNATURE]["inputs"]
+                return describe_inputs({name: each["tensor_shape"] for name, each in inputs.items()})
+        return Description()
 
     def model_path(self, target: Target) -> str:
         path = f"{self.http.base_path}/v1/models/{segment(target.model)}"

@@ -5,15 +5,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from inferbus.payload import media
+from inferbus.protocols.tfserving import arrays
+
+_ALLOWED: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str, dict}}  # by numpy's kinds
 
 
 def inputs_from_json(request: dict[str, Any], signature: Any) -> dict[str, Any]:
-    """A TensorProto for each input of the signature. Raises ValueError for values that do not fit it."""
+    """A TensorProto for each input, but those with defaults may be left out. Raises ValueError for a misfit."""
     names = sorted(signature.inputs)
+    required = [name for name in names if name not in signature.defaults]
     if ("instances" in request) == ("inputs" in request):
         raise ValueError("give either `instances` or `inputs`")
     if "inputs" in request:
@@ -21,20 +24,21 @@ def inputs_from_json(request: dict[str, Any], signature: Any) -> dict[str, Any]:
     elif not isinstance(rows := request["instances"], list) or not rows:
         raise ValueError("`instances` must be a list with at least one row")
     elif any(map(_is_named, rows)):
-        if not all(_is_named(row) and sorted(row) == names for row in rows):
-            raise ValueError(f"each instance must have exactly these inputs: {', '.join(names)}")
-        columns = {name: [row[name] for row in rows] for name in names}
+        if not all(_is_named(row) and row.keys() == rows[0].keys() for row in rows):
+            raise ValueError(f"each instance must have the same inputs, of these: {', '.join(names)}")
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
     else:
         columns = rows
     if not _is_named(columns):
-        columns = dict.fromkeys(names[:1], columns)
-    if sorted(columns) != names:
-        raise ValueError(f"the signature takes these inputs: {', '.join(names)}")
-    return {name: _tensor(name, columns[name], tf.as_dtype(signature.inputs[name].dtype)) for name in names}
+        columns = dict.fromkeys((required or names)[:1], columns)
+    if not set(required) <= columns.keys() <= set(names):
+        listed = (name if name in required else f"{name} (optional)" for name in names)
+        raise ValueError(f"the signature takes these inputs: {', '.join(listed)}")
+    return {name: _tensor(name, values, signature.inputs[name].dtype) for name, values in columns.items()}
 
 
 def outputs_to_json(outputs: Mapping[str, Any], *, by_row: bool) -> dict[str, Any]:
-    columns = {name: _values(name, tf.make_ndarray(outputs[name])) for name in sorted(outputs)}
+    columns = {name: _values(name, arrays.to_array(outputs[name])) for name in sorted(outputs)}
     if len(columns) == 1:
         return {"predictions" if by_row else "outputs": columns.popitem()[1]}
     if not by_row:
@@ -48,22 +52,21 @@ def _is_named(value: Any) -> bool:
     return isinstance(value, dict) and list(value) != ["b64"]
 
 
-def _tensor(name: str, values: Any, dtype: Any) -> Any:
-    cells = np.array(values, object)
-    allowed = (
-        {bool} if dtype.is_bool else {int} if dtype.is_integer else {str, dict} if dtype == tf.string else {int, float}
-    )
-    if not set(map(type, cells.flat)) <= allowed:
-        raise ValueError(f"input `{name}` must be a rectangular array of {dtype.name}")
+def _tensor(name: str, values: Any, datatype: int) -> Any:
+    cells, dtype = np.array(values, object), arrays.dtype_of(datatype)
+    type_name = "string" if dtype.hasobject else dtype.name
+    if not set(map(type, cells.flat)) <= _ALLOWED.get(dtype.kind, {int, float}):
+        raise ValueError(f"input `{name}` must be a rectangular array of {type_name}")
     try:
-        if dtype == tf.string:
+        if dtype.hasobject:
             encoded = [
                 base64.b64decode(v["b64"], validate=True) if isinstance(v, dict) else v.encode() for v in cells.flat
             ]
-            return tf.make_tensor_proto(np.array(encoded, object).reshape(cells.shape), dtype)
-        return tf.make_tensor_proto(np.array(values, dtype.as_numpy_dtype), dtype)
-    except (OverflowError, KeyError, TypeError) as error:
-        raise ValueError(f"input `{name}` does not fit {dtype.name}: {error}") from None
+            return arrays.to_proto(np.array(encoded, object).reshape(cells.shape), datatype)
+        with np.errstate(over="raise"):
+            return arrays.to_proto(np.array(values, dtype), datatype)
+    except (OverflowError, FloatingPointError, KeyError, TypeError) as error:
+        raise ValueError(f"input `{name}` does not fit {type_name}: {error}") from None
 
 
 def _values(name: str, array: NDArray[Any]) -> Any:

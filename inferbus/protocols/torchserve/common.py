@@ -5,16 +5,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 from inferbus.config import StepSettings
+from inferbus.errors import InferbusError
 from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target, Unsplittable, share_out
+from inferbus.protocols.replies import Shape, as_answer
 from inferbus.protocols.torchserve import forms
 from inferbus.protocols.torchserve.forms import Asked, Instance
 from inferbus.protocols.torchserve.management import Management
 from inferbus.runtime.loop import first_of
 from inferbus.transport.faults import Cause, Fault
 
-_PASSED_THROUGH = {("kserve", "v1"), ("kservev2", "v2")}
+# An envelope's own form goes as it is.
+_PASSED_THROUGH = {("kserve", "v1"): Shape(("predictions", "explanations")), ("kservev2", "v2"): Shape(("outputs",))}
 
 
 def cause_in(said: str) -> Cause | None:
@@ -53,8 +56,8 @@ class TorchServe(ModelProtocol):
 
     async def call(self, query: Query) -> Reply:
         asked: Asked = query.parsed
-        if (self._envelope, asked.form) in _PASSED_THROUGH:
-            return await self.send(query.target, Instance(query.body, media.JSON))
+        if shape := _PASSED_THROUGH.get((self._envelope, asked.form)):
+            return as_answer(await self.send(query.target, Instance(query.body, media.JSON)), shape)
         answers = await self._answer_rows(query.target, asked.rows)
         return forms.answer(asked, answers, query.target.model, query.target.method)
 
@@ -71,6 +74,15 @@ class TorchServe(ModelProtocol):
             forms.answer(query.parsed, list(share), query.target.model, "predict")
             for query, share in zip(queries, share_out(answers, queries), strict=True)
         ]
+
+    async def readiness(self) -> Readiness:
+        """This follows every failed call, so it is where an expired key is renewed."""
+        try:
+            await self._management.renew_keys()
+        except InferbusError as error:
+            return Readiness(False, str(error))
+        self.credentials.reread_soon()
+        return await super().readiness()  # type: ignore[safe-super]
 
     async def model_readiness(self) -> Readiness:
         return await self._management.readiness()

@@ -42,11 +42,11 @@ def answer(asked: Asked, rows: list[Instance], model: str, method: str) -> Reply
 
 
 def as_json(row: Instance) -> Any:
-    match media.kind_of(row.content_type):
+    match media.kind_of(media.type_in_result(row.body, row.content_type)):
         case "json":
             return Raw(jsontext.compact(row.body))
         case "text":
-            return row.body.decode(errors="replace")
+            return media.as_text(row.body, row.content_type) or row.body.decode(errors="replace")
         case "binary":
             return {"b64": base64.b64encode(row.body).decode()}
 

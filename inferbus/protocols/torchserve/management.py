@@ -14,6 +14,7 @@ from inferbus.errors import InferbusError
 from inferbus.payload import jsontext
 from inferbus.protocols.base import Readiness, Target
 from inferbus.protocols.rest import segment, server_words
+from inferbus.protocols.torchserve.keys import Keys
 from inferbus.transport.credentials import Credentials
 from inferbus.transport.faults import Fault
 from inferbus.transport.http import HttpTransport, Response
@@ -32,6 +33,7 @@ class Management:
         url = self._settings.management_url or f"{parts.scheme.replace('grpc', 'http')}://{host}:8081"
         self._credentials = Credentials(url, settings.headers, settings.token_file, token_role="management")
         self._http = HttpTransport(url, settings, self._credentials)
+        self._keys = Keys(url, settings)
         self._models = f"{self._http.base_path}/models"
         self._route = f"{self._models}/{segment(target.model)}" + (
             f"/{segment(target.version)}" if target.version else ""
@@ -50,6 +52,7 @@ class Management:
             )
         for tried in count(1):
             try:
+                await self.renew_keys()
                 ready, detail = await self._register_and_probe(wait=True)
             except Fault as fault:
                 ready, detail = False, fault.message
@@ -69,11 +72,17 @@ class Management:
 
     async def unregister(self) -> None:
         try:
+            await self.renew_keys()
             self._check(await self._http.ask("DELETE", self._route, LOAD_TIMEOUT), "unregister")
         except Fault as fault:
             raise InferbusError(f"{fault.message}; check torchserve.management_url") from None
 
+    async def renew_keys(self) -> None:
+        await self._keys.renew()
+        self._credentials.reread_soon()
+
     async def close(self) -> None:
+        await self._keys.close()
         await self._http.close()
 
     async def _register_and_probe(self, *, wait: bool) -> Readiness:

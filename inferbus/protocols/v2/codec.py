@@ -1,8 +1,9 @@
 """V2 requests and responses, between JSON and protobuf."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from io import BytesIO
 from math import prod
 from typing import Annotated, Any
 
@@ -21,13 +22,14 @@ Message = InferRequest | InferResponse
 Parameters = dict[str, bool | int | float | str | None] | None
 
 MAX_RANK = 32
+BINARY_SIZE = "binary_data_size"
 
 
 class _Tensor(Struct):
     name: str
     datatype: str
     shape: Annotated[list[Annotated[int, Meta(ge=-1, le=2**62)]], Meta(max_length=MAX_RANK)]
-    data: Raw
+    data: Raw = Raw()
     parameters: Parameters = None
 
 
@@ -55,7 +57,7 @@ _REQUEST, _RESPONSE = Decoder(_Request), Decoder(_Response)
 
 
 def parse_request(body: bytes) -> InferRequest:
-    with _blaming_the_request("a V2 request in protobuf"):
+    with blaming_the_request("a V2 request in protobuf"):
         request = InferRequest.FromString(body)
         if not request.tensors:
             raise ValueError("it has no inputs")
@@ -70,7 +72,7 @@ def parse_response(body: bytes) -> InferResponse:
 
 
 def request_from_json(body: bytes) -> InferRequest:
-    with _blaming_the_request(EXAMPLE):
+    with blaming_the_request(EXAMPLE):
         given = jsontext.decode(body, _REQUEST)
         request = InferRequest(id=given.id)
         _fill(request, given.inputs, given.parameters)
@@ -80,17 +82,17 @@ def request_from_json(body: bytes) -> InferRequest:
 
 
 def request_to_json(request: InferRequest) -> bytes:
-    with _blaming_the_request("a V2 request in protobuf"):
-        wanted = [_present(name=output.name, parameters=_parameters(output.parameters)) for output in request.wanted]
-        fields = _present(id=request.id, parameters=_parameters(request.parameters), outputs=wanted)
-        return jsontext.encode({**fields, "inputs": _tensors_to_json(request)})
+    with blaming_the_request("a V2 request in protobuf"):
+        return jsontext.encode({**request_fields(request), "inputs": _tensors_to_json(request)})
 
 
-def response_from_json(body: bytes) -> InferResponse:
+def response_from_json(body: bytes, header_length: str | None = None) -> InferResponse:
+    """With a length, the JSON is a header, and binary tensors follow it."""
     with _blaming_the_model():
-        given = jsontext.decode(body, _RESPONSE)
+        end = len(body) if header_length is None else int(header_length)
+        given = jsontext.decode(body[:end], _RESPONSE)
         response = InferResponse(model_name=given.model_name, model_version=given.model_version, id=given.id)
-        _fill(response, given.outputs, given.parameters)
+        _fill(response, given.outputs, given.parameters, BytesIO(body[end:]))
         return response
 
 
@@ -111,11 +113,44 @@ def typed_values(tensor: Tensor) -> tuple[str, Any]:
     return next(((field.name, values) for field, values in tensor.contents.ListFields()), ("bytes_contents", []))
 
 
-def _fill(message: Message, given: list[_Tensor], parameters: Parameters) -> None:
+def request_fields(request: InferRequest) -> dict[str, Any]:
+    """Its JSON, but for the inputs."""
+    wanted = [_present(name=output.name, parameters=_parameters(output.parameters)) for output in request.wanted]
+    return _present(id=request.id, parameters=_parameters(request.parameters), outputs=wanted)
+
+
+def outline_of(tensor: Tensor, more_parameters: dict[str, Any]) -> dict[str, Any]:
+    """Its JSON, but for the data."""
+    described = {"name": tensor.name, "shape": list(tensor.shape), "datatype": tensor.datatype}
+    return described | _present(parameters=_parameters(tensor.parameters) | more_parameters)
+
+
+def raw_of(message: Message, index: int) -> bytes:
+    tensor = message.tensors[index]
+    if message.raw:
+        if len(message.raw) != len(message.tensors):
+            raise ValueError(f"it has {len(message.tensors)} tensors, but raw contents for {len(message.raw)}")
+        return message.raw[index]
+    field, values = typed_values(tensor)
+    if tensor.datatype == "BYTES":
+        return tensors.join_bytes(tensor.contents.bytes_contents)
+    return b"".join(values) if field == "bytes_contents" else tensors.raw_from_numbers(tensor.datatype, values)
+
+
+def strings_of(message: Message, index: int) -> Sequence[bytes]:
+    return tensors.split_bytes(raw_of(message, index))
+
+
+def _fill(message: Message, given: list[_Tensor], parameters: Parameters, binary: BytesIO | None = None) -> None:
     _set_parameters(message.parameters, parameters)
     for tensor in given:
         try:
-            raw, count = tensors.raw_from_json(tensor.datatype, jsontext.unmask(bytes(tensor.data)))
+            if binary and tensor.parameters and type(size := tensor.parameters.pop(BINARY_SIZE, None)) is int:
+                count = tensors.count_in(tensor.datatype, raw := binary.read(size))
+            elif tensor.data:
+                raw, count = tensors.raw_from_json(tensor.datatype, jsontext.unmask(bytes(tensor.data)))
+            else:
+                raise ValueError("it has no `data`")
             known = prod(size for size in tensor.shape if size != -1)
             shape = [count // max(known, 1) if size == -1 else size for size in tensor.shape]
             if count != prod(shape):
@@ -128,27 +163,18 @@ def _fill(message: Message, given: list[_Tensor], parameters: Parameters) -> Non
 
 
 def _tensors_to_json(message: Message) -> list[dict[str, Any]]:
-    if message.raw and len(message.raw) != len(message.tensors):
-        raise ValueError(f"it has {len(message.tensors)} tensors, but raw contents for {len(message.raw)}")
     converted = []
     for index, tensor in enumerate(message.tensors):
-        parameters = _parameters(tensor.parameters)
+        marks = {}
         if tensor.datatype == "BYTES":
-            values = tensors.split_bytes(message.raw[index]) if message.raw else tensor.contents.bytes_contents
+            values = strings_of(message, index)
             if not all(map(media.is_utf8, values)):  # JSON has no bytes; this is how MLServer marks them
-                values, parameters["content_type"] = [base64.b64encode(value) for value in values], "base64"
+                values, marks["content_type"] = [base64.b64encode(value) for value in values], "base64"
             data = jsontext.encode([value.decode() for value in values])
         else:
-            raw = message.raw[index] if message.raw else _raw_from_typed(tensor)
-            data = tensors.numbers_to_json(tensors.numbers_from_raw(tensor.datatype, raw))
-        described = {"name": tensor.name, "shape": list(tensor.shape), "datatype": tensor.datatype}
-        converted.append({**described, **_present(parameters=parameters), "data": Raw(data)})
+            data = tensors.numbers_to_json(tensors.numbers_from_raw(tensor.datatype, raw_of(message, index)))
+        converted.append({**outline_of(tensor, marks), "data": Raw(data)})
     return converted
-
-
-def _raw_from_typed(tensor: Tensor) -> bytes:
-    field, values = typed_values(tensor)
-    return b"".join(values) if field == "bytes_contents" else tensors.raw_from_numbers(tensor.datatype, values)
 
 
 def _set_parameters(parameters: Any, given: Parameters) -> None:
@@ -174,7 +200,7 @@ def _present(**fields: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def _blaming_the_request(expected: str) -> Iterator[None]:
+def blaming_the_request(expected: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, DecodeError) as error:

@@ -12,6 +12,7 @@ from inferbus.protocols import rows
 from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
 
 EXAMPLE = 'a V2 request such as {"inputs": [{"name", "shape", "datatype", "data"}]}'
+SEQUENCE = "sequence_id"  # a request with this parameter changes the model's state, so it is never merged
 
 
 class _Tensor(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -49,7 +50,9 @@ def prepare_json(target: Target, body: bytes, *, mergeable: bool) -> Query:
 
 
 def _group(target: Target, request: _Request) -> Hashable | None:
-    group: list[Hashable] = [target, bytes(request.parameters), bytes(request.outputs)]
+    if SEQUENCE.encode() in (parameters := bytes(request.parameters)):
+        return None
+    group: list[Hashable] = [target, parameters, bytes(request.outputs)]
     count = request.inputs[0].shape[0]
     for tensor in request.inputs:
         data = bytes(tensor.data)

@@ -6,12 +6,13 @@ from math import prod
 from inferbus.protocols.base import Query, Unsplittable, share_out
 from inferbus.protocols.v2 import tensors
 from inferbus.protocols.v2.codec import Message, typed_values
+from inferbus.protocols.v2.json_batches import SEQUENCE
 from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
 
 
 def group_of(request: InferRequest) -> Hashable | None:
     """Everything about a request but its id and its rows, or None if its tensors do not line up."""
-    if not request.tensors or len(request.raw) not in (0, len(request.tensors)):
+    if not request.tensors or len(request.raw) not in (0, len(request.tensors)) or SEQUENCE in request.parameters:
         return None
     count = request.tensors[0].shape[:1]
     outline = InferRequest(parameters=request.parameters, wanted=request.wanted)
@@ -81,13 +82,9 @@ def _share_tensor(response: InferResponse, index: int, parts: list[InferResponse
             part.raw.append(bytes(raw))
 
 
-def _count(message: Message, index: int) -> float:
+def _count(message: Message, index: int) -> int:
     tensor = message.tensors[index]
-    if not message.raw:
-        return len(typed_values(tensor)[1])
-    if tensor.datatype == "BYTES":
-        return len(tensors.split_bytes(message.raw[index]))
-    return len(message.raw[index]) / tensors.item_size(tensor.datatype)
+    return tensors.count_in(tensor.datatype, message.raw[index]) if message.raw else len(typed_values(tensor)[1])
 
 
 def _outline(tensor: Tensor, rows: int) -> Tensor:

@@ -60,6 +60,15 @@ def numbers_to_json(array: NDArray[Any]) -> bytes:
     return jsontext.dumps(array)
 
 
+def count_in(datatype: str, raw: bytes) -> int:
+    if datatype == "BYTES":
+        return len(split_bytes(raw))
+    count, rest = divmod(len(raw), item_size(datatype))
+    if rest:
+        raise ValueError(f"{len(raw)} bytes are not a whole number of {datatype}")
+    return count
+
+
 def item_size(datatype: str) -> int:
     return 2 if datatype == "BF16" else _dtype(datatype).itemsize
 

@@ -9,20 +9,22 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Message(_message.Message):
-    __slots__ = ("status", "meta", "data", "binData", "strData", "jsonData")
+    __slots__ = ("status", "meta", "data", "binData", "strData", "jsonData", "customData")
     STATUS_FIELD_NUMBER: _ClassVar[int]
     META_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     BINDATA_FIELD_NUMBER: _ClassVar[int]
     STRDATA_FIELD_NUMBER: _ClassVar[int]
     JSONDATA_FIELD_NUMBER: _ClassVar[int]
+    CUSTOMDATA_FIELD_NUMBER: _ClassVar[int]
     status: Status
     meta: Meta
     data: Data
     binData: bytes
     strData: str
     jsonData: _struct_pb2.Value
-    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., meta: _Optional[_Union[Meta, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., binData: _Optional[bytes] = ..., strData: _Optional[str] = ..., jsonData: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ...) -> None: ...
+    customData: bytes
+    def __init__(self, status: _Optional[_Union[Status, _Mapping]] = ..., meta: _Optional[_Union[Meta, _Mapping]] = ..., data: _Optional[_Union[Data, _Mapping]] = ..., binData: _Optional[bytes] = ..., strData: _Optional[str] = ..., jsonData: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., customData: _Optional[bytes] = ...) -> None: ...
 
 class Feedback(_message.Message):
     __slots__ = ("request", "response", "reward", "truth")

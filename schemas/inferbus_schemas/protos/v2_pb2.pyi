@@ -137,3 +137,44 @@ class ReadyResponse(_message.Message):
     READY_FIELD_NUMBER: _ClassVar[int]
     ready: bool
     def __init__(self, ready: bool = ...) -> None: ...
+
+class ServerMetadata(_message.Message):
+    __slots__ = ("name", "extensions")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    EXTENSIONS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    extensions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., extensions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ModelMetadata(_message.Message):
+    __slots__ = ("inputs", "outputs")
+    class Tensor(_message.Message):
+        __slots__ = ("name", "datatype", "shape")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        DATATYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        datatype: str
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        def __init__(self, name: _Optional[str] = ..., datatype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    inputs: _containers.RepeatedCompositeFieldContainer[ModelMetadata.Tensor]
+    outputs: _containers.RepeatedCompositeFieldContainer[ModelMetadata.Tensor]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[ModelMetadata.Tensor, _Mapping]]] = ..., outputs: _Optional[_Iterable[_Union[ModelMetadata.Tensor, _Mapping]]] = ...) -> None: ...
+
+class ConfigResponse(_message.Message):
+    __slots__ = ("config",)
+    class Config(_message.Message):
+        __slots__ = ("max_batch_size", "sequence_batching")
+        class Sequences(_message.Message):
+            __slots__ = ()
+            def __init__(self) -> None: ...
+        MAX_BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+        SEQUENCE_BATCHING_FIELD_NUMBER: _ClassVar[int]
+        max_batch_size: int
+        sequence_batching: ConfigResponse.Config.Sequences
+        def __init__(self, max_batch_size: _Optional[int] = ..., sequence_batching: _Optional[_Union[ConfigResponse.Config.Sequences, _Mapping]] = ...) -> None: ...
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    config: ConfigResponse.Config
+    def __init__(self, config: _Optional[_Union[ConfigResponse.Config, _Mapping]] = ...) -> None: ...

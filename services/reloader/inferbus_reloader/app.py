@@ -21,6 +21,7 @@ from faust.exceptions import ProducerSendError
 
 from inferbus.config import Config, KafkaSettings
 from inferbus.kafka import private
+from inferbus.kafka.connect import SHARED_REQUEST_BYTES
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.records import position_of
 from inferbus.kafka.security.options import security_options
@@ -61,6 +62,9 @@ class Reloader:
             self._topics.group,
             broker=[f"kafka://{broker}" for broker in kafka.servers.split(",")],
             broker_credentials=_credentials(kafka),
+            broker_client_id=kafka.client_id,
+            broker_request_timeout=max(90, kafka.request_timeout),
+            producer_max_request_size=min(kafka.max_request_bytes or SHARED_REQUEST_BYTES, SHARED_REQUEST_BYTES),
             store="memory://",
             datadir=data_dir,
             web_enabled=False,

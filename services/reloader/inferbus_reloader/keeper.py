@@ -137,7 +137,8 @@ class Keeper:
                     pushed, pushed_at = config, monotonic()
                 elif monotonic() - started > settings.load_timeout:
                     raise _LoadFailed(
-                        f"it has not loaded its versions after {settings.load_timeout:g}s; check their folders"
+                        f"it has not loaded its versions after {settings.load_timeout:g}s; check their folders. "
+                        "A server tells of a bad version at once only with --max_num_load_retries=0"
                     )
                 else:
                     await asyncio.sleep(POLL_INTERVAL)

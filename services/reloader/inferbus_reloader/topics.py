@@ -24,8 +24,12 @@ class FleetTopics:
         # One partition keeps records in order, with or without keys.
         single = self._kafka.model_copy(update={"partitions": 1})
         names = self.discovery, self.commands, self.dead_letter, self.status
-        await ensure_topics(admin, single, names, {self.status: _COMPACTED | {"segment.ms": "3600000"}})
+        await ensure_topics(
+            admin, single, names, {self.status: _COMPACTED | {"segment.ms": "3600000"}}, must_compact=True
+        )
 
     async def ensure_all(self, admin: Admin) -> None:
         await self.ensure_public(admin)
-        await ensure_topics(admin, self._kafka, [self.by_fleet, self.changelog], {self.changelog: _COMPACTED})
+        await ensure_topics(
+            admin, self._kafka, [self.by_fleet, self.changelog], {self.changelog: _COMPACTED}, must_compact=True
+        )

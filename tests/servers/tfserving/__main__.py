@@ -8,6 +8,7 @@ import grpc
 import tensorflow as tf
 from aiohttp import web
 from google.protobuf import text_format
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from tests.servers.tfserving.apis import Grpc, rest_app
@@ -16,9 +17,14 @@ from tests.servers.tfserving.core import Core
 
 async def main(flags):
     async def load(path):
-        return await asyncio.to_thread(tf.saved_model.load, str(path))
+        servable = await asyncio.to_thread(tf.saved_model.load, str(path))
+        servable.signature_defs = (
+            SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0].signature_def
+        )
+        return servable
 
-    core = Core(load, flags.file_system_poll_wait_seconds, flags.allow_version_labels_for_unavailable_models)
+    retries = flags.max_num_load_retries, flags.load_retry_interval_micros / 1e6
+    core = Core(load, flags.file_system_poll_wait_seconds, flags.allow_version_labels_for_unavailable_models, *retries)
     polling = asyncio.create_task(core.poll_disk())
     await core.reload(text_format.Parse(flags.model_config_file.read_text(), ModelServerConfig()))
     server = grpc.aio.server()
@@ -39,5 +45,6 @@ if __name__ == "__main__":
     parser.add_argument("--model_config_file", type=Path)
     parser.add_argument("--file_system_poll_wait_seconds", type=float, default=1)
     parser.add_argument("--allow_version_labels_for_unavailable_models", action="store_true")
-    parser.add_argument("--max_num_load_retries", help="the stand-in never retries")
+    parser.add_argument("--max_num_load_retries", type=int, default=5)
+    parser.add_argument("--load_retry_interval_micros", type=int, default=60 * 10**6)
     asyncio.run(main(parser.parse_args()))

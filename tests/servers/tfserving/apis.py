@@ -8,6 +8,7 @@ import grpc
 import numpy as np
 import tensorflow as tf
 from aiohttp import web
+from google.protobuf.json_format import MessageToDict
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -26,12 +27,17 @@ def run_signature(servable, name, make_inputs):
     if (name or "serving_default") not in servable.signatures:
         raise Refused(grpc.StatusCode.INVALID_ARGUMENT, f'Serving signature name: "{name}" not found')
     function = servable.signatures[name or "serving_default"]
+    defaults = servable.signature_defs[name or "serving_default"].defaults
     try:
-        return {
-            key: value.numpy() for key, value in function(**make_inputs(function.structured_input_signature[1])).items()
-        }
+        inputs = {key: tf.constant(tf.make_ndarray(tensor)) for key, tensor in defaults.items()}
+        inputs |= make_inputs(function.structured_input_signature[1])
+        return {key: value.numpy() for key, value in function(**inputs).items()}
     except (tf.errors.InvalidArgumentError, TypeError, ValueError, KeyError) as error:
         raise Refused(grpc.StatusCode.INVALID_ARGUMENT, str(error)[-1000:]) from None
+
+
+def signatures_of(servable):
+    return get_model_metadata_pb2.SignatureDefMap(signature_def=dict(servable.signature_defs))
 
 
 def with_status(method):
@@ -66,14 +72,8 @@ class Grpc(prediction_service_pb2_grpc.PredictionServiceServicer, model_service_
     async def GetModelMetadata(self, request):
         if list(request.metadata_field) != ["signature_def"]:
             raise Refused(grpc.StatusCode.INVALID_ARGUMENT, "GetModelMetadataRequest must specify signature_def")
-        response, signatures = (
-            get_model_metadata_pb2.GetModelMetadataResponse(),
-            get_model_metadata_pb2.SignatureDefMap(),
-        )
-        for name, function in self._resolve(request.model_spec, response).signatures.items():
-            for input_name, spec in function.structured_input_signature[1].items():
-                signatures.signature_def[name].inputs[input_name].dtype = spec.dtype.as_datatype_enum
-        response.metadata["signature_def"].Pack(signatures)
+        response = get_model_metadata_pb2.GetModelMetadataResponse()
+        response.metadata["signature_def"].Pack(signatures_of(self._resolve(request.model_spec, response)))
         return response
 
     @with_status
@@ -105,7 +105,9 @@ def rest_app(core):
             version = int(place["choice"]) if place.get("by") == "versions" else None
             number, servable = core.resolve(place["name"], version, place.get("by") == "labels" and place["choice"])
             if request.method == "GET":
-                return web.json_response({"model_spec": {"name": place["name"], "version": str(number)}})
+                signatures = MessageToDict(signatures_of(servable), preserving_proto_field_name=True)
+                spec = {"name": place["name"], "version": str(number)}
+                return web.json_response({"model_spec": spec, "metadata": {"signature_def": signatures}})
             return web.json_response(predict(servable, json.loads(await request.read(), object_hook=read_b64)))
         except Refused as refused:
             return web.json_response({"error": str(refused)}, status=HTTP_STATUS[refused.code])
@@ -124,9 +126,9 @@ def predict(servable, body):
     def make_inputs(specs):
         given = body["inputs"] if "inputs" in body else body["instances"]
         if "instances" in body and isinstance(given[0], dict):
-            given = {name: [row[name] for row in given] for name in specs}
+            given = {name: [row[name] for row in given] for name in given[0]}
         columns = given if isinstance(given, dict) else dict.fromkeys(specs, given)
-        return {name: tf.constant(columns[name], spec.dtype) for name, spec in specs.items()}
+        return {name: tf.constant(column, specs[name].dtype) for name, column in columns.items()}
 
     outputs = run_signature(servable, body.get("signature_name"), make_inputs)
     columns = {name: np.vectorize(writer(name), [object])(array).tolist() for name, array in outputs.items()}

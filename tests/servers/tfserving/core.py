@@ -24,7 +24,8 @@ class Version:
 
 
 class Core:
-    def __init__(self, load, poll_seconds, allow_unavailable_labels):
+    def __init__(self, load, poll_seconds, allow_unavailable_labels, retries, retry_seconds=60):
+        self._retries, self._retry_seconds = retries, retry_seconds
         self._load = load
         self._poll_seconds = poll_seconds
         self._allow_unavailable_labels = allow_unavailable_labels
@@ -124,18 +125,24 @@ class Core:
             if number not in wanted:
                 version.wanted, version.state, version.servable = False, END, None
         for number in wanted:
-            if number not in versions or not versions[number].wanted:  # one that failed is not tried again
+            if number not in versions or not versions[number].wanted:  # one that has ended is not tried again
                 versions[number] = Version(LOADING)
                 self._spawn(self._load_version(versions[number], Path(base_path, str(number))))
 
     async def _load_version(self, version, path):
-        try:
-            servable = await self._load(path)
-        except Exception as error:
-            version.state, version.error = END, str(error)
-        else:
-            if version.wanted:
-                version.state, version.servable = AVAILABLE, servable
+        """A version that fails is LOADING, with no error, until its last try."""
+        for tries_left in range(self._retries, -1, -1):
+            try:
+                servable = await self._load(path)
+            except Exception as error:
+                if not (tries_left and version.wanted):
+                    version.state, version.error = END, str(error)
+                    return
+                await asyncio.sleep(self._retry_seconds)
+            else:
+                if version.wanted:
+                    version.state, version.servable = AVAILABLE, servable
+                return
 
     def _spawn(self, work):
         task = asyncio.create_task(work)

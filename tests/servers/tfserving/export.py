@@ -15,9 +15,18 @@ def export(folder, version):
     def describe(text, count):
         return {"length": tf.strings.length(text), "next": count + 1, "text_bytes": text}
 
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.float64, "x"), tf.TensorSpec([], tf.float64, "factor")])
+    def scale(x, factor=tf.constant(10, tf.float64)):  # noqa: B008
+        return {"y": x * factor}
+
+    @tf.function(input_signature=[tf.TensorSpec([2], tf.float64, "x")])
+    def shares(x):
+        return {"y": x / tf.reduce_sum(x)}
+
+    signatures = {"serving_default": add_up, "describe": describe, "scale": scale, "shares": shares}
     module = tf.Module()
-    module.add_up, module.describe = add_up, describe
-    tf.saved_model.save(module, f"{folder}/{version}", {"serving_default": add_up, "describe": describe})
+    module.functions = signatures
+    tf.saved_model.save(module, f"{folder}/{version}", signatures)
 
 
 if __name__ == "__main__":

@@ -29,14 +29,14 @@ class Logged(Core):
         await super().reload(config)
 
 
-async def main(count, load_seconds, poll_seconds=1.0, pem=None):
+async def main(count, load_seconds, poll_seconds=1.0, pem=None, retries=0):
     async def load(path):
         await asyncio.sleep(float(load_seconds))
         if (path / "corrupt").exists():
             raise ValueError("it is not a SavedModel")
-        return SimpleNamespace(signatures={})
+        return SimpleNamespace(signature_defs={})
 
-    cores, servers = [Logged(load, float(poll_seconds), False) for _ in range(int(count))], []
+    cores, servers = [Logged(load, float(poll_seconds), False, int(retries)) for _ in range(int(count))], []
     for core in cores:
         servers.append(server := grpc.aio.server())
         Grpc(core).add_to(server)

@@ -112,9 +112,15 @@ class Kubernetes:
         path = f"/apis/discovery.k8s.io/v1/namespaces/{quote(self._namespace or 'default', safe='')}/endpointslices"
         selector = {"labelSelector": f"kubernetes.io/service-name={self._service}"}
         async with httpx.AsyncClient(verify=trust, timeout=TIMEOUT, trust_env=False) as client:
-            return (
-                (await client.get(url.rstrip("/") + path, params=selector, headers=headers)).raise_for_status().json()
+            response = await client.get(url.rstrip("/") + path, params=selector, headers=headers)
+        if response.status_code == 403:
+            raise InferbusError(
+                f"Kubernetes does not let this account find the Service {self._service}; grant it `list` on "
+                f"`endpointslices` in the group `discovery.k8s.io`, in the namespace {self._namespace or 'default'}"
             )
+        if response.status_code == 401:
+            raise InferbusError("Kubernetes does not accept this account's token; check the pod's service account")
+        return response.raise_for_status().json()
 
     def _grpc_port(self, ports: list[Any]) -> int:
         named = [port["port"] for port in ports if "grpc" in (port.get("name") or "")]

@@ -1,0 +1,65 @@
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.environments import SERVERS, cached, program
+from tests.support.servers import Server, answers
+
+pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("llama.cpp")]
+
+
+class LlamaCpp(Server):
+    def __init__(self, folder, *, embeds):
+        from tests.servers import to_gguf
+
+        super().__init__(folder)
+        write, self._flags = (to_gguf.write_embedder, ["--embeddings"]) if embeds else (to_gguf.write_chat_model, [])
+        self._file = cached(write.__name__, lambda to: write(to / "model.gguf"), SERVERS / "to_gguf.py") / "model.gguf"
+
+    def command(self):
+        place = "--host", "127.0.0.1", "--port", self.http_port, "--offline", "--no-webui"
+        model = "-m", self._file, "--alias", "small", "--ctx-size", 512, "--threads", 1
+        return program("llama-server"), *model, *place, *self._flags
+
+    def is_ready(self):
+        return answers(f"{self.http}/health")
+
+
+def test_a_language_model_chats_and_completes_and_a_prompt_that_is_too_long_fails_alone(bus):
+    short = {"max_tokens": 12, "temperature": 0}
+    bus.send_all(
+        {
+            "chat": {"messages": [{"role": "user", "content": "What is the capital of France?"}]} | short,
+            "completion": {"prompt": "The capital of France is"} | short,
+            "long": {"messages": [{"role": "user", "content": "word " * 2000}]} | short,
+        }
+    )
+    with LlamaCpp(bus.folder, embeds=False) as server:
+        bus.forwarder(f"{server.http}/v1", "openai", model="small", timeout="2m")
+        results = bus.results.by_id(3, timeout=180)
+        models = {bus.name: {"url": server.http, "protocol": "openai", "model": "smal"}}
+        (bus.folder / "inferbus.yaml").write_text(json.dumps({"models": models}))
+        assert "lists no model 'smal'; set `model` to one of: small" in bus.run("check").stdout
+
+    assert "Paris" in results["chat"]["output"]["choices"][0]["message"]["content"]
+    assert "Paris" in results["completion"]["output"]["choices"][0]["text"]
+    assert "context size" in results["long"]["error"]["message"]
+
+
+def test_merged_embeddings_equal_single_ones_and_share_the_usage(bus):
+    texts = {"cat": "A cat sleeps.", "kitten": "A kitten naps.", "tax": "The tax return is due at the end of April."}
+    bus.send_all({id: {"input": text} for id, text in texts.items()})
+    with LlamaCpp(bus.folder, embeds=True) as server:
+        bus.forwarder(server.http, "openai", model="small", max_batch=8, max_wait="200ms")
+        assert {result["timings"][0]["batch_size"] for result in bus.results.by_id(3).values()} == {3}
+        for count, (id, text) in enumerate(texts.items(), start=4):
+            bus.send({"input": text}, f"{id} alone")
+            outputs = {id: result["output"] for id, result in bus.results.by_id(count).items()}
+
+    vectors = {id: np.array(output["data"][0]["embedding"]) for id, output in outputs.items()}
+    tokens = {id: output["usage"]["prompt_tokens"] for id, output in outputs.items()}
+    assert all(vectors[id] @ vectors[f"{id} alone"] > 0.999 for id in texts)
+    assert vectors["cat"] @ vectors["kitten"] > 0.5 > vectors["cat"] @ vectors["tax"]
+    assert sum(tokens[id] for id in texts) == sum(tokens[f"{id} alone"] for id in texts)
+    assert tokens["tax"] > tokens["cat"] > 0
