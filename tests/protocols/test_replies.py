@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import json
 
 import pytest
@@ -94,19 +95,22 @@ def test_bytes_stay_bytes(sim, model, body, content_type):
     ],
 )
 def test_a_full_queue_is_overload_and_fails_nothing(sim, model, protocol, words):
-    model.latency = 0.02
     answer = web.Response(text=ANSWERS[protocol], content_type="application/json")
+
+    served = itertools.count()
 
     async def two_at_a_time(call):
         if model.running > 2:
             return failure(503, words)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(0.5 if next(served) % 10 < 2 else 0.01)  # Triton rests like this when its queue is full
         return answer
 
     model.behaviour = two_at_a_time
     sim.forwarder(model, protocol, concurrency=64)
     sim.send_all(dict.fromkeys(range(400), REQUESTS[protocol]))
-    assert statuses(sim.results.by_id(400)) == {"ok": 400}
+    results = sim.results.by_id(400)
+    assert statuses(results) == {"ok": 400}
+    assert max(result["attempts"] for result in results.values()) <= 8  # well clear of the 12 that end a request
 
 
 def test_a_wait_in_milliseconds_is_preferred(sim, model):

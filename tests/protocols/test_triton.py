@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 import urllib.request
 
 import numpy as np
@@ -107,12 +108,11 @@ def test_a_request_for_binary_outputs_gets_numbers(bus, triton):
 @each_transport
 @pytest.mark.parametrize("name", ["queue", "impatient"])
 def test_a_full_queue_fails_no_request(bus, triton, transport, name):
-    before = refusals(triton, name)
     bus.send_all({n: request([n, 1, 1]) for n in range(400)})
-    bus.forwarder(getattr(triton, transport), "v2", model=name, concurrency=64)
+    forwarder = bus.forwarder(getattr(triton, transport), "v2", model=name, concurrency=64)
 
     assert statuses(bus.results.by_id(400, timeout=120)) == {"ok": 400}
-    assert refusals(triton, name) > before
+    assert re.search("called again: .*(maximum queue size|timeout expired)", forwarder.log)
 
 
 @each_transport

@@ -18,7 +18,7 @@ def config(kind="FP64", takes=3, gives=1, max_batch_size=64, more=""):
 
 
 def queue(policy):
-    return config(max_batch_size=1, more=f"dynamic_batching {{ default_queue_policy {{ {policy} }} }}")
+    return config(max_batch_size=2, more=f"dynamic_batching {{ default_queue_policy {{ {policy} }} }}")
 
 
 MODELS = {

@@ -232,6 +232,8 @@ class Scheduler:
                 if self.throttle.limit < 2:
                     self.throttle.hold(now + self._policy.delay(call.batch[0], fault))
                 self.throttle.overloaded(call.started, now)
+            else:
+                self.throttle.close_slot()
             self.throttle.hold(now + self._policy.retry_after(fault))
 
     def _remove(self, unwanted: Callable[[Request], bool]) -> Batch:

@@ -31,6 +31,11 @@ class Throttle:
             self._cut(now)
             self._cut_at = now
 
+    def close_slot(self) -> None:
+        """Keeps a refused call's slot from the next in line, which would spend its attempt on the same full queue."""
+        if self.in_flight + 1 > self.limit:
+            self.limit = max(1.0, self.limit - 1)
+
     def timed_out(self, started: float, now: float) -> None:
         """An operator who set the limit has the last word on it."""
 
