@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pydantic import BaseModel
 
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
+from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
+from inferbus.config.forwarder import NameSettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings, StageSettings
 from inferbus.config.reloader import ReloaderSettings
@@ -58,11 +60,11 @@ def keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
         shown = "required" if field.is_required() else f"`{json.dumps(field.default).strip(chr(34))}`"
         choices = [f"`{choice}`" for choice in getattr(field.annotation, "__args__", ()) if isinstance(choice, str)]
         meaning = f"{field.description} One of {', '.join(choices)}." if choices else field.description
-        yield f"| `{prefix}{name}` | {'' if field.default in (None, '') else shown} | {meaning} |\n"
+        yield f"| `{prefix}{field.alias or name}` | {'' if field.default in (None, '') else shown} | {meaning} |\n"
 
 
-def beyond_a_step(section: type[StepSettings]) -> list[str]:
-    shared = set(keys(StepSettings))
+def beyond(section: type[BaseModel], *others: type[BaseModel]) -> list[str]:
+    shared = {row for other in others for row in keys(other)}
     return [row for row in keys(section) if row not in shared]
 
 
@@ -71,13 +73,17 @@ def files() -> dict[str, str]:
         "Top level": [
             *keys(KafkaSettings, "kafka."),
             *keys(PayloadSettings, "payloads."),
+            *keys(RegistrySettings, "schema_registry."),
             *keys(LogSettings, "log."),
             *keys(TracingSettings, "tracing."),
         ],
         "A model or a stage": keys(StepSettings),
-        "A model only, under `models.NAME`": beyond_a_step(ModelSettings),
-        "A pipeline, under `pipelines.NAME`": keys(PipelineSettings),
-        "A stage only": beyond_a_step(StageSettings),
+        "A model or a pipeline": keys(NameSettings),
+        "Its `source`": keys(SourceSettings),
+        "An entry of its `emit`": keys(EmitSettings),
+        "A model only, under `models.NAME`": beyond(ModelSettings, StepSettings, NameSettings),
+        "A pipeline only, under `pipelines.NAME`": beyond(PipelineSettings, NameSettings),
+        "A stage only": beyond(StageSettings, StepSettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (

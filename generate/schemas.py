@@ -39,14 +39,23 @@ class Topic(NamedTuple):
     record: str | None  # None for a body that is the model's business
     actions: tuple[str, ...]  # inferbus's own
     headers: tuple[str, ...] = ()
+    body: str = "Exactly what the model server expects."
+    is_ours: bool = True  # so that its name starts with the prefix
 
 
 _BOTH = "receive", "send"
+_ON_REQUESTS, _ON_LETTERS = (*h.ON_REQUESTS, h.EVENT), (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
 TOPICS = {
-    "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), h.ON_REQUESTS),
+    "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), _ON_REQUESTS),
     "results": Topic("{name}.results", "Every outcome, of all three kinds.", "result", ("send",), (h.ID, h.STATUS)),
-    "deadLetters": Topic(
-        "{name}.dead-letter", "Each failed request as it came.", None, ("send",), (h.ID, *sorted(h.DEAD_LETTER_ONLY))
+    "deadLetters": Topic("{name}.dead-letter", "Each failed request as it came.", None, ("send",), _ON_LETTERS),
+    "source": Topic(
+        "{source}", "With `source`: someone else's events. It is never written to.", None, ("receive",),
+        ("traceparent",), "An event in `source.format`. A tombstone is skipped.", is_ours=False,
+    ),
+    "emitted": Topic(
+        "{emit}", "With `emit`: a plain record for an outcome.", None, ("send",),
+        (h.ID,), "The entry's `value`, in its `format`.", is_ours=False,
     ),
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
     "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
@@ -60,7 +69,7 @@ TOPICS = {
     "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
     "stages": Topic(
         "{name}.stage.{stage}", "Requests for a pipeline's later stages.", None, _BOTH,
-        (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED),
+        (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT),
     ),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),
@@ -142,11 +151,11 @@ def asyncapi() -> dict[str, Any]:
 
 
 def _channel(topic: Topic) -> dict[str, Any]:
-    body = {"description": "Exactly what the model server expects."}
+    body = {"description": topic.body}
     message: dict[str, Any] = {"payload": {"$ref": f"records/{topic.record}.schema.json"} if topic.record else body}
     if topic.headers:
         message["headers"] = {"type": "object", "properties": {name: {"type": "string"} for name in topic.headers}}
-    address = f"{{prefix}}.{topic.address}"
+    address = f"{{prefix}}.{topic.address}" if topic.is_ours else topic.address
     parameters = {name: {"default": "inferbus"} if name == "prefix" else {} for name in re.findall(r"{(\w+)}", address)}
     return {"address": address, "description": topic.about, "parameters": parameters, "messages": {"record": message}}
 

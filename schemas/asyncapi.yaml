@@ -37,6 +37,8 @@ channels:
               type: string
             inferbus-payload:
               type: string
+            inferbus-event:
+              type: string
   results:
     address: '{prefix}.{name}.results'
     description: Every outcome, of all three kinds.
@@ -71,6 +73,8 @@ channels:
           properties:
             inferbus-id:
               type: string
+            inferbus-event:
+              type: string
             inferbus-error-code:
               type: string
             inferbus-error-message:
@@ -80,6 +84,34 @@ channels:
             inferbus-omitted:
               type: string
             inferbus-source:
+              type: string
+  source:
+    address: '{source}'
+    description: 'With `source`: someone else''s events. It is never written to.'
+    parameters:
+      source: {}
+    messages:
+      record:
+        payload:
+          description: An event in `source.format`. A tombstone is skipped.
+        headers:
+          type: object
+          properties:
+            traceparent:
+              type: string
+  emitted:
+    address: '{emit}'
+    description: 'With `emit`: a plain record for an outcome.'
+    parameters:
+      emit: {}
+    messages:
+      record:
+        payload:
+          description: The entry's `value`, in its `format`.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
               type: string
   rows:
     address: '{prefix}.{name}.rows'
@@ -217,6 +249,8 @@ channels:
               type: string
             inferbus-carried:
               type: string
+            inferbus-event:
+              type: string
   latency:
     address: '{prefix}.{name}.latency'
     description: What a pipeline's stages tell each other.
@@ -271,6 +305,14 @@ operations:
     action: send
     channel:
       $ref: '#/channels/deadLetters'
+  receiveSource:
+    action: receive
+    channel:
+      $ref: '#/channels/source'
+  sendEmitted:
+    action: send
+    channel:
+      $ref: '#/channels/emitted'
   sendRows:
     action: send
     channel:

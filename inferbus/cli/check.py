@@ -2,13 +2,20 @@
 
 import click
 
-from inferbus.cli.options import Invocation, command
+from inferbus.cli.options import EVENT_FLAGS, Invocation, command
 
 
-@command()
+@command(model_flags=("url", "function", "protocol", "model", *EVENT_FLAGS))
+@click.argument("name", required=False)
 @click.option("--offline", is_flag=True, help="Check only the config, and connect to nothing.")
-def check(invocation: Invocation, offline: bool) -> None:
-    """Try a config's broker, topics and models.
+@click.option(
+    "--sample",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Only show NAME's newest N events, each with the body that its model would get.",
+)
+def check(invocation: Invocation, name: str | None, offline: bool, sample: int | None) -> None:
+    """Try a config's broker, topics and models, or only NAME's.
 
     Each line that starts with FIX says what is wrong and what to do. The exit status is 1 if
     there is one. No topic is created, and a model is sent nothing but its probe_file.
@@ -16,7 +23,13 @@ def check(invocation: Invocation, offline: bool) -> None:
     from inferbus.client.check import Caution, check_config, check_surroundings
     from inferbus.runtime.loop import run
 
-    config = invocation.config()
+    if sample and (offline or not name):
+        raise click.UsageError("--sample reads NAME's topic, so give a NAME, and leave out --offline")
+    config = invocation.config_for_only(name) if name else invocation.config()
+    if name and sample:
+        from inferbus.service.sample import show_sample
+
+        raise SystemExit(0 if run(show_sample(config, name, sample, click.echo)) else 1)
     findings = check_config(config)
     if not offline:
         findings += run(check_surroundings(config))

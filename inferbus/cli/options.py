@@ -21,6 +21,19 @@ _COMMON = {
     "log_format": ("log", "format"),
     "log_level": ("log", "level"),
 }
+# Flags whose key is not simply their name. Those of a model are within it.
+_NESTED = {
+    "schema_registry": ("schema_registry", "url"),
+    "source": ("source", "topic"),
+    "source_format": ("source", "format"),
+    "source_start": ("source", "start"),
+    "source_when": ("source", "when"),
+    "emit": ("emit", "topic"),
+    "emit_value": ("emit", "value"),
+    "emit_format": ("emit", "format"),
+    "emit_schema": ("emit", "schema_file"),
+}
+EVENT_FLAGS = (*_NESTED, "input", "output", "results")
 
 
 @dataclass
@@ -44,8 +57,22 @@ class Invocation:
         config = load_config(self.file, self._overrides(("models", name)))
         if name not in config.models:
             hint = f"; {nearest(name, config.models)}" if config.models else ""
-            raise ConfigError(f"no model is named {name}: give --url, or add it under `models` in the config{hint}")
+            raise ConfigError(
+                f"no model is named {name}: give --url or --function, or add it under `models` in the config{hint}"
+            )
         return config
+
+    def config_for_only(self, name: str) -> Config:
+        """The config with no model or pipeline but the named one, to which the command's flags are applied."""
+        from inferbus.config import load_config
+        from inferbus.config.load import find_file
+        from inferbus.config.source import read_file
+
+        if (path := find_file(self.file)) and read_file(path).get(("pipelines", name)):
+            config = load_config(self.file, self._overrides(("pipelines", name)))
+            return config.model_copy(update={"models": {}, "pipelines": {name: config.pipelines[name]}})
+        config = self.config_for_model(name)
+        return config.model_copy(update={"models": {name: config.models[name]}, "pipelines": {}})
 
     def config_for_stage(self, pipeline: str, stage: str) -> tuple[Config, int]:
         """The config, with the command's flags applied to the named stage, and that stage's index."""
@@ -75,9 +102,9 @@ class Invocation:
         from inferbus.config.source import parse_value
 
         flags = [
-            Override(_COMMON.get(name) or (*(section or ()), name), value, place)
+            Override(_path_of(name, section or ()), value, place)
             for name, (value, place) in self.flags.items()
-            if section or name in _COMMON
+            if section or name in (*_COMMON, "schema_registry")
         ]
         yield from (flag for flag in flags if not flag.place.startswith("--"))
         for assignment in self.assignments:
@@ -98,9 +125,9 @@ class _Command(click.Command):
 
     @functools.cached_property
     def _settings_options(self) -> list[click.Parameter]:
-        from inferbus.config import Config, ModelSettings
+        from inferbus.config import Config
 
-        options: list[click.Parameter] = [_option(name, ModelSettings.model_fields[name]) for name in self.model_flags]
+        options: list[click.Parameter] = [_option(name, _field_of(name)) for name in self.model_flags]
         for name, (section, key) in _COMMON.items():
             if not any(_flag(name) in own.opts for own in self.params):
                 options.append(_option(name, type(Config.model_fields[section].default).model_fields[key]))
@@ -144,9 +171,23 @@ def duration(value: str | float) -> float:
     return value if isinstance(value, float) else parse_duration(value)
 
 
+def _path_of(flag: str, section: tuple[str, ...]) -> tuple[str, ...]:
+    path = tuple(key.removesuffix("_file") for key in _NESTED[flag]) if flag in _NESTED else (flag,)
+    return _COMMON.get(flag) or (path if flag == "schema_registry" else (*section, *path))
+
+
+def _field_of(flag: str) -> Any:
+    from inferbus.config import ModelSettings
+    from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
+
+    sections: dict[str, Any] = {"source": SourceSettings, "emit": EmitSettings, "schema_registry": RegistrySettings}
+    section, key = _NESTED.get(flag, ("", flag))
+    return sections.get(section, ModelSettings).model_fields[key]
+
+
 def _option(name: str, declared: Any) -> click.Option:
     choices = [choice for choice in get_args(declared.annotation) if isinstance(choice, str)]
-    default = "" if declared.is_required() or declared.default is None else f"  [default: {declared.default}]"
+    default = "" if declared.is_required() or declared.default in (None, "") else f"  [default: {declared.default}]"
     return click.Option(
         [_flag(name)],
         metavar="|".join(choices) or "VALUE",

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
@@ -20,9 +20,13 @@ from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
 from inferbus.protocols import make_protocol
+from inferbus.registry.schemas import subjects_of
+from inferbus.runtime.loop import first_of
+from inferbus.runtime.waits import tries
 from inferbus.transport.faults import Fault
 
 RECENT = 60.0
+LOAD_PATIENCE = 60.0
 
 
 class Finding(NamedTuple):
@@ -47,7 +51,9 @@ def check_config(config: Config) -> list[Finding]:
 
 
 async def check_surroundings(config: Config) -> list[Finding]:
-    others = [_found(step.label, _try_model(step)) for step in all_steps(config)]
+    steps = list(all_steps(config))
+    others = [_found(step.label, (_try_function if step.settings.function else _try_model)(step)) for step in steps]
+    others += [_found("schema registry", _try_registry(config))] if config.schema_registry.url else []
     others += [_found("payload store", _try_store(config))] if config.payloads.store else []
     kafka, rest = await asyncio.gather(_check_kafka(config), asyncio.gather(*others))
     return kafka + rest
@@ -97,15 +103,18 @@ async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
 
 async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     await ensure_topics(admin, config.kafka, [step.reads, *step.writes], step.topic_configs, dry_run=True)
-    partitions = [TopicPartition(step.reads, number) for number in await partitions_of(admin, step.reads)]
-    if (processes := getattr(step.settings, "processes", 1)) > (len(partitions) or config.kafka.partitions):
-        raise InferbusError(f"{step.reads} has fewer partitions than the {processes} processes; add partitions")
+    topic = step.source.topic if step.source else step.reads
+    partitions = [TopicPartition(topic, number) for number in await partitions_of(admin, topic)]
+    if step.source and not partitions:
+        raise InferbusError(f"the source {topic} does not exist, or this user may not see it; check the name")
+    if step.processes > (len(partitions) or config.kafka.partitions):
+        raise InferbusError(f"{topic} has fewer partitions than the {step.processes} processes; add partitions")
     if not partitions:
-        return f"{step.reads} will be created when it starts"
+        return f"{topic} will be created when it starts"
     await committed_offsets(admin, step.group, partitions)  # only to try the right to the group
     if (members := await count_members(admin, step.group)) > len(partitions):
-        raise InferbusError(f"{step.reads} has fewer partitions than its {members} replicas; add partitions")
-    return f"{step.reads} has partitions: {len(partitions)}, replicas reading it: {members}"
+        raise InferbusError(f"{topic} has fewer partitions than its {members} replicas; add partitions")
+    return f"{topic} has partitions: {len(partitions)}, replicas reading it: {members}"
 
 
 async def _try_model(step: Step) -> str | Caution:
@@ -132,6 +141,37 @@ async def _try_model(step: Step) -> str | Caution:
         if ready
         else f"a server is at {url}; its path was not tried, and only `health` can say if it is ready"
     )
+
+
+async def _try_function(step: Step) -> str | Caution:
+    protocol, name = make_protocol(step.stage, step.settings.model_copy(update={"workers": 1})), step.settings.function
+    running = asyncio.create_task(protocol.run())
+    try:
+        async for _ in tries(LOAD_PATIENCE):
+            if running.done():
+                running.result()
+            if (await protocol.readiness()).ready:
+                ready, detail = await Model(protocol).probe() if step.settings.probe_file else (True, "")
+                if ready is False:
+                    raise InferbusError(detail)
+                return f"the function {name} loads"
+    except ExceptionGroup as group:
+        raise first_of(group) from None
+    finally:
+        running.cancel()
+        await asyncio.wait([running])
+    return Caution(True, step.label, f"the function {name} is still loading after {LOAD_PATIENCE:g}s")
+
+
+async def _try_registry(config: Config) -> str:
+    from inferbus.registry.client import Registry  # httpx is slow to import
+
+    emits = [emit for owner in (config.models | config.pipelines).values() for emit in owner.emit]
+    async with aclosing(Registry(config.schema_registry)) as registry:
+        await registry.check()
+        for subject in filter(None, (subject for emit in emits for subject in subjects_of(emit))):
+            await (registry.check_fit(subject) if subject.file else registry.latest(subject))
+    return f"{registry.name} answers"
 
 
 async def _try_store(config: Config) -> str:

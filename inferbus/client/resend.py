@@ -17,7 +17,7 @@ from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
 
 # The old times would have the request dropped at once.
-_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID}
+_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID, h.EVENT}
 CLOCK_SKEW_MS = 2000
 
 
@@ -42,6 +42,11 @@ class Resender:
     async def request_for(self, letter: Record) -> Message | Skip:
         source = parse_position(text_of(letter, h.SOURCE))
         topic = self._topics.hook(self._hook) if self._hook else source.topic if source else self._topics.requests
+        # An event goes back through the name's own topic, since its source is never written to.
+        if (event := h.find(letter.headers, h.EVENT)) and topic == h.as_text(event):
+            topic = self._topics.requests
+        elif topic == self._topics.source:
+            return Skip.UNREAD
         if not (self._hook or await self._reads(topic)):
             return Skip.UNREAD
         if not (original := await self._original(letter, source) if h.find(letter.headers, h.OMITTED) else letter):
@@ -53,6 +58,8 @@ class Resender:
         headers = without(original.headers, _NOT_REPLAYED)
         if request_id := h.find(letter.headers, h.ID):
             headers.append((h.ID, request_id))
+        if event:
+            headers.append((h.EVENT, event))
         return Message(topic, original.key, value, headers)
 
     async def _reads(self, topic: str) -> bool:
@@ -79,7 +86,8 @@ class Resender:
         if not (record := await (await self._reader(source.topic)).record_at(source)):
             return None
         # In a topic that was made anew, the offset is another request's.
-        if request_id := h.find(record.headers, h.ID):
+        is_event = h.find(letter.headers, h.EVENT) == source.topic.encode()  # whose own id means nothing to us
+        if (request_id := h.find(record.headers, h.ID)) and not is_event:
             return record if h.as_text(request_id) == h.as_text(h.find(letter.headers, h.ID) or b"") else None
         return record if record.timestamp <= letter.timestamp + CLOCK_SKEW_MS else None
 

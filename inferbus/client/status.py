@@ -90,6 +90,10 @@ async def examine(
         results = await _add_outcomes(status, config, admin, window)
     if topics.latency in existing:
         await _add_stages(status, config, admin, results, existing)
+    if topics.source in existing and topics.source:
+        status.backlogs.append(events := await read_backlog(admin, config.kafka, topics.source, topics.group))
+        status.lag += events.lag
+        first = max(first, events, key=lambda backlog: backlog.oldest_seconds or 0)
     status.oldest_seconds = max(filter(None, (each.oldest_seconds for each in status.backlogs)), default=None)
     for topic, group in (topics.of_hook(part) for hook in topics.hook_names for part in (hook, waiting_part(hook))):
         if topic in existing:
@@ -102,8 +106,15 @@ async def examine(
     reasons += diagnosis.of_disobedience(control, max(calls, default=0))
     is_explained = bool(control.pause or control.problems(epoch_ms()))
     reasons += [reason for backlog in status.backlogs for reason in diagnosis.of_backlog(backlog)]
-    reasons += diagnosis.of_outcomes(name, [result.error for result in newest])
-    reasons += [] if is_explained else diagnosis.of_silence(first, status.last_outcome_ms, epoch_ms())
+    if topics.source and topics.source not in existing:
+        reasons.append(
+            Reason(f"its source {topics.source} does not exist, or this user may not see it; check the name")
+        )
+    if topics.has_all_results:
+        reasons += diagnosis.of_outcomes(name, [result.error for result in newest])
+        reasons += [] if is_explained else diagnosis.of_silence(first, status.last_outcome_ms, epoch_ms())
+    else:
+        reasons.append(Reason("with `results: failures`, events that were served are not counted here", False))
     if not first.consumers and topics.dead_letter not in existing:
         reasons.append(Reason("nothing has ever served it", needs_fix=False))
     status.reasons = [reason.words for reason in reasons]

@@ -43,7 +43,7 @@ def _fault(details: ErrorDetails, path: KeyPath) -> str:
 
 def _keys_at(annotation: Any, path: KeyPath) -> Iterator[str]:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
+        fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
         if not path:
             yield from fields
         elif path[0] in fields:

@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import FilePath, field_validator, model_validator
 
+from inferbus.config.events import Emits, SourceSettings
 from inferbus.config.step import AllowSettings, StepSettings, TlsSettings
 from inferbus.config.values import (
     Count,
@@ -41,15 +42,16 @@ class AllowReplies(Section):
     reply_topics: list[str] | None = key(
         None, "Patterns that a record's reply topic must match. Unset means `PREFIX.NAME.replies.*`."
     )
-
-
-class ForwarderAllowSettings(AllowReplies, AllowSettings):
     callbacks: list[str] = key([], "URLs that a record's callback must be at or under. `*.` may start the host.")
 
     @field_validator("callbacks")
     @classmethod
     def _urls(cls, urls: list[str]) -> list[str]:
         return [check_url(url) for url in urls]
+
+
+class ForwarderAllowSettings(AllowReplies, AllowSettings):
+    pass
 
 
 class CallbackSettings(Section):
@@ -89,19 +91,33 @@ class LlmEngineSettings(Section):
     serialize_results_as_string: bool = key(True, "Give that result as a JSON string.")
 
 
-class ModelSettings(StepSettings):
-    processes: Count = key(1, "Processes that share the partitions, as replicas would. Each uses at most one core.")
+class NameSettings(Section):
+    """What a model and a pipeline both have, since they look the same from outside."""
+
+    source: SourceSettings | None = key(None, "Events to serve, beside the name's own requests.")
+    emit: Emits = key([], "Topics that get plain records.")
+    results: Literal["all", "failures"] = key("all", "Which outcomes of source events go to the result topic.")
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
     topics: TopicSettings = TopicSettings()
-    allow: ForwarderAllowSettings = ForwarderAllowSettings()
+    group: Name | None = key(None, "The consumer group, and the stem of later stages'. Unset means `PREFIX.NAME`.")
+    processes: Count = key(1, "Processes that share the partitions, as replicas would. Each uses at most one core.")
     flat_rows: bool = key(
         False, "Also write each outcome to `PREFIX.NAME.rows`, flat and with a schema, for a JDBC sink."
     )
-    group: Name | None = key(None, "The consumer group. Unset means `PREFIX.NAME`.")
-    dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
-    track_started: bool = key(False, "Announce each request when its call begins, for `inferbus result`.")
-    control: bool = key(True, "Obey `pause` and `resume`, and report to `status`. Off is for a private copy of NAME.")
+    track_started: bool = key(False, "Announce each request when its first call begins, for `inferbus result`.")
     hooks: HookSettings = HookSettings()
+
+    @model_validator(mode="after")
+    def _results_of_events(self) -> Self:
+        if self.results != "all" and not self.source:
+            raise ValueError("`results` applies only to the events of a `source`; add one, or leave it out")
+        return self
+
+
+class ModelSettings(NameSettings, StepSettings):
+    allow: ForwarderAllowSettings = ForwarderAllowSettings()
+    dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
+    control: bool = key(True, "Obey `pause` and `resume`, and report to `status`. Off is for a private copy of NAME.")
     mlserver: MlServerSettings = MlServerSettings()
     llm_engine: LlmEngineSettings = LlmEngineSettings()
 
@@ -115,7 +131,9 @@ class ModelSettings(StepSettings):
             value = filled.setdefault(name, default)
             if isinstance(value, dict) and isinstance(default, dict):
                 filled[name] = default | value
-        if given.get("dialect") == "llm-engine" and given.get("protocol", "http") == "http":
+        if given.get("function"):  # it is given the dialect's bodies as they are
+            filled["protocol"] = given.get("protocol", "http")
+        elif given.get("dialect") == "llm-engine" and given.get("protocol", "http") == "http":
             filled.setdefault("health", "/readyz")
             if (url := str(given.get("url")).rstrip("/")).count("/") == 2:
                 filled["url"] = f"{url}/predict"
@@ -124,5 +142,7 @@ class ModelSettings(StepSettings):
     @model_validator(mode="after")
     def _fits_the_dialect(self) -> Self:
         if self.dialect in ("mlserver", "seldon-v2") and self.protocol != "v2":
-            raise ValueError(f"the `{self.dialect}` dialect carries V2 requests; set protocol to v2")
+            raise ValueError(f"the `{self.dialect}` dialect carries V2 requests; set protocol to v2, with a `url`")
+        if self.source and self.dialect != "native":
+            raise ValueError("`source` is for the `native` dialect; name a dialect's own topic in topics.requests")
         return self

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, FilePath, PrivateAttr, field_validator, model_validator
 
+from inferbus.config.events import RegistrySettings
 from inferbus.config.forwarder import ModelSettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
@@ -96,6 +97,7 @@ class Config(Section):
     kafka: KafkaSettings = KafkaSettings()
     log: LogSettings = LogSettings()
     payloads: PayloadSettings = PayloadSettings()
+    schema_registry: RegistrySettings = RegistrySettings()
     tracing: TracingSettings = TracingSettings()
     reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
@@ -111,6 +113,10 @@ class Config(Section):
         owner = self.models.get(name) or self.pipelines.get(name)
         topics = topics_for(name, stem, owner)
         return as_laid_out(topics, self._layouts[name]) if name in self._layouts and not owner else topics
+
+    def owner(self, name: str) -> ModelSettings | PipelineSettings:
+        """The model or the pipeline of that name."""
+        return self.models.get(name) or self.pipelines[name]
 
     def knows(self, name: str) -> bool:
         """Whether the name's topics are more than a guess."""
@@ -142,4 +148,19 @@ class Config(Section):
             topics = *own.all, *(topic for topic, _ in own.hooks)
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
+            stages = self.pipelines[name].stages if name in self.pipelines else ()
+            ours = {*topics, own.control, own.latency, own.started, own.replayed, *(own.stage(s.name) for s in stages)}
+            for topic in (own.source, *own.emits):
+                if topic in ours or (topic or "").startswith(own.hook("")):
+                    raise ValueError(f"{topic} is one of {name}'s own topics; give `source` and `emit` other ones")
+            if own.source in own.emits:
+                raise ValueError(f"{name} would read what it writes to its source, {own.source}; emit to another topic")
+        return self
+
+    @model_validator(mode="after")
+    def _has_registry(self) -> Self:
+        for name, owner in () if self.schema_registry.url else (self.models | self.pipelines).items():
+            writes_schemas = any(emit.has_value_schema or emit.has_key_schema for emit in owner.emit)
+            if writes_schemas or (owner.source and owner.source.needs_registry):
+                raise ValueError(f"{name} reads or writes records with schemas; set schema_registry.url")
         return self

@@ -1,6 +1,6 @@
 """The settings of one step: a model server, and the engine in front of it."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, field_validator, model_validator
@@ -11,9 +11,11 @@ from inferbus.config.values import (
     Concurrency,
     Count,
     Duration,
+    ExpressionText,
     HeaderName,
     HeaderValue,
     HttpUrl,
+    ImportPath,
     Name,
     Port,
     PositiveDuration,
@@ -61,7 +63,9 @@ class TlsSettings(Section):
 class ServerSettings(Section):
     """Where a model is, and how to talk to it."""
 
-    url: str = key(..., "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
+    url: str = key("", "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
+    function: ImportPath | None = key(None, "A Python function or class, as `module:name`, in place of `url`.")
+    workers: Count = key(1, "Processes that run `function`. Each makes one call at a time.")
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
     model: str | None = key(None, "The model's name on the server. Unset means NAME.")
     version: Name | None = key(None, "The model version to call, unless a request names one.")
@@ -77,16 +81,21 @@ class ServerSettings(Section):
     tfserving: TfServingSettings = TfServingSettings()
     torchserve: TorchServeSettings = TorchServeSettings()
     seldon: SeldonSettings = SeldonSettings()
-    options: dict[str, object] = key({}, "Settings for a protocol of your own.")
+    options: dict[str, object] = key({}, "Keyword arguments for `function`, or settings for a protocol of your own.")
 
     @property
     def over_grpc(self) -> bool:
         return urlsplit(self.url).scheme.startswith("grpc")
 
+    @property
+    def answerer(self) -> str:
+        """The model's place, for the log."""
+        return self.function or f"{self.url} ({self.protocol})"
+
     @field_validator("url")
     @classmethod
     def _url(cls, value: str) -> str:
-        return check_url(value, ("http", "https", "grpc", "grpcs"))
+        return value and check_url(value, ("http", "https", "grpc", "grpcs"))
 
     @field_validator("protocol")
     @classmethod
@@ -143,6 +152,8 @@ class RequestSettings(Section):
 
     framing: Framing = key("none", "Take Schema Registry's prefix off requests that have one.")
     allow: AllowSettings = AllowSettings()
+    input: ExpressionText | None = key(None, "A JMESPath expression for the model's input. Unset means what came.")
+    output: ExpressionText | None = key(None, "A JMESPath expression that reshapes the model's output.")
 
 
 class EndpointSettings(Section):
@@ -153,9 +164,30 @@ class EndpointSettings(Section):
 
 
 class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSettings):
+    @model_validator(mode="before")
+    @classmethod
+    def _one_call_a_worker(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("function") and str(workers := given.get("workers", 1)).isdigit():
+            return {"concurrency": int(workers) or 1} | given
+        return given
+
+    @model_validator(mode="after")
+    def _has_one_model(self) -> Self:
+        if bool(self.url) == bool(self.function):
+            raise ValueError(
+                "give `url` for a model server or `function` for Python code" + ", not both" * bool(self.url)
+            )
+        if self.url and self.workers > 1:
+            raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
+        if self.function and self.concurrency != self.workers:
+            raise ValueError("a function gets one call at a time in each worker; set `workers`, not `concurrency`")
+        if self.function and (self.protocol != "http" or self.version or self.health or self.routes):
+            raise ValueError("`protocol`, `version`, `health` and `routes` are for a server, not for a `function`")
+        return self
+
     @model_validator(mode="after")
     def _fits_the_protocol(self) -> Self:
-        traits = BUILT_IN.get(self.protocol)
+        traits = None if self.function else BUILT_IN.get(self.protocol)
         if traits and not traits.merges and self.max_batch > 1:
             raise ValueError(
                 f"max_batch needs a protocol with rows to merge, such as v1 or v2; `{self.protocol}` has none"

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from inferbus.config import Config, StepSettings
+from inferbus.config.events import SourceSettings
 from inferbus.config.pipeline import StageSettings
 
 ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
@@ -20,6 +21,8 @@ class Step(NamedTuple):
     group: str
     writes: tuple[str, ...] = ()
     topic_configs: Mapping[str, Mapping[str, str]] = {}  # for those that are not created with the broker's defaults
+    source: SourceSettings | None = None  # which it reads too
+    processes: int = 1
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -33,17 +36,26 @@ class Step(NamedTuple):
 
 def forwarder_step(config: Config, name: str) -> Step:
     settings, topics = config.models[name], config.topics(name)
-    hooks = {topic: ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
-    writes = *topics.all, *hooks, *[topics.started] * settings.track_started
-    return Step(name, name, settings, topics.requests, topics.group, writes, hooks)
+    writes = _outcome_topics(config, name)
+    place = topics.requests, topics.group
+    return Step(name, name, settings, *place, tuple(writes), writes, settings.source, settings.processes)
 
 
 def stage_step(config: Config, name: str, index: int) -> Step:
-    stage, *later = config.pipelines[name].stages[index:]
+    pipeline, topics = config.pipelines[name], config.topics(name)
+    stage, *later = pipeline.stages[index:]
+    place = topics.of_stage(stage.name if index else None)
+    writes = _outcome_topics(config, name) | {topics.latency: _SHORT_LIVED}
+    writes |= {topics.stage(each.name): {} for each in later}
+    source = None if index else pipeline.source
+    return Step(name, stage.name, stage, *place, tuple(writes), writes, source, stage.processes or pipeline.processes)
+
+
+def _outcome_topics(config: Config, name: str) -> dict[str, dict[str, str]]:
+    """What any step may write to, with the settings that each is created with."""
     topics = config.topics(name)
-    reads, group = topics.of_stage(stage.name if index else None)
-    writes = *topics.all, topics.latency, *(topics.stage(each.name) for each in later)
-    return Step(name, stage.name, stage, reads, group, writes, {topics.latency: _SHORT_LIVED})
+    plain = *topics.all, *topics.emits, *([topics.started] if config.owner(name).track_started else [])
+    return {topic: {} for topic in plain} | {topic: ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
 
 
 def all_steps(config: Config) -> Iterator[Step]:

@@ -19,6 +19,9 @@ class Topics:
     rows: str | None = None
     errors: str | None = None  # where a dialect has failures go
     hooks: tuple[tuple[str, str], ...] = ()  # each topic that a hook is owed records on, with the hook's name
+    source: str | None = None  # someone else's
+    emits: tuple[str, ...] = ()
+    has_all_results: bool = True
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -42,7 +45,7 @@ class Topics:
 
     @property
     def hook_names(self) -> list[str]:
-        """Of the hooks that the forwarder itself calls."""
+        """Of the hooks that inferbus itself calls."""
         return [name for _, name in self.hooks if name != REQUEST_LOG]
 
     def stage(self, name: str) -> str:
@@ -73,7 +76,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
     if owner is None:
         return usual
     if isinstance(owner, ModelSettings):
-        usual = replace(_in_dialect(usual, name, owner), hooks=tuple(_hooks(usual, owner)))
+        usual = _in_dialect(usual, name, owner)
     replies = owner.allow.reply_topics
     return replace(
         usual,
@@ -81,14 +84,17 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         group=owner.group or stem,
         replies=usual.replies if replies is None else tuple(replies),
         rows=f"{stem}.rows" if owner.flat_rows else None,
+        hooks=tuple(_hooks(usual, owner)),
+        source=owner.source.topic if owner.source else None,
+        emits=tuple(dict.fromkeys(emit.topic for emit in owner.emit)),
+        has_all_results=owner.results == "all",
     )
 
 
 def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     hooks = tuple((usual.hook(name), name) for name in layout.hooks)
-    return Topics(
-        usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies, hooks=hooks
-    )
+    named = Topics(usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies)
+    return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 
 def _in_dialect(topics: Topics, name: str, model: ModelSettings) -> Topics:
@@ -101,7 +107,7 @@ def _in_dialect(topics: Topics, name: str, model: ModelSettings) -> Topics:
     return topics
 
 
-def _hooks(topics: Topics, model: ModelSettings) -> Iterator[tuple[str, str]]:
+def _hooks(topics: Topics, model: ModelSettings | PipelineSettings) -> Iterator[tuple[str, str]]:
     for name in model.hooks.custom:
         yield topics.hook(name), name
     if model.hooks.request_log:

@@ -68,6 +68,12 @@ def _check_import_path(value: str) -> str:
     return value
 
 
+def _check_expression(value: object) -> object:
+    if isinstance(value, dict | list):
+        raise ValueError("put the expression in quotes, since YAML reads { and [ as its own")
+    return value
+
+
 def check_url(value: str, schemes: tuple[str, ...] = ("http", "https")) -> str:
     url = urlsplit(value)
     if url.scheme not in schemes or not url.hostname or url.port == 0 or not value.isprintable():
@@ -99,5 +105,6 @@ Name = Annotated[str, AfterValidator(check_name)]
 HttpUrl = Annotated[str, AfterValidator(lambda value: check_url(value))]
 UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
 ImportPath = Annotated[str, AfterValidator(_check_import_path)]
+ExpressionText = Annotated[str, BeforeValidator(_check_expression)]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
 HeaderValue = Annotated[str, BeforeValidator(lambda value: str(value).strip()), Field(pattern=r"^[ -~]*$")]

@@ -18,7 +18,7 @@ from inferbus.engine.decide.ordering import Lanes
 from inferbus.engine.delivery.sink import Sink
 from inferbus.engine.delivery.source import POLL_SECONDS, Source
 from inferbus.engine.ports import Backend, Calls, Handler, Observer
-from inferbus.engine.request import Plan
+from inferbus.engine.request import Plan, Request
 from inferbus.kafka.records import Record
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp, until
@@ -38,7 +38,12 @@ class Engine:
         backends: Mapping[str, Backend],
         sink: Sink,
         observers: Sequence[Observer],
+        *,
+        turn_ends_at_ack: bool = False,
     ) -> None:
+        """With `turn_ends_at_ack`, the next request of a key waits until the last one's outcome is written."""
+        self._turn_ends_at_ack = turn_ends_at_ack and settings.ordering != "none"
+        self._acknowledged: list[Request] = []
         self._settings = settings
         self._source = source
         self._handler = handler
@@ -94,10 +99,13 @@ class Engine:
             for name, backend in self._backends.items():
                 if self._sink_is_open and (requests := backend.take_done()):
                     self._follow(self._handler.finish(name, requests, epoch_ms()))
+            if self._sink_is_open and self._acknowledged:
+                ended, self._acknowledged = self._acknowledged, []
+                self._follow(*self._admit_after(ended))
 
-    def _follow(self, first: Plan) -> None:
+    def _follow(self, *first: Plan) -> None:
         """Sends calls to their backends and writes to the sink, and admits what waited behind an ended request."""
-        plans = [first]
+        plans = list(first)
         for plan in plans:
             for observer in self._observers:
                 observer.planned(plan)
@@ -105,8 +113,13 @@ class Engine:
                 self._backends[name].submit(requests)
             if plan.ended:
                 self._sink.add(plan.ended, plan.writes)
-                if self._lanes:
-                    plans += [self._admit(*following) for following in self._lanes.leave(plan.ended).items()]
+            if plan.skipped:
+                self._sink.skip(plan.skipped)
+            if self._lanes and not self._turn_ends_at_ack:
+                plans += self._admit_after([*plan.ended, *plan.skipped])
+
+    def _admit_after(self, ended: Sequence[Request]) -> list[Plan]:
+        return [self._admit(*following) for following in self._lanes.leave(ended).items()] if self._lanes else []
 
     async def _watch(self) -> None:
         while True:
@@ -132,7 +145,10 @@ class Engine:
             held += backend.reply_bytes
         return Calls.ANY if held < self._settings.max_pending_bytes else Calls.OLDEST
 
-    def _after_delivery(self) -> None:
+    def _after_delivery(self, finished: Sequence[Request] = ()) -> None:
+        if self._turn_ends_at_ack and finished:
+            self._acknowledged += finished
+            self._may_finish.set()
         self._may_fetch.set()
         for backend in self._backends.values():
             backend.wake()

@@ -1,6 +1,6 @@
 """What passes between the engine's parts: requests, calls, writes and plans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -13,8 +13,8 @@ from inferbus.protocols.base import Query
 from inferbus.transport.faults import Fault
 from inferbus_schemas.result import ErrorCode, Status
 
-# The names of backends: a step's own server, and the payload store's two.
-MODEL, LOAD, SAVE = "model", "load", "save"
+# The names of backends: a step's own server, the payload store's two, and the schema registry.
+MODEL, LOAD, SAVE, REGISTRY = "model", "load", "save", "registry"
 
 
 class Failure(Struct, frozen=True):
@@ -49,6 +49,10 @@ class Request(Struct, gc=False, eq=False):
     # The payload store is given one of these, and fills in the other.
     stored_at: str | None = None
     stored_body: bytes | None = None
+
+    needs: Any = None  # the schema that it waits for
+    skipped_as: str = ""  # why the record is no request
+    emitted: Sequence[str] = ()  # the topic of each record that `emit` has made of it
 
     # A backend's notes.
     queued_at: float = 0.0
@@ -100,6 +104,11 @@ class Write(Message, gc=False, eq=False):
     fallback: Callable[["Write", Exception], "Write | None"] | None = None
     then: Sequence["Write"] = ()  # these are written once this one has been acknowledged
 
+    def all_following(self) -> Iterator["Write"]:
+        for following in self.then:
+            yield following
+            yield from following.all_following()
+
     def fall_back(self, error: Exception) -> bool:
         """Becomes its fallback, with all that follows that, and says whether it had one."""
         other = self.fallback(self, error) if self.fallback else None
@@ -119,3 +128,4 @@ class Plan(Struct, gc=False):
     calls: dict[str, Batch] = {}  # by backend
     ended: list[Request] = []
     writes: list[Write] = []
+    skipped: Sequence[Request] = ()  # these are only committed

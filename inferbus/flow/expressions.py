@@ -9,6 +9,7 @@ from jmespath.functions import Functions
 
 from inferbus.config.values import nearest
 from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.flow.compiler import compile_node, is_true
 
 Path = tuple[str, ...]
 
@@ -28,31 +29,32 @@ class Expression:
     def __init__(self, text: str, place: str, names: Collection[str]) -> None:
         self._place = place
         try:
-            self._compiled = jmespath.compile(text)
+            tree: Any = jmespath.compile(text).parsed
         except JMESPathError as error:
             raise ConfigError(f"{place}: {error}") from None
-        tree: Any = self._compiled.parsed
         for node in _walk(tree):
             if node["type"] == "function_expression":
                 _check_call(node["value"], len(node["children"]), place)
+        self._compiled = compile_node(tree)
         self.paths = set(_paths(tree))
         for name in sorted({path[0] for path in self.paths if path} - set(names)):
             raise ConfigError(f"{place}: nothing is named `{name}` at this point; {nearest(name, names)}")
 
     def value(self, known: dict[str, Any]) -> Any:
         try:
-            return self._compiled.search(known)
+            return self._compiled(known)
         except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InvalidRequest(f"{self._place}: {str(error)[:300]}") from None
 
     def required(self, known: dict[str, Any]) -> Any:
         if (value := self.value(known)) is None:
-            raise InvalidRequest(f"{self._place} found nothing; check it against what the models return")
+            raise InvalidRequest(
+                f"{self._place} found nothing; check it against the request and what the models return"
+            )
         return value
 
     def holds(self, known: dict[str, Any]) -> bool:
-        value = self.value(known)
-        return not (value is None or value is False or value in ("", [], {}))  # in JMESPath, 0 is true
+        return is_true(self.value(known))
 
 
 def prune(value: Any, paths: Iterable[Path]) -> Any:

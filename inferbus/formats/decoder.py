@@ -5,14 +5,16 @@ import logging
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from msgspec.structs import replace
+
 from inferbus.config import Topics
 from inferbus.config.values import is_name
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure
 from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.formats.callbacks import check_callback
-from inferbus.formats.format import Fields, Inference, ReadHeaders, Reshape, text_of
-from inferbus.formats.framing import unframe
+from inferbus.formats.format import Fields, Inference, ReadEvent, ReadHeaders, Reshape, text_of
+from inferbus.formats.framing import FOR_AVRO, unframe
 from inferbus.kafka.records import UNREADABLE, Record, position_of
 from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
@@ -27,6 +29,7 @@ MAX_HEADERS = 1000
 MAX_HEADER_BYTES = 2**20
 
 _BOM_START = codecs.BOM_UTF8[0]
+_STEERING = "inferbus-", h.CONTENT_TYPE, "kafka_reply", h.FASTSTREAM_REPLY_TO  # how the names of such headers start
 
 
 class Decoder:
@@ -40,6 +43,7 @@ class Decoder:
         has_store: bool = False,
         read_headers: ReadHeaders | None = None,
         reshapes: Sequence[Reshape] = (),
+        read_event: ReadEvent | None = None,
     ) -> None:
         """`callbacks` are the URLs that a record may name. With None, a record's callback is ignored."""
         self._protocol = protocol
@@ -51,6 +55,7 @@ class Decoder:
         self._has_store = has_store
         self._read_headers = read_headers
         self._reshapes = reshapes
+        self._read_event = read_event
         self._unread = Query(protocol.target, b"", media.JSON)
 
     def decode(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> list[Inference]:
@@ -60,9 +65,12 @@ class Decoder:
             Inference(each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, unread)
             for each in records
         ]
+        source = partition.at.topic.encode() if partition.at.topic == self._topics.source else None
         for request in requests:
             record = request.record
-            if not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
+            if self._read_event and (event := source or h.find(record.headers, h.EVENT)):
+                self._take_event(request, event, is_replayed=not source)
+            elif not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
                 request.stored_at = h.as_text(reference)
             else:
                 self._read(request, record.value)
@@ -74,6 +82,32 @@ class Decoder:
             refusal, request.answer, request.stored_at = request.answer, None, None
             self._read(request, request.stored_body)
             request.answer = refusal or request.answer
+
+    def decode_event(self, request: Inference) -> None:
+        """Is called again for an event that had to wait for its schema."""
+        assert self._read_event
+        try:
+            if not (value := request.record.value):
+                raise _why_empty({name: each for name, each in request.event_headers if name == UNREADABLE})
+            if (body := self._read_event(request, value)) and request.answer is None:
+                request.query = self._protocol.prepare(self._protocol.target, body.body, body.content_type)
+        except Exception as error:
+            _refuse(request, error)
+
+    def _take_event(self, request: Inference, source: bytes, *, is_replayed: bool) -> None:
+        record, request.event = request.record, source
+        if record.headers:
+            request.event_headers = record.headers
+            kept = [header for header in record.headers if not header[0].lower().startswith(_STEERING)]
+            request.record = replace(record, headers=kept[:MAX_HEADERS])
+            if is_replayed:
+                request.id = (h.find(record.headers, h.ID) or request.id)[:MAX_ID_BYTES]
+        if self._deadline_ms is not None:
+            request.deadline_ms = request.arrival_ms + self._deadline_ms
+        if record.value is None and not h.find(record.headers, UNREADABLE):
+            request.skipped_as = "tombstone"
+        else:
+            self.decode_event(request)
 
     def _read(self, request: Inference, value: bytes | None) -> None:
         target, content_type = self._protocol.target, media.JSON
@@ -95,11 +129,10 @@ class Decoder:
                 target, value, content_type = query.target, query.body, query.content_type
             if request.answer is None:
                 request.query = self._protocol.prepare(target, value, content_type)
-        except InvalidRequest as error:
-            request.answer = Failure.refusing(error)
-        except Exception:
-            log.exception("cannot read request %s", position_of(request.record))
-            request.answer = Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
+        except Exception as error:
+            if isinstance(error, InvalidRequest) and value and not value[0] and "not valid JSON" in str(error):
+                error = InvalidRequest(f"the value has Schema Registry's prefix; set `framing`, or {FOR_AVRO}")
+            _refuse(request, error)
 
     def _read_fields(self, request: Inference, fields: Fields) -> tuple[Target, str]:
         """Reads the headers, and gives what to call and the value's content type."""
@@ -136,7 +169,7 @@ class Decoder:
     def _reply_topic(self, topic: str) -> str | None:
         if topic == self._topics.results:
             return None
-        if topic in self._topics.all or not _allowed(topic, self._topics.replies):
+        if topic in self._topics.all or topic == self._topics.source or not _allowed(topic, self._topics.replies):
             raise InvalidRequest(f"the reply topic {_shown(topic)} is not allowed; add it to allow.reply_topics")
         return topic
 
@@ -151,6 +184,14 @@ class Decoder:
                 raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
             version = asked
         return Target(model, version, method)
+
+
+def _refuse(request: Inference, error: Exception) -> None:
+    if isinstance(error, InvalidRequest):
+        request.answer = Failure.refusing(error)
+    else:
+        log.error("cannot read request %s", position_of(request.record), exc_info=error)
+        request.answer = Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
 
 
 def _checked_json(value: bytes) -> bytes:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from inferbus.engine.request import Failure, Write
+from inferbus.engine.request import NOTHING, Failure, Write
 from inferbus.formats.format import FollowUp, Format, Inference
 from inferbus.formats.native import NOT_IN_RESULTS, Native, url_without_secrets
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
-from inferbus.kafka.writer import too_large_for
+from inferbus.kafka.writer import explain_unwritten, too_large_for
 from inferbus.payload.media import Body
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
@@ -18,29 +18,58 @@ log = logging.getLogger(__name__)
 
 
 class Encoder:
-    def __init__(self, native: Native, format: Format, follow_ups: Sequence[FollowUp]) -> None:
+    def __init__(
+        self, native: Native, format: Format, follow_ups: Sequence[FollowUp], emit: FollowUp | None = None
+    ) -> None:
         self._native = native
         self._format = format
         self._follow_ups = follow_ups
+        self._emit = emit
+        self._has_all_results = native.topics.has_all_results
         self._instead = self._instead_of_outcome  # bound once, not for each write
+        self._instead_of_emitted = self._refuse_emitted
 
-    def encode(self, request: Inference) -> Write:
-        """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
-        answer = request.answer
-        if request.next_topic and type(answer) is Body:
-            write: Write | None = self._native.hop_write(request, request.next_topic, answer)
-        else:
-            write = self._format.result(request)
-            if self._follow_ups or type(answer) is Failure:
-                write = self._with_following(request, write)
-        assert write
-        write.origin, write.fallback = request, write.fallback or self._instead
-        return write
+    def encode(self, request: Inference) -> Write | None:
+        """The first of the request's writes, if it has any. The others follow that.
+
+        Emitted records go first, one after another, so that the result can still tell of one that is refused.
+        """
+        if not self._emit or request.next_topic:
+            return self._outcome(request)
+        emitted = self._emit(request)
+        request.emitted, first = [write.topic for write in emitted], self._outcome(request)
+        for write in reversed(emitted):
+            write.origin, write.fallback, write.then = request, self._instead_of_emitted, [first] if first else ()
+            first = write
+        return first
+
+    def outcome_in(self, first: Write | None) -> bytes | None:
+        """The value of the result or the hop, among those writes."""
+        while first and first.fallback is self._instead_of_emitted:
+            first = first.then[0] if first.then else None
+        return first.value if first else None
 
     def fail(self, request: Inference, failure: Failure) -> None:
         """Replaces an answer that cannot be used. The call that gave it still counts as an attempt."""
         request.failures += type(request.answer) is Body and request.batch_size > 0
         request.answer, request.next_topic = failure, None
+
+    def _outcome(self, request: Inference) -> Write | None:
+        """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
+        answer = request.answer
+        if request.next_topic and type(answer) is Body:
+            write: Write | None = self._native.hop_write(request, request.next_topic, answer)
+        elif self._has_all_results or not request.event or type(answer) is Failure:
+            write = self._format.result(request)
+            if self._follow_ups or type(answer) is Failure:
+                write = self._with_following(request, write)
+        elif self._follow_ups:
+            write = self._with_following(request, replace(NOTHING))
+        else:
+            return None
+        assert write
+        write.origin, write.fallback = request, write.fallback or self._instead
+        return write
 
     def _with_following(self, request: Inference, result: Write | None) -> Write:
         writes, answer = [result] if result else [], request.answer
@@ -67,7 +96,7 @@ class Encoder:
         if write.topic == request.reply_to and not isinstance(error, TOO_LARGE + NO_BROKER):
             log.warning("cannot write to the reply topic %s; using %s", write.topic, self._native.topics.results)
             request.reply_to = request.reply_partition = None
-            return self.encode(request)
+            return self._outcome(request)
         if not isinstance(error, TOO_LARGE):
             return _with_key(write, error)
         if type(request.answer) is Failure:
@@ -76,15 +105,35 @@ class Encoder:
         self.fail(request, Failure(ErrorCode.TOO_LARGE, message))
         return self.encode(request)
 
+    def _refuse_emitted(self, write: Write, error: Exception) -> Write | None:
+        request: Inference = write.origin
+        if not isinstance(error, TOO_LARGE + INVALID):
+            return None
+        why = explain_unwritten(write, error) if isinstance(error, TOO_LARGE) else _refusal(write)
+        if type(request.answer) is Failure:
+            request.note_unemitted(why)
+            request.emitted = [topic for topic in request.emitted if topic != write.topic]
+            later = write.then[0]
+            return later if later.fallback is self._instead_of_emitted else self._outcome(request)
+        code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
+        self.fail(request, Failure(code, f"a record could not be emitted: {why}"))
+        return self.encode(request)
+
     def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
         """Even the error was too large, so the request's own key or headers must be."""
         request.answer = replace(failure, message=failure.message[:200])
-        bare = self.encode(request)
+        bare = self._outcome(request)
+        assert bare
         bare.headers = [(name, value) for name, value in bare.headers if name in NOT_IN_RESULTS]
         if bare.key is not None and (len(bare.key) > 256 or bare.headers == write.headers):
             bare.key = None
         unchanged = (bare.key, bare.headers, request.answer) == (write.key, write.headers, failure)
         return None if unchanged else bare
+
+
+def _refusal(write: Write) -> str:
+    hint = "if it is compacted, give the entry of `emit` a `key`" if write.key is None else "see the broker's log"
+    return f"the topic {write.topic} refuses it; {hint}"
 
 
 def _instead_of_dead_letter(letter: Write, error: Exception) -> Write | None:
@@ -103,6 +152,6 @@ def _pointer_to_source(letter: Write) -> Write | None:
     headers: h.HeaderList = [
         (name, value[:200] if value and name == h.ERROR_MESSAGE else value)
         for name, value in letter.headers
-        if name in h.DEAD_LETTER_ONLY or name == h.ID
+        if name in h.DEAD_LETTER_ONLY or name in (h.ID, h.EVENT)
     ]
     return replace(letter, key=None, value=None, headers=[*headers, (h.OMITTED, b"true")])

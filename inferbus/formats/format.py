@@ -2,17 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from inferbus.engine.request import Request, Write
+from inferbus.engine.request import Failure, Request, Write
+from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import BasicAuth, MtlsAuth
 from inferbus_schemas.result import Timing
 
 Fields = dict[str, bytes | None]  # a record's headers, by name
-Known = dict[str, object]  # what a pipeline's expressions see: `request`, `previous` and stages' outputs
+Known = dict[str, Any]  # what a pipeline's expressions see: `request`, `previous` and stages' outputs
+# Also known, under names that no stage can have.
+LOGGED = "$request"  # for hooks: the request's content type and body
+OUTPUT = "$output"  # what an `output` expression gave
 
 
 class Trail(Struct, gc=False):
@@ -36,10 +42,19 @@ class Inference(Request, gc=False, eq=False):
     next_topic: str | None = None  # a later stage's, if this is not the request's end
     finished_ms: int = 0
     late: bool = False
+    has_left: bool = False  # its answer has been mapped, and its next topic chosen
+    event: bytes | None = None  # the source, if it came from one
+    event_headers: h.Headers = ()  # as they came. Its `record` has only those that steer nothing.
+
+    def note_unemitted(self, why: str) -> None:
+        """A failure cannot fail again, so its message tells of a record that it should have had."""
+        if type(failure := self.answer) is Failure and why not in failure.message:
+            self.answer = replace(failure, message=f"{failure.message}. Also, a record was not emitted: {why}")
 
 
 ReadHeaders = Callable[[Inference, Fields], None]  # may change the fields, before they are read as our own
 Reshape = Callable[[Inference, Query], None]  # may change the query, before the protocol prepares it
+ReadEvent = Callable[[Inference, bytes], Body | None]  # gives the model's input, if it has one yet
 FollowUp = Callable[[Inference], list[Write]]  # what else a request's end leads to
 
 

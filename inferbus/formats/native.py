@@ -7,7 +7,7 @@ from inferbus.engine.request import Failure, Request, Write
 from inferbus.errors import InvalidRequest
 from inferbus.formats.format import Fields, Format, Inference, Trail
 from inferbus.kafka.records import position_of, request_by_reference, without
-from inferbus.payload import jsontext, media, redact
+from inferbus.payload import exact, media, redact
 from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
@@ -23,9 +23,10 @@ NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
     h.ATTEMPTS,
     h.CARRIED,
     h.PAYLOAD,
+    h.EVENT,
 }
 _NOT_IN_HOPS = NOT_IN_RESULTS | {h.ARRIVAL, h.DEADLINE}
-_NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID}
+_NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID, h.EVENT}
 _JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
 _OK = h.STATUS, b"ok"
 _TIMINGS = msgspec.json.Decoder(list[Timing])
@@ -82,7 +83,7 @@ class Native:
             headers = passed_on(record.headers, NOT_IN_RESULTS) + headers
         partition = request.reply_partition
         if partition is None and self._keep_partition:
-            partition = self._kept_partition(request)
+            partition = self.kept_partition(request)
         topic = request.reply_to or self.topics.results
         if not value:
             _encode_into(self.result(request), self._buffer)  # which need not grow each time
@@ -103,16 +104,19 @@ class Native:
         if body.content_type != media.JSON:
             headers.append((h.CONTENT_TYPE, body.content_type.encode()))
         if request.trail and request.trail.carried:
-            headers.append((h.CARRIED, jsontext.dumps(request.trail.carried)))
-        write = Write(topic, request.record.key, body.body, headers, self._kept_partition(request))
+            headers.append((h.CARRIED, exact.dumps(request.trail.carried)))
+        if request.event:
+            headers.append((h.EVENT, request.event))
+        write = Write(topic, request.record.key, body.body, headers, self.kept_partition(request))
         return request_by_reference(write, request.stored_at) if request.stored_at else write
 
     def dead_letter(self, request: Inference, failure: Failure) -> Write:
         record = request.record
-        headers = without(record.headers, _NOT_IN_DEAD_LETTERS) + letter_headers(request, failure, self.stage)
+        headers = without(request.event_headers or record.headers, _NOT_IN_DEAD_LETTERS)
+        headers += letter_headers(request, failure, self.stage) + ([(h.EVENT, request.event)] if request.event else [])
         return Write(self.topics.dead_letter, record.key, record.value, headers)
 
-    def _kept_partition(self, request: Inference) -> int | None:
+    def kept_partition(self, request: Inference) -> int | None:
         return request.record.partition if self._keep_partition and request.record.key is None else None
 
 
@@ -129,12 +133,12 @@ def letter_headers(request: Request, failure: Failure, stage: str) -> h.HeaderLi
 
 def read_trail(request: Inference, fields: Fields) -> None:
     """Reads the headers of a hop, at any stage but the first."""
-    request.entered_ms = request.record.timestamp
+    request.entered_ms, request.event = request.record.timestamp, fields.get(h.EVENT)
     # These were for the first stage's model. They travel on only to reach the result.
     fields.pop(h.METHOD, None)
     fields.pop(h.VERSION, None)
     try:
-        carried = {**jsontext.loads(fields.get(h.CARRIED) or b"{}")}
+        carried = {**exact.loads(fields.get(h.CARRIED) or b"{}")}
         timings = _TIMINGS.decode(fields.get(h.TIMINGS) or b"[]")
         request.trail = Trail(timings, carried, int(fields.get(h.ATTEMPTS) or 0))
     except (ValueError, TypeError, RecursionError):

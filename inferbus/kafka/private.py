@@ -22,6 +22,7 @@ from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder, MessageAccumulator
 from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
 from aiokafka.record.memory_records import MemoryRecords
@@ -228,8 +229,16 @@ class _Coordinator(GroupCoordinator):  # type: ignore[misc]
         await super()._do_commit_offsets(assignment, offsets)
 
 
+class _GuestClient(_Client):
+    """Asks about a topic without letting the broker create it."""
+
+    _metadata_update = _using(
+        AIOKafkaClient, "_metadata_update", MetadataRequest=partial(MetadataRequest, allow_auto_topic_creation=False)
+    )
+
+
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_Client)
+    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_GuestClient)
     start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher, GroupCoordinator=_Coordinator)
 
     def take_log_starts(self) -> dict[TopicPartition, int]:

@@ -8,21 +8,19 @@ import sys
 from pathlib import Path
 
 from inferbus.errors import InferbusError
+from inferbus.local.conda import cached_package
 from inferbus.local.folders import cache_dir
 
 OLDEST = 17
+PACKAGE = "openjdk 17.*"
 
 
 def find_java() -> str:
-    return installed_java() or _fetch()
-
-
-def installed_java() -> str | None:
     home = os.environ.get("JAVA_HOME")
     for java in (home and str(Path(home, "bin", "java")), shutil.which("java")):
         if java and _major_version(java) >= OLDEST:
             return java
-    return None
+    return _fetch()
 
 
 def _major_version(java: str) -> int:
@@ -35,13 +33,10 @@ def _major_version(java: str) -> int:
 
 
 def _fetch() -> str:
-    folder = cache_dir() / "java"
-    if not folder.exists():
+    if not any(cache_dir().glob("openjdk-*/complete")):
         print(f"There is no Java {OLDEST} or newer here, so one is being fetched.", file=sys.stderr)
     try:
-        import cjdk
-
-        return str(cjdk.java_home(vendor="temurin-jre", version="21", cache_dir=folder) / "bin" / "java")
+        return str(cached_package(PACKAGE) / "bin" / "java")
     except Exception as error:
         raise InferbusError(
             f"Kafka needs Java {OLDEST} or newer, and fetching one failed ({type(error).__name__}); install one, "

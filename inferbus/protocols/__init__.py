@@ -10,6 +10,10 @@ from inferbus.runtime.plugins import load_plugin
 
 
 def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:
+    if settings.function:
+        from inferbus.protocols.function import Function
+
+        return Function(name, settings)
     if settings.protocol not in BUILT_IN:
         protocol = load_plugin(settings.protocol)
         if not (isinstance(protocol, type) and issubclass(protocol, ModelProtocol)):

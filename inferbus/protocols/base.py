@@ -72,6 +72,7 @@ class ModelProtocol(ABC):
     methods: Collection[str] = ("predict",)
     versioned = True
     probe_timeout = 10.0
+    keeps_time = False  # whether `call` itself ends a call that passes `timeout`
 
     def __init__(self, name: str, settings: StepSettings) -> None:
         self.settings = settings
@@ -109,6 +110,9 @@ class ModelProtocol(ABC):
 
     async def start(self) -> None:  # noqa: B027
         """Runs once, before the first call."""
+
+    async def run(self) -> None:  # noqa: B027
+        """Runs beside the calls until it is cancelled. If it raises, the service ends."""
 
     async def close(self) -> None:  # noqa: B027
         """Releases connections."""

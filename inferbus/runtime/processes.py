@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 from inferbus.errors import InferbusError
@@ -26,12 +27,15 @@ class Child:
             start_new_session=True,
         )
 
+    def wait(self, seconds: float) -> None:
+        """Returns when it has ended, or the time is up."""
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(seconds)
+
     def stop(self, grace: float) -> None:
         self.process.terminate()
         try:
-            self.process.wait(grace)
-        except subprocess.TimeoutExpired:
-            pass
+            self.wait(grace)
         finally:
             self.process.kill()
             self.process.wait()

@@ -28,6 +28,7 @@ class Control:
         """Commands are for the first engine. The others are hooks, which finish what they are owed."""
         self.topic = topics.control
         self._layout = Layout(topics.requests, topics.results, topics.dead_letter, topics.group, topics.hook_names)
+        self._layout.source, self._layout.results_kept = topics.source, "all" if topics.has_all_results else "failures"
         self._assemblies = assemblies
         self._writer = writer
         self._state = ControlState()

@@ -90,6 +90,7 @@ class Service:
     async def add_protocol(self, protocol: ModelProtocol) -> None:
         self.on_close(protocol.close)
         await protocol.start()
+        self.add_task(protocol.run())
 
     def add_task(self, work: Coroutine[Any, Any, None]) -> None:
         """The task is cancelled once the engines have stopped. If it fails, the service ends."""

@@ -19,7 +19,7 @@ class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower(), redact.urls(record.getMessage())
-        trace = redact.urls(self.formatException(record.exc_info)) if record.exc_info else ""
+        trace = redact.urls(self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", ""))
         if self._as_json:
             fields = {"time": time, "level": level, "service": self._service, "logger": record.name}
             return json.dumps(fields | {"message": message} | ({"traceback": trace} if trace else {}))

@@ -42,6 +42,8 @@ _STEP = "model", "stage"  # a forwarder's stage is its model's name
 
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
+SKIPPED = counter("skipped_events", "Events that were no requests: a `tombstone`, or `filtered`.", *_STEP, "reason")
+EMITTED = counter("emitted", "Records that `emit` has written.", *_STEP, "topic")
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
 PROBES = counter("probes", "Calls that sent the request in `probe_file`.", *_STEP)
 IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)

@@ -29,6 +29,8 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     group: str
     hooks: list[str] = []
     format: int = 1
+    source: str | None = None
+    results_kept: str = "all"  # or "failures"
 
     @property
     def key(self) -> str:

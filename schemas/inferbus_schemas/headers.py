@@ -24,6 +24,9 @@ SPRING_REPLY_PARTITION = "kafka_replyPartition"
 SPRING_TYPE = "__TypeId__"
 FASTSTREAM_REPLY_TO = "reply_to"
 
+# On what comes of a source's event, as it travels between stages or is replayed: the source's topic.
+EVENT = "inferbus-event"
+
 # Added between the stages of a pipeline.
 TIMINGS = "inferbus-timings"
 ATTEMPTS = "inferbus-attempts"

@@ -48,7 +48,7 @@ def test_values_keep_their_meaning_however_the_file_was_saved(write, encoding, l
         ("    topics: {results: inferbus.digits.requests}", "a name of its own"),
         ("  other: {url: 'localhost:80'}", "models.other.url: give a URL that starts with"),
         ("  other: {url: 'http://a', max_batch: 8}", "max_batch needs a protocol with rows"),
-        ("  other: {protocol: v1}", "inferbus.yaml:9: models.other.url: this key is required"),
+        ("  other: {protocol: v1}", "inferbus.yaml:9: models.other: give `url` for a model server or `function`"),
         ("  other: {url: 'http://a', protocol: KServe}", "use `v1` or `v2`"),
         ("  a/b: {url: 'http://a'}", "not a valid name"),
         ("x-loop: &a [*a]", "check the aliases"),

@@ -13,8 +13,8 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import all_steps, forwarder_step
 from inferbus.config.topics import waiting_part
 from inferbus.runtime.processes import free_port
-from inferbus_forwarder.hooks.callback import CallbackHook
-from inferbus_forwarder.hooks.wiring import hook_parts
+from inferbus.hooks.callback import CallbackHook
+from inferbus.service.hooks import hook_parts
 from inferbus_reloader.topics import FleetTopics
 from tests.support.environments import program
 from tests.support.kubernetes import CHARTS, CUSTOM_KINDS, pods

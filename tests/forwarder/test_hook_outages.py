@@ -7,8 +7,8 @@ from collections import Counter
 import httpx
 import pytest
 
-from inferbus_forwarder.hooks.callback import CallbackHook
-from inferbus_forwarder.hooks.wiring import hook_parts
+from inferbus.hooks.callback import CallbackHook
+from inferbus.service.hooks import hook_parts
 from tests.support.stub import rows
 
 

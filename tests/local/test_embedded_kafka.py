@@ -83,7 +83,8 @@ def test_with_only_an_old_java_and_no_way_to_fetch_one_it_says_what_to_install(t
     (tmp_path / "java").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
-    monkeypatch.setitem(sys.modules, "cjdk", None)
+    monkeypatch.setitem(sys.modules, "rattler", None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     with pytest.raises(InferbusError, match="apt install openjdk-17"):
         java.find_java()
 

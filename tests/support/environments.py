@@ -1,18 +1,15 @@
 """What the tests fetch into the cache: an environment for each real server and release, and other programs."""
 
-import asyncio
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import rattler
-
+from inferbus.local import java
+from inferbus.local.conda import cached_package
 from inferbus.local.folders import cache_dir, locked
-from inferbus.local.java import installed_java
 
 SERVERS = Path(__file__).parent.parent / "servers"
 UV = [sys.executable, "-m", "uv", "--quiet"]
@@ -23,8 +20,7 @@ PACKAGES = {
     "docker-compose": "docker-compose ==5.5.1",
     "etcd": "etcd 3.*",
     "helm": "kubernetes-helm ==4.2.0",
-    "java": "openjdk 17.*",
-    "javac": "openjdk 17.*",
+    "javac": java.PACKAGE,
     "kube-apiserver": "kubernetes-server ==1.34.3",
     "llama-server": "llama.cpp ==9222 cpu*",
     "postgres": "postgresql ==18.6",
@@ -81,21 +77,12 @@ def program(name):
     return from_conda(name)
 
 
-def from_conda(name, outside_cache=None):
-    async def install(folder):
-        machine = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], [PACKAGES[name]], virtual_packages=machine)
-        await rattler.install(records, folder, cache_dir=cache_dir() / "conda", show_progress=False)
-
-    if outside_cache:
-        asyncio.run(install(outside_cache))
-        return outside_cache / "bin" / name
-    label = re.sub(r"[^\w.]+", "-", PACKAGES[name]).strip("-.")
-    return cached(label, lambda folder: asyncio.run(install(folder))) / "bin" / name
+def from_conda(name):
+    return cached_package(PACKAGES[name]) / "bin" / name
 
 
 def put_java_on_path():
-    """Kafka could fetch a Java for itself, but TorchServe cannot."""
-    java = Path(installed_java() or from_conda("java")).resolve()
-    os.environ["PATH"] += f"{os.pathsep}{java.parent}"
-    os.environ["JAVA_HOME"] = str(java.parent.parent)
+    """For TorchServe, which cannot fetch one."""
+    home = Path(java.find_java()).resolve().parents[1]
+    os.environ["PATH"] += f"{os.pathsep}{home}/bin"
+    os.environ["JAVA_HOME"] = str(home)

@@ -12,11 +12,12 @@ from pathlib import Path
 import javaproperties
 import psycopg
 
+from inferbus.local.conda import install_package
 from inferbus.local.folders import cache_dir
 from inferbus.local.jars import fetch_jars
 from inferbus.local.java import find_java
 from inferbus.runtime.processes import free_port
-from tests.support.environments import from_conda, program
+from tests.support.environments import PACKAGES, program
 from tests.support.service import Service
 from tests.support.waiting import wait_for
 
@@ -64,7 +65,8 @@ def postgres():
     server, port = debians[-1] if debians else program("postgres"), free_port()
     with tempfile.TemporaryDirectory() as folder:
         if user and server.is_relative_to(cache_dir()):  # which is in root's home
-            server = from_conda("postgres", Path(folder, "program"))
+            install_package(PACKAGES["postgres"], Path(folder, "program"))
+            server = Path(folder, "program/bin/postgres")
         if user:
             os.chown(folder, pwd.getpwnam("nobody").pw_uid, -1)
         setup = server.with_name("initdb"), "-D", "data", "-U", "sink", "-A", "trust", "-E", "UTF8", "--no-sync"

@@ -31,6 +31,23 @@ def oldest_within(writes: list[Write], max_bytes: int) -> list[Write]:
     return writes[: max(1, sum(size <= max_bytes for size in sizes))]
 
 
+def in_waves(writes: list[Write], ordering: Ordering) -> list[list[Write]]:
+    """Parts the writes so that none overtakes an earlier one of its lane by taking a shorter way to some topic."""
+    waves: list[list[Write]] = [[]]
+    latest: dict[Lane, tuple[int, list[str]]] = {}  # each lane's wave, and the topics that it passes through
+    for write in writes:
+        number = 0
+        if lane := lane_of(ordering, write.origin.partition, write.origin.record):
+            way = [write.topic, *(following.topic for following in write.all_following())]
+            number, way_before = latest.get(lane, (0, way))
+            number += way != way_before
+            latest[lane] = number, way
+        if number == len(waves):
+            waves.append([])
+        waves[number].append(write)
+    return waves
+
+
 def nameable(partition: PartitionOffsets, writes: list[Write], max_metadata: int) -> list[Write]:
     """Those whose offsets the commit's metadata has room to name."""
     offsets = partition.committable([write.origin.record.offset for write in writes], max_metadata)

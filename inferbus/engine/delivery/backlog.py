@@ -22,6 +22,18 @@ class Measure(NamedTuple):
     retention_seconds: float | None = None
 
 
+def worst_of(measures: list[Measure]) -> Measure:
+    """The lag of several topics, with the age and retention of the one that is nearest to losing a request."""
+    if any(each.lag is None for each in measures):
+        return Measure(retention_seconds=measures[0].retention_seconds)
+
+    def nearness(each: Measure) -> tuple[float, float]:
+        age = inf if each.oldest_seconds is None else each.oldest_seconds
+        return age / each.retention_seconds if each.retention_seconds else 0, age
+
+    return max(measures, key=nearness)._replace(lag=sum(each.lag or 0 for each in measures))
+
+
 class Backlog:
     def __init__(self, source: Source, member: Member, topic: str) -> None:
         self._source = source
@@ -32,7 +44,7 @@ class Backlog:
         self._retention_at = -inf
 
     async def measure(self) -> Measure:
-        partitions = list(self._source.partitions)
+        partitions = [each for each in self._source.partitions if each.at.topic == self._topic]
         if not (partitions or self._source.is_assigned):
             return Measure()
         if (extents := await self._member.extents([each.at for each in partitions])) is None:

@@ -46,7 +46,7 @@ class Sink:
     def problem(self) -> str | None:
         return next((queue.problem for queue in self._queues.values() if queue.problem), None)
 
-    async def run(self, after_delivery: Callable[[], None]) -> None:
+    async def run(self, after_delivery: Callable[[Sequence[Request]], None]) -> None:
         self._after_delivery = after_delivery
         try:
             async with asyncio.TaskGroup() as self._tasks:
@@ -61,11 +61,20 @@ class Sink:
             size = len(write.value or b"")
             for following in write.then:
                 size += len(following.value or b"")
+                if following.then:
+                    size += sum([len(later.value or b"") for later in following.all_following()])
             write.origin.write_bytes = size
             self.held_bytes += size
         self._enqueue(writes)
         if len(writes) < len(ended):
             self._finish(list(set(ended) - {write.origin for write in writes}))
+
+    def skip(self, requests: Sequence[Request]) -> None:
+        """Finishes records that have no outcome."""
+        for request in requests:
+            if not request.partition.revoked:
+                request.partition.finish(request.record.offset)
+        self._after_delivery(requests)
 
     async def flush(self) -> None:
         """Writes all that can be written, and commits."""
@@ -133,7 +142,7 @@ class Sink:
         failures = [(each, each.answer) for each in finished if type(each.answer) is Failure]
         for observer in self._observers:
             observer.delivered(finished, failures)
-        self._after_delivery()
+        self._after_delivery(finished)
 
     def _is_drained(self) -> bool:
         return all(queue.is_stalled for queue in self._queues.values())

@@ -22,8 +22,18 @@ SURVEY_INTERVAL = 5.0
 
 
 class Source:
-    def __init__(self, member: Member, topics: Sequence[str], on_loss: Callable[[TopicPartition, int], None]) -> None:
-        """`on_loss` is told how many offsets Kafka has deleted before they were read."""
+    def __init__(
+        self,
+        member: Member,
+        topics: Sequence[str],
+        on_loss: Callable[[TopicPartition, int], None],
+        starts: Mapping[TopicPartition, int] = {},
+    ) -> None:
+        """`on_loss` is told how many offsets Kafka has deleted before they were read.
+
+        A partition with no commit is read from its offset in `starts`, or else from its beginning.
+        """
+        self._starts = dict(starts)
         self._on_loss = on_loss
         self._survey_due = WakeUp()
         self._member = member
@@ -125,13 +135,19 @@ class Source:
         for at in assignment:
             commit, kept = commits.get(at), before.get(at)
             self._partitions[at] = kept if kept and kept.is_current(commit) else PartitionOffsets(at, commit)
+            if (start := self._starts.pop(at, None)) is not None and self._partitions[at].next_offset is None:
+                self._partitions[at].pass_gap(start)
         self._member.start_at({each.at: each.next_offset or 0 for each in self.partitions})
         self.is_assigned = True
         if any(each.next_offset is None for each in self.partitions):
             self._survey_due.set()  # which gives them a position to commit
         numbers = {topic: [at.partition for at in some] for topic, some in groupby(assignment, lambda at: at.topic)}
         for topic in self._topics:
-            log.info("serving %s, partitions %s", topic, numbers.get(topic, "none: other replicas have them all"))
+            log.info(
+                "serving %s, partitions %s",
+                topic,
+                numbers.get(topic, "none: other replicas have them all" if topic == self._topics[0] else "none"),
+            )
         self._revoke([each for each in before.values() if self._partitions.get(each.at) is not each])
 
     def _pass_deleted(

@@ -14,7 +14,7 @@ from time import monotonic
 
 from inferbus.config import KafkaSettings
 from inferbus.config.step import Ordering
-from inferbus.engine.decide.holdback import nameable, oldest_within, writable
+from inferbus.engine.decide.holdback import in_waves, nameable, oldest_within, writable
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.delivery.commits import Round, write_all
 from inferbus.engine.delivery.source import Source
@@ -49,7 +49,10 @@ class ExactlyOnce:
         transactor_for: Callable[[TopicPartition], Transactor],
         ordering: Ordering,
         kafka: KafkaSettings,
+        forks: bool = False,
     ) -> None:
+        """`forks` says that outcomes differ in the topics that they pass through."""
+        self._forks = forks
         self.interval = kafka.transaction_interval
         self._timeout = 3 * kafka.request_timeout
         self._source = source
@@ -130,8 +133,10 @@ class ExactlyOnce:
         if checkpoint and checkpoint != partition.committed:
             session.checkpoint, session.writes = checkpoint, writes
             await session.transactor.begin()
-            await self._write(session.transactor, writes)
-            await self._write(session.transactor, [following for write in writes for following in write.then])
+            for wave in in_waves(writes, self._ordering) if self._forks else [writes]:
+                while wave:
+                    await self._write(session.transactor, wave)
+                    wave = [following for write in wave for following in write.then]
             await session.transactor.commit(checkpoint)
             partition.committed = checkpoint
         return explain_unwritten(*refused) if refused else None

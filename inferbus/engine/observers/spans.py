@@ -20,7 +20,7 @@ class Spans(Observer):
         for request in chain(*plan.calls.values(), plan.ended):
             request.span = request.span or self._start(request)
         for write in plan.writes:
-            for each in (write, *write.then):
+            for each in (write, *write.all_following()):
                 tracing.stamp(each, write.origin.span)
         for request in plan.ended:
             if isinstance(request.answer, Failure):

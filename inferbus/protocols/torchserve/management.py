@@ -73,7 +73,10 @@ class Management:
     async def unregister(self) -> None:
         try:
             await self.renew_keys()
-            self._check(await self._http.ask("DELETE", self._route, LOAD_TIMEOUT), "unregister")
+            response = await self._http.ask("DELETE", self._route, LOAD_TIMEOUT)
+            # The server may trip over its own workers as it stops them, and yet remove the model.
+            if response.status != 500 or (await self._http.ask("GET", self._route)).status != 404:
+                self._check(response, "unregister")
         except Fault as fault:
             raise InferbusError(f"{fault.message}; check torchserve.management_url") from None
 

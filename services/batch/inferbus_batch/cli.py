@@ -8,7 +8,7 @@ import click
 
 from inferbus.cli.options import Invocation, command, duration
 
-MODEL_FLAGS = "url", "protocol", "model", "concurrency", "max_batch", "timeout"
+MODEL_FLAGS = "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
 SOME_ROWS_FAILED = 3
 
 
@@ -86,16 +86,16 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     """Score a file: one output row for each record, in order.
 
-    With --url, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
+    With --url or --function, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
     status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
     """
     from inferbus_batch.inputs.item import ReadOptions
     from inferbus_batch.score import Order, score
 
-    own = "url" in invocation.flags
+    own = "url" in invocation.flags or "function" in invocation.flags
     stray = [place for flag, (_, place) in invocation.flags.items() if flag in MODEL_FLAGS and place.startswith("--")]
     if stray and not own:
-        raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url")
+        raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url or --function")
     config = invocation.config_for_model(name) if own else invocation.config()
     if not own:
         config.dialect(name, among=("native",))
@@ -105,6 +105,6 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
     order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
-    own_model = config.models[name].model_dump(mode="json") if own else None
+    own_model = config.models[name].model_dump(mode="json", by_alias=True) if own else None
     if score(order, config, own_model):
         raise SystemExit(SOME_ROWS_FAILED)

@@ -1,4 +1,4 @@
-"""The Kafka and the forwarder that a job starts for itself when it is given a model's URL."""
+"""The Kafka and the forwarder that a job starts for itself when it is given a model's URL or function."""
 
 import json
 import secrets
@@ -29,6 +29,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     model |= {"http_port": None, "processes": 1}
     # These would reach the topics and the hooks of the model's standing service.
     model |= {"flat_rows": False, "track_started": False, "control": False, "hooks": {}}
+    model |= {"source": None, "emit": [], "results": "all"}
     model["allow"] = model.get("allow", {}) | {"callbacks": []}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))

@@ -75,7 +75,9 @@ async def _run(
             except InferbusError as error:
                 raise Stopped(str(error)) from None
         elif idle > patience.for_a_consumer and await _unserved(admin, topics):
-            raise Stopped(f"nothing consumes {topics.requests}; start its forwarder or stages, or give --url")
+            raise Stopped(
+                f"nothing consumes {topics.requests}; start its forwarder or stages, or give --url or --function"
+            )
         if idle > patience.for_progress:
             raise Stopped(
                 f"no result has come for {patience.for_progress:g}s; check the model, or raise --stall-timeout"

@@ -4,11 +4,11 @@ import sys
 
 import click
 
-from inferbus.cli.options import Invocation, command
+from inferbus.cli.options import EVENT_FLAGS, Invocation, command
 
 FLAGS = (
-    "url", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery", "dialect",
-    "timeout", "deadline", "processes", "http_port", "http_host",
+    "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery",
+    "dialect", "timeout", "deadline", "processes", "http_port", "http_host", *EVENT_FLAGS,
 )  # fmt: skip
 
 
@@ -16,7 +16,7 @@ FLAGS = (
 @click.argument("name")
 @click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
 def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
-    """Send a topic's requests to a model server.
+    """Send a topic's requests to a model server or a function.
 
     Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
     also a key under models.NAME in the config file, and --set reaches the other keys.
@@ -27,9 +27,10 @@ def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
     config = invocation.config_for_model(name)
     set_up_logging(config.log, f"forwarder {name}{f' #{process}' if process else ''}")
     if config.models[name].processes > 1:
-        from inferbus_forwarder.processes import run_processes
+        from inferbus.config.steps import forwarder_step
+        from inferbus.service.processes import run_processes
 
-        run(run_processes(config.models[name], sys.argv[1:]))
+        run(run_processes(forwarder_step(config, name), sys.argv[1:]))
     else:
         from inferbus_forwarder.service import run_forwarder
 

@@ -8,8 +8,9 @@ from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import open_reader
 from inferbus.protocols import make_protocol
 from inferbus.protocols.base import ModelProtocol
-from inferbus.service.run import open_service
-from inferbus.service.wiring import Parts, native_format, step_parts
+from inferbus.service.handlers import native_format
+from inferbus.service.steps import serving
+from inferbus.service.wiring import Parts, step_parts
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
 from inferbus_stage.policy import POLICIES, Late
@@ -25,23 +26,18 @@ def stage_parts(config: Config, name: str, index: int, protocol: ModelProtocol) 
     policy = POLICIES[stage.drop or pipeline.drop]([each.name for each in later if not each.when])
     native, clocks = native_format(config, step), ClockWatch(name, stage.name, pipeline.max_clock_skew)
     observers = clocks, WasteMeter(native)
-    return step_parts(config, step, protocol, native.as_format(), observers=observers, deadlines=policy), policy, clocks
+    return step_parts(config, step, protocol, observers=observers, deadlines=policy), policy, clocks
 
 
 async def run_stage(config: Config, name: str, index: int) -> None:
     pipeline, latency_topic = config.pipelines[name], config.topics(name).latency
-    stage = pipeline.stages[index]
-    protocol = make_protocol(stage.name, stage)
+    step, count = stage_step(config, name, index), len(pipeline.stages)
+    protocol = make_protocol(step.stage, step.settings)
     parts, policy, clocks = stage_parts(config, name, index, protocol)
 
-    log.info("stage %d of %d: %s → %s (%s)", index + 1, len(pipeline.stages), parts.reads, stage.url, stage.protocol)
-    async with open_service(config) as service:
-        connections = await service.add_engine(parts)
-        await service.add_protocol(protocol)
+    log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(parts.topics), step.settings.answerer)
+    async with serving(config, step, protocol, parts, calls_hooks=index == count - 1) as (service, writer):
         admin = await service.enter(open_admin(config.kafka))
         reader = await service.enter(open_reader(admin, config.kafka, latency_topic))
         service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), policy, clocks))
-        service.add_task(reports.tell(connections.writer, latency_topic, pipeline, index, policy))
-        await service.warn_if_offsets_expired(stage_step(config, name, index))
-        service.add_control(config.topics(name), connections.writer)
-        await service.serve(stage)
+        service.add_task(reports.tell(writer, latency_topic, pipeline, index, policy))

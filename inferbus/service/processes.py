@@ -1,4 +1,4 @@
-"""Runs a forwarder as several processes, behind one set of endpoints."""
+"""Runs a forwarder or a stage as several processes, behind one set of endpoints."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -8,7 +8,7 @@ import aiohttp
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from inferbus.config import ModelSettings
+from inferbus.config.steps import Step
 from inferbus.runtime.processes import Children, free_port
 from inferbus.service.endpoints import Answers, serve_endpoints
 from inferbus.service.run import stop_on_signal
@@ -16,9 +16,9 @@ from inferbus.service.run import stop_on_signal
 TIMEOUT = aiohttp.ClientTimeout(4)
 
 
-async def run_processes(settings: ModelSettings, arguments: Sequence[str]) -> None:
+async def run_processes(step: Step, arguments: Sequence[str]) -> None:
     """They are ordinary replicas. If one ends, so do the rest, with a status that is not zero."""
-    stop, ports = stop_on_signal(), [free_port() for _ in range(settings.processes)]
+    settings, stop, ports = step.settings, stop_on_signal(), [free_port() for _ in range(step.processes)]
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:
             await stack.enter_async_context(serve_endpoints(_Gathered(ports), settings.http_host, settings.http_port))

@@ -6,12 +6,12 @@ import msgspec
 
 from inferbus.config.forwarder import CALLBACK, HookSettings
 from inferbus.engine.request import NOTHING, Write
-from inferbus.formats.format import Format, Inference
+from inferbus.formats.format import LOGGED, Format, Inference
 from inferbus.formats.native import Native, as_logged
 from inferbus.kafka.errors import REFUSED, TOO_LARGE
 from inferbus.kafka.records import without
 from inferbus.kafka.writer import explain_unwritten
-from inferbus.payload import jsontext
+from inferbus.payload import exact, jsontext
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
@@ -19,7 +19,7 @@ from inferbus_schemas.hooks import Callback, Event
 
 log = logging.getLogger(__name__)
 
-_NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK}  # a callback's URL may hold a token
+_NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK, h.CARRIED}  # a callback's URL may hold a token
 
 
 class HookEvents:
@@ -52,12 +52,19 @@ class HookEvents:
 
     def _event(self, request: Inference, *, truncated: bool = False) -> bytes:
         record, result = request.record, self._native.result(request)
-        value = None if truncated else self._format.without_secrets(request)
+        as_it_came = request.trail.carried.get(LOGGED) if request.trail else None
+        # A later stage's record holds its own input. The request comes with it, unless it was too large.
+        truncated = truncated or (not as_it_came and record.topic.startswith(self._native.topics.stage("")))
+        value = None if truncated or as_it_came else self._format.without_secrets(request)
+        logged = as_logged(record.key, without(record.headers, _NOT_LOGGED), value)
         if truncated:
             result.output = None
-        return jsontext.encode(
-            Event(as_logged(record.key, without(record.headers, _NOT_LOGGED), value), result, truncated)
-        )
+        elif as_it_came:
+            logged.content_type, logged.body = (
+                as_it_came[0],
+                msgspec.Raw(jsontext.strict_line(exact.dumps(as_it_came[1]))),
+            )
+        return jsontext.encode(Event(logged, result, truncated))
 
     def _instead(self, write: Write, error: Exception) -> Write | None:
         if not isinstance(error, REFUSED):

@@ -11,12 +11,12 @@ import msgspec
 from inferbus.config import Config
 from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError
+from inferbus.hooks.handler import DONE
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Readiness
 from inferbus.runtime.plugins import load_plugin
 from inferbus.transport.credentials import Credentials
 from inferbus.transport.faults import Cause, Fault
-from inferbus_forwarder.hooks.handler import DONE
 from inferbus_schemas.hooks import Event
 
 log = logging.getLogger(__name__)
@@ -24,13 +24,13 @@ log = logging.getLogger(__name__)
 
 class CustomHook:
     def __init__(self, config: Config, model: str, name: str) -> None:
-        import_path = config.models[model].hooks.custom[name]
+        import_path = config.owner(model).hooks.custom[name]
         function = load_plugin(import_path)
         if not callable(function):
             raise ConfigError(f"the hook {import_path} must be a function that takes one argument, the event")
         self._name = name
         self._function = function
-        self._free_threads = asyncio.Semaphore(config.models[model].hooks.concurrency)
+        self._free_threads = asyncio.Semaphore(config.owner(model).hooks.concurrency)
 
     def host_of(self, event: bytes) -> str:
         return self._name

@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 
-from inferbus.config import Config, ModelSettings
+from inferbus.config import Config
+from inferbus.config.forwarder import CALLBACK
 from inferbus.config.step import EngineSettings
+from inferbus.config.steps import ROOM_FOR_BOTH_BODIES
 from inferbus.config.topics import waiting_part
 from inferbus.engine.backend import ServerBackend
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
 from inferbus.engine.ports import Failures, Observer
 from inferbus.engine.request import Call, Request
+from inferbus.hooks.callback import CallbackHook
+from inferbus.hooks.custom import CustomHook
+from inferbus.hooks.handler import GiveUp, Hook, HookHandler
+from inferbus.hooks.hosts import Hosts
 from inferbus.payload.media import Body
+from inferbus.service.run import Service
 from inferbus.service.wiring import Parts, observers_of
 from inferbus.telemetry import metrics
-from inferbus_forwarder.hooks.handler import GiveUp, Hook, HookHandler
-from inferbus_forwarder.hooks.hosts import Hosts
 
 
 class HookMeter(Observer):
@@ -32,10 +37,31 @@ class HookMeter(Observer):
         self._failed.inc(len(failures))
 
 
+def load_hooks(config: Config, model: str) -> dict[str, Hook]:
+    hooks: dict[str, Hook] = {name: CustomHook(config, model, name) for name in config.owner(model).hooks.custom}
+    return hooks | ({CALLBACK: CallbackHook(config, model)} if CALLBACK in config.topics(model).hook_names else {})
+
+
+async def add_hook(service: Service, config: Config, model: str, name: str, hook: Hook) -> None:
+    topics = config.topics(model)
+    service.on_close(hook.close)
+    optional, (waiting, group) = service.optional, topics.of_hook(waiting_part(name))
+    unkept, held_up = f"what the hook {name} gives up on is not kept", "a dead host may hold up others' callbacks"
+    keeps = await optional.offer(topics.hook_dead_letter(name), ROOM_FOR_BOTH_BODIES, unkept)
+    sets_aside = (
+        isinstance(hook, CallbackHook)
+        and (hook.has_several_hosts or await optional.has(waiting))  # as an earlier config may have had
+        and await optional.offer(waiting, ROOM_FOR_BOTH_BODIES, held_up)
+        and await optional.may_join(waiting, group, held_up)
+    )
+    for parts in hook_parts(config, model, name, hook, keeps=keeps, sets_aside=sets_aside):
+        await service.add_engine(parts)
+
+
 def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
     """With `keeps`, what the hook gives up on is kept. With `sets_aside`, a second engine serves stalled hosts."""
-    topics, settings = config.topics(model), _settings_of(config.models[model])
-    patience = config.models[model].hooks.give_up_after
+    topics, settings = config.topics(model), _settings_of(config, model)
+    patience = config.owner(model).hooks.give_up_after
     kept = topics.hook_dead_letter(name) if keeps else None
 
     def parts(part: str, waiting: str | None) -> Parts:
@@ -54,7 +80,7 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
             settings=settings,
             group=group,
             reads=reads,
-            own_topics={},  # its topics are the forwarder's
+            own_topics={},  # its topics are the step's
             handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
             server=Hosts(backend_for, gives_back=waiting is not None),
             other_backends={},
@@ -67,8 +93,8 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
     return [parts(name, topics.hook(waiting_part(name))), parts(waiting_part(name), None)]
 
 
-def _settings_of(forwarder: ModelSettings) -> EngineSettings:
-    hooks = forwarder.hooks
-    retry = forwarder.retry.model_copy(update={"attempts": hooks.attempts, "backoff": hooks.backoff, "max_backoff": 60})
-    own = {"concurrency": hooks.concurrency, "timeout": hooks.timeout, "drain_timeout": forwarder.drain_timeout}
+def _settings_of(config: Config, name: str) -> EngineSettings:
+    hooks, step = config.owner(name).hooks, config.models.get(name) or config.pipelines[name].stages[-1]
+    retry = step.retry.model_copy(update={"attempts": hooks.attempts, "backoff": hooks.backoff, "max_backoff": 60})
+    own = {"concurrency": hooks.concurrency, "timeout": hooks.timeout, "drain_timeout": step.drain_timeout}
     return EngineSettings().model_copy(update=own | {"retry": retry})

@@ -6,6 +6,7 @@ import msgspec
 
 from inferbus.engine.ports import Observer, Writer
 from inferbus.engine.request import Call
+from inferbus.formats.format import Inference
 from inferbus.kafka.records import Message
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp
@@ -27,7 +28,8 @@ class Announcer(Observer):
     def calling(self, call: Call) -> None:
         now_ms = epoch_ms()
         for request in call.batch:
-            if not request.start_ms:
+            trail = request.trail if isinstance(request, Inference) else None
+            if not (request.start_ms or (trail and trail.timings)):
                 value = msgspec.json.encode(Started(h.as_text(request.id), self._model, now_ms))
                 self._waiting.append(Message(self._topic, request.id, value, [(h.ID, request.id)]))
         self._has_news.set()

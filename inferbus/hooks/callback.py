@@ -16,12 +16,12 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Batch
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.formats.callbacks import check_callback
+from inferbus.hooks.handler import DONE
 from inferbus.payload import media, redact
 from inferbus.protocols.base import Readiness
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import in_plain_words, redirect_words, retry_after
-from inferbus_forwarder.hooks.handler import DONE
 from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
 
 SIGNATURE = "inferbus-signature"
@@ -36,8 +36,8 @@ _CAUSES = {
 
 class CallbackHook:
     def __init__(self, config: Config, model: str) -> None:
-        self._allowed = config.models[model].allow.callbacks
-        self._own = own = config.models[model].hooks.callback
+        self._allowed = config.owner(model).allow.callbacks
+        self._own = own = config.owner(model).hooks.callback
         login = {"authorization": basic_auth(own.username, own.password or "")} if own.username else {}
         self._credentials = Credentials(own.url or "", own.headers | login, own.token_file)
         self._client = self._new_client(None)

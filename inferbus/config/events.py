@@ -1,0 +1,99 @@
+"""The settings for other people's topics: the one that events come from, those that get plain records, and schemas."""
+
+from datetime import datetime
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
+
+from inferbus.config.step import TlsSettings
+from inferbus.config.values import ExpressionText, HeaderName, HeaderValue, HttpUrl, Name, Section, key, secret
+
+ValueFormat = Literal["json", "avro", "protobuf", "raw"]
+KeyFormat = Literal["text", "json", "avro", "protobuf", "raw"]
+
+WITH_SCHEMAS = "avro", "protobuf"
+
+
+class RegistrySettings(Section):
+    url: HttpUrl | None = key(None, "A schema registry with Confluent's API. It needs the `registry` extra.")
+    username: str | None = key(None, "For basic authentication.")
+    password: str | None = secret("For basic authentication.")
+    token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
+    headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every call.")
+    tls: TlsSettings = TlsSettings()
+
+
+class SourceSettings(Section):
+    topic: Name = key(..., "A topic of events that belongs to someone else. It is only ever read.")
+    format: ValueFormat = key("json", "The format of its values.")
+    key_format: KeyFormat = key("text", "The format of its keys, for expressions that read `key`.")
+    content_type: str | None = key(None, "With `raw`, the values' type. Unset means text if a value is UTF-8.")
+    start: str = key("earliest", "Where a new group starts: `earliest`, `latest`, or a time such as 2026-01-31T09:00Z.")
+    when: ExpressionText | None = key(None, "An event is a request only if this expression is true.")
+
+    @field_validator("start")
+    @classmethod
+    def _start(cls, value: str) -> str:
+        try:
+            if value in ("earliest", "latest") or datetime.fromisoformat(value).tzinfo:
+                return value
+        except ValueError:
+            raise ValueError(f"{value!r} is not `earliest`, `latest`, or a time such as 2026-01-31T09:00Z") from None
+        raise ValueError(f"{value!r} could be in any time zone; give a time and a zone, as in 2026-01-31T00:00Z")
+
+    @property
+    def start_ms(self) -> int | None:
+        return None if self.start.isalpha() else round(datetime.fromisoformat(self.start).timestamp() * 1000)
+
+    @property
+    def needs_registry(self) -> bool:
+        return self.format in WITH_SCHEMAS or self.key_format in WITH_SCHEMAS
+
+
+class EmitSettings(Section):
+    topic: Name = key(..., "A topic that gets a plain record for each outcome.")
+    when: ExpressionText | None = key(None, "The record is written only if this expression is true.")
+    status: Annotated[list[Literal["ok", "error", "dropped"]], Field(min_length=1)] = key(
+        ["ok"], "The outcomes that it is written for: `ok`, `error` or `dropped`."
+    )
+    value: ExpressionText | None = key(None, "An expression for its value. Unset means `output`.")
+    format: ValueFormat = key("json", "The format of its value.")
+    # pydantic's models have a method of this name.
+    schema_file: FilePath | None = Field(
+        None, alias="schema", description="A schema to register for it. Unset means the subject's latest."
+    )
+    subject: str | None = key(None, "The value's subject in the registry. Unset means `TOPIC-value`.")
+    message: str | None = key(None, "For `protobuf`, the message's name. Unset means the schema's first.")
+    key_format: KeyFormat | None = key(None, "Unset means text, or with no `key`, the request's key as it came.")
+    key_schema: FilePath | None = key(None, "Like `schema`, for the subject `TOPIC-key`.")
+    key: ExpressionText | None = key(None, "An expression for its key. Unset means the request's key.")
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _one_or_more(cls, value: object) -> object:
+        return [value] if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.status != ["ok"] and not self.value:
+            raise ValueError("a failure has no `output`; give a `value`, such as '{id: id, error: error}'")
+        if self.format == "raw" and (self.schema_file or self.subject):
+            raise ValueError("`raw` has no schema; set `format` to avro, protobuf or json")
+        if self.format == "json" and self.schema_file and self.schema_file.suffix in (".avsc", ".proto"):
+            raise ValueError(f"{self.schema_file.name} is no JSON Schema; set `format` to avro or protobuf")
+        if self.key_schema and self.key_format in (None, "text", "raw"):
+            raise ValueError("`key_schema` needs a `key_format` of avro, protobuf or json")
+        if self.message and self.format != "protobuf":
+            raise ValueError("`message` is for the format `protobuf`")
+        return self
+
+    @property
+    def has_value_schema(self) -> bool:
+        return bool(self.format in WITH_SCHEMAS or self.schema_file or self.subject)
+
+    @property
+    def has_key_schema(self) -> bool:
+        return bool(self.key_format in WITH_SCHEMAS or self.key_schema)
+
+
+Emits = Annotated[list[EmitSettings], BeforeValidator(lambda given: [given] if isinstance(given, dict) else given)]

@@ -1,0 +1,91 @@
+"""Turns a JMESPath tree into nested functions, which run several times faster than jmespath's interpreter.
+
+Only the common kinds of node are compiled. The interpreter still runs the rest, and every function.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from jmespath.functions import Functions, signature
+from jmespath.visitor import Options, TreeInterpreter
+
+from inferbus.payload import exact
+
+Compiled = Callable[[Any], Any]
+
+
+class _Functions(Functions):
+    def call_function(self, function_name: str, resolved_args: Any) -> Any:
+        result = super().call_function(function_name, resolved_args)
+        return exact.finite_or_named(result) if type(result) is float else result
+
+    @signature({"types": []})
+    def _func_to_string(self, value: Any) -> str:
+        return value if isinstance(value, str) else exact.dumps(value).decode()
+
+
+_FUNCTIONS = _Functions()
+_INTERPRETER: Any = TreeInterpreter(Options(custom_functions=_FUNCTIONS))
+
+
+def is_true(value: Any) -> bool:
+    return bool(value) or (value is not False and isinstance(value, int | float))  # in JMESPath, 0 is true
+
+
+def compile_node(node: Any) -> Compiled:
+    kind, value, children = node["type"], node.get("value"), node["children"]
+    match kind:
+        case "field":
+            return lambda given: given.get(value) if type(given) is dict else None
+        case "index":
+            return lambda given: given[value] if type(given) is list and -len(given) <= value < len(given) else None
+        case "literal":
+            return lambda _: value
+        case "subexpression" | "index_expression" | "pipe" | "key_val_pair":
+            return _chain([compile_node(child) for child in children])
+        case "multi_select_list":
+            items = [compile_node(child) for child in children]
+            return lambda given: None if given is None else [item(given) for item in items]
+        case "multi_select_dict":
+            pairs = [(child["value"], compile_node(child)) for child in children]
+            return lambda given: None if given is None else {name: item(given) for name, item in pairs}
+        case "or_expression" | "and_expression":
+            (left, right), settles = map(compile_node, children), kind == "or_expression"
+            return lambda given: first if is_true(first := left(given)) is settles else right(given)
+        case "comparator":
+            return _comparison(value, *map(compile_node, children))
+        case "function_expression":
+            arguments = [compile_node(child) for child in children]
+            call = _merge if value == "merge" else partial(_FUNCTIONS.call_function, value)
+            return lambda given: call([argument(given) for argument in arguments])
+    return partial(_INTERPRETER.visit, node)
+
+
+def _chain(steps: list[Compiled]) -> Compiled:
+    if len(steps) == 1:
+        return steps[0]
+    before, last = _chain(steps[:-1]), steps[-1]
+    return lambda given: last(before(given))
+
+
+def _comparison(name: str, left: Compiled, right: Compiled) -> Compiled:
+    compare = _INTERPRETER.COMPARATOR_FUNC[name]
+    if name in ("eq", "ne"):
+        return lambda given: compare(left(given), right(given))
+    ordered = str, int, float, exact.Number
+
+    def order(given: Any) -> Any:
+        first, second = left(given), right(given)
+        return compare(first, second) if type(first) in ordered and type(second) in ordered else None
+
+    return order
+
+
+def _merge(objects: list[Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for each in objects:
+        if type(each) is not dict:  # jmespath checks only the first, and reads a list of pairs as an object
+            raise TypeError(f"`merge` takes objects, not {exact.dumps(each).decode():.60}")
+        merged |= each
+    return merged

@@ -1,0 +1,68 @@
+"""JSON as Python values for expressions, in which a number that is only passed on keeps every digit.
+
+A number that a float would respell, and NaN and Infinity too, is a `Number`, which remembers how it was written.
+"""
+
+import json
+from typing import Any, Self
+
+import msgspec
+
+from inferbus.payload import jsontext
+
+
+class Number(float):
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        self = super().__new__(cls, text)
+        self.text = text
+        return self
+
+
+Number.__name__ = "float"  # jmespath knows a type by its name
+
+
+def number(text: str) -> float:
+    return plain if repr(plain := float(text)) == text else Number(text)
+
+
+def finite_or_named(value: float) -> float:
+    """For a float from anywhere but `loads`. `dumps` would write a plain NaN as null."""
+    return value if value - value == 0 else Number(json.dumps(value))
+
+
+def text_of(value: float) -> str:
+    return value.text if isinstance(value, Number) else repr(value)
+
+
+_keeping_digits = msgspec.json.Decoder(float_hook=number).decode
+_as_doubles = msgspec.json.Decoder().decode
+_encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(value.text)).encode
+
+
+def loads(text: bytes, *, keep_digits: bool = True) -> Any:
+    """Without `keep_digits` a fraction is the nearest double, and is read several times sooner."""
+    try:
+        try:
+            return _keeping_digits(text) if keep_digits else _as_doubles(text)
+        except msgspec.DecodeError:
+            return json.loads(text, parse_float=number, parse_constant=Number)
+    except (ValueError, RecursionError) as error:
+        raise jsontext.NotJson(str(error)) from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # half a surrogate pair, which only an escape can hold
+        return _piece_by_piece(value).encode()
+
+
+def _piece_by_piece(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{json.dumps(key)}:{_piece_by_piece(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_piece_by_piece, value))}]"
+    return value.text if isinstance(value, Number) else json.dumps(value)

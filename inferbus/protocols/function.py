@@ -1,0 +1,55 @@
+"""A Python function in place of a server. It is given a list of values, and returns a list as long."""
+
+from collections.abc import Sequence
+
+from inferbus.config import StepSettings
+from inferbus.errors import InvalidRequest
+from inferbus.payload import jsontext, media
+from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target, parse_request
+from inferbus.transport.faults import Cause, Fault, reply_too_large
+from inferbus.transport.function_pool import FunctionPool
+from inferbus.transport.function_worker import Batch, Setup
+
+
+class Function(ModelProtocol):
+    versioned = False
+    keeps_time = True
+
+    def __init__(self, name: str, settings: StepSettings) -> None:
+        super().__init__(name, settings)
+        self.pool = FunctionPool(Setup(settings.function or "", settings.options), settings.workers, settings.timeout)
+
+    def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
+        if (kind := media.kind_of(content_type)) == "json":
+            parse_request(body, jsontext.ANY)
+        elif kind == "text" and media.as_text(body, content_type) is None:
+            raise InvalidRequest(f"the value is not valid {content_type}; name its charset in the content-type header")
+        return Query(target, body, content_type, content_type)
+
+    async def call(self, query: Query) -> Reply:
+        answer = await self.pool.call(Batch(query.content_type, query.parsed or [query.body]))
+        if answer.error:
+            raise Fault(Cause.REJECTED if answer.blames_request else Cause.FAILED, answer.error)
+        replies = [Reply(body, media.JSON if is_json else media.BINARY) for body, is_json in answer.outputs]
+        if max([len(reply.body) for reply in replies]) > self.settings.max_reply_bytes:
+            raise reply_too_large(self.settings.max_reply_bytes)
+        return _Replies(b"", "", replies) if query.parsed else replies[0]
+
+    def merge(self, queries: Sequence[Query]) -> Query:
+        return Query(queries[0].target, b"", queries[0].content_type, parsed=[query.body for query in queries])
+
+    def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
+        assert isinstance(reply, _Replies)
+        return reply.each
+
+    async def readiness(self) -> Readiness:
+        return Readiness(not self.pool.problem, self.pool.problem or "")
+
+    async def run(self) -> None:
+        await self.pool.run()
+
+
+class _Replies(Reply):
+    """The reply to a merged call, which comes already split."""
+
+    each: list[Reply]

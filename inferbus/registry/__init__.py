@@ -1,0 +1,1 @@
+"""Avro, Protobuf and JSON Schema, through a schema registry with Confluent's API."""

@@ -1,0 +1,108 @@
+"""Protobuf. Expressions see its usual JSON, but with the fields' own names, and 64-bit integers as numbers."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import FieldDescriptor as Field
+from google.protobuf.message import DecodeError, EncodeError
+from google.protobuf.message_factory import GetMessageClass
+
+from inferbus.config.values import nearest
+from inferbus.formats.framing import read_indexes, write_indexes
+from inferbus.payload import exact, jsontext
+from inferbus.registry.descriptors import compile_schema
+from inferbus.registry.schemas import Definition
+
+Indexes = tuple[int, ...]  # a message's place in its file
+Convert = Callable[[Any], Any]
+
+
+class Protobuf:
+    def __init__(self, definition: Definition, message: str | None = None) -> None:
+        file, written = compile_schema(definition)
+        self._pool = file.pool
+        prefix = f"{file.package}." if file.package else ""
+        places = dict(_messages(written.message_type, prefix, ()))
+        self._classes = {at: GetMessageClass(self._pool.FindMessageTypeByName(name)) for name, at in places.items()}
+        self._readers: dict[str, Convert] = {}
+        chosen = (places.get(message) or places.get(prefix + message)) if message else (0,)
+        if chosen not in self._classes:
+            raise ValueError(f"it has no message `{message}`; {nearest(message, places)}" if message else "it is empty")
+        self._written, self._indexes = self._classes[chosen], write_indexes(chosen)
+
+    def read(self, payload: bytes) -> Any:
+        indexes, start = read_indexes(payload, 0)
+        if indexes not in self._classes or start > len(payload):
+            raise ValueError("it names a message that the schema lacks")
+        try:
+            message = self._classes[indexes].FromString(payload[start:])
+            return self._reader(message.DESCRIPTOR)(message)
+        except (DecodeError, json_format.Error) as error:
+            raise ValueError(str(error)) from None
+
+    def write(self, value: Any) -> bytes:
+        if type(value) is not dict and not self._written.DESCRIPTOR.full_name.startswith("google.protobuf."):
+            raise ValueError(f"it must be an object, not {exact.dumps(value).decode():.60}")
+        try:
+            text = jsontext.strict_line(exact.dumps(value))
+            return (
+                self._indexes + json_format.Parse(text, self._written(), descriptor_pool=self._pool).SerializeToString()
+            )
+        except (json_format.Error, EncodeError) as error:
+            raise ValueError(" ".join(str(error).split())) from None
+
+    def _reader(self, descriptor: Any) -> Convert:
+        if descriptor.full_name not in self._readers:
+            self._readers[descriptor.full_name] = self._message_reader(descriptor)
+        return self._readers[descriptor.full_name]
+
+    def _message_reader(self, descriptor: Descriptor) -> Convert:
+        if descriptor.file.name == "google/protobuf/wrappers.proto":
+            convert = self._value_reader(descriptor.fields_by_name["value"])
+            return lambda message: convert(message.value)
+        if descriptor.full_name.startswith("google.protobuf."):
+            return self._well_known
+        fields = [(field.name, field.has_presence, self._field_reader(field)) for field in descriptor.fields]
+        return lambda message: {
+            name: convert(getattr(message, name))
+            for name, may_be_unset, convert in fields
+            if not may_be_unset or message.HasField(name)
+        }
+
+    def _well_known(self, message: Any) -> Any:
+        try:
+            return json_format.MessageToDict(message, preserving_proto_field_name=True, descriptor_pool=self._pool)
+        except TypeError as error:  # an Any of a type that the schema does not import
+            raise ValueError(str(error)) from None
+
+    def _field_reader(self, field: Any) -> Convert:
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            item = self._value_reader(field.message_type.fields_by_name["value"])
+            return lambda items: {_as_key(key): item(items[key]) for key in sorted(items)}
+        convert = self._value_reader(field)
+        return (lambda items: list(map(convert, items))) if field.is_repeated else convert
+
+    def _value_reader(self, field: Any) -> Convert:
+        if field.message_type:
+            return lambda message: self._reader(field.message_type)(message)  # late, since it may be its own
+        if field.enum_type:
+            names = {number: each.name for number, each in field.enum_type.values_by_number.items()}
+            return lambda number: names.get(number, number)
+        if field.type == Field.TYPE_BYTES:
+            return lambda raw: base64.b64encode(raw).decode()
+        if field.type == Field.TYPE_STRING:
+            return lambda text: text if type(text) is str else text.decode()  # proto2 lets any bytes through
+        return exact.finite_or_named if field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE) else lambda value: value
+
+
+def _as_key(key: str | int) -> str:
+    return key if isinstance(key, str) else str(key).lower()
+
+
+def _messages(messages: Any, prefix: str, within: Indexes) -> Iterator[tuple[str, Indexes]]:
+    for index, message in enumerate(messages):
+        yield prefix + message.name, (*within, index)
+        yield from _messages(message.nested_type, f"{prefix}{message.name}.", (*within, index))

@@ -1,0 +1,109 @@
+"""The schemas that a service has fetched, and the records that it reads and writes with them. No I/O."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, NamedTuple, Protocol
+
+from inferbus.config.events import EmitSettings
+from inferbus.errors import InvalidRequest, missing_extra
+from inferbus.formats.framing import PREFIX_BYTES
+
+MAX_SCHEMAS = 2000
+
+_CODECS = {"AVRO": "avro:Avro", "PROTOBUF": "protobuf:Protobuf", "JSON": "json_schema:JsonSchema"}
+
+
+class Definition(NamedTuple):
+    """A schema as a registry holds it."""
+
+    kind: str  # AVRO, PROTOBUF or JSON
+    text: str
+    references: Mapping[str, "Definition"] = {}  # by the name that the text has for each
+
+
+class Subject(NamedTuple):
+    """The schema that something is written with."""
+
+    name: str
+    kind: str
+    file: Path | None = None  # with none, the subject's latest version
+    message: str | None = None
+
+
+class Codec(Protocol):
+    """Between a record's bytes after the schema's id, and what expressions see. Each raises ValueError."""
+
+    def read(self, payload: bytes) -> Any: ...
+
+    def write(self, value: Any) -> bytes: ...
+
+
+class SchemaNeeded(Exception):
+    def __init__(self, which: int | Subject) -> None:
+        self.which = which
+
+
+class Schemas:
+    def __init__(self) -> None:
+        self._by_id: dict[int, Codec | str] = {}  # or why it cannot be used
+        self._by_subject: dict[Subject, tuple[bytes, Codec]] = {}
+
+    def read(self, record: bytes, what: str) -> Any:
+        if len(record) < PREFIX_BYTES or record[0]:
+            raise InvalidRequest(
+                f"{what} lacks a schema registry's prefix; check its producer, and the source's format"
+            )
+        number = int.from_bytes(record[1:PREFIX_BYTES])
+        if (codec := self._by_id.get(number)) is None:
+            raise SchemaNeeded(number)
+        if isinstance(codec, str):
+            raise InvalidRequest(f"{what} names the schema {number}, which {codec}")
+        try:
+            return codec.read(record[PREFIX_BYTES:])
+        except (ValueError, RecursionError) as error:
+            raise InvalidRequest(f"{what} does not fit its schema, {number}: {_words(error)}") from None
+
+    def write(self, subject: Subject, value: Any, what: str) -> bytes:
+        prefix, codec = self.require(subject)
+        try:
+            return prefix + codec.write(value)
+        except (ValueError, RecursionError) as error:
+            raise InvalidRequest(f"{what} does not fit the schema of {subject.name}: {_words(error)}") from None
+
+    def require(self, subject: Subject) -> tuple[bytes, Codec]:
+        if subject not in self._by_subject:
+            raise SchemaNeeded(subject)
+        return self._by_subject[subject]
+
+    def add(self, number: int, codec: Codec | str) -> None:
+        if len(self._by_id) >= MAX_SCHEMAS:
+            del self._by_id[next(iter(self._by_id))]
+        self._by_id[number] = codec
+
+    def forget(self, number: int) -> None:
+        self._by_id.pop(number, None)
+
+    def add_subject(self, subject: Subject, number: int, codec: Codec) -> None:
+        self._by_subject[subject] = b"\0" + number.to_bytes(4), codec
+
+
+def subjects_of(emit: EmitSettings) -> tuple[Subject | None, Subject | None]:
+    """Of the values and of the keys."""
+    values = Subject(emit.subject or f"{emit.topic}-value", emit.format.upper(), emit.schema_file, emit.message)
+    keys = Subject(f"{emit.topic}-key", (emit.key_format or "").upper(), emit.key_schema)
+    return values if emit.has_value_schema else None, keys if emit.has_key_schema else None
+
+
+def codec_class(kind: str) -> Callable[[Definition, str | None], Codec]:
+    """It is made with a Definition and a message's name, and raises ValueError if it cannot use them."""
+    try:
+        return resolve_name(f"{__package__}.{_CODECS[kind]}")  # type: ignore[no-any-return]
+    except ImportError:
+        raise missing_extra("a schema registry", "registry") from None
+    except KeyError:
+        raise ValueError(f"inferbus does not read {kind}") from None
+
+
+def _words(error: Exception) -> str:
+    return "it is nested too deeply" if isinstance(error, RecursionError) else f"{error!s:.300}"

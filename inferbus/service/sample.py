@@ -1,0 +1,97 @@
+"""`inferbus check NAME --sample`: what a name's newest records would become. It calls no model and commits nothing."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from inferbus.config import Config
+from inferbus.config.steps import all_steps
+from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.request import Failure
+from inferbus.errors import InvalidRequest
+from inferbus.flow.entrance import Entrance
+from inferbus.flow.flow import Flow
+from inferbus.formats.format import Inference
+from inferbus.kafka.connect import open_admin
+from inferbus.kafka.reader import Reader, open_reader
+from inferbus.kafka.records import Record, TopicPartition, position_of
+from inferbus.payload import exact, media
+from inferbus.protocols import make_protocol
+from inferbus.registry.schemas import SchemaNeeded, Schemas
+from inferbus.runtime.clock import epoch_ms
+from inferbus.service.handlers import registry_backend, stage_handler
+
+MAX_SHOWN = 4000
+
+_SKIPPED = {"tombstone": "it is a tombstone", "filtered": "source.when is false"}
+
+
+async def show_sample(config: Config, name: str, count: int, show: Callable[[str], None]) -> bool:
+    """Says whether every record could be read and mapped."""
+    step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
+    protocol, registry = make_protocol(step.stage, step.settings), registry_backend(config, name, schemas)
+    decoder = stage_handler(config, step, protocol, schemas, None).decoder
+    entrance = Entrance(Flow(name, config.owner(name)), step.source, schemas)
+    topic, is_well = step.source.topic if step.source else step.reads, True
+    async with open_admin(config.kafka) as admin, open_reader(admin, config.kafka, topic) as reader:
+        records = await _newest(reader, count)
+    for record in records:
+        (request,) = decoder.decode(PartitionOffsets(TopicPartition(topic, record.partition)), [record], epoch_ms())
+        while True:
+            try:
+                if request.needs is not None:
+                    raise SchemaNeeded(request.needs)
+                lines = _seen(request, entrance)
+                break
+            except SchemaNeeded as needed:
+                assert registry
+                await registry.fetch(needed.which)
+                request.needs = None
+                decoder.decode_event(request)
+        show("\n  ".join([position_of(record), *lines, _fate(request)]))
+        is_well &= type(request.answer) is not Failure
+    if not records:
+        show(f"{topic} holds no record.")
+    await protocol.close()
+    return is_well
+
+
+async def _newest(reader: Reader, count: int) -> list[Record]:
+    """It looks further back if it must, since compaction and transactions leave gaps."""
+    firsts, ends, reach = await reader.first_offsets(), await reader.end_offsets(), count
+    while True:
+        starts = {at: max(firsts[at], end - reach) for at, end in ends.items()}
+        records = [record async for some in reader.between(starts, ends) for record in some]
+        if len(records) >= count or starts == firsts:
+            return sorted(records, key=lambda record: (record.timestamp, record.offset))[-count:]
+        reach *= 4
+
+
+def _seen(request: Inference, entrance: Entrance) -> list[str]:
+    lines = []
+    for name in ("key", "headers"):
+        try:
+            if value := entrance.about(request, name):
+                lines.append(f"{name:8}{_json(value)}")
+        except InvalidRequest as error:
+            lines.append(f"{name:8}{error}")
+    with suppress(InvalidRequest):  # which its fate tells of
+        if value := request.record.value:
+            whole = entrance.read_event(value)[0] if request.event else media.embed(value, media.sniff(value))
+            lines.append(f"request {_json(whole)}")
+    return lines
+
+
+def _fate(request: Inference) -> str:
+    if request.skipped_as:
+        return f"skipped, since {_SKIPPED[request.skipped_as]}"
+    if type(request.answer) is Failure:
+        return f"FIX     {request.answer.code}: {request.answer.message}"
+    if request.answer:
+        return "the first stage is skipped, since its `when` is false"
+    return f"model   {_json(media.embed(request.query.body, request.query.content_type))}"
+
+
+def _json(value: object) -> str:
+    text = exact.dumps(value).decode()
+    shown = "".join(each if each.isprintable() else f"\\u{ord(each):04x}" for each in text[:MAX_SHOWN])
+    return shown if len(text) <= MAX_SHOWN else f"{shown}… ({len(text):,} characters in all)"

@@ -1,0 +1,28 @@
+"""Where a service starts in a source topic that its group has not read."""
+
+import logging
+
+from inferbus.config import KafkaSettings
+from inferbus.config.events import SourceSettings
+from inferbus.kafka.connect import open_admin
+from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.records import TopicPartition
+from inferbus.kafka.topics import partitions_of
+
+log = logging.getLogger(__name__)
+
+
+async def starting_offsets(kafka: KafkaSettings, group: str, source: SourceSettings) -> dict[TopicPartition, int]:
+    """It is settled before the group is joined, so a topic or a partition that appears later is read whole."""
+    async with open_admin(kafka) as admin:
+        if not await partitions_of(admin, source.topic):
+            log.warning("the source %s does not exist, or this user may not see it; waiting for it", source.topic)
+            return {}
+        if source.start == "earliest":
+            return {}
+        async with open_reader(admin, kafka, source.topic) as reader:
+            if await committed_offsets(admin, group, reader.partitions):
+                return {}
+            log.info("the group %s has no commit in %s, so it starts at %s", group, source.topic, source.start)
+            return await (reader.end_offsets() if source.start_ms is None else reader.offsets_at(source.start_ms))

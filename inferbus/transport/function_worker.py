@@ -1,0 +1,144 @@
+"""A process that runs the operator's function, one call at a time: `python -m inferbus.transport.function_worker FD`.
+
+It talks to its service over a socket, in frames of four bytes of length and then MessagePack. It is first sent a
+`Setup`, and then each `Batch`. It gives an `Answer` to each.
+"""
+
+import asyncio
+import inspect
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, msgpack, to_builtins
+
+from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.payload import jsontext, media
+from inferbus.runtime.plugins import load_plugin
+
+HEADER_BYTES = 4
+
+
+class Setup(Struct):
+    import_path: str
+    options: dict[str, Any]
+
+
+class Batch(Struct, array_like=True):
+    content_type: str
+    bodies: list[bytes]
+
+
+class Answer(Struct, array_like=True):
+    outputs: list[tuple[bytes, bool]] = []  # each body, and whether it is JSON
+    error: str = ""
+    trace: str = ""  # for the log alone
+    blames_request: bool = False
+
+
+class _Misuse(Exception):
+    """The function does not keep its contract."""
+
+
+def frame(message: Struct) -> bytes:
+    body = msgpack.encode(message)
+    return len(body).to_bytes(HEADER_BYTES) + body
+
+
+def serve(connection: socket.socket) -> None:
+    incoming, loop = connection.makefile("rb"), asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+
+    def receive() -> bytes:
+        return incoming.read(int.from_bytes(incoming.read(HEADER_BYTES)))
+
+    async def load(setup: Setup) -> Callable[[list[Any]], Any]:
+        return _load(setup)
+
+    setup = msgpack.decode(receive(), type=Setup)
+    try:
+        target = load_plugin(setup.import_path)
+        # An async class may open sessions as it is made, which needs the loop to be running.
+        is_async = inspect.isclass(target) and inspect.iscoroutinefunction(target.__call__)
+        function = loop.run_until_complete(load(setup)) if is_async else _load(setup)
+    except BaseException as error:
+        connection.sendall(frame(_failure(error, f"loading {setup.import_path}")))
+        return
+    connection.sendall(frame(Answer()))
+    decode = msgpack.Decoder(Batch).decode
+    while message := receive():
+        batch = decode(message)
+        try:
+            returned = function(_values(batch))
+            if type(returned) is not list and inspect.isawaitable(returned):
+                returned = loop.run_until_complete(returned)
+            answer = Answer([_body_of(output) for output in _as_list(returned, len(batch.bodies))])
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            answer = _failure(error, "the function")
+        connection.sendall(frame(answer))
+
+
+def _load(setup: Setup) -> Callable[[list[Any]], Any]:
+    target = load_plugin(setup.import_path)
+    if not callable(target):
+        raise ConfigError(f"{setup.import_path} must be a function or a class, not {type(target).__name__}")
+    function = target(**setup.options) if inspect.isclass(target) else partial(target, **setup.options)
+    if not callable(function):
+        raise ConfigError(f"the class {setup.import_path} needs a method `__call__(self, values)`")
+    try:
+        inspect.signature(function).bind([])
+    except TypeError as error:
+        raise ConfigError(f"{setup.import_path} must take one argument, a list of values ({error})") from None
+    except ValueError:
+        pass  # it is built in, or has no such options, which its first call will show
+    return function
+
+
+def _values(batch: Batch) -> list[Any]:
+    match media.kind_of(batch.content_type):
+        case "json":
+            return list(jsontext.loads(b"[%b]" % b",".join(batch.bodies)))
+        case "text":
+            return [media.as_text(body, batch.content_type) for body in batch.bodies]
+    return batch.bodies
+
+
+def _as_list(returned: Any, count: int) -> list[Any] | tuple[Any, ...]:
+    outputs = returned.tolist() if hasattr(returned, "tolist") else returned
+    if not isinstance(outputs, list | tuple):
+        raise _Misuse(f"the function must return a list with an item for each value, not {type(outputs).__name__}")
+    if len(outputs) != count:
+        raise _Misuse(f"the function was given {count} values, and returned a list of {len(outputs)}")
+    return outputs
+
+
+def _body_of(output: Any) -> tuple[bytes, bool]:
+    if isinstance(output, bytes | bytearray):
+        return bytes(output), False
+    try:
+        return jsontext.dumps(output), True
+    except TypeError:  # dates, dataclasses, sets and numpy's keys take the slower way
+        return jsontext.dumps(to_builtins(output, enc_hook=_plain)), True
+
+
+def _plain(value: Any) -> Any:
+    for method in ("tolist", "model_dump"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise _Misuse(f"the function returned a {type(value).__name__}, which cannot be written as JSON")
+
+
+def _failure(error: BaseException, subject: str) -> Answer:
+    is_ours = isinstance(error, _Misuse | ConfigError | InvalidRequest)
+    said = str(error) if is_ours else f"{subject} raised {type(error).__name__}: {error}".removesuffix(": ")
+    said, trace = (text.encode(errors="replace").decode() for text in (said, traceback.format_exc()))
+    return Answer([], said or "the function refused it", "" if is_ours else trace, isinstance(error, InvalidRequest))
+
+
+if __name__ == "__main__":
+    own_end = socket.socket(fileno=int(sys.argv.pop()))
+    own_end.set_inheritable(False)
+    serve(own_end)
