@@ -9,10 +9,11 @@ RUN pip install --no-cache-dir -c constraints.txt uv
 COPY inferbus inferbus
 COPY schemas schemas
 COPY services services
-RUN uv venv /opt/inferbus
+# With pip, or an image built from these would install its packages where inferbus does not look.
+RUN uv venv --seed /opt/inferbus
 
 FROM source AS light-install
-RUN uv pip install --python /opt/inferbus -c constraints.txt '.[msk,otel,s3]'
+RUN uv pip install --python /opt/inferbus -c constraints.txt '.[msk,otel,registry,s3]'
 
 FROM light-install AS batch-install
 RUN uv pip install --python /opt/inferbus -c constraints.txt '.[parquet]'

@@ -13,6 +13,8 @@ Object = dict[str, Any]
 Count = Annotated[int, Field(ge=0)]
 # Helm reads `2024` and `true` as a number and a boolean. The library's _values.tpl turns them back into text.
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+# inferbus takes one item in place of each of these lists, so Helm must too.
+_ONE_OR_MORE = ("ModelSettings", "emit"), ("PipelineSettings", "emit"), ("EmitSettings", "status")
 
 
 class Values(BaseModel):
@@ -36,7 +38,9 @@ class ServiceAccount(Values):
 
 
 class Probes(Values):
-    startup: Object = key({"periodSeconds": 2, "failureThreshold": 150}, "It listens once it has reached Kafka.")
+    startup: Object = key(
+        {"periodSeconds": 2, "failureThreshold": 150}, "It listens once it has reached Kafka, while a function loads."
+    )
     liveness: Object = key(
         {"periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 6},
         "Whether its loop turns, whatever Kafka and the model do.",
@@ -78,13 +82,15 @@ class Strimzi(Values):
 
 class Pod(Values):
     config: Object = key({}, "The whole inferbus.yaml. `${VAR}` in it reads the environment.")
+    files: dict[str, str] = key({}, "Small text files by name, such as schemas. Each is mounted at /etc/inferbus/NAME.")
+    workingDir: str = key("", "Where relative paths start, and a function's module may be. Empty means the image's.")
     existingSecret: Text = key("", "A Secret whose keys become environment variables.")
     kafkaSecret: KafkaSecret = KafkaSecret()
     image: Image = Image()
     imagePullSecrets: list[Object] = key([], "")
     resources: Object = key(
         {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}},
-        "A process uses at most one core.",
+        "A process uses at most one core. Raise the memory for a function, since each worker loads its own model.",
     )
     serviceAccount: ServiceAccount = ServiceAccount()
     podSecurityContext: Object = key(
@@ -134,6 +140,7 @@ class Batch(Pod):
     name: Text = key("", "The model or pipeline that scores the file.")
     input: Text = key("", "A mounted path, or a URL such as s3://bucket/in.csv.")
     output: Text = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
+    function: str = key("", "A `module:name` that the job runs itself. Empty means that a service answers for `name`.")
     schedule: str = key("", "A cron schedule makes it a CronJob.")
     backoffLimit: Count = key(3, "Further pods, after one that could not finish.")
     ledgerClaim: Text = key("", "A PersistentVolumeClaim, so that a further pod resumes. Without it, it starts again.")
@@ -178,6 +185,9 @@ def _lines(values: type[BaseModel], indent: str) -> Iterator[str]:
 def _schema(values: type[BaseModel]) -> Object:
     schema, config = model_schema(values), config_schema()
     schema["definitions"] |= config.pop("definitions")
+    for section, name in _ONE_OR_MORE:
+        forms = schema["definitions"][section]["properties"][name]["anyOf"]
+        forms += [form["items"] for form in forms if "items" in form and form["items"] not in forms]
     if "stages" in schema["properties"]:
         schema["properties"]["stages"]["additionalProperties"] = {"$ref": "#"}
     # Helm adds the last two.

@@ -2,61 +2,22 @@
 
 import json
 import re
-import subprocess
 
 import kubernetes_validate
 import pytest
-import yaml
 
-from inferbus.config import load_config
 from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import all_steps, forwarder_step
 from inferbus.config.topics import waiting_part
-from inferbus.runtime.processes import free_port
 from inferbus.hooks.callback import CallbackHook
 from inferbus.service.hooks import hook_parts
 from inferbus_reloader.topics import FleetTopics
-from tests.support.environments import program
-from tests.support.kubernetes import CHARTS, CUSTOM_KINDS, pods
+from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, watched
+from tests.support.kubernetes import CUSTOM_KINDS, pods
 from tests.support.stub import rows
-from tests.support.waiting import wait_for
 
 EXAMPLES = [(chart, size) for chart in ("forwarder", "stage", "batch", "reloader") for size in ("simple", "full")]
-
-
-def helm(verb, chart, size, changes=None):
-    values = ["-f", CHARTS / chart / f"ci/{size}-values.yaml"] * bool(size) + ["-f", "-"]
-    command = [program("helm"), *verb.split(), CHARTS / chart, *values]
-    return subprocess.run(command, input=json.dumps(changes or {}), capture_output=True, text=True)
-
-
-def render(chart, size, changes=None):
-    done = helm("template demo", chart, size, changes)
-    assert done.returncode == 0, done.stderr
-    return list(filter(None, yaml.safe_load_all(done.stdout)))
-
-
-def of_kind(manifests, kind):
-    return [manifest for manifest in manifests if manifest["kind"] == kind]
-
-
-def made(manifests):
-    return {topic["spec"]["topicName"] for topic in of_kind(manifests, "KafkaTopic")}
-
-
-def watched(manifests):
-    triggers = [
-        each["metadata"] for scaled in of_kind(manifests, "ScaledObject") for each in scaled["spec"]["triggers"]
-    ]
-    for trigger in triggers:
-        assert {type(value) for value in trigger.values()} == {str}
-        assert trigger["offsetResetPolicy"] == "earliest"
-    return {(trigger["topic"], trigger["consumerGroup"]) for trigger in triggers}
-
-
-def config_in(manifests, folder):
-    (folder / "rendered.yaml").write_text(of_kind(manifests, "ConfigMap")[0]["data"]["inferbus.yaml"])
-    return load_config(folder / "rendered.yaml")
+EXAMPLES += [("forwarder", "events"), ("stage", "events")]
 
 
 @pytest.mark.parametrize(("chart", "size"), EXAMPLES)
@@ -206,42 +167,15 @@ def test_a_probe_of_another_kind_replaces_the_charts():
         ("reloader", {"env": [{"name": "VERSION", "value": 1.10}]}, "env[0].value was read as"),
         ("stage", {"stages": {"rank": {"image": {"tag": 1.10}}}}, "stages.rank.image.tag was read as"),
         ("stage", {"stages": {"embedd": {"replicas": 1}}}, "no such stage"),
+        ("stage", {"stages": {"rank": {"files": {"a.avsc": "{}"}}}}, "top-level `files`"),
+        ("forwarder", {"files": {"inferbus.yaml": ""}}, "cannot be a file's name"),
+        ("batch", {"files": {"schemas/a.avsc": ""}}, "cannot be a file's name"),
         ("batch", {"input": ""}, "set name, input and output"),
     ],
 )
 def test_wrong_values_are_refused(chart, changes, said):
     done = helm("template demo", chart, "simple", changes)
     assert done.returncode and said in done.stderr
-
-
-def start_pods(bus, manifests, secret=None):
-    """Does a kubelet's part: mounts become folders, and the address and port become ones on loopback."""
-    started = []
-    for pod in pods(manifests):
-        (container,), port = pod["spec"]["containers"], free_port()
-        mounts = {mount["mountPath"]: bus.folder / mount["name"] for mount in container["volumeMounts"]}
-        for folder in mounts.values():
-            folder.mkdir(exist_ok=True)
-        (bus.folder / "config/inferbus.yaml").write_text(of_kind(manifests, "ConfigMap")[0]["data"]["inferbus.yaml"])
-
-        def local(text, mounts=mounts, port=port):
-            text = re.sub(r"/[\w/-]+(?=/)", lambda path: str(mounts.get(path[0], path[0])), text)
-            return text.replace("$(JOB_NAME)", "demo-1").replace("=0.0.0.0", "=127.0.0.1").replace("=9464", f"={port}")
-
-        assert container["command"] == ["inferbus"]
-        env = {each["name"]: local(each["value"]) for each in container["env"] if "value" in each}
-        service = bus.start(*map(local, container["args"]), env=env | (secret if "envFrom" in container else {}))
-        started.append(
-            (service, [container[probe]["httpGet"]["path"] for probe in container if probe.endswith("Probe")])
-        )
-    for service, probes in started:
-        wait_for(lambda s=service, paths=probes: all(s.get(path)[0] == 200 for path in paths), lambda s=service: s.log)
-    return [service for service, _ in started]
-
-
-@pytest.fixture
-def kafka_values(bus):
-    return {"bootstrap": bus.env.pop("INFERBUS_BOOTSTRAP"), "prefix": bus.name}
 
 
 def test_the_rendered_forwarder_and_job_score_a_file(bus, stub, kafka_values):

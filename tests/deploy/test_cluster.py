@@ -103,6 +103,17 @@ def test_an_example_installs_and_upgrades_under_the_restricted_profile(cluster, 
     assert {pod["spec"]["containers"][0]["image"] for pod in release.pods()} == {f"inferbus-{chart}:2"}
 
 
+@pytest.mark.parametrize("chart", ["forwarder", "stage"])
+def test_an_example_with_events_installs_and_a_changed_file_replaces_its_pods(cluster, chart):
+    release = Release(cluster, chart, "events").run("install", files={"1": "true"})
+    before = release.pods()
+    assert release.refusals() == []
+
+    release.run("upgrade", files={"1": "010"})
+    assert release.all("ConfigMap")["demo"]["data"]["1"] == "010"
+    assert not any(pod in before for pod in release.pods())
+
+
 def test_the_profile_refuses_a_pod_that_may_gain_privileges(cluster):
     release = Release(cluster, "forwarder", "simple").run("install", securityContext={"allowPrivilegeEscalation": True})
 

@@ -19,6 +19,11 @@ STAGES = {
         r"FROM (\S+) AS (\S+)\n(.*?)(?=\nFROM|\Z)", (ROOT / "deploy/Dockerfile").read_text(), re.DOTALL
     )
 }
+USES_THE_REGISTRY = "import inferbus.registry.avro, inferbus.registry.json_schema, inferbus.registry.protobuf"
+
+
+def protos_in(folder):
+    return {path.relative_to(folder) for path in folder.glob("inferbus/registry/protos/**/*.proto")}
 
 
 def steps(stage):
@@ -30,7 +35,8 @@ def steps(stage):
     ("target", "module"),
     [
         ("forwarder", "inferbus_forwarder.service"),
-        ("batch", "inferbus_batch.inputs.parquet"),
+        ("stage", "inferbus_stage.service"),
+        ("batch", "inferbus_batch.inputs.parquet, inferbus_batch.own_services"),
         ("example", "inferbus.local.digits"),
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
     ],
@@ -55,6 +61,11 @@ def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path
     subprocess.run([prefix / "bin/python", "-c", f"import {module}"], cwd=tmp_path, check=True)
     assert bool(list(prefix.glob("lib/*/site-packages/tensorflow"))) == (target == "reloader")
     assert final["USER"] == "10001:10001"
+
+    subprocess.run([prefix / "bin/python", "-c", USES_THE_REGISTRY], cwd=tmp_path, check=True)
+    (packages,) = prefix.glob("lib/*/site-packages")
+    assert protos_in(packages) == protos_in(ROOT) != set()
+    assert str(packages) in subprocess.check_output([prefix / "bin/pip", "--version"], text=True)
 
 
 def test_the_compose_file_is_valid_and_builds_targets_that_exist():

@@ -5,6 +5,8 @@ name: ""
 input: ""
 # It is overwritten. `$(JOB_NAME)` in it gives each run its own.
 output: ""
+# A `module:name` that the job runs itself. Empty means that a service answers for `name`.
+function: ""
 # A cron schedule makes it a CronJob.
 schedule: ""
 # Further pods, after one that could not finish.
@@ -15,6 +17,10 @@ ledgerClaim: ""
 blockEviction: false
 # The whole inferbus.yaml. `${VAR}` in it reads the environment.
 config: {}
+# Small text files by name, such as schemas. Each is mounted at /etc/inferbus/NAME.
+files: {}
+# Where relative paths start, and a function's module may be. Empty means the image's.
+workingDir: ""
 # A Secret whose keys become environment variables.
 existingSecret: ""
 kafkaSecret:
@@ -29,7 +35,7 @@ image:
   tag: ""
   pullPolicy: "IfNotPresent"
 imagePullSecrets: []
-# A process uses at most one core.
+# A process uses at most one core. Raise the memory for a function, since each worker loads its own model.
 resources: {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}}
 serviceAccount:
   # An existing account. Empty means that the chart makes one.

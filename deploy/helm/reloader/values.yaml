@@ -8,6 +8,10 @@ discovery:
   resources: {"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}}
 # The whole inferbus.yaml. `${VAR}` in it reads the environment.
 config: {}
+# Small text files by name, such as schemas. Each is mounted at /etc/inferbus/NAME.
+files: {}
+# Where relative paths start, and a function's module may be. Empty means the image's.
+workingDir: ""
 # A Secret whose keys become environment variables.
 existingSecret: ""
 kafkaSecret:
@@ -22,7 +26,7 @@ image:
   tag: ""
   pullPolicy: "IfNotPresent"
 imagePullSecrets: []
-# A process uses at most one core.
+# A process uses at most one core. Raise the memory for a function, since each worker loads its own model.
 resources: {"requests": {"cpu": "250m", "memory": "256Mi"}, "limits": {"memory": "512Mi"}}
 serviceAccount:
   # An existing account. Empty means that the chart makes one.
@@ -43,7 +47,7 @@ affinity: {}
 topologySpreadConstraints: []
 replicas: 2
 probes:
-  # It listens once it has reached Kafka.
+  # It listens once it has reached Kafka, while a function loads.
   startup: {"periodSeconds": 2, "failureThreshold": 150}
   # Whether its loop turns, whatever Kafka and the model do.
   liveness: {"periodSeconds": 10, "timeoutSeconds": 5, "failureThreshold": 6}

@@ -16,9 +16,10 @@ template: {{- include "inferbus.pod" . | nindent 2 }}
 {{- $claim := dict "persistentVolumeClaim" (dict "claimName" .Values.ledgerClaim) }}
 {{- $ledger := empty .Values.ledgerClaim | ternary (dict "emptyDir" dict) $claim }}
 {{- $jobName := dict "fieldRef" (dict "fieldPath" "metadata.labels['batch.kubernetes.io/job-name']") }}
+{{- $args := list "batch" .Values.name "-i" .Values.input "-o" .Values.output "--ledger=/var/lib/inferbus/$(JOB_NAME)" "--resume" "--overwrite" }}
+{{- with .Values.function }}{{ $args = append $args (print "--function=" .) }}{{ end }}
 {{- $part := dict
-  "root" . "values" .Values.AsMap "component" ""
-  "args" (list "batch" .Values.name "-i" .Values.input "-o" .Values.output "--ledger=/var/lib/inferbus/$(JOB_NAME)" "--resume" "--overwrite")
+  "root" . "values" .Values.AsMap "component" "" "args" $args "function" .Values.function
   "env" (list (dict "name" "JOB_NAME" "valueFrom" $jobName))
   "folders" (list (dict "name" "ledger" "source" $ledger "mount" (dict "mountPath" "/var/lib/inferbus"))) }}
 {{- include "inferbus.shared" . }}

@@ -1,4 +1,4 @@
-{{/* What a release has once: its config, and its service account. Takes the context. */}}
+{{/* What a release has once: its config and files, and its service account. Takes the context. */}}
 {{- define "inferbus.shared" -}}
 {{- $part := dict "root" . "component" "" }}
 ---
@@ -7,6 +7,12 @@ kind: ConfigMap
 {{ include "inferbus.metadata" $part }}
 data:
   inferbus.yaml: | {{- toYaml .Values.config | nindent 4 }}
+  {{- range $name, $text := .Values.files }}
+  {{- if or (eq $name "inferbus.yaml") (not (regexMatch "^[.]?[\\w-][\\w.-]*$" $name)) }}
+  {{- fail (printf "files: %q cannot be a file's name; use letters, digits, `.`, `-` and `_`, and not inferbus.yaml" $name) }}
+  {{- end }}
+  {{ quote $name }}: {{ toJson $text }}
+  {{- end }}
 {{- if not .Values.serviceAccount.name }}
 ---
 apiVersion: v1
@@ -29,6 +35,10 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- $env := list (dict "name" "INFERBUS_CONFIG" "value" "/etc/inferbus/inferbus.yaml") -}}
 {{- with $values.kafkaSecret.propertiesKey -}}
 {{- $env = append $env (dict "name" "INFERBUS_KAFKA_PROPERTIES" "value" (print "/etc/inferbus-kafka/" .)) -}}
+{{- end -}}
+{{- /* Model libraries cache under HOME, and PyTorch asks for the user's name, which the image may not know. */ -}}
+{{- if .function -}}
+{{- $env = concat $env (list (dict "name" "HOME" "value" "/tmp") (dict "name" "USER" "value" "inferbus")) -}}
 {{- end -}}
 {{- $config := dict "configMap" (dict "name" (include "inferbus.name" (dict "root" .root "component" ""))) -}}
 {{- $folders := list
@@ -56,14 +66,16 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- dict "env" (concat $kept $values.env) "mounts" (concat $mounts $values.volumeMounts) "volumes" (concat $volumes $values.volumes) | toJson -}}
 {{- end -}}
 
-{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, and `env` and `folders`. */}}
+{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, `function`, and `env` and `folders`. */}}
 {{- define "inferbus.pod" -}}
 {{- $values := .values -}}
 {{- $lists := include "inferbus.podLists" . | fromJson -}}
 {{- $sidecar := dict "securityContext" (omit $values.securityContext "readOnlyRootFilesystem") -}}
+{{- $mounted := toYaml $values.config -}}
+{{- with $values.files }}{{ $mounted = print $mounted (toJson .) }}{{ end -}}
 metadata:
   labels: {{ include "inferbus.labels" . | fromYaml | mergeOverwrite (deepCopy $values.podLabels) | toJson }}
-  annotations: {{ merge (dict "checksum/config" (toYaml $values.config | sha256sum)) $values.podAnnotations | toJson }}
+  annotations: {{ merge (dict "checksum/config" (sha256sum $mounted)) $values.podAnnotations | toJson }}
 spec:
   serviceAccountName: {{ include "inferbus.account" .root | quote }}
   automountServiceAccountToken: {{ .usesApi | default false }}
@@ -86,6 +98,9 @@ spec:
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [inferbus]
       args: {{ concat .args $values.extraArgs | toJson }}
+      {{- with $values.workingDir }}
+      workingDir: {{ quote . }}
+      {{- end }}
       env: {{ toJson $lists.env }}
       {{- with $values.existingSecret }}
       envFrom: [{secretRef: {name: {{ quote . }}}}]

@@ -1,4 +1,4 @@
-{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `stem` and `hooks`. */}}
+{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `source`, and `hooks` with `stem` and `groupSuffix`. */}}
 {{- define "inferbus.service" -}}
 {{- $scaled := dig "keda" "enabled" false .values }}
 ---
@@ -67,8 +67,19 @@ spec:
 {{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
 {{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
 {{- $triggers := list (mergeOverwrite $trigger $keda.metadata) -}}
+{{- with .source -}}
+{{- $own := dict "topic" (include "inferbus.text" .topic) "offsetResetPolicy" "earliest" "scaleToZeroOnInvalidOffset" "false" -}}
+{{- if contains "${" $own.topic -}}
+{{- fail "KEDA cannot read a variable, so no event would start a pod; write source.topic in plain text" -}}
+{{- end -}}
+{{- /* With no commit, `latest` gives a lag of 1 a partition, so one pod starts and commits. `earliest` would count skipped events. */ -}}
+{{- if ne (.start | default "earliest" | toString) "earliest" -}}
+{{- $_ := mergeOverwrite $own (dict "offsetResetPolicy" "latest" "activationLagThreshold" "0") -}}
+{{- end -}}
+{{- $triggers = append $triggers (merge $own (omit $trigger "partitionLimitation")) -}}
+{{- end -}}
 {{- range .hooks -}}
-{{- $own := dict "topic" (print $.stem ".hook." .) "consumerGroup" (print $trigger.consumerGroup ".hook." .) -}}
+{{- $own := dict "topic" (print $.stem ".hook." .) "consumerGroup" (print (trimSuffix $.groupSuffix $trigger.consumerGroup) ".hook." .) -}}
 {{- /* KEDA cannot fill in a variable, and would find no such topic. */ -}}
 {{- if not (contains "${" (toJson $own)) -}}
 {{- $triggers = append $triggers (merge $own (omit $trigger "partitionLimitation")) -}}
@@ -108,7 +119,8 @@ spec:
 {{- $namespace := $strimzi.namespace | default $release.Namespace -}}
 {{- range $strimzi.enabled | ternary .topics list | uniq }}
 {{- $name := regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) }}
-{{- if has . ($strimzi.skip | default list) }}{{ continue }}{{ end }}
+{{- /* Only the service can fill in a variable, so it makes that topic itself. */}}
+{{- if or (contains "${" .) (has . ($strimzi.skip | default list)) }}{{ continue }}{{ end }}
 {{- /* Helm refuses a resource that is not this release's, so a shared topic is left to whoever made it. */}}
 {{- with lookup "kafka.strimzi.io/v1" "KafkaTopic" $namespace $name }}
 {{- $owner := .metadata.annotations | default dict }}
@@ -134,11 +146,4 @@ spec:
   replicas: {{ $strimzi.replicas }}
   config: {{ merge dict ($.config | default dict) $strimzi.config | toJson }}
 {{- end }}
-{{- end -}}
-
-{{/* The topics that every model and pipeline has for its operators. Takes `root` and `stem`. */}}
-{{- define "inferbus.operatorTopics" -}}
-{{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 -}}
-{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print .stem ".control")) "partitions" 1 "config" $compact) }}
-{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print .stem ".replayed")) "partitions" 1 "config" (dict "retention.ms" -1)) }}
 {{- end -}}

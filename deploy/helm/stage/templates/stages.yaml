@@ -4,24 +4,25 @@
 {{- $topics := include "inferbus.topics" (dict "config" .Values.config "name" $name "settings" $pipeline) | fromJson }}
 {{- include "inferbus.shared" . }}
 
-{{- $all := $topics.all }}
+{{- $later := list }}
 {{- $unknown := deepCopy .Values.stages }}
 {{- range $index, $stage := $pipeline.stages }}
 {{- $own := include "inferbus.text" $stage.name }}
-{{- $topic := eq $index 0 | ternary $topics.requests (print $topics.stem ".stage." $own) }}
-{{- $group := eq $index 0 | ternary $topics.group (print $topics.group ".stage." $own) }}
-{{- $all = append $all $topic | uniq }}
+{{- $given := dig $own dict $.Values.stages }}
+{{- if $given.files }}
+{{- fail (printf "stages.%s.files: all stages share one set of files; move them to the top-level `files`" $own) }}
+{{- end }}
+{{- if $index }}{{ $later = append $later (print $topics.stem ".stage." $own) }}{{ end }}
 {{- $_ := unset $unknown $own }}
-{{- include "inferbus.service" (dict
-  "root" $ "values" (mergeOverwrite (deepCopy $.Values.AsMap) (dig $own dict $.Values.stages)) "component" $own
-  "args" (list "stage" $name $own "--http-host=0.0.0.0" "--http-port=9464") "serves" true
-  "grace" (include "inferbus.grace" $stage) "topic" $topic "group" $group) }}
+{{- include "inferbus.step" (dict
+  "root" $ "settings" $pipeline "topics" $topics "step" $stage
+  "isFirst" (eq $index 0) "isLast" (eq (add1 $index) (len $pipeline.stages))
+  "values" (mergeOverwrite (deepCopy $.Values.AsMap) $given) "component" $own "args" (list "stage" $name $own)) }}
 {{- end }}
 {{- range keys $unknown }}
 {{- fail (printf "stages.%s: the pipeline %s has no such stage" . $name) }}
 {{- end }}
 
-{{- include "inferbus.strimzi" (dict "root" . "topics" $all) }}
-{{- include "inferbus.operatorTopics" (dict "root" . "stem" $topics.stem) }}
+{{- include "inferbus.ownTopics" (dict "root" . "settings" $pipeline "topics" $topics "more" $later) }}
 {{- $brief := dict "retention.ms" 3600000 "segment.ms" 3600000 }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $topics.stem ".latency")) "config" $brief) }}

@@ -1,0 +1,54 @@
+{{/* What models and pipelines share. Each template takes `root`, the `settings` of one, and its `topics`. */}}
+
+{{/* As JSON: the hooks' `names`, the `parts` that have a topic, and those of them that are `read`. */}}
+{{- define "inferbus.hooks" -}}
+{{- $allowed := dig "allow" "callbacks" list .settings | default list -}}
+{{- $urls := append $allowed (dig "hooks" "callback" "url" "" .settings) | compact -}}
+{{- $names := concat (keys (dig "hooks" "custom" dict .settings) | sortAlpha) (empty $urls | ternary list (list "callback")) -}}
+{{- $parts := concat $names (empty $allowed | ternary list (list "callback.waiting")) -}}
+{{- $hosts := list -}}
+{{- range $urls }}{{ $hosts = append $hosts (regexReplaceAll "^[a-z]+://([^/?#]*@)?([^/?#]*).*" (lower .) "${2}") | uniq }}{{ end -}}
+{{- /* A service reads the waiting topic if it exists, and makes it only for several hosts. */ -}}
+{{- $waits := or .root.Values.strimzi.enabled (gt (len $hosts) 1) (contains "://*." (join " " $allowed)) -}}
+{{- dict "names" $names "parts" $parts "read" (ternary $parts $names $waits) | toJson -}}
+{{- end -}}
+
+{{/*
+A forwarder or a stage. It also takes a part's `values`, `component` and `args`, the `step`'s own settings, and
+`isFirst` and `isLast`. The first step reads the source, and the last calls the hooks.
+*/}}
+{{- define "inferbus.step" -}}
+{{- $suffix := ternary "" (print ".stage." .component) .isFirst -}}
+{{- include "inferbus.service" (dict
+  "root" .root "values" .values "component" .component "serves" true
+  "args" (concat .args (list "--http-host=0.0.0.0" "--http-port=9464"))
+  "grace" (include "inferbus.grace" .step) "function" .step.function
+  "topic" (ternary .topics.requests (print .topics.stem $suffix) .isFirst)
+  "group" (print .topics.group $suffix) "groupSuffix" $suffix "stem" .topics.stem
+  "source" (ternary .settings.source dict .isFirst)
+  "hooks" (ternary (include "inferbus.hooks" . | fromJson).read list .isLast)) -}}
+{{- end -}}
+
+{{/* The KafkaTopics. It may also take `more` of them. */}}
+{{- define "inferbus.ownTopics" -}}
+{{- $stem := .topics.stem -}}
+{{- $hooks := include "inferbus.hooks" . | fromJson -}}
+{{- $owed := list (dig "hooks" "request_log" "" .settings | include "inferbus.text") | compact -}}
+{{- range $hooks.parts }}{{ $owed = append $owed (print $stem ".hook." .) }}{{ end -}}
+{{- range $hooks.names }}{{ $owed = append $owed (print $stem ".hook." . ".dead-letter") }}{{ end -}}
+
+{{- $plain := concat .topics.all (.more | default list) -}}
+{{- if .settings.track_started }}{{ $plain = append $plain (print $stem ".started") }}{{ end -}}
+{{- $emits := .settings.emit | default list -}}
+{{- range kindIs "map" $emits | ternary (list $emits) $emits -}}
+{{- $plain = append $plain (include "inferbus.text" .topic) -}}
+{{- end -}}
+
+{{- /* Strimzi would take over the source's partitions and config, even if it were named here only by mistake. */ -}}
+{{- $source := (.settings.source | default dict).topic | include "inferbus.text" -}}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $plain $source)) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $owed $source) "config" (dict "max.message.bytes" 16777216)) }}
+{{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".control")) "partitions" 1 "config" $compact) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".replayed")) "partitions" 1 "config" (dict "retention.ms" -1)) }}
+{{- end -}}

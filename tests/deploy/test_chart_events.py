@@ -1,0 +1,188 @@
+"""The charts' part in sources, emits, functions and a pipeline's hooks."""
+
+import json
+
+import pytest
+from confluent_kafka import Consumer, TopicPartition
+
+from inferbus.config.forwarder import CALLBACK
+from inferbus.config.steps import all_steps, stage_step
+from inferbus.config.topics import waiting_part
+from inferbus.hooks.callback import CallbackHook
+from inferbus.service.hooks import hook_parts
+from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
+from tests.support.kubernetes import pods
+from tests.support.stub import rows
+from tests.support.waiting import wait_for
+
+BOTH = pytest.mark.parametrize("chart", ["forwarder", "stage"])
+NAMES = {"forwarder": ("models", "triage"), "stage": ("pipelines", "review")}
+
+
+def setting(chart, **settings):
+    """Values that change the model or pipeline of the chart's example with events."""
+    section, name = NAMES[chart]
+    return {"config": {section: {name: settings}}}
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("allowed", [[], ["http://*.example.com"]])
+def test_keda_watches_the_source_for_the_first_stage_and_the_hooks_for_the_last(count, allowed, tmp_path):
+    stages = [{"name": f"s{index}", "url": "http://model"} for index in range(count)]
+    hooks = {"custom": {"audit": "a:b"}, "request_log": "log", "callback": {"url": "http://a.example.com"}}
+    pipeline = {"stages": stages, "group": "own", "source": {"topic": 1000000}, "hooks": hooks}
+    config = {"pipelines": {"review": pipeline | {"allow": {"callbacks": allowed}}}}
+    manifests = render("stage", "simple", {"config": config, "keda": {"enabled": True}})
+
+    config = config_in(manifests, tmp_path)
+    topics, callback = config.topics("review"), CallbackHook(config, "review")
+    steps = [stage_step(config, "review", index) for index in range(count)]
+    wanted = [
+        {(topic, step.group) for topic in (step.reads, step.source and step.source.topic) if topic} for step in steps
+    ]
+    for name in topics.hook_names:
+        sets_aside = callback.has_several_hosts and name == CALLBACK
+        engines = hook_parts(config, "review", name, callback, keeps=True, sets_aside=sets_aside)
+        wanted[-1] |= {(each.reads, each.group) for each in engines}
+    assert [watched([scaled]) for scaled in of_kind(manifests, "ScaledObject")] == wanted
+
+
+def test_a_group_given_to_keda_for_the_last_stage_is_also_the_stem_of_its_hooks(tmp_path):
+    manifests = render(
+        "stage", "events", {"stages": {"rank": {"keda": {"metadata": {"consumerGroup": "own.stage.rank"}}}}}
+    )
+
+    topics = config_in(render("stage", "events", setting("stage", group="own")), tmp_path).topics("review")
+    assert watched(of_kind(manifests, "ScaledObject")[1:]) == {topics.of_stage("rank"), topics.of_hook(CALLBACK)}
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("start", "policy", "activation"),
+    [("earliest", "earliest", "50"), ("latest", "latest", "0"), ("2026-01-31T09:00:00Z", "latest", "0")],
+)
+def test_a_source_with_no_commit_starts_a_pod_whatever_the_metadata(chart, start, policy, activation, tmp_path):
+    metadata = {"scaleToZeroOnInvalidOffset": True, "activationLagThreshold": 50, "partitionLimitation": "0"}
+    keda = {"metadata": metadata | {"tls": "enable"}}
+    manifests = render(chart, "events", setting(chart, source={"start": start}) | {"keda": keda})
+
+    first = next(all_steps(config_in(manifests, tmp_path)))
+    (trigger,) = [each for each in triggers(manifests) if each["topic"] == first.source.topic]
+    assert (trigger["offsetResetPolicy"], trigger["activationLagThreshold"]) == (policy, activation)
+    assert (trigger["consumerGroup"], trigger["tls"]) == (first.group, "enable")
+    assert trigger["scaleToZeroOnInvalidOffset"] == "false" and "partitionLimitation" not in trigger
+
+
+@BOTH
+def test_a_source_that_keda_cannot_name_is_refused(chart):
+    changes = setting(chart, source={"topic": "${TOPIC}"})
+
+    assert "write source.topic in plain text" in helm("template demo", chart, "events", changes).stderr
+    assert render(chart, "events", changes | {"keda": {"enabled": False}})
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "emit", [{"topic": "one", "status": "ok"}, [{"topic": name} for name in ("A_b", 2000000, "A_b")]]
+)
+def test_strimzi_makes_what_is_written_and_not_the_source(chart, emit, tmp_path):
+    hooks = {"custom": {"audit": "a:b"}, "request_log": "log"}
+    settings = setting(chart, emit=emit, hooks=hooks, track_started=True, allow={"callbacks": ["http://a"]})
+    manifests = render(chart, "events", settings)
+
+    config = config_in(manifests, tmp_path)
+    first, topics = next(all_steps(config)), config.topics(NAMES[chart][1])
+    optional = {topics.control, topics.replayed, topics.hook(waiting_part(CALLBACK))}
+    assert made(manifests) == {*first.writes, *optional, *map(topics.hook_dead_letter, topics.hook_names)}
+    assert made(manifests) >= {*topics.emits, topics.started} and topics.source not in made(manifests)
+    specs = [each["spec"] for each in of_kind(manifests, "KafkaTopic")]
+    assert len(specs) == len(made(manifests))
+    configs = {spec["topicName"]: {name: str(value) for name, value in spec["config"].items()} for spec in specs}
+    assert {topic: configs[topic] for topic in first.writes} == first.topic_configs
+
+
+@BOTH
+def test_strimzi_makes_neither_a_source_that_is_also_written_nor_a_topic_named_by_a_variable(chart):
+    emit = [{"topic": "theirs"}, {"topic": "${OUT}"}]
+    settings = setting(chart, source={"topic": "theirs"}, emit=emit, hooks={"request_log": "theirs"})
+
+    assert not made(render(chart, "events", settings)) & {"theirs", "${OUT}"}
+
+
+@pytest.mark.parametrize("chart", ["forwarder", "stage", "batch", "reloader"])
+def test_files_arrive_unchanged_and_a_change_replaces_the_pods(chart):
+    files = {"urgent.avsc": '{"doc": "<é> ${X} {{ y }}"}', "notes": "  indented\n---\n\ttab\r\n\n", "010": ""}
+    manifests, changed = (render(chart, "simple", {"files": each}) for each in (files, files | {"010": "a"}))
+
+    assert of_kind(manifests, "ConfigMap")[0]["data"].items() > files.items()
+    for before, after in zip(pods(manifests), pods(changed), strict=True):
+        assert before["metadata"]["annotations"] != after["metadata"]["annotations"]
+
+
+def test_only_the_stage_with_a_function_gets_its_image_and_a_home():
+    own, stock = (pod["spec"]["containers"][0] for pod in pods(render("stage", "events")))
+
+    assert (own["image"], own["resources"]["limits"]) == ("example.com/embedder:1", {"memory": "4Gi"})
+    assert stock["image"].startswith("inferbus-stage:")
+    assert ["HOME" in str(each["env"]) for each in (own, stock)] == [True, False]
+    assert "workingDir" not in own  # the image's own holds the module
+
+
+def test_the_rendered_example_scores_events_and_commits_for_keda_before_the_first(bus, kafka_values):
+    tickets, urgent = f"{bus.name}.tickets", f"{bus.name}.urgent"
+    bus.send({"state": "open", "text": "an old outage"}, topic=tickets)
+    changes = setting("forwarder", source={"topic": tickets}, emit={"topic": urgent})
+    changes["config"]["kafka"] = kafka_values
+    manifests = render("forwarder", "events", changes)
+    (forwarder,) = start_pods(bus, manifests)
+
+    (group,) = [each["consumerGroup"] for each in triggers(manifests) if each["topic"] == tickets]
+    with Consumer(bus.settings | {"group.id": group}) as keda:
+        wait_for(lambda: keda.committed([TopicPartition(tickets, 0)], 30)[0].offset == 1, lambda: forwarder.log)
+    for state, text in (("closed", "outage"), ("open", "thanks"), ("open", "Outage!")):
+        bus.send({"state": state, "text": text}, topic=tickets)
+
+    assert [each.json for each in bus.watch(urgent).wait(1)] == [{"state": "open", "text": "Outage!", "urgent": True}]
+    assert forwarder.stop() == 0
+
+
+SLOW_TO_LOAD = """
+import pathlib, time
+
+class Embedder:
+    def __init__(self):
+        (pathlib.Path.home() / "cache").touch()
+        while not pathlib.Path("downloaded").exists():
+            time.sleep(0.05)
+
+    def __call__(self, values):
+        return values
+"""
+
+
+def test_a_stage_whose_function_is_loading_has_started_but_is_not_ready(bus, stub, kafka_values):
+    (bus.folder / "embedder.py").write_text(SLOW_TO_LOAD)
+    reviews, ranked = f"{bus.name}.reviews", f"{bus.name}.ranked"
+    bus.send(rows(7), topic=reviews)
+    stages = [{"name": "embed", "function": "embedder:Embedder"}, {"name": "rank", "url": stub.url, "protocol": "v1"}]
+    hooks = {"callback": {"url": None}}
+    changes = setting("stage", stages=stages, source={"topic": reviews}, emit=[{"topic": ranked}], hooks=hooks)
+    changes["config"]["kafka"] = kafka_values
+    embed, _ = start_pods(bus, render("stage", "events", changes), probes=("startup", "liveness"))
+
+    wait_for((bus.folder / "scratch/cache").exists, lambda: embed.log)
+    assert (embed.get("/healthz")[0], embed.get("/readyz")[0]) == (200, 503)
+    (bus.folder / "downloaded").touch()
+    assert bus.watch(ranked).wait(1)[0].json == {"predictions": [7]}
+    wait_for(lambda: embed.get("/readyz")[0] == 200, lambda: embed.log)
+
+
+def test_the_rendered_job_runs_a_function_itself(bus, kafka_values):
+    (bus.folder / "data").mkdir()
+    (bus.folder / "data/digits.jsonl").write_text('{"n": 7}')
+    files = {"double.py": "def run(values): return [2 * value['n'] for value in values]"}
+    values = {"function": "double:run", "files": files, "workingDir": "/etc/inferbus", "extraArgs": ["--workers=2"]}
+    (job,) = start_pods(bus, render("batch", "simple", values | {"config": {"kafka": kafka_values}}))
+
+    assert job.process.wait(60) == 0, job.log
+    assert json.loads((bus.folder / "data/demo-1.jsonl").read_text())["output"] == 14
