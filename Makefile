@@ -5,10 +5,14 @@ RELEASE := e6bc5e2
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
+.PHONY: demo tickets test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
+
+tickets: $(BIN)/uv
+	$(BIN)/uv pip install -q --python $(BIN)/python -c constraints.txt -e '.[local,registry]' -r examples/tickets/requirements.txt
+	$(BIN)/python examples/tickets/run.py
 
 test: .venv/installed
 	$(BIN)/pytest -n 3 --dist loadgroup --durations=10

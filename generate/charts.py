@@ -13,8 +13,6 @@ Object = dict[str, Any]
 Count = Annotated[int, Field(ge=0)]
 # Helm reads `2024` and `true` as a number and a boolean. The library's _values.tpl turns them back into text.
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-# inferbus takes one item in place of each of these lists, so Helm must too.
-_ONE_OR_MORE = ("ModelSettings", "emit"), ("PipelineSettings", "emit"), ("EmitSettings", "status")
 
 
 class Values(BaseModel):
@@ -185,9 +183,6 @@ def _lines(values: type[BaseModel], indent: str) -> Iterator[str]:
 def _schema(values: type[BaseModel]) -> Object:
     schema, config = model_schema(values), config_schema()
     schema["definitions"] |= config.pop("definitions")
-    for section, name in _ONE_OR_MORE:
-        forms = schema["definitions"][section]["properties"][name]["anyOf"]
-        forms += [form["items"] for form in forms if "items" in form and form["items"] not in forms]
     if "stages" in schema["properties"]:
         schema["properties"]["stages"]["additionalProperties"] = {"$ref": "#"}
     # Helm adds the last two.

@@ -6,9 +6,11 @@ import shutil
 import signal
 
 import pytest
+from confluent_kafka.schema_registry import SchemaRegistryClient
 from hypothesis import HealthCheck, settings
 
 from inferbus.local.broker import EmbeddedKafka
+from inferbus.local.registry import EmbeddedRegistry
 from tests.support import servers
 from tests.support.bus import Bus
 from tests.support.environments import SYSTEM_PROGRAMS, put_java_on_path
@@ -72,6 +74,13 @@ def sim(monkeypatch, caplog):
 def model():
     """Like `stub`, for `sim`."""
     return FakeModel()
+
+
+@pytest.fixture(scope="session")
+def registry(kafka, tmp_path_factory):
+    with EmbeddedRegistry(tmp_path_factory.mktemp("registry"), kafka.bootstrap) as running:
+        running.client = SchemaRegistryClient({"url": running.url})
+        yield running
 
 
 def shared(make):

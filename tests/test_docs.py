@@ -126,3 +126,13 @@ def test_the_hook_and_the_protocol_of_ones_own_work(bus, stub):
     settings = {"options__route": "/guess", "hooks__custom": {"notify": "mine:notify"}}
     bus.forwarder(stub.url, "mine:Mine", env={"PYTHONUNBUFFERED": "1"}, **settings).wait_for_log("a not today")
     assert stub.calls[0].path == "/guess"
+
+
+@pytest.mark.heavy
+def test_the_tickets_example_sorts_its_tickets():
+    done = subprocess.run([sys.executable, ROOT / "examples/tickets/run.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    scored, urgent = done.stdout.split("support.urgent")
+    teams = dict(re.findall(r"^  (\d)  (\w+)", scored, re.MULTILINE))
+    assert teams == {"1": "billing", "2": "platform", "4": "accounts", "5": "accounts"}
+    assert sorted(re.findall(r"(\w+) +ticket (\d)", urgent)) == [("globex", "2"), ("umbrella", "5")]

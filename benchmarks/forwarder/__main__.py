@@ -3,15 +3,15 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.forwarder import capacity, cost, mlserver, waits
+from benchmarks.forwarder import capacity, cost, events, mlserver, waits
 from benchmarks.forwarder.report import draw, print_scores
 from benchmarks.rig import open_rig
 
 PARTS = {
     part.__name__: part
     for part in (
-        cost.one_a_call, cost.merged, mlserver.scikit_learn, mlserver.images, waits.round_trip, waits.start,
-        capacity.auto, capacity.one_partition, capacity.memory,
+        cost.one_a_call, cost.merged, events.mapping, events.function, mlserver.scikit_learn, mlserver.images,
+        waits.round_trip, waits.start, capacity.auto, capacity.one_partition, capacity.memory,
     )
 }  # fmt: skip
 

@@ -1,17 +1,22 @@
 """The settings for other people's topics: the one that events come from, those that get plain records, and schemas."""
 
 from datetime import datetime
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
 
 from inferbus.config.step import TlsSettings
 from inferbus.config.values import ExpressionText, HeaderName, HeaderValue, HttpUrl, Name, Section, key, secret
 
+Status = Literal["ok", "error", "dropped"]
 ValueFormat = Literal["json", "avro", "protobuf", "raw"]
 KeyFormat = Literal["text", "json", "avro", "protobuf", "raw"]
 
 WITH_SCHEMAS = "avro", "protobuf"
+
+
+def _one_or_more(item: Any) -> BeforeValidator:
+    return BeforeValidator(lambda given: given if isinstance(given, list) else [given], list[item] | item)
 
 
 class RegistrySettings(Section):
@@ -53,7 +58,7 @@ class SourceSettings(Section):
 class EmitSettings(Section):
     topic: Name = key(..., "A topic that gets a plain record for each outcome.")
     when: ExpressionText | None = key(None, "The record is written only if this expression is true.")
-    status: Annotated[list[Literal["ok", "error", "dropped"]], Field(min_length=1)] = key(
+    status: Annotated[list[Status], Field(min_length=1), _one_or_more(Status)] = key(
         ["ok"], "The outcomes that it is written for: `ok`, `error` or `dropped`."
     )
     value: ExpressionText | None = key(None, "An expression for its value. Unset means `output`.")
@@ -67,11 +72,6 @@ class EmitSettings(Section):
     key_format: KeyFormat | None = key(None, "Unset means text, or with no `key`, the request's key as it came.")
     key_schema: FilePath | None = key(None, "Like `schema`, for the subject `TOPIC-key`.")
     key: ExpressionText | None = key(None, "An expression for its key. Unset means the request's key.")
-
-    @field_validator("status", mode="before")
-    @classmethod
-    def _one_or_more(cls, value: object) -> object:
-        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -96,4 +96,4 @@ class EmitSettings(Section):
         return bool(self.key_format in WITH_SCHEMAS or self.key_schema)
 
 
-Emits = Annotated[list[EmitSettings], BeforeValidator(lambda given: [given] if isinstance(given, dict) else given)]
+Emits = Annotated[list[EmitSettings], _one_or_more(EmitSettings)]

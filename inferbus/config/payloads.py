@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from inferbus.config.values import Section, Size, key
+from inferbus.config.values import Options, Section, Size, key
 
 
 class PayloadSettings(Section):
     store: str | None = key(None, "A folder or an fsspec URL, such as `s3://bucket/inferbus`, for large bodies.")
-    options: dict[str, object] = key({}, "Options for its fsspec file system, such as `endpoint_url`.")
+    options: Options = key({}, "Options for its fsspec file system, such as `endpoint_url`.")
     inline_bytes: Size = key("900KB", "A larger record's body goes to the store.")
     max_bytes: Annotated[Size, Field(le=2**30)] = key("256MiB", "A larger stored request is `too_large`.")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from inferbus.config.values import mark_if_bare
 from inferbus.errors import ConfigError
 
 KeyPath = tuple[str, ...]
@@ -92,7 +93,7 @@ def read_file(path: Path) -> GivenValues:
 
 def parse_value(text: str, place: str) -> object:
     """A value from a flag or a variable: a list or a mapping in YAML's short form, or text."""
-    return _Reader(place).parse(text) if text.startswith(("[", "{")) or text == "null" else text
+    return _Reader(place).parse(text) if text.startswith(("[", "{")) or text == "null" else mark_if_bare(text)
 
 
 class _Reader:
@@ -126,7 +127,8 @@ class _Reader:
             return [self._convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
         if node.tag == _NULL:
             return None
-        return _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        text = _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        return text if getattr(node, "style", None) else mark_if_bare(text)
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, object]:
         merged: dict[str, object] = {}

@@ -17,6 +17,7 @@ from inferbus.config.values import (
     HttpUrl,
     ImportPath,
     Name,
+    Options,
     Port,
     PositiveDuration,
     Section,
@@ -26,6 +27,7 @@ from inferbus.config.values import (
     is_import_path,
     key,
     nearest,
+    unmarked,
 )
 
 Ordering = Literal["none", "key", "partition"]
@@ -81,7 +83,7 @@ class ServerSettings(Section):
     tfserving: TfServingSettings = TfServingSettings()
     torchserve: TorchServeSettings = TorchServeSettings()
     seldon: SeldonSettings = SeldonSettings()
-    options: dict[str, object] = key({}, "Keyword arguments for `function`, or settings for a protocol of your own.")
+    options: Options = key({}, "Keyword arguments for `function`, or settings for a protocol of your own.")
 
     @property
     def over_grpc(self) -> bool:
@@ -166,10 +168,11 @@ class EndpointSettings(Section):
 class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSettings):
     @model_validator(mode="before")
     @classmethod
-    def _one_call_a_worker(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("function") and str(workers := given.get("workers", 1)).isdigit():
-            return {"concurrency": int(workers) or 1} | given
-        return given
+    def _for_a_function(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("function")):
+            return given
+        workers = int(text) if (text := str(given.get("workers"))).isdecimal() else 1
+        return {"concurrency": workers or 1} | given | {"options": unmarked(given.get("options", {}), typed=True)}
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:

@@ -11,11 +11,34 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)")
+# Not `007` or `no`, which are as often text.
+_NUMBER_OR_BOOLEAN = re.compile(r"(?ai)true|false|[-+]?(?:(?:0|[1-9]\d{0,99})(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,248}")
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, coerce_numbers_to_str=True)
+
+
+class Bare(str):
+    """A number or a boolean that was written with no quotes. It is text, unless its setting has no type to go by."""
+
+
+def mark_if_bare(text: str) -> str:
+    return Bare(text) if _NUMBER_OR_BOOLEAN.fullmatch(text) else text
+
+
+def unmarked(value: Any, *, typed: bool) -> Any:
+    """With `typed`, what is bare becomes what it looks like."""
+    if isinstance(value, dict):
+        return {name: unmarked(item, typed=typed) for name, item in value.items()}
+    if isinstance(value, list):
+        return [unmarked(item, typed=typed) for item in value]
+    if not isinstance(value, Bare):
+        return value
+    if not typed:
+        return str(value)
+    return value.lower() == "true" if value.isalpha() else int(value) if value.lstrip("+-").isdigit() else float(value)
 
 
 def key(default: Any, description: str) -> Any:
@@ -106,5 +129,6 @@ HttpUrl = Annotated[str, AfterValidator(lambda value: check_url(value))]
 UrlPath = Annotated[str, Field(pattern=r"^/[!-~]*$")]
 ImportPath = Annotated[str, AfterValidator(_check_import_path)]
 ExpressionText = Annotated[str, BeforeValidator(_check_expression)]
+Options = Annotated[dict[str, object], AfterValidator(lambda value: unmarked(value, typed=False))]
 HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.-]+$")]
 HeaderValue = Annotated[str, BeforeValidator(lambda value: str(value).strip()), Field(pattern=r"^[ -~]*$")]

@@ -26,6 +26,7 @@ from inferbus.runtime.waits import WakeUp, until
 log = logging.getLogger(__name__)
 
 WATCH_INTERVAL = 0.5
+LOADING_INTERVAL = 0.02
 REBALANCE_PATIENCE = 0.5  # for running calls, whose partitions may be about to move
 
 
@@ -40,8 +41,13 @@ class Engine:
         observers: Sequence[Observer],
         *,
         turn_ends_at_ack: bool = False,
+        joins_when_ready: bool = False,
     ) -> None:
-        """With `turn_ends_at_ack`, the next request of a key waits until the last one's outcome is written."""
+        """With `turn_ends_at_ack`, the next request of a key waits until the last one's outcome is written.
+
+        With `joins_when_ready`, it takes no partition from other replicas until its own model has loaded.
+        """
+        self._is_loading = joins_when_ready
         self._turn_ends_at_ack = turn_ends_at_ack and settings.ordering != "none"
         self._acknowledged: list[Request] = []
         self._settings = settings
@@ -60,7 +66,6 @@ class Engine:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serves until `stop` is set, then waits for running calls, writes their outcomes and commits."""
-        self._source.join(self._before_rebalance, self._after_rebalance, self._may_fetch.set)
         async with asyncio.TaskGroup() as tasks:
             backends = [backend.run(self._calls_allowed, self._may_finish.set) for backend in self._backends.values()]
             loops = self._sink.run(self._after_delivery), self._fetch(), self._finish(), *backends
@@ -77,6 +82,10 @@ class Engine:
 
     async def _fetch(self) -> None:
         """Takes records from the source while there is room, and admits those whose turn it is."""
+        while self._is_loading and any(backend.is_down for backend in self._backends.values()):
+            await asyncio.sleep(LOADING_INTERVAL)
+        self._is_loading = False
+        self._source.join(self._before_rebalance, self._after_rebalance, self._may_fetch.set)
         while True:
             # A paused engine still fetches, so that requests past their deadline get their outcome.
             is_down = not self.is_paused and any(backend.is_down for backend in self._backends.values())
@@ -192,6 +201,6 @@ class Engine:
     def why_not_ready(self) -> str | None:
         if self._stopping:
             return "stopping"
-        if not self._source.is_assigned:
+        if not (self._source.is_assigned or self._is_loading):
             return "joining the consumer group"
         return self.problem or next((each.problem for each in self._backends.values() if each.is_down), None)

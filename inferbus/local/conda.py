@@ -2,22 +2,15 @@
 
 import asyncio
 import re
-import shutil
+from functools import partial
 from pathlib import Path
 
-from inferbus.local.folders import cache_dir, locked
+from inferbus.local.folders import cache_dir, filled_once
 
 
 def cached_package(spec: str) -> Path:
     """The folder that holds a package, such as `openjdk 17.*`, and all that it needs. It is fetched once."""
-    name = re.sub(r"[^\w.]+", "-", spec).strip("-.")
-    folder = cache_dir() / name
-    with locked(cache_dir() / f"{name}.lock"):
-        if not (folder / "complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            install_package(spec, folder)
-            (folder / "complete").touch()
-    return folder
+    return filled_once(re.sub(r"[^\w.]+", "-", spec).strip("-."), partial(install_package, spec))
 
 
 def install_package(spec: str, folder: Path) -> None:

@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import Progress
@@ -31,16 +32,17 @@ def fetch_jars(name: str, coordinates: Sequence[str]) -> Path:
     return folder
 
 
-def _download(name: str, coordinates: Sequence[str], scratch: Path) -> Path:
+def maven_in(scratch: Path) -> Any:
     try:
         from jgo.maven import MavenContext
     except ImportError:
         raise missing_extra("embedded Kafka", "local") from None
     mirror = find_mirror()
-    maven = MavenContext(
-        repo_cache=scratch / "maven", remote_repos={"central": mirror} if mirror else None, timeout=120
-    )
-    jars = scratch / "jars"
+    return MavenContext(repo_cache=scratch / "maven", remote_repos={"central": mirror} if mirror else None, timeout=120)
+
+
+def _download(name: str, coordinates: Sequence[str], scratch: Path) -> Path:
+    maven, jars = maven_in(scratch), scratch / "jars"
     jars.mkdir()
     console = Console(stderr=True, highlight=False)
     console.print(f"Downloading {name} into {cache_dir()}. This happens once.", markup=False, soft_wrap=True)

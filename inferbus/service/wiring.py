@@ -60,6 +60,7 @@ class Parts(NamedTuple):
     source: str | None = None  # someone else's topic, which it reads too
     starts: Mapping[TopicPartition, int] = {}  # for partitions that have no commit
     forks: bool = False  # whether outcomes differ in the topics that they pass through
+    loads_model: bool = False  # each replica has a model of its own
 
     @property
     def topics(self) -> list[str]:
@@ -78,7 +79,16 @@ class Assembly:
         backends = {MODEL: parts.server, **parts.other_backends}
         # A transaction keeps the order of outcomes that fork. Without one, the next of a key must wait.
         waits = parts.forks and not is_exact
-        self.engine = Engine(settings, source, parts.handler, backends, sink, parts.observers, turn_ends_at_ack=waits)
+        self.engine = Engine(
+            settings,
+            source,
+            parts.handler,
+            backends,
+            sink,
+            parts.observers,
+            turn_ends_at_ack=waits,
+            joins_when_ready=parts.loads_model,
+        )
         self.label = parts.label
         self.unreported_losses: Counter[TopicPartition] = Counter()
         self._parts, self._source = parts, source
@@ -140,4 +150,5 @@ def step_parts(
         meter=meter,
         source=step.source.topic if step.source else None,
         forks=bool(topics.emits or not topics.has_all_results),
+        loads_model=bool(settings.function),
     )

@@ -128,7 +128,7 @@ def _plain(value: Any) -> Any:
     for method in ("tolist", "model_dump"):
         if hasattr(value, method):
             return getattr(value, method)()
-    raise _Misuse(f"the function returned a {type(value).__name__}, which cannot be written as JSON")
+    raise _Misuse(f"the function returned a value of the type {type(value).__name__}, which cannot be written as JSON")
 
 
 def _failure(error: BaseException, subject: str) -> Answer:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from tests.chaos.load import is_poison, key_of, row_of
+from tests.chaos.load import EVENT_KEYS, STRIDE, is_flagged, is_poison, key_of, row_of
 
 
 class Checker:
@@ -15,6 +15,7 @@ class Checker:
     def __init__(self, settings, name, acknowledged, *, stages=1, exactly_once):
         self._settings = settings
         self._results, self._dead_letters = f"inferbus.{name}.results", f"inferbus.{name}.dead-letter"
+        self._others = ()
         self._acknowledged = acknowledged
         self._stages = stages
         self._exactly_once = exactly_once
@@ -28,7 +29,7 @@ class Checker:
         topics = consumer.list_topics(timeout=60).topics
         partitions = [
             TopicPartition(topic, number, OFFSET_BEGINNING)
-            for topic in (self._results, self._dead_letters)
+            for topic in (self._results, self._dead_letters, *self._others)
             for number in topics[topic].partitions
         ]
         consumer.assign(partitions)
@@ -43,8 +44,14 @@ class Checker:
         consumer.close()
         return self
 
+    def _number_of(self, message):
+        return int(dict(message.headers())["inferbus-id"])
+
+    def _key_of(self, number):
+        return key_of(number)
+
     def see(self, message):
-        number = int(dict(message.headers())["inferbus-id"])
+        number = self._number_of(message)
         if message.topic() == self._dead_letters:
             self.letters[number] += 1
             return
@@ -53,7 +60,7 @@ class Checker:
         ok = result["status"] == "ok"
         self.errors[number] += not ok
         expected = {"predictions": [row_of(number) + self._stages]} if ok and not is_poison(row_of(number)) else None
-        if (result["id"], message.key(), result["output"]) != (str(number), key_of(number), expected):
+        if (result["id"], message.key(), result["output"]) != (str(number), self._key_of(number), expected):
             self._wrong.append(number)
         # A repeat comes late by its nature, and an error leaves a pipeline early.
         if self.outcomes[number] == 1 and number in self._acknowledged and (ok or self._stages == 1):
@@ -83,3 +90,31 @@ class Checker:
             found["repeated"] = self.repeated
             found["a dead letter too many"] = sorted(self.letters - failed)
         return {promise: numbers for promise, numbers in found.items() if numbers}
+
+
+class EventChecker(Checker):
+    """Holds the records on `orders.scored` to the promises of results, and wants each flagged event on its topic."""
+
+    def __init__(self, settings, acknowledged, *, exactly_once):
+        super().__init__(settings, "enricher", acknowledged, exactly_once=exactly_once)
+        self._results, self._others, self._flagged = "orders.scored", ["orders.flagged"], Counter()
+
+    def _number_of(self, message):
+        value = json.loads(message.value())
+        return int(value["id"]) if message.topic() == self._results else value["instances"][0] // STRIDE
+
+    def _key_of(self, number):
+        return key_of(number % EVENT_KEYS)
+
+    def see(self, message):
+        if message.topic() in self._others:
+            self._flagged[self._number_of(message)] += 1
+        else:
+            super().see(message)
+
+    def broken_promises(self):
+        owed = Counter(number for number in self.outcomes - self.errors if is_flagged(number))
+        found = {"a record that was not emitted": sorted(owed - self._flagged)}
+        if self._exactly_once:
+            found["an emitted record too many"] = sorted(self._flagged - owed)
+        return super().broken_promises() | {promise: numbers for promise, numbers in found.items() if numbers}

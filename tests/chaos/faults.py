@@ -94,11 +94,11 @@ def in_mood(mood, longest):
 
 
 def partition_added(world, dice):
-    world.add_partition(dice.choice(["inferbus.single.requests", "inferbus.chain.requests"]))
+    world.add_partition(dice.choice(["inferbus.single.requests", "inferbus.chain.requests", "orders"]))
 
 
 def results_refused(world, dice):
-    with world.only_described(dice.choice(["inferbus.single.results", "inferbus.chain.results"])):
+    with world.only_described(dice.choice(["inferbus.single.results", "inferbus.chain.results", "orders.flagged"])):
         time.sleep(dice.uniform(1, 4))
 
 

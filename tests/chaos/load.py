@@ -1,5 +1,6 @@
 """Steady load from librdkafka, and a note of every request that Kafka acknowledged."""
 
+import json
 import threading
 import time
 from functools import partial
@@ -8,6 +9,7 @@ from confluent_kafka import Producer
 
 STRIDE = 10  # between the rows of two requests, so that a stage's sum never looks like another's
 KEYS = 5000
+EVENT_KEYS = 101  # few, so that events with one key are often close together
 
 
 def row_of(number):
@@ -16,6 +18,10 @@ def row_of(number):
 
 def key_of(number):
     return b"k%d" % (number % KEYS)
+
+
+def is_flagged(number):
+    return number % 3 == 0
 
 
 def is_poison(row):
@@ -51,14 +57,22 @@ class Load:
             for number in range(self.sent, int((time.monotonic() - began) * self._rate)):
                 self._producer.produce(
                     self.topic,
-                    b'{"instances":[%d]}' % row_of(number),
-                    key_of(number),
+                    *self._record(number),
                     headers=[("inferbus-id", b"%d" % number)],
                     on_delivery=partial(self._delivered, number),
                 )
                 self.sent += 1
             self._producer.poll(0)
 
+    def _record(self, number):
+        return b'{"instances":[%d]}' % row_of(number), key_of(number)
+
     def _delivered(self, number, error, message):
         if not error:
             self.acknowledged[number] = message.partition()
+
+
+class EventLoad(Load):
+    def _record(self, number):
+        event = {"instances": [row_of(number)], "flagged": is_flagged(number)}
+        return json.dumps(event).encode(), key_of(number % EVENT_KEYS)

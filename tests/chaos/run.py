@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from tests.chaos.checker import Checker
+from tests.chaos.checker import Checker, EventChecker
 from tests.chaos.faults import FAULTS
-from tests.chaos.load import Load
+from tests.chaos.load import EventLoad, Load
 from tests.chaos.world import World
 
 
@@ -20,12 +20,16 @@ class Report:
 
 
 def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
-    """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline."""
+    """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline.
+
+    A tenth as many again are events, unless the services start as a release that reads none.
+    """
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
         with (
             Load(settings, "inferbus.single.requests", rate * 0.8) as single,
             Load(settings, "inferbus.chain.requests", rate * 0.2) as chain,
+            EventLoad(settings, "orders", 0 if release else rate * 0.1) as events,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))
@@ -39,11 +43,13 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             "single": Checker(settings, "single", single.acknowledged, exactly_once=once),
             "chain": Checker(settings, "chain", chain.acknowledged, stages=2, exactly_once=once),
         }
+        if not release:
+            checkers["events"] = EventChecker(settings, events.acknowledged, exactly_once=once)
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
         world.note_crashes()
     return Report(
-        acknowledged=len(single.acknowledged) + len(chain.acknowledged),
+        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events)),
         errors=sum(len(+checker.errors) for checker in checkers.values()),
         repeated=sum(len(checker.repeated) for checker in checkers.values()),
         broken={

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 from confluent_kafka import Consumer, KafkaException, TopicPartition
-from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions
+from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions, NewTopic
 
 from inferbus.control.state import message_for
 from inferbus.runtime.processes import Child, free_port
@@ -22,10 +22,25 @@ from tests.support.waiting import wait_for
 
 FORWARDER = "forwarder", "single"
 STAGES = ("stage", "chain", "first"), ("stage", "chain", "second")
+ENRICHER = "forwarder", "enricher", "--config=events.yaml"
 READS = {
     "inferbus.single": "inferbus.single.requests",
     "inferbus.chain": "inferbus.chain.requests",
     "inferbus.chain.stage.second": "inferbus.chain.stage.second",
+}
+# Only some outcomes go through the first topic, so the others could overtake them on the way to the second.
+EVENTS = {
+    "source": {"topic": "orders"},
+    "input": "{instances: request.instances}",
+    "results": "failures",
+    "emit": [
+        {"topic": "orders.flagged", "when": "request.flagged", "value": "request"},
+        {
+            "topic": "orders.scored",
+            "status": ["ok", "error"],
+            "value": "{id: headers.\"inferbus-id\", status: error && 'error' || 'ok', output: output}",
+        },
+    ],
 }
 
 
@@ -38,7 +53,8 @@ class World:
         self.crashes = []
         self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
-        self._wanted = [FORWARDER] * replicas + list(STAGES)
+        self._wanted = [FORWARDER] * replicas + list(STAGES) + ([] if release else [ENRICHER])
+        self._reads = READS | ({} if release else {"inferbus.enricher": "orders"})
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
         self._stop = threading.Event()
@@ -51,6 +67,9 @@ class World:
             "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
         }
         (folder / "inferbus.yaml").write_text(json.dumps(config))
+        (folder / "events.yaml").write_text(
+            json.dumps({"kafka": config["kafka"], "models": {"enricher": step | EVENTS}})
+        )
         del self.bus.env["INFERBUS_BOOTSTRAP"]
         self.bus.env |= {
             "INFERBUS_KAFKA__PARTITIONS": "3",
@@ -61,6 +80,7 @@ class World:
 
     def __enter__(self):
         self.start_model()
+        self._ask(lambda admin: admin.create_topics([NewTopic("orders", 3)]))
         for command in self._wanted:
             self.start(command, self.release)
         for service in self.services:
@@ -134,7 +154,7 @@ class World:
     def is_drained(self):
         """Whether every group has committed its topic's end, so that no repeat is still to come."""
         try:
-            return all(self._has_no_lag(group, topic) for group, topic in READS.items())
+            return all(self._has_no_lag(group, topic) for group, topic in self._reads.items())
         except KafkaException:
             return False
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from inferbus.local import java
 from inferbus.local.conda import cached_package
-from inferbus.local.folders import cache_dir, locked
+from inferbus.local.folders import filled_once
 
 SERVERS = Path(__file__).parent.parent / "servers"
 UV = [sys.executable, "-m", "uv", "--quiet"]
@@ -34,14 +34,7 @@ SYSTEM_PROGRAMS = {"prometheus": "prometheus", "promtool": "prometheus"}
 def cached(name, fill, *inputs):
     """A folder that `fill` fills once, and again if one of the input files changes."""
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()[:8]
-    folder = cache_dir() / "test-servers" / f"{name}-{digest}"
-    with locked(folder.with_name(f"{folder.name}.lock")):
-        if not (folder / "complete").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            fill(folder)
-            (folder / "complete").touch()
-    return folder
+    return filled_once(f"test-servers/{name}-{digest}", fill)
 
 
 def environment(name, python=None):
