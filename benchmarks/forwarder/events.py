@@ -48,7 +48,8 @@ def mapping(rig: Rig, runs: int) -> list[Score]:
             )
             return lambda name, results: (
                 *rig.forwarder(f"{name}.own", url, *MERGED, *MAPPING, *own, *flags)(name, results),
-                f"--emit={name}.scored",
+                f"--emit={results}",  # which the meter watches
+                f"--set=topics.results={name}.envelopes",
             )
 
         in_and_out = "--source-format=avro", "--emit-format=avro", f"--emit-schema={schema}"
@@ -56,8 +57,9 @@ def mapping(rig: Rig, runs: int) -> list[Score]:
             "plain forwarder": partial(rig.meter, rig.forwarder(rig.backlog(count), url, *MERGED), count),
             "JSON, mapped and emitted": partial(rig.meter, enriching(as_json), count),
             "Avro in and out": partial(rig.meter, enriching(as_avro, *in_and_out), count),
+            "JSON, with no results": partial(rig.meter, enriching(as_json, "--results=failures"), count),
         }
-        plain, with_json, with_avro = compare("events, 64 a call", workers, runs).values()
+        plain, with_json, with_avro, _ = compare("events, 64 a call", workers, runs).values()
     return [
         Score("CPU with mapping and emit, JSON", ratios(with_json, plain, "cpu_us"), 2, True),
         Score("CPU with mapping and emit, Avro", ratios(with_avro, plain, "cpu_us"), 3, True),
@@ -74,8 +76,9 @@ def function(rig: Rig, runs: int) -> list[Score]:
     for size, count, flags in (1, 30_000, ("--concurrency=64",)), (64, 300_000, MERGED):
         workers = {
             "HTTP model": partial(rig.meter, rig.forwarder(topic, rig.instant_model(rows=size), *flags), count),
-            "function, with its worker": partial(rig.meter, calling(*flags[1:]), count),
+            "function, with its worker": partial(rig.meter, calling(*flags), count),
+            "function, one call at a time": partial(rig.meter, calling(*flags[1:]), count // 2),
         }
-        http, ours = compare(f"a model that does nothing, {size} a call", workers, runs).values()
+        http, ours, _ = compare(f"a model that does nothing, {size} a call", workers, runs).values()
         scores.append(Score(f"CPU of a function against HTTP, {size} a call", ratios(ours, http, "cpu_us"), 1, True))
     return scores

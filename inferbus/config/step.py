@@ -67,7 +67,7 @@ class ServerSettings(Section):
 
     url: str = key("", "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
     function: ImportPath | None = key(None, "A Python function or class, as `module:name`, in place of `url`.")
-    workers: Count = key(1, "Processes that run `function`. Each makes one call at a time.")
+    workers: Count = key(1, "Processes that run `function`. Each runs one call at a time.")
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
     model: str | None = key(None, "The model's name on the server. Unset means NAME.")
     version: Name | None = key(None, "The model version to call, unless a request names one.")
@@ -111,7 +111,9 @@ class ServerSettings(Section):
 class EngineSettings(Section):
     """How requests are scheduled, retried and delivered, whatever answers them."""
 
-    concurrency: Concurrency = key(16, "Calls to the model at once, or `auto` to find what it is worth.")
+    concurrency: Concurrency = key(
+        16, "Calls to the model at once, or `auto` to find what it is worth. For a `function`, unset means `workers`."
+    )
     max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
     max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
     max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
@@ -182,8 +184,6 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
             )
         if self.url and self.workers > 1:
             raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
-        if self.function and self.concurrency != self.workers:
-            raise ValueError("a function gets one call at a time in each worker; set `workers`, not `concurrency`")
         if self.function and (self.protocol != "http" or self.version or self.health or self.routes):
             raise ValueError("`protocol`, `version`, `health` and `routes` are for a server, not for a `function`")
         return self

@@ -36,20 +36,19 @@ def is_true(value: Any) -> bool:
 def compile_node(node: Any) -> Compiled:
     kind, value, children = node["type"], node.get("value"), node["children"]
     match kind:
-        case "field":
-            return lambda given: given.get(value) if type(given) is dict else None
-        case "index":
-            return lambda given: given[value] if type(given) is list and -len(given) <= value < len(given) else None
+        case _ if steps := _steps_of(node):
+            return _lookup(steps)
         case "literal":
             return lambda _: value
         case "subexpression" | "index_expression" | "pipe" | "key_val_pair":
             return _chain([compile_node(child) for child in children])
         case "multi_select_list":
             items = [compile_node(child) for child in children]
+            if len(items) == 1:
+                return lambda given: None if given is None else [items[0](given)]
             return lambda given: None if given is None else [item(given) for item in items]
         case "multi_select_dict":
-            pairs = [(child["value"], compile_node(child)) for child in children]
-            return lambda given: None if given is None else {name: item(given) for name, item in pairs}
+            return _object([(child["value"], compile_node(child)) for child in children])
         case "or_expression" | "and_expression":
             (left, right), settles = map(compile_node, children), kind == "or_expression"
             return lambda given: first if is_true(first := left(given)) is settles else right(given)
@@ -57,9 +56,44 @@ def compile_node(node: Any) -> Compiled:
             return _comparison(value, *map(compile_node, children))
         case "function_expression":
             arguments = [compile_node(child) for child in children]
-            call = _merge if value == "merge" else partial(_FUNCTIONS.call_function, value)
-            return lambda given: call([argument(given) for argument in arguments])
+            if value == "merge":
+                return _merging(arguments)
+            return lambda given: _FUNCTIONS.call_function(value, [argument(given) for argument in arguments])
     return partial(_INTERPRETER.visit, node)
+
+
+def _steps_of(node: Any) -> list[str | int] | None:
+    """The names and indexes of a plain path, such as `a.b[0]`."""
+    if node["type"] in ("field", "index"):
+        return [node["value"]]
+    if node["type"] not in ("subexpression", "index_expression"):
+        return None
+    parts = [_steps_of(child) for child in node["children"]]
+    return [step for part in parts for step in part or ()] if all(parts) else None
+
+
+def _lookup(steps: list[str | int]) -> Compiled:
+    def look_up(given: Any) -> Any:
+        try:
+            for step in steps:
+                given = None if type(given) is str else given[step]
+        except (LookupError, TypeError):
+            return None
+        return given
+
+    return look_up
+
+
+def _object(pairs: list[tuple[str, Compiled]]) -> Compiled:
+    def make(given: Any) -> Any:
+        if given is None:
+            return None
+        made = {}
+        for name, item in pairs:  # a comprehension would cost a call more
+            made[name] = item(given)
+        return made
+
+    return make
 
 
 def _chain(steps: list[Compiled]) -> Compiled:
@@ -82,10 +116,13 @@ def _comparison(name: str, left: Compiled, right: Compiled) -> Compiled:
     return order
 
 
-def _merge(objects: list[Any]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for each in objects:
-        if type(each) is not dict:  # jmespath checks only the first, and reads a list of pairs as an object
-            raise TypeError(f"`merge` takes objects, not {exact.dumps(each).decode():.60}")
-        merged |= each
-    return merged
+def _merging(arguments: list[Compiled]) -> Compiled:
+    def merge(given: Any) -> Any:
+        merged: dict[str, Any] = {}
+        for argument in arguments:
+            if type(each := argument(given)) is not dict:  # jmespath would read a list of pairs as an object
+                raise TypeError(f"`merge` takes objects, not {exact.dumps(each).decode():.60}")
+            merged |= each
+        return merged
+
+    return merge

@@ -46,7 +46,11 @@ def loads(text: bytes, *, keep_digits: bool = True) -> Any:
     """Without `keep_digits` a fraction is the nearest double, and is read several times sooner."""
     try:
         try:
-            return _keeping_digits(text) if keep_digits else _as_doubles(text)
+            value = _as_doubles(text)
+            # Mostly no number would be respelled, and this shows so sooner than a look at each.
+            if not keep_digits or _encode(value).translate(None, b" ") == text.translate(None, b" \t\r\n"):
+                return value
+            return _keeping_digits(text)
         except msgspec.DecodeError:
             return json.loads(text, parse_float=number, parse_constant=Number)
     except (ValueError, RecursionError) as error:

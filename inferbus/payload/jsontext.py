@@ -8,6 +8,7 @@ parsing, and `encode` puts them back.
 import json
 import re
 import secrets
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -129,6 +130,15 @@ def dumps(value: Any) -> bytes:
         if b"null" not in (text := orjson.dumps(value, _plain, _ONLY_PLAIN_TYPES)):
             return text
     return json.dumps(value, separators=(",", ":"), default=_plain).encode()
+
+
+def dump_each(values: Sequence[Any]) -> list[bytes] | None:
+    """As `dumps` would for each, but sooner. None if one of them needs more care."""
+    try:
+        texts = [orjson.dumps(value, _plain, _ONLY_PLAIN_TYPES) for value in values]
+    except orjson.JSONEncodeError:
+        return None
+    return None if b"null" in b"".join(texts) else texts
 
 
 def _plain(value: Any) -> Any:

@@ -29,9 +29,12 @@ class Function(ModelProtocol):
     async def call(self, query: Query) -> Reply:
         answer = await self.pool.call(Batch(query.content_type, query.parsed or [query.body]))
         if answer.error:
+            self.pool.log_trace(answer)
             raise Fault(Cause.REJECTED if answer.blames_request else Cause.FAILED, answer.error)
-        replies = [Reply(body, media.JSON if is_json else media.BINARY) for body, is_json in answer.outputs]
-        if max([len(reply.body) for reply in replies]) > self.settings.max_reply_bytes:
+        replies = [Reply(body, media.JSON) for body in answer.outputs]
+        for place in answer.binary:
+            replies[place].content_type = media.BINARY
+        if max(map(len, answer.outputs)) > self.settings.max_reply_bytes:
             raise reply_too_large(self.settings.max_reply_bytes)
         return _Replies(b"", "", replies) if query.parsed else replies[0]
 

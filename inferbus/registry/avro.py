@@ -12,7 +12,7 @@ from typing import Any
 import fastavro
 from fastavro import _read_py
 
-from inferbus.registry.avro_scalars import Convert, Misfit, Type, scalar
+from inferbus.registry.avro_scalars import Convert, Misfit, Type, are_plain_floats, scalar
 from inferbus.registry.schemas import Definition
 
 BRANCH = "__type"  # names a union's branch, where its value alone would not
@@ -99,10 +99,15 @@ class _Types:
         def write(value: Any) -> Any:
             if type(value) is not dict:
                 raise Misfit.of(value, "an object")
-            if unknown := value.keys() - writers.keys() - {BRANCH}:
+            if not value.keys() <= writers.keys() and (unknown := value.keys() - writers.keys() - {BRANCH}):
                 raise Misfit("is not in the schema", (min(unknown),))
-            given = defaults | value if defaults else value
-            return {field: _within(field, convert, given.get(field)) for field, convert in writers.items()}
+            given, written = defaults | value if defaults else value, {}
+            try:
+                for field, convert in writers.items():
+                    written[field] = convert(given.get(field))
+            except Misfit as misfit:
+                raise misfit.within(field) from None
+            return written
 
         plain = {"type": "record", "name": name, "fields": plain_fields}
         made = self._made[name] = Type(name.rpartition(".")[2], dict, plain, read, write)
@@ -144,9 +149,14 @@ class _Types:
         def write(value: Any) -> Any:
             if type(value) is not list:
                 raise Misfit.of(value, "a list")
+            if of_floats and are_plain_floats(value):
+                return value
             return [_within(index, items.write, item) for index, item in enumerate(value)]
 
-        read = (lambda value: list(map(convert, value))) if (convert := items.read) else None
+        def read_each(value: list[Any]) -> Any:
+            return value if not items.read or (of_floats and are_plain_floats(value)) else list(map(items.read, value))
+
+        of_floats, read = items.plain in ("float", "double"), read_each if items.read else None
         return Type("array", list, {"type": "array", "items": items.plain}, read, write)
 
     def _map(self, schema: Any) -> Type:
@@ -224,4 +234,4 @@ def _within(key: str | int, write: Convert, value: Any) -> Any:
     try:
         return write(value)
     except Misfit as misfit:
-        raise Misfit(misfit.why, (key, *misfit.path)) from None
+        raise misfit.within(key) from None

@@ -1,11 +1,11 @@
 """Avro's primitive and logical types, to and from what expressions see. Nothing is rounded to make it fit."""
 
 import base64
-import re
 from collections.abc import Callable
-from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal
+from functools import lru_cache
+from math import hypot
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -14,7 +14,7 @@ from inferbus.payload import exact
 Convert = Callable[[Any], Any]
 
 _EPOCH, _DAY, _SECOND = datetime(1970, 1, 1), 86400, timedelta(seconds=1)
-_FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)")
+_EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
 _DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
 _MAX_FLOAT, _MAX_DECIMAL_BYTES = 3.4028235677973366e38, 1000
 
@@ -23,6 +23,9 @@ class Misfit(ValueError):
     def __init__(self, why: str, path: tuple[str | int, ...] = ()) -> None:
         super().__init__(f"`{'.'.join(map(str, path))}` {why}" if path else f"it {why}")
         self.why, self.path = why, path
+
+    def within(self, key: str | int) -> "Misfit":
+        return Misfit(self.why, (key, *self.path))
 
     @classmethod
     def of(cls, value: Any, wanted: str) -> "Misfit":
@@ -61,7 +64,7 @@ def scalar(schema: dict[str, Any]) -> Type:
         case "string" if logical == "uuid":
             return Type(kind, str, kind, None, _checked("a UUID", lambda value: UUID(value) and value))
         case "string":
-            return Type(kind, str, kind, None, _only("a string", lambda value: type(value) is str))
+            return Type(kind, str, kind, None, _string)
         case "boolean":
             return Type(kind, bool, kind, None, _only("true or false", lambda value: type(value) is bool))
         case "int" | "long":
@@ -69,6 +72,12 @@ def scalar(schema: dict[str, Any]) -> Type:
         case "float" | "double":
             return Type(kind, float, kind, exact.finite_or_named, _real(kind))
     return Type("null", type(None), "null", None, _only("null", lambda value: value is None))
+
+
+def _string(value: Any) -> Any:
+    if type(value) is not str:
+        raise Misfit.of(value, "a string")
+    return value
 
 
 def _only(wanted: str, fits: Callable[[Any], bool]) -> Convert:
@@ -97,13 +106,15 @@ def _unless(is_wrong: object) -> None:
 
 def _integer(kind: str) -> Convert:
     bits = 32 if kind == "int" else 64
+    most = 1 << bits - 1
 
     def write(value: Any) -> int:
         whole = value if type(value) is int else _scaled(value, 0)
-        _unless(not -(1 << bits - 1) <= whole < 1 << bits - 1)
+        _unless(not -most <= whole < most)
         return whole
 
-    return _checked(f"a whole number of {bits} bits", write)
+    checked = _checked(f"a whole number of {bits} bits", write)
+    return lambda value: value if type(value) is int and -most <= value < most else checked(value)
 
 
 def _real(kind: str) -> Convert:
@@ -112,7 +123,13 @@ def _real(kind: str) -> Convert:
         _unless(kind == "float" and _MAX_FLOAT <= abs(float(value)) < float("inf"))
         return float(value)
 
-    return _checked(f"a number that fits a {kind}", write)
+    checked = _checked(f"a number that fits a {kind}", write)
+    return lambda value: value if type(value) is float and -_MAX_FLOAT < value < _MAX_FLOAT else checked(value)
+
+
+def are_plain_floats(values: list[Any]) -> bool:
+    """Whether a whole array is the same to fastavro and to expressions, which is far sooner seen than converted."""
+    return set(map(type, values)) == {float} and hypot(*values) < _MAX_FLOAT
 
 
 def _bytes(size: int | None) -> Convert:
@@ -164,18 +181,26 @@ def _days(text: str) -> int:
 def _clock(kind: str, family: str, digits: int) -> tuple[Convert, Convert]:
     zone, unit = "Z" if family == "timestamp" else "", 10**digits
 
-    def to_text(ticks: int) -> str:
-        seconds, fraction = divmod(ticks, unit)
+    @lru_cache(maxsize=256)  # a topic's events are close in time
+    def second_text(seconds: int) -> str:
         _unless(family == "time" and not 0 <= seconds < _DAY)
-        whole = (_EPOCH + _SECOND * seconds).isoformat()
-        return f"{whole[11:] if family == 'time' else whole}.{fraction:0{digits}}{zone}"
+        return (_EPOCH + _SECOND * seconds).isoformat()[11 * (family == "time") :]
+
+    @lru_cache(maxsize=256)
+    def seconds_of(text: str) -> int:
+        moment = datetime.fromisoformat(f"1970-01-01T{text}" if family == "time" else text)
+        _unless(moment.microsecond or bool(moment.tzinfo) != bool(zone))
+        return (moment - (_EPOCH_IN_UTC if zone else _EPOCH)) // _SECOND
+
+    def to_text(ticks: int) -> str:
+        return f"{second_text(ticks // unit)}.{str(ticks % unit).zfill(digits)}{zone}"
 
     def to_ticks(text: str) -> int:
-        fraction = match[1].rstrip("0") if (match := _FRACTION.search(text)) else ""
-        moment = datetime.fromisoformat(("1970-01-01T" if family == "time" else "") + _FRACTION.sub("", text, 1))
-        _unless(len(fraction) > digits or moment.microsecond or bool(moment.tzinfo) != bool(zone))
-        since = moment.replace(tzinfo=None) - _EPOCH - (moment.utcoffset() or timedelta())
-        return int(since // _SECOND * unit + int(fraction.ljust(digits, "0")))
+        before, point, after = text.partition(".")
+        rest = after.lstrip("0123456789")
+        fraction = after.removesuffix(rest).rstrip("0")
+        _unless(len(fraction) > digits or (point and before[-6:-5] != ":"))  # it must be of a second
+        return int(seconds_of(before + rest) * unit) + int(fraction.ljust(digits, "0"))
 
     return _in_time(kind, f"a time no finer than {to_text(1)}", to_text, to_ticks)
 
@@ -185,8 +210,9 @@ def _in_time(kind: str, wanted: str, to_text: Convert, to_ticks: Convert) -> tup
     as_integer, from_text = _integer(kind), _checked(wanted, to_ticks)
 
     def read(ticks: int) -> Any:
-        with suppress(OverflowError, ValueError):
+        try:
             return to_text(ticks)
-        return ticks
+        except (OverflowError, ValueError):
+            return ticks
 
     return read, lambda value: as_integer(value if type(value) is int else from_text(value))

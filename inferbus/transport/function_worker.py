@@ -6,10 +6,12 @@ It talks to its service over a socket, in frames of four bytes of length and the
 
 import asyncio
 import inspect
+import os
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -33,7 +35,8 @@ class Batch(Struct, array_like=True):
 
 
 class Answer(Struct, array_like=True):
-    outputs: list[tuple[bytes, bool]] = []  # each body, and whether it is JSON
+    outputs: list[bytes] = []
+    binary: list[int] = []  # the places of those that are not JSON
     error: str = ""
     trace: str = ""  # for the log alone
     blames_request: bool = False
@@ -51,6 +54,8 @@ def frame(message: Struct) -> bytes:
 def serve(connection: socket.socket) -> None:
     incoming, loop = connection.makefile("rb"), asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
+    # A process that the function forks would keep the socket open, and so hide this one's death.
+    os.register_at_fork(after_in_child=partial(_disown, connection.fileno()))
 
     def receive() -> bytes:
         return incoming.read(int.from_bytes(incoming.read(HEADER_BYTES)))
@@ -75,10 +80,14 @@ def serve(connection: socket.socket) -> None:
             returned = function(_values(batch))
             if type(returned) is not list and inspect.isawaitable(returned):
                 returned = loop.run_until_complete(returned)
-            answer = Answer([_body_of(output) for output in _as_list(returned, len(batch.bodies))])
+            answer = _answer_with(_as_list(returned, len(batch.bodies)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             answer = _failure(error, "the function")
         connection.sendall(frame(answer))
+
+
+def _disown(descriptor: int) -> None:
+    os.dup2(os.open(os.devnull, os.O_RDWR), descriptor, inheritable=False)
 
 
 def _load(setup: Setup) -> Callable[[list[Any]], Any]:
@@ -106,7 +115,7 @@ def _values(batch: Batch) -> list[Any]:
     return batch.bodies
 
 
-def _as_list(returned: Any, count: int) -> list[Any] | tuple[Any, ...]:
+def _as_list(returned: Any, count: int) -> Sequence[Any]:
     outputs = returned.tolist() if hasattr(returned, "tolist") else returned
     if not isinstance(outputs, list | tuple):
         raise _Misuse(f"the function must return a list with an item for each value, not {type(outputs).__name__}")
@@ -115,13 +124,20 @@ def _as_list(returned: Any, count: int) -> list[Any] | tuple[Any, ...]:
     return outputs
 
 
-def _body_of(output: Any) -> tuple[bytes, bool]:
+def _answer_with(outputs: Sequence[Any]) -> Answer:
+    if bodies := jsontext.dump_each(outputs):
+        return Answer(bodies)
+    binary = [place for place, output in enumerate(outputs) if isinstance(output, bytes | bytearray)]
+    return Answer(list(map(_body_of, outputs)), binary)
+
+
+def _body_of(output: Any) -> bytes:
     if isinstance(output, bytes | bytearray):
-        return bytes(output), False
+        return bytes(output)
     try:
-        return jsontext.dumps(output), True
+        return jsontext.dumps(output)
     except TypeError:  # dates, dataclasses, sets and numpy's keys take the slower way
-        return jsontext.dumps(to_builtins(output, enc_hook=_plain)), True
+        return jsontext.dumps(to_builtins(output, enc_hook=_plain))
 
 
 def _plain(value: Any) -> Any:
@@ -135,10 +151,13 @@ def _failure(error: BaseException, subject: str) -> Answer:
     is_ours = isinstance(error, _Misuse | ConfigError | InvalidRequest)
     said = str(error) if is_ours else f"{subject} raised {type(error).__name__}: {error}".removesuffix(": ")
     said, trace = (text.encode(errors="replace").decode() for text in (said, traceback.format_exc()))
-    return Answer([], said or "the function refused it", "" if is_ours else trace, isinstance(error, InvalidRequest))
+    return Answer(
+        [], [], said or "the function refused it", "" if is_ours else trace, isinstance(error, InvalidRequest)
+    )
 
 
 if __name__ == "__main__":
     own_end = socket.socket(fileno=int(sys.argv.pop()))
     own_end.set_inheritable(False)
-    serve(own_end)
+    with suppress(ConnectionError):  # its service has gone
+        serve(own_end)

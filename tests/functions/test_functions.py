@@ -45,8 +45,8 @@ def test_it_takes_json_text_and_bytes_and_its_values_become_json(bus):
     assert results["broken"]["error"]["code"] == "invalid_request"
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_row_that_raises_kills_or_hangs_fails_alone(bus, workers):
+@pytest.mark.parametrize(("workers", "calls"), [(1, 1), (2, 8)])
+def test_a_row_that_raises_kills_or_hangs_fails_alone(bus, workers, calls):
     troubles = {
         "raises": ("model_error", "the function raised KeyError: 'no such feature'"),
         "refuses": ("invalid_request", "it needs an age"),
@@ -57,7 +57,7 @@ def test_a_row_that_raises_kills_or_hangs_fails_alone(bus, workers):
         "no JSON": ("model_error", "the function returned a value of the type object, which cannot be written as JSON"),
     }
     bus.send_all({id: id for number, trouble in enumerate(troubles) for id in (trouble, f"a{number}", f"b{number}")})
-    service = serve(bus, "troubled", max_batch=4, workers=workers, timeout="1s", retry__attempts=1)
+    service = serve(bus, "troubled", max_batch=4, workers=workers, concurrency=calls, timeout="1s", retry__attempts=1)
 
     results = bus.results.by_id(21, timeout=120)
     errors = {id: (each["error"]["code"], each["error"]["message"]) for id, each in results.items() if each["error"]}
@@ -108,8 +108,8 @@ def test_workers_share_the_work_outlive_nothing_and_one_that_dies_idle_costs_no_
         return {record.json["output"] for record in bus.results.wait(count)[-4:]}
 
     first = wait_for(lambda: len(pids := serving()) == 2 and pids)
-    os.kill(victim := min(first), signal.SIGKILL)
-    wait_for(lambda: psutil.Process(victim).status() == psutil.STATUS_ZOMBIE)
+    os.kill(min(first), signal.SIGKILL)
+    service.wait_for_log("SIGKILL, as happens when memory runs out; starting another")
     workers = list(map(psutil.Process, wait_for(lambda: len(pids := serving()) == 2 and pids)))
     assert {result["attempts"] for result in bus.results.by_id(count).values() if not result["error"]} == {1}
     assert not bus.dead_letters.to_the_end()
