@@ -237,6 +237,16 @@ def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serv
     assert "Replayed 0 " in bus.run("replay", bus.name).stderr
 
 
+def test_events_need_only_their_documented_rights_and_none_to_write_the_source(bus, broker, stub):
+    for topic in (*map(bus.topic, ("requests", "results", "dead-letter", "control")), "SOURCE", "EMITTED"):
+        bus.create(topic)
+    grant_as_documented(broker, bus, "guest", "forwarder")
+    log_in(bus, broker, "guest")
+    bus.send(rows(1), topic="SOURCE")
+    bus.forwarder(stub.url, source__topic="SOURCE", emit__topic="EMITTED", delivery="exactly-once")
+    assert bus.watch("EMITTED").wait(1)[0].json == {"predictions": [1]}
+
+
 def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub):
     def become(user, *rows_of_the_table):
         log_in(bus, broker, user)
