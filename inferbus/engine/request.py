@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.errors import InvalidRequest, TooLarge
@@ -27,6 +28,10 @@ class Failure(Struct, frozen=True):
     @classmethod
     def refusing(cls, error: InvalidRequest) -> "Failure":
         return cls(ErrorCode.TOO_LARGE if isinstance(error, TooLarge) else ErrorCode.INVALID_REQUEST, str(error))
+
+    def __post_init__(self) -> None:
+        if not self.message.isascii():  # it may quote half a surrogate pair, which could not be written
+            force_setattr(self, "message", self.message.encode(errors="backslashreplace").decode())
 
     @property
     def status(self) -> Status:

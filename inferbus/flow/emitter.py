@@ -33,6 +33,8 @@ class Emitter:
         # An outcome may become an error in the sink, which cannot wait for the registry.
         for subject in self._for_errors:
             self._schemas.require(subject)
+        if request.next_topic:
+            return []
         failure = request.answer if type(request.answer) is Failure else None
         rules, writes = self._rules[failure.status if failure else "ok"], []
         known = self._known(request, failure) if rules else {}

@@ -9,7 +9,7 @@ from inferbus.errors import InvalidRequest
 from inferbus.flow.flow import Flow, parsed
 from inferbus.formats.format import LOGGED, Inference, Known, Trail
 from inferbus.formats.framing import PREFIX_BYTES
-from inferbus.kafka.records import without
+from inferbus.formats.native import passed_on
 from inferbus.payload import exact, jsontext, media
 from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
@@ -30,7 +30,7 @@ class Entrance:
     def enter_request(self, request: Inference, query: Query) -> None:
         """Maps the query to the first stage's input, or answers the request if that stage is skipped."""
         given = Body(query.body, query.content_type)
-        known = self._known(request, parsed(given, keep_digits=self._flow.keeps_digits))
+        known = self._known(request, parsed(given, keep_digits=self._flow.keeps_digits), self._flow.reads)
         body = self._enter(request, known, given, len(given.body))
         query.body, query.content_type = body.body, body.content_type
 
@@ -38,26 +38,28 @@ class Entrance:
         """The first stage's input. There is none if the event is no request, or if it `needs` a schema first."""
         try:
             event, given = self.read_event(value)
-            known = self._known(request, event)
+            known = self._known(request, event, self._flow.when_reads)
+            if (when := self._flow.when) and not when.holds(known):
+                request.skipped_as = "filtered"
+                return None
+            for name in self._flow.reads:
+                known[name] = self.about(request, name)
         except SchemaNeeded as needed:
             request.needs = needed.which
-            return None
-        if (when := self._flow.when) and not when.holds(known):
-            request.skipped_as = "filtered"
             return None
         return self._enter(request, known, given, len(value))
 
     def about(self, request: Inference, name: str) -> Any:
         """The request's `id`, `key` or `headers`."""
         if name == "headers":
-            headers = without(request.event_headers or request.record.headers, CREDENTIAL_HEADERS)
+            headers = passed_on(request.event_headers or request.record.headers, CREDENTIAL_HEADERS)
             return {name: None if value is None else h.as_text(value) for name, value in headers}
         return h.as_text(request.id) if name == "id" else self._read_key(request)
 
-    def _known(self, request: Inference, value: Any) -> Known:
+    def _known(self, request: Inference, value: Any, reads: list[str]) -> Known:
         known = {"request": value, "previous": value}
         request.trail = Trail([], known)  # so that a failure from here on can be emitted with its request
-        for name in self._flow.reads:
+        for name in reads:
             known[name] = self.about(request, name)
         return known
 

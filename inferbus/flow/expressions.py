@@ -37,6 +37,9 @@ class Expression:
                 _check_call(node["value"], len(node["children"]), place)
         self._compiled = compile_node(tree)
         self.paths = set(_paths(tree))
+        if () in self.paths:  # it sees everything, but must not see or hold on to what is only ours
+            whole = self._compiled
+            self._compiled = lambda known: whole({name: each for name, each in known.items() if name[0] != "$"})
         for name in sorted({path[0] for path in self.paths if path} - set(names)):
             raise ConfigError(f"{place}: nothing is named `{name}` at this point; {nearest(name, names)}")
 

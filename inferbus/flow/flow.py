@@ -71,11 +71,13 @@ class Flow:
 
         at_the_end, self.rules = {*seen, *OF_THE_OUTCOME} - {"previous"}, []
         for number, emit in enumerate(owner.emit):
-            texts = {"when": emit.when, "value": emit.value, "key": emit.key or (emit.key_format and "key")}
+            is_as_it_came = emit.key_format in (None, "raw")
+            texts = {"when": emit.when, "value": emit.value, "key": emit.key or (None if is_as_it_came else "key")}
             parsed = (parse(text, f"emit.{number}.{key}", at_the_end) for key, text in texts.items())
             self.rules.append(Rule(f"{self.place}.emit.{number}", emit, *parsed))
         emit_paths = _paths(expression for rule in self.rules for expression in rule[2:])
-        self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME), emit_paths)
+        of_all = {(name,) for name in OF_THE_OUTCOME if () in emit_paths}
+        self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME), emit_paths | of_all)
 
         # A hook is told of the request as it came, which the last stage or a reader of raw Avro would not know.
         self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
@@ -90,7 +92,8 @@ class Flow:
             any(path[:1] in ((), ("previous",), (step.name,)) for path in paths)
             for step, paths in zip(self._steps, self._read_after, strict=True)
         ]
-        self.reads = self._among(OF_THE_RECORD, self._read_after[0] | _paths([self.when, *self._steps[0][1:]]))
+        self.reads = self._among(OF_THE_RECORD, self._read_after[0] | _paths(self._steps[0][1:]))
+        self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
 
     @property
     def starts_as_is(self) -> bool:
@@ -140,8 +143,8 @@ class Flow:
         return [name for name in names if name not in self._taken]
 
     def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
-        """Those of the names that the paths read."""
-        return [name for name in self._unless_taken(names) if any(path[:1] in ((), (name,)) for path in paths)]
+        """Those of the names that the paths start with."""
+        return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
 
 
 def parsed(body: Body, *, keep_digits: bool) -> Any:

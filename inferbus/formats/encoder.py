@@ -34,10 +34,14 @@ class Encoder:
 
         Emitted records go first, one after another, so that the result can still tell of one that is refused.
         """
-        if not self._emit or request.next_topic:
+        if not self._emit:
             return self._outcome(request)
         emitted = self._emit(request)
-        request.emitted, first = [write.topic for write in emitted], self._outcome(request)
+        request.emitted = [write.topic for write in emitted]
+        return self._before_outcome(emitted, request)
+
+    def _before_outcome(self, emitted: list[Write], request: Inference) -> Write | None:
+        first = self._outcome(request)
         for write in reversed(emitted):
             write.origin, write.fallback, write.then = request, self._instead_of_emitted, [first] if first else ()
             first = write
@@ -113,8 +117,8 @@ class Encoder:
         if type(request.answer) is Failure:
             request.note_unemitted(why)
             request.emitted = [topic for topic in request.emitted if topic != write.topic]
-            later = write.then[0]
-            return later if later.fallback is self._instead_of_emitted else self._outcome(request)
+            later = [each for each in write.all_following() if each.fallback is self._instead_of_emitted]
+            return self._before_outcome(later, request)
         code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
         self.fail(request, Failure(code, f"a record could not be emitted: {why}"))
         return self.encode(request)

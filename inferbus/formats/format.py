@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from inferbus.engine.request import Failure, Request, Write
 from inferbus.payload.media import Body
@@ -49,7 +48,8 @@ class Inference(Request, gc=False, eq=False):
     def note_unemitted(self, why: str) -> None:
         """A failure cannot fail again, so its message tells of a record that it should have had."""
         if type(failure := self.answer) is Failure and why not in failure.message:
-            self.answer = replace(failure, message=f"{failure.message}. Also, a record was not emitted: {why}")
+            message = f"{failure.message}. Also, a record was not emitted: {why}"
+            self.answer = Failure(failure.code, message, failure.http_status)
 
 
 ReadHeaders = Callable[[Inference, Fields], None]  # may change the fields, before they are read as our own

@@ -112,7 +112,7 @@ class Native:
 
     def dead_letter(self, request: Inference, failure: Failure) -> Write:
         record = request.record
-        headers = without(request.event_headers or record.headers, _NOT_IN_DEAD_LETTERS)
+        headers = passed_on(request.event_headers or record.headers, _NOT_IN_DEAD_LETTERS)
         headers += letter_headers(request, failure, self.stage) + ([(h.EVENT, request.event)] if request.event else [])
         return Write(self.topics.dead_letter, record.key, record.value, headers)
 

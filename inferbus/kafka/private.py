@@ -331,6 +331,7 @@ class _Produce(sender.SendProduceReqHandler):  # type: ignore[misc]
         builder = batch._builder
         if not code or (code in _REFUSALS and builder.sends == 1):
             numbering.settle(at, builder.stamp, 0 if code else batch.record_count)
+            builder.stamp = None  # which is free for another batch, if this one was refused
         elif code in _OUT_OF_STEP:
             builder.stamp = None
             if not batch.expired():

@@ -79,6 +79,7 @@ class ModelProtocol(ABC):
         self.target = Target(settings.model or name, settings.version, "predict")
         self.batching = settings.max_batch > 1
         self.credentials = Credentials(settings.url, settings.headers, settings.token_file)
+        self.credentials.keep_secret(settings.options)
 
     @abstractmethod
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:

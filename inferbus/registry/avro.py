@@ -173,6 +173,8 @@ class _Types:
     def _union(self, branches: list[Type]) -> Type:
         if len(branches) == 2 and "null" in (plain := [branch.plain for branch in branches]):
             return _optional(branches[1 - plain.index("null")], plain)
+        names = [branch.name for branch in branches]  # two namespaces may hold the same one
+        branches = [each._replace(name=_full_name(each)) if names.count(each.name) > 1 else each for each in branches]
         wrapped = {f"inferbus.branch{next(self._numbers)}": branch for branch in branches}
         readers = {name: _labelling(branch, branches) for name, branch in wrapped.items()}
 
@@ -212,6 +214,10 @@ def _optional(branch: Type, plain: list[Any]) -> Type:
     return Type(
         "union", object, plain, None if is_plain else read, lambda value: None if value is None else write(value)
     )
+
+
+def _full_name(branch: Type) -> str:
+    return str(branch.plain.get("name", branch.name) if isinstance(branch.plain, dict) else branch.plain)
 
 
 def _labelling(branch: Type, branches: list[Type]) -> Convert:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal
 from functools import lru_cache
-from math import hypot
+from math import hypot, isinf
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -120,6 +120,7 @@ def _integer(kind: str) -> Convert:
 def _real(kind: str) -> Convert:
     def write(value: Any) -> float:
         _unless(type(value) is bool or (isinstance(value, str) and value not in ("NaN", "Infinity", "-Infinity")))
+        _unless(isinstance(value, exact.Number) and isinf(value) and "Infinity" not in value.text)
         _unless(kind == "float" and _MAX_FLOAT <= abs(float(value)) < float("inf"))
         return float(value)
 

@@ -1,6 +1,7 @@
 """Protobuf. Expressions see its usual JSON, but with the fields' own names, and 64-bit integers as numbers."""
 
 import base64
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from inferbus.registry.schemas import Definition
 
 Indexes = tuple[int, ...]  # a message's place in its file
 Convert = Callable[[Any], Any]
+
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?")
 
 
 class Protobuf:
@@ -46,6 +49,7 @@ class Protobuf:
     def write(self, value: Any) -> bytes:
         if type(value) is not dict and not self._written.DESCRIPTOR.full_name.startswith("google.protobuf."):
             raise ValueError(f"it must be an object, not {exact.dumps(value).decode():.60}")
+        _refuse_bending(value, self._written.DESCRIPTOR)
         try:
             text = jsontext.strict_line(exact.dumps(value))
             return (
@@ -96,6 +100,34 @@ class Protobuf:
         if field.type == Field.TYPE_STRING:
             return lambda text: text if type(text) is str else text.decode()  # proto2 lets any bytes through
         return exact.finite_or_named if field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE) else lambda value: value
+
+
+def _refuse_bending(value: Any, descriptor: Any) -> None:
+    """Raises for what protobuf's parser would take in silence as some other value. It finds the other misfits."""
+    if descriptor.file.name == "google/protobuf/wrappers.proto":
+        value = {"value": value}
+    elif type(value) is not dict or descriptor.full_name.startswith("google.protobuf."):
+        return
+    for name, given in value.items():
+        field = descriptor.fields_by_name.get(name) or descriptor.fields_by_camelcase_name.get(name)
+        items = given if type(given) is list else [given]
+        if field and field.message_type and field.message_type.GetOptions().map_entry and type(given) is dict:
+            field, items = field.message_type.fields_by_name["value"], list(given.values())
+        for item in items if field else ():
+            if field.message_type:
+                _refuse_bending(item, field.message_type)
+            elif wanted := _wanted_in_place_of(item, field):
+                raise ValueError(f"`{name}` must be {wanted}, not {exact.dumps(item).decode():.60}")
+
+
+def _wanted_in_place_of(item: Any, field: Any) -> str | None:
+    if field.type == Field.TYPE_BYTES:
+        return "bytes in base64" if type(item) is str and not _BASE64.fullmatch(item) else None
+    if field.enum_type:
+        return "the name of a value" if isinstance(item, bool | float) else None
+    if field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE):
+        return "a number" if type(item) is bool else None
+    return "a whole number, with no point" if isinstance(item, float) and abs(item) >= 2**53 else None
 
 
 def _as_key(key: str | int) -> str:

@@ -3,7 +3,9 @@
 import base64
 import json
 import logging
+import re
 import ssl
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -18,6 +20,8 @@ log = logging.getLogger(__name__)
 
 REREAD_INTERVAL = 1.0
 MAX_MESSAGE_LENGTH = 2000
+
+_SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|credentials?)$")
 
 CALL_HEADERS: ContextVar[dict[str, str] | None] = ContextVar("call_headers", default=None)  # of a trace
 
@@ -44,6 +48,14 @@ class Credentials:
         if self._token_file and monotonic() >= self._reread_at:
             self._reread(self._token_file)
         return self._headers | more if (more := CALL_HEADERS.get()) else self._headers
+
+    def keep_secret(self, options: Mapping[str, object]) -> None:
+        """Has `scrub` hide those of the options whose names say that they are secrets."""
+        for name, value in options.items():
+            if isinstance(value, dict):
+                self.keep_secret(value)
+            elif _SECRET_NAME.search(name):
+                self._secrets.add(str(value))
 
     def reread_soon(self) -> None:
         self._reread_at = 0.0

@@ -112,7 +112,7 @@ def _values(batch: Batch) -> list[Any]:
             return list(jsontext.loads(b"[%b]" % b",".join(batch.bodies)))
         case "text":
             return [media.as_text(body, batch.content_type) for body in batch.bodies]
-    return batch.bodies
+    return list(batch.bodies)
 
 
 def _as_list(returned: Any, count: int) -> Sequence[Any]:

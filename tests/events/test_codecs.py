@@ -83,15 +83,26 @@ ORDERS = Protobuf(
         "PROTOBUF",
         """syntax = "proto2"; import "google/type/money.proto"; import "confluent/meta.proto";
         message Order { required string id = 1 [(confluent.field_meta).doc = "a"]; optional Order parent = 2;
-                        optional google.type.Money price = 3; }""",
+                        optional google.type.Money price = 3; map<string, bytes> notes = 4; }""",
     )
 )
 
 
 def test_protobuf_knows_the_types_that_a_registry_builds_in_and_names_what_does_not_fit():
-    order = {"id": "a", "parent": {"id": "b"}, "price": {"currency_code": "EUR", "units": 3, "nanos": 0}}
+    order = {
+        "id": "a",
+        "parent": {"id": "b", "notes": {}},
+        "notes": {"n": "/wA="},
+        "price": {"currency_code": "EUR", "units": 3, "nanos": 0},
+    }
     assert ORDERS.read(ORDERS.write(order)) == order
-    for value, words in [({"id": "a", "x": 1}, 'no field named "x"'), ({}, "missing required"), (3, "an object")]:
+    bent = [({"notes": {"n": "hello, world"}}, "base64"), ({"price": {"units": 2.0**53}}, "whole number")]
+    for value, words in [
+        ({"id": "a", "x": 1}, 'no field named "x"'),
+        ({}, "missing required"),
+        (3, "an object"),
+        *bent,
+    ]:
         with pytest.raises(ValueError, match=words):
             ORDERS.write(value)
 
@@ -134,3 +145,9 @@ def test_what_is_left_out_gets_its_default_and_a_time_may_have_any_zone():
     avro = codec(schema)
     written = avro.read(avro.write({"at": "2026-01-02T03:04:05.5+01:00"}))
     assert written == {"at": "2026-01-02T02:04:05.500Z", "raw": "/w==", "either": "x", "note": None}
+
+
+def test_branches_with_one_name_are_told_apart_by_their_namespaces():
+    avro = codec([record("made.Event", id="int"), record("gone.Event", id="int")])
+    assert avro.read(b"\2\2") == {"__type": "gone.Event", "id": 1}
+    assert avro.write(avro.read(b"\2\2")) == b"\2\2"

@@ -1,11 +1,15 @@
 """Sources, mapping and `emit` for JSON events, on the simulated bus."""
 
+import asyncio
+
 import pytest
 from aiohttp import web
 
 from inferbus.errors import ConfigError
+from inferbus.kafka.records import TopicPartition
+from inferbus.registry.backend import RegistryBackend
 from tests.support.sim.model import FakeModel
-from tests.support.stub import adding, failure
+from tests.support.stub import adding, failure, rows
 
 MAPPING = {"input": "{instances: [request.n]}", "output": "previous.predictions[0]"}
 ENRICHED = {"topic": "scored", "value": "merge(request, {score: output})"}
@@ -146,6 +150,44 @@ def test_emitted_records_keep_key_order_though_outcomes_take_different_ways(sim,
     assert [record.json["output"] for record in sim.results.wait(60)] == list(range(1, 61))
 
 
+@each_delivery
+def test_a_record_that_is_refused_lets_no_outcome_overtake_another(sim, model, delivery):
+    model.latency = 0
+    sim.create("scored", max_message_bytes=1000)
+    audit = {"topic": "audit", "status": ["ok", "error"], "value": "request.n"}
+    serve(sim, model, ENRICHED, audit, ordering="key", delivery=delivery)
+    for n in range(6):
+        sim.send({"n": n, "pad": "x" * 2000 * (n == 4)}, topic="orders", key="k")
+    assert [record.id[-1] for record in sim.results.wait(6)] == list("012345")
+    assert values(sim, "audit") == list(range(6))
+
+
+@each_delivery
+def test_outcomes_that_write_nothing_are_committed_while_others_are_under_way(sim, model, delivery):
+    model.hold(20)
+    serve(sim, model, results="failures", delivery=delivery)
+    for n in range(30):
+        sim.send({"n": n}, topic="orders")
+    sim.wait(5)
+    assert sim.kafka.groups[f"inferbus.{sim.name}"].commits[TopicPartition("orders", 0)][0] == 20
+
+
+def test_with_exactly_once_a_filter_neither_holds_outcomes_back_nor_has_one_repeated(sim, model):
+    settings = {"source": {"when": "request.open"}, "delivery": "exactly-once", "ordering": "key"}
+    model.hold(0)
+    first = serve(sim, model, ENRICHED, **settings)
+    for n in range(3000):  # the first key's requests wait between filtered events, and so fill the commit's metadata
+        sim.send({"n": n, "open": n % 2 == 0}, topic="orders", key="slow" if n % 2 == 0 else "other")
+    sim.send({"n": 3000, "open": True}, topic="orders", key="last")
+    sim.wait(5)
+    model.hold(1000), model.release(0)
+    sim.watch("scored").wait(500, timeout=10)
+    first.kill(), model.release()
+    serve(sim, model, ENRICHED, **settings)
+    sim.results.wait(1501)
+    assert sorted(each["n"] for each in values(sim, "scored")) == list(range(0, 3001, 2))
+
+
 def test_a_pipeline_emits_from_whichever_stage_ends_it_and_a_stages_name_wins(sim):
     models = {"key": FakeModel(), "b": FakeModel()}
     models["b"].behaviour = lambda call: failure(400, "no") if call.rows == [2] else adding(10)(call)
@@ -201,3 +243,30 @@ def test_no_reply_can_be_sent_to_the_source(sim, model):
 def test_a_config_that_would_go_wrong_is_refused_at_start(sim, model, settings, words):
     with pytest.raises(ConfigError, match=words):
         sim.forwarder(model, source={"topic": "orders"}, **settings)
+
+
+def test_no_text_in_an_event_can_break_its_error_or_leak_a_secret(sim, model):
+    serve(sim, model, {"topic": "x", "status": ["ok", "error"], "value": "join(',', request.tags)"})
+    sim.send(
+        rb'{"n": 1, "tags": "cut \ud83d"}', topic="orders", headers={"inferbus-callback": "http://h/?token=sesame"}
+    )
+    assert sim.results.by_id(1)["orders-0-0"]["error"]["message"].count("cut \\ud83d") == 2
+    assert b"sesame" not in sim.dead_letters.wait(1)[0].headers["inferbus-callback"]
+
+
+def test_an_event_that_is_filtered_need_not_have_a_readable_key(sim, model):
+    service = serve(sim, model, {"topic": "x", "value": "[key]"}, source={"when": "request.open"})
+    sim.send({"n": 1}, topic="orders", key=b"\0\xff")
+    sim.until(lambda: service.metric("inferbus_skipped_events_total"))
+    assert not sim.results.to_the_end()
+
+
+def test_a_hop_waits_for_the_schema_that_its_failure_would_need(sim, monkeypatch):
+    monkeypatch.setenv("INFERBUS_SCHEMA_REGISTRY__URL", "http://registry.test")
+    monkeypatch.setattr(RegistryBackend, "fetch", lambda *_: asyncio.sleep(3600))
+    sim.create(sim.topic("stage.b"), max_message_bytes=10)
+    emit = {"topic": "failed", "status": "error", "value": "error", "format": "avro"}
+    sim.pipeline({"a": FakeModel(), "b": FakeModel()}, {"a": {}, "b": {}}, emit=[emit])
+    sim.send(rows(1), "r")
+    sim.wait(10)
+    assert not sim.results.to_the_end()

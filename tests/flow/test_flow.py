@@ -90,3 +90,8 @@ expressions = st.recursive(
 def test_pruning_never_changes_what_an_expression_gives(text, document):
     pruned = prune(document, Expression(text, "here", "xyz").paths)
     assert jmespath.search(text, pruned) == jmespath.search(text, document)
+
+
+def test_an_expression_may_take_everything_that_is_known():
+    hop = flow({"output": "{all: @}"}, output="keys(@)").leave(0, {"request": 1}, body(2))
+    assert json.loads(hop.body.body) == ["request", "previous", "a"]

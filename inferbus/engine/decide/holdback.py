@@ -37,7 +37,7 @@ def in_waves(writes: list[Write], ordering: Ordering) -> list[list[Write]]:
     latest: dict[Lane, tuple[int, list[str]]] = {}  # each lane's wave, and the topics that it passes through
     for write in writes:
         number = 0
-        if lane := lane_of(ordering, write.origin.partition, write.origin.record):
+        if (write.topic or write.then) and (lane := lane_of(ordering, write.origin.partition, write.origin.record)):
             way = [write.topic, *(following.topic for following in write.all_following())]
             number, way_before = latest.get(lane, (0, way))
             number += way != way_before

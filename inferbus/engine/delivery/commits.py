@@ -21,6 +21,7 @@ class Round(NamedTuple):
 class Commits(Protocol):
     interval: float  # the least time between two rounds of a queue
     queue_of: Callable[[Write], Hashable]
+    finishes_all: bool  # whether even a record that leads to no write must go through a round
 
     async def deliver(self, key: Any, writes: list[Write]) -> Round:
         """Makes one round of the queue with that key."""
@@ -52,7 +53,7 @@ async def write_all(
 class AtLeastOnce:
     """Each topic has a queue. An outcome is written first, and its offset is committed a little later."""
 
-    interval = 0.0
+    interval, finishes_all = 0.0, False
     queue_of: Callable[[Write], Hashable] = attrgetter("topic")
 
     def __init__(self, source: Source, writer: Writer) -> None:

@@ -40,6 +40,7 @@ class Sink:
         self._commit_due = WakeUp()
         self.commit_soon = self._commit_due.set
         self._logged: dict[str, float] = {}
+        self._has_skipped = False
         self.held_bytes = 0  # of all writes that are not finished, wherever they wait
 
     @property
@@ -67,14 +68,12 @@ class Sink:
             self.held_bytes += size
         self._enqueue(writes)
         if len(writes) < len(ended):
-            self._finish(list(set(ended) - {write.origin for write in writes}))
+            self._finish_unwritten(list(set(ended) - {write.origin for write in writes}))
 
     def skip(self, requests: Sequence[Request]) -> None:
         """Finishes records that have no outcome."""
-        for request in requests:
-            if not request.partition.revoked:
-                request.partition.finish(request.record.offset)
-        self._after_delivery(requests)
+        self._has_skipped = True
+        self._finish_unwritten(list(requests))
 
     async def flush(self) -> None:
         """Writes all that can be written, and commits."""
@@ -134,14 +133,21 @@ class Sink:
         self._enqueue(following)
         self._finish(finished)
 
+    def _finish_unwritten(self, requests: list[Request]) -> None:
+        if self._commits.finishes_all:
+            self._enqueue([Write("", None, None, [], origin=request) for request in requests])
+        else:
+            self._finish(requests)
+
     def _finish(self, requests: list[Request]) -> None:
         self.held_bytes -= sum([request.write_bytes for request in requests])
         finished = [request for request in requests if not request.partition.revoked]
         for request in finished:
             request.partition.finish(request.record.offset)
-        failures = [(each, each.answer) for each in finished if type(each.answer) is Failure]
+        served = [request for request in finished if not request.skipped_as] if self._has_skipped else finished
+        failures = [(each, each.answer) for each in served if type(each.answer) is Failure]
         for observer in self._observers:
-            observer.delivered(finished, failures)
+            observer.delivered(served, failures)
         self._after_delivery(finished)
 
     def _is_drained(self) -> bool:

@@ -40,7 +40,12 @@ class _Session:
     writes: list[Write] = field(default_factory=list)
 
 
+class _Rerouted(InferbusError):
+    """A refused write has been replaced, and the replacement may have overtaken others of its lane."""
+
+
 class ExactlyOnce:
+    finishes_all = True  # or finished offsets could outgrow the checkpoint, and push out ones that it must name
     queue_of: Callable[[Write], Hashable] = attrgetter("origin.partition")
 
     def __init__(
@@ -143,8 +148,11 @@ class ExactlyOnce:
 
     async def _write(self, transactor: Transactor, writes: list[Write]) -> None:
         """Raises if one is not written. Only a refusal is sure to have written nothing, so only it falls back."""
+        ways = [(write.topic, write.then) for write in writes] if self._forks and self._ordering != "none" else None
         unwritten = await write_all(transactor, writes, errors.REFUSED)
         if not (failures := [each for each in unwritten if not isinstance(each[1], errors.NotTried)]):
+            if ways and ways != [(write.topic, write.then) for write in writes]:
+                raise _Rerouted
             return
         of_a_topic = [each for each in failures if isinstance(each[1], errors.OF_ONE_TOPIC)]
         self._refusals |= {write.topic: (error, monotonic() + REFUSAL_KEPT) for write, error in of_a_topic}
@@ -153,6 +161,8 @@ class ExactlyOnce:
 
     async def _recover_from(self, error: Exception, partition: PartitionOffsets) -> str | None:
         """Says what went wrong."""
+        if isinstance(error, _Rerouted):
+            return None
         if isinstance(error, errors.ProducerFenced):
             await asyncio.sleep(FENCED_WAIT)
             return f"the producer for partition {partition.at.partition} was fenced"
