@@ -2,10 +2,10 @@
 
 import click
 
-from inferbus.cli.options import EVENT_FLAGS, Invocation, command
+from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
 
 
-@command(model_flags=("url", "function", "protocol", "model", *EVENT_FLAGS))
+@command(model_flags=FORWARDER_FLAGS)
 @click.argument("name", required=False)
 @click.option("--offline", is_flag=True, help="Check only the config, and connect to nothing.")
 @click.option(
@@ -25,7 +25,7 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
 
     if sample and (offline or not name):
         raise click.UsageError("--sample reads NAME's topic, so give a NAME, and leave out --offline")
-    config = invocation.config_for_only(name) if name else invocation.config()
+    config = invocation.config_for_only(name, calls_model=not sample) if name else invocation.config()
     if name and sample:
         from inferbus.service.sample import show_sample
 

@@ -33,7 +33,10 @@ _NESTED = {
     "emit_format": ("emit", "format"),
     "emit_schema": ("emit", "schema_file"),
 }
-EVENT_FLAGS = (*_NESTED, "input", "output", "results")
+FORWARDER_FLAGS = (
+    "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery",
+    "dialect", "timeout", "deadline", "processes", "http_port", "http_host", *_NESTED, "input", "output", "results",
+)  # fmt: skip
 
 
 @dataclass
@@ -62,15 +65,18 @@ class Invocation:
             )
         return config
 
-    def config_for_only(self, name: str) -> Config:
+    def config_for_only(self, name: str, *, calls_model: bool) -> Config:
         """The config with no model or pipeline but the named one, to which the command's flags are applied."""
         from inferbus.config import load_config
         from inferbus.config.load import find_file
-        from inferbus.config.source import read_file
+        from inferbus.config.source import GivenValues, read_file
 
-        if (path := find_file(self.file)) and read_file(path).get(("pipelines", name)):
+        written = read_file(path) if (path := find_file(self.file)) else GivenValues()
+        if written.get(("pipelines", name)):
             config = load_config(self.file, self._overrides(("pipelines", name)))
             return config.model_copy(update={"models": {}, "pipelines": {name: config.pipelines[name]}})
+        if not (calls_model or written.get(("models", name)) or self.flags.keys() & {"url", "function"}):
+            self.flags["url"] = "http://unused.invalid", "--url"
         config = self.config_for_model(name)
         return config.model_copy(update={"models": {name: config.models[name]}, "pipelines": {}})
 
@@ -168,7 +174,10 @@ def duration(value: str | float) -> float:
     """A click type, in seconds."""
     from inferbus.config.values import parse_duration
 
-    return value if isinstance(value, float) else parse_duration(value)
+    try:
+        return value if isinstance(value, float) else parse_duration(value)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def _path_of(flag: str, section: tuple[str, ...]) -> tuple[str, ...]:

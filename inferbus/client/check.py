@@ -114,7 +114,8 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     await committed_offsets(admin, step.group, partitions)  # only to try the right to the group
     if (members := await count_members(admin, step.group)) > len(partitions):
         raise InferbusError(f"{topic} has fewer partitions than its {members} replicas; add partitions")
-    return f"{topic} has partitions: {len(partitions)}, replicas reading it: {members}"
+    sample = f"; `check {step.model} --sample 5` tries its events" if step.source else ""
+    return f"{topic} has partitions: {len(partitions)}, replicas reading it: {members}{sample}"
 
 
 async def _try_model(step: Step) -> str | Caution:

@@ -32,7 +32,9 @@ def _fault(details: ErrorDetails, path: KeyPath) -> str:
         case "missing":
             return "this key is required"
         case "model_type" | "dict_type":
-            return "expected keys with values here"
+            return "expected keys with values here" + (", such as {topic: orders}" if path[-1:] == ("source",) else "")
+        case "path_not_file" if isinstance(details["input"], str) and path[-1].endswith("schema"):
+            return f"there is no file {details['input']} in the working folder"
         case "list_type":
             return "expected a list here, such as [a, b]"
         case "int_parsing":

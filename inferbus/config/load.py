@@ -14,6 +14,11 @@ from inferbus.config.source import GivenValues, KeyPath, parse_value, read_file
 from inferbus.errors import ConfigError
 
 DEFAULT_FILE = Path("inferbus.yaml")
+_SHORT_VARIABLES = {
+    "INFERBUS_BOOTSTRAP": ("kafka", "bootstrap"),
+    "INFERBUS_KAFKA_PROPERTIES": ("kafka", "properties"),
+    "INFERBUS_SCHEMA_REGISTRY": ("schema_registry", "url"),
+}
 
 
 class Override(NamedTuple):
@@ -52,6 +57,6 @@ def _from_environment() -> Iterator[Override]:
         if variable.startswith("INFERBUS_") and "__" in variable and text:
             path = tuple(variable.removeprefix("INFERBUS_").lower().split("__"))
             yield Override(path, parse_value(text, variable), variable)
-    for variable, name in (("INFERBUS_BOOTSTRAP", "bootstrap"), ("INFERBUS_KAFKA_PROPERTIES", "properties")):
+    for variable, path in _SHORT_VARIABLES.items():
         if text := os.environ.get(variable, ""):
-            yield Override(("kafka", name), text, variable)
+            yield Override(path, text, variable)

@@ -110,6 +110,7 @@ class _Reader:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
+            hint += "; put a value that holds `: ` in quotes" if "mapping values" in str(error.problem) else ""
             raise ConfigError(f"{self._name}:{line}: not valid YAML: {error.problem}{hint}") from None
         except (yaml.YAMLError, RecursionError) as error:
             raise ConfigError(f"{self._name}: not valid YAML: {str(error).splitlines()[0]}") from None

@@ -12,7 +12,7 @@ _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _BYTES = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d+)?) ?([a-z]*)")
 # Not `007` or `no`, which are as often text.
-_NUMBER_OR_BOOLEAN = re.compile(r"(?ai)true|false|[-+]?(?:(?:0|[1-9]\d{0,99})(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?")
+_BARE = re.compile(r"(?ai)'.*'|\".*\"|true|false|[-+]?(?:(?:0|[1-9]\d{0,99})(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?")
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,248}")
 
 
@@ -21,11 +21,11 @@ class Section(BaseModel):
 
 
 class Bare(str):
-    """A number or a boolean that was written with no quotes. It is text, unless its setting has no type to go by."""
+    """A value that YAML has not read as a string. It is text, unless its setting has no type to go by."""
 
 
 def mark_if_bare(text: str) -> str:
-    return Bare(text) if _NUMBER_OR_BOOLEAN.fullmatch(text) else text
+    return Bare(text) if _BARE.fullmatch(text) else text
 
 
 def unmarked(value: Any, *, typed: bool) -> Any:
@@ -38,6 +38,8 @@ def unmarked(value: Any, *, typed: bool) -> Any:
         return value
     if not typed:
         return str(value)
+    if value[0] in "'\"":  # as a flag gives it
+        return value[1:-1]
     return value.lower() == "true" if value.isalpha() else int(value) if value.lstrip("+-").isdigit() else float(value)
 
 

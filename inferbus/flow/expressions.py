@@ -1,5 +1,6 @@
 """JMESPath expressions: checked at start, and asked which parts of their input they read."""
 
+import logging
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -9,9 +10,14 @@ from jmespath.functions import Functions
 
 from inferbus.config.values import nearest
 from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.flow import hints
 from inferbus.flow.compiler import compile_node, is_true
+from inferbus.flow.hints import Path as Path
 
-Path = tuple[str, ...]
+log = logging.getLogger(__name__)
+
+ABSENCES_TO_WARN = 100
+_NEVER_QUOTED = "id", "key", "headers", "output", "error"
 
 # In these, only the first child sees the input. The others see what it gives.
 _CHAINS = {
@@ -27,11 +33,13 @@ _CHAINS = {
 
 class Expression:
     def __init__(self, text: str, place: str, names: Collection[str]) -> None:
-        self._place = place
+        self.place = place
         try:
             tree: Any = jmespath.compile(text).parsed
         except JMESPathError as error:
-            raise ConfigError(f"{place}: {error}") from None
+            raise ConfigError(
+                f"{place}: {str(error).partition(', for expression')[0]}{hints.for_syntax(text)}"
+            ) from None
         for node in _walk(tree):
             if node["type"] == "function_expression":
                 _check_call(node["value"], len(node["children"]), place)
@@ -41,23 +49,41 @@ class Expression:
             whole = self._compiled
             self._compiled = lambda known: whole({name: each for name, each in known.items() if name[0] != "$"})
         for name in sorted({path[0] for path in self.paths if path} - set(names)):
-            raise ConfigError(f"{place}: nothing is named `{name}` at this point; {nearest(name, names)}")
+            raise ConfigError(f"{place}: nothing is named `{name}` at this point; {hints.for_name(name, text, names)}")
+        for name in hints.quoted_names(text):
+            if name in _NEVER_QUOTED:
+                raise ConfigError(f"{place}: write '{name}' for the string, or {name} with no quotes for the value")
+        self._unseen = dict.fromkeys(sorted(path for path in self.paths if len(path) > 1), 0)  # with their absences
 
     def value(self, known: dict[str, Any]) -> Any:
+        if self._unseen:
+            self._watch(known)
         try:
             return self._compiled(known)
         except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise InvalidRequest(f"{self._place}: {str(error)[:300]}") from None
+            hint = f"; {hints.NUMBERS}, and use to_number for text" if "not supported between" in str(error) else ""
+            raise InvalidRequest(f"{self.place}: {str(error)[:300]}{hint}") from None
 
     def required(self, known: dict[str, Any]) -> Any:
         if (value := self.value(known)) is None:
-            raise InvalidRequest(
-                f"{self._place} found nothing; check it against the request and what the models return"
-            )
+            absent = filter(None, (hints.absence(known, path) for path in sorted(self.paths)))
+            why, _ = next(absent, ("check it against the request and what the models return", False))
+            raise InvalidRequest(f"{self.place} found nothing; {why}")
         return value
 
     def holds(self, known: dict[str, Any]) -> bool:
         return is_true(self.value(known))
+
+    def _watch(self, known: dict[str, Any]) -> None:
+        """Warns once of a field that is never there, since it reads as null with no error."""
+        for path, count in list(self._unseen.items()):
+            absent = hints.absence(known, path)
+            if absent and not absent[1] and count < ABSENCES_TO_WARN:
+                self._unseen[path] += 1
+            else:
+                del self._unseen[path]
+                if absent:
+                    log.warning("%s reads null, since so far %s", self.place, absent[0])
 
 
 def prune(value: Any, paths: Iterable[Path]) -> Any:

@@ -55,8 +55,13 @@ class Flow:
         self._taken = self.names if pipeline else []
         seen = [*RESERVED_NAMES, *self._unless_taken(OF_THE_RECORD)]
 
+        self.expressions: list[Expression] = []
+
         def parse(text: str | None, key: str, names: Iterable[str] = seen) -> Expression | None:
-            return None if text is None else Expression(text, f"{self.place}.{key}", list(names))
+            if text is None:
+                return None
+            self.expressions.append(Expression(text, f"{self.place}.{key}", list(names)))
+            return self.expressions[-1]
 
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
         self._steps = []

@@ -8,7 +8,7 @@ parsing, and `encode` puts them back.
 import json
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeVar
@@ -19,6 +19,7 @@ from msgspec import Raw
 from msgspec.json import Decoder
 
 T = TypeVar("T")
+Plain = Callable[[Any], Any]  # gives a value that JSON can hold for one that it cannot
 
 ANY = Decoder(Raw)
 OBJECT = Decoder(dict[str, Raw])
@@ -123,19 +124,20 @@ def loads(text: bytes) -> Any:
         raise NotJson(str(error)) from None
 
 
-def dumps(value: Any) -> bytes:
-    """The reverse of `loads`. NaN stays NaN, and numpy arrays become lists."""
+def dumps(value: Any, plain: Plain | None = None) -> bytes:
+    """The reverse of `loads`. NaN stays NaN, and numpy arrays become lists, unless `plain` converts them."""
+    plain = plain or _plain
     # orjson is many times faster, but refuses an integer past 64 bits and writes NaN as null.
     with suppress(orjson.JSONEncodeError):
-        if b"null" not in (text := orjson.dumps(value, _plain, _ONLY_PLAIN_TYPES)):
+        if b"null" not in (text := orjson.dumps(value, plain, _ONLY_PLAIN_TYPES)):
             return text
-    return json.dumps(value, separators=(",", ":"), default=_plain).encode()
+    return json.dumps(value, separators=(",", ":"), default=plain).encode()
 
 
-def dump_each(values: Sequence[Any]) -> list[bytes] | None:
+def dump_each(values: Sequence[Any], plain: Plain) -> list[bytes] | None:
     """As `dumps` would for each, but sooner. None if one of them needs more care."""
     try:
-        texts = [orjson.dumps(value, _plain, _ONLY_PLAIN_TYPES) for value in values]
+        texts = [orjson.dumps(value, plain, _ONLY_PLAIN_TYPES) for value in values]
     except orjson.JSONEncodeError:
         return None
     return None if b"null" in b"".join(texts) else texts

@@ -110,6 +110,10 @@ def _refuse_bending(value: Any, descriptor: Any) -> None:
         return
     for name, given in value.items():
         field = descriptor.fields_by_name.get(name) or descriptor.fields_by_camelcase_name.get(name)
+        if given is None and field and not (field.has_presence or field.is_repeated):
+            raise ValueError(
+                f"`{name}` is null, which readers would see as its zero; give a value, or make it `optional`"
+            )
         items = given if type(given) is list else [given]
         if field and field.message_type and field.message_type.GetOptions().map_entry and type(given) is dict:
             field, items = field.message_type.fields_by_name["value"], list(given.values())

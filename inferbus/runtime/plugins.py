@@ -14,4 +14,8 @@ def load_plugin(import_path: str) -> object:
     try:
         return resolve_name(import_path)
     except (ImportError, AttributeError) as error:
-        raise ConfigError(f"cannot import {import_path} ({error}); install it, or put it in this folder") from None
+        module = import_path.partition(":")[0]
+        hint = "check the name" if isinstance(error, AttributeError) else "install it, or put it in the working folder"
+        if module.endswith(".py"):
+            hint = "leave out `.py`"
+        raise ConfigError(f"cannot import {import_path} ({error}); {hint}") from None

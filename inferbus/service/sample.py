@@ -1,19 +1,25 @@
 """`inferbus check NAME --sample`: what a name's newest records would become. It calls no model and commits nothing."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
+from operator import itemgetter
+from typing import Any
 
 from inferbus.config import Config
 from inferbus.config.steps import all_steps
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure
-from inferbus.errors import InvalidRequest
+from inferbus.errors import InferbusError, InvalidRequest
+from inferbus.flow import expressions
 from inferbus.flow.entrance import Entrance
-from inferbus.flow.flow import Flow
+from inferbus.flow.flow import Flow, parsed
+from inferbus.flow.hints import absence
 from inferbus.formats.format import Inference
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Record, TopicPartition, position_of
+from inferbus.kafka.topics import exists
 from inferbus.payload import exact, media
 from inferbus.protocols import make_protocol
 from inferbus.registry.schemas import SchemaNeeded, Schemas
@@ -30,17 +36,21 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
     step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
     protocol, registry = make_protocol(step.stage, step.settings), registry_backend(config, name, schemas)
     decoder = stage_handler(config, step, protocol, schemas, None).decoder
-    entrance = Entrance(Flow(name, config.owner(name)), step.source, schemas)
+    entrance, events = Entrance(flow := Flow(name, config.owner(name)), step.source, schemas), list[Any]()
+    logging.getLogger(expressions.__name__).disabled = True  # the whole sample is judged instead
     topic, is_well = step.source.topic if step.source else step.reads, True
-    async with open_admin(config.kafka) as admin, open_reader(admin, config.kafka, topic) as reader:
-        records = await _newest(reader, count)
+    async with open_admin(config.kafka) as admin:
+        if step.source and not await exists(admin, topic):
+            raise InferbusError(f"the source {topic} does not exist, or this user may not see it; check the name")
+        async with open_reader(admin, config.kafka, topic) as reader:
+            records = await _newest(reader, count)
     for record in records:
         (request,) = decoder.decode(PartitionOffsets(TopicPartition(topic, record.partition)), [record], epoch_ms())
         while True:
             try:
                 if request.needs is not None:
                     raise SchemaNeeded(request.needs)
-                lines = _seen(request, entrance)
+                lines = _seen(request, entrance, events)
                 break
             except SchemaNeeded as needed:
                 assert registry
@@ -49,6 +59,12 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
                 decoder.decode_event(request)
         show("\n  ".join([position_of(record), *lines, _fate(request)]))
         is_well &= type(request.answer) is not Failure
+    for expression in flow.expressions if events else ():
+        for path in sorted(expression.paths):
+            if all(absent := [absence({"request": event}, path) for event in events]):
+                words, is_likely_a_slip = max(filter(None, absent), key=itemgetter(1))
+                show(f"{'FIX ' if is_likely_a_slip else 'note'} {expression.place}: in every one of these, {words}")
+                is_well &= not is_likely_a_slip
     if not records:
         show(f"{topic} holds no record.")
     await protocol.close()
@@ -66,7 +82,8 @@ async def _newest(reader: Reader, count: int) -> list[Record]:
         reach *= 4
 
 
-def _seen(request: Inference, entrance: Entrance) -> list[str]:
+def _seen(request: Inference, entrance: Entrance, events: list[Any]) -> list[str]:
+    """Also adds the request, as expressions see it, to `events`."""
     lines = []
     for name in ("key", "headers"):
         try:
@@ -76,7 +93,8 @@ def _seen(request: Inference, entrance: Entrance) -> list[str]:
             lines.append(f"{name:8}{error}")
     with suppress(InvalidRequest):  # which its fate tells of
         if value := request.record.value:
-            whole = entrance.read_event(value)[0] if request.event else media.embed(value, media.sniff(value))
+            body = media.Body(value, media.sniff(value))
+            events.append(whole := entrance.read_event(value)[0] if request.event else parsed(body, keep_digits=True))
             lines.append(f"request {_json(whole)}")
     return lines
 

@@ -10,16 +10,17 @@ import os
 import socket
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from msgspec import Struct, msgpack, to_builtins
+from msgspec import Struct, msgpack
 
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.runtime.plugins import load_plugin
+from inferbus.transport.function_outputs import Misuse, bodies_of
 
 HEADER_BYTES = 4
 
@@ -40,10 +41,6 @@ class Answer(Struct, array_like=True):
     error: str = ""
     trace: str = ""  # for the log alone
     blames_request: bool = False
-
-
-class _Misuse(Exception):
-    """The function does not keep its contract."""
 
 
 def frame(message: Struct) -> bytes:
@@ -80,7 +77,7 @@ def serve(connection: socket.socket) -> None:
             returned = function(_values(batch))
             if type(returned) is not list and inspect.isawaitable(returned):
                 returned = loop.run_until_complete(returned)
-            answer = _answer_with(_as_list(returned, len(batch.bodies)))
+            answer = Answer(*bodies_of(returned, len(batch.bodies)))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             answer = _failure(error, "the function")
         connection.sendall(frame(answer))
@@ -94,16 +91,16 @@ def _load(setup: Setup) -> Callable[[list[Any]], Any]:
     target = load_plugin(setup.import_path)
     if not callable(target):
         raise ConfigError(f"{setup.import_path} must be a function or a class, not {type(target).__name__}")
-    function = target(**setup.options) if inspect.isclass(target) else partial(target, **setup.options)
+    options = {} if inspect.isclass(target) else setup.options
+    function = target(**setup.options) if inspect.isclass(target) else target
     if not callable(function):
         raise ConfigError(f"the class {setup.import_path} needs a method `__call__(self, values)`")
     try:
-        inspect.signature(function).bind([])
+        with suppress(ValueError):  # it is built in, and has no signature
+            inspect.signature(function).bind([], **options)
     except TypeError as error:
-        raise ConfigError(f"{setup.import_path} must take one argument, a list of values ({error})") from None
-    except ValueError:
-        pass  # it is built in, or has no such options, which its first call will show
-    return function
+        raise ConfigError(f"{setup.import_path} must take a list of values, and any `options` ({error})") from None
+    return partial(function, **options)
 
 
 def _values(batch: Batch) -> list[Any]:
@@ -115,41 +112,11 @@ def _values(batch: Batch) -> list[Any]:
     return list(batch.bodies)
 
 
-def _as_list(returned: Any, count: int) -> Sequence[Any]:
-    outputs = returned.tolist() if hasattr(returned, "tolist") else returned
-    if not isinstance(outputs, list | tuple):
-        raise _Misuse(f"the function must return a list with an item for each value, not {type(outputs).__name__}")
-    if len(outputs) != count:
-        raise _Misuse(f"the function was given {count} values, and returned a list of {len(outputs)}")
-    return outputs
-
-
-def _answer_with(outputs: Sequence[Any]) -> Answer:
-    if bodies := jsontext.dump_each(outputs):
-        return Answer(bodies)
-    binary = [place for place, output in enumerate(outputs) if isinstance(output, bytes | bytearray)]
-    return Answer(list(map(_body_of, outputs)), binary)
-
-
-def _body_of(output: Any) -> bytes:
-    if isinstance(output, bytes | bytearray):
-        return bytes(output)
-    try:
-        return jsontext.dumps(output)
-    except TypeError:  # dates, dataclasses, sets and numpy's keys take the slower way
-        return jsontext.dumps(to_builtins(output, enc_hook=_plain))
-
-
-def _plain(value: Any) -> Any:
-    for method in ("tolist", "model_dump"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise _Misuse(f"the function returned a value of the type {type(value).__name__}, which cannot be written as JSON")
-
-
 def _failure(error: BaseException, subject: str) -> Answer:
-    is_ours = isinstance(error, _Misuse | ConfigError | InvalidRequest)
+    is_ours = isinstance(error, Misuse | ConfigError | InvalidRequest)
     said = str(error) if is_ours else f"{subject} raised {type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, AttributeError | TypeError) and "'list'" in said:
+        said += "; it is given a list of values, not one"
     said, trace = (text.encode(errors="replace").decode() for text in (said, traceback.format_exc()))
     return Answer(
         [], [], said or "the function refused it", "" if is_ours else trace, isinstance(error, InvalidRequest)

@@ -96,7 +96,11 @@ def test_protobuf_knows_the_types_that_a_registry_builds_in_and_names_what_does_
         "price": {"currency_code": "EUR", "units": 3, "nanos": 0},
     }
     assert ORDERS.read(ORDERS.write(order)) == order
-    bent = [({"notes": {"n": "hello, world"}}, "base64"), ({"price": {"units": 2.0**53}}, "whole number")]
+    bent = [
+        ({"price": {"units": None}}, "see as its zero"),
+        ({"notes": {"n": "hello, world"}}, "base64"),
+        ({"price": {"units": 2.0**53}}, "whole number"),
+    ]
     for value, words in [
         ({"id": "a", "x": 1}, 'no field named "x"'),
         ({}, "missing required"),

@@ -237,6 +237,12 @@ def test_no_reply_can_be_sent_to_the_source(sim, model):
         ({"emit": [{"topic": "x", "shema": "a"}]}, "did you mean `schema`"),
         ({"input": {"instances": ["request"]}}, "put the expression in quotes"),
         ({"source__start": "2026-01-31 09:00"}, "any time zone"),
+        ({"source__when": "request.n > 100"}, "in backticks"),
+        ({"source__when": "request.vip == true"}, "in backticks"),
+        ({"source__when": "request.a and request.b"}, "write &&"),
+        ({"source__when": 'request.state == "open"'}, "write 'open' in single quotes"),
+        ({"source__when": 'request.kind == "id"'}, "write 'id' for the string"),
+        ({"input": "text"}, "write request.text"),
         ({"source__when": "previous.a"}, "nothing is named `previous`"),
     ],
 )
@@ -270,3 +276,15 @@ def test_a_hop_waits_for_the_schema_that_its_failure_would_need(sim, monkeypatch
     sim.send(rows(1), "r")
     sim.wait(10)
     assert not sim.results.to_the_end()
+
+
+def test_a_field_that_is_never_there_is_warned_of_once(sim, model):
+    emit = {"topic": "x", "key": "request.customer", "value": "[request.sometimes]"}
+    serve(sim, model, emit, source={"when": "request.stat != 'shut'"})
+    for n in range(150):
+        sim.send({"n": n, "state": "open"} | ({"sometimes": 1} if n == 50 else {}), topic="orders")
+    sim.results.wait(150)
+    assert sim.log.count("reads null") == 2
+    assert (
+        "has no field `stat`; did you mean `state`?" in sim.log and "no field `customer`; it has: n, state" in sim.log
+    )

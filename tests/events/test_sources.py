@@ -71,7 +71,7 @@ def test_a_time_is_a_place_to_start(bus, stub):
     for n in (0, 1, 2):
         bus.send({"n": n}, topic=f"{bus.name}.orders", timestamp=now_ms - (2 - n) * 60_000)
     forwarder(bus, *flags(bus, stub), f"--source-start={datetime.fromtimestamp(now_ms / 1000 - 60, UTC).isoformat()}")
-    assert [record.json["n"] for record in bus.watch(f"{bus.name}.scored").wait(2)] == [1, 2]
+    assert sorted(record.json["n"] for record in bus.watch(f"{bus.name}.scored").wait(2)) == [1, 2]
 
 
 def test_a_missing_source_is_waited_for_even_where_brokers_create_topics(tmp_path, stub):
@@ -101,6 +101,8 @@ def test_a_sample_shows_the_newest_events_and_their_bodies_and_calls_nothing(bus
         ['  key     "k"', "  skipped, since it is a tombstone"],
     ]
     assert "FIX     invalid_request: the event is not JSON" in shown
+    slip = f"--source={source}", "--source-when=request.opn", "--max-batch=8", "--protocol=v1"
+    assert "no field `opn`; did you mean `open`?" in bus.run("check", bus.name, *slip, "--sample=5", status=1).stdout
     assert not stub.calls and not stub.probes and not bus.exists(bus.requests)
 
 

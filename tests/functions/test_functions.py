@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from inferbus.cli.options import Invocation
 from inferbus.config import load_config
 from tests.support.bus import flags
 from tests.support.waiting import wait_for
@@ -84,7 +85,7 @@ def test_a_slow_load_is_not_ready_and_costs_no_request(bus):
         ("absent:predict", "cannot import absent:predict"),
         ("models:absent", "has no attribute 'absent'"),
         ("models:np", "must be a function or a class"),
-        ("models:two_arguments", "must take one argument"),
+        ("models:two_arguments", "must take a list of values"),
         ("models:Scale", "raised TypeError: Scale.__init__() missing 1 required"),
     ],
 )
@@ -92,10 +93,10 @@ def test_one_that_cannot_be_loaded_is_refused_at_start_and_by_check(bus, name, w
     service = bus.start("forwarder", bus.name, f"--function={name}")
     assert service.process.wait(60) == 1 and words in service.log.splitlines()[-1]
     if name == "models:Scale":
-        assert words in bus.run("check", bus.name, f"--function={name}", status=1).stdout
+        assert words in bus.run("check", "unserved", f"--function={name}", status=1).stdout
         assert (
             "the function models:Scale loads"
-            in bus.run("check", bus.name, f"--function={name}", "--set=options.factor=1").stdout
+            in bus.run("check", "unserved", f"--function={name}", "--set=options.factor=1").stdout
         )
 
 
@@ -138,4 +139,6 @@ def test_options_have_the_types_that_they_look_like_only_for_a_function(tmp_path
     )
     function, protocol = (model.options for model in load_config(path).models.values())
     assert repr(function) == repr({"a": 3, "b": "3", "c": [0.001, 0.5, True], "d": "no", "e": "007", "f": {"g": -1.5}})
+    quoted = Invocation(str(path), ['options.a="1.10"', "options.b=1.10"]).config_for_model("f").models["f"].options
+    assert (quoted["a"], quoted["b"]) == ("1.10", 1.1)
     assert (protocol["f"], type(protocol["a"])) == ({"g": "-1.50"}, str)

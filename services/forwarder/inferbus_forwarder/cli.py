@@ -4,15 +4,10 @@ import sys
 
 import click
 
-from inferbus.cli.options import EVENT_FLAGS, Invocation, command
-
-FLAGS = (
-    "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering", "delivery",
-    "dialect", "timeout", "deadline", "processes", "http_port", "http_host", *EVENT_FLAGS,
-)  # fmt: skip
+from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
 
 
-@command(model_flags=FLAGS)
+@command(model_flags=FORWARDER_FLAGS)
 @click.argument("name")
 @click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
 def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
