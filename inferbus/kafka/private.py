@@ -44,7 +44,7 @@ USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
     AIOKafkaConsumer: ("_fetcher",),
     AIOKafkaProducer: ("_sender", "_txn_manager", "_message_accumulator", "_serialize"),
-    BatchBuilder: ("_builder", "_relative_offset"),
+    BatchBuilder: ("_builder", "_buffer", "_relative_offset", "_set_producer_state"),
     MessageAccumulator: ("_pop_batch", "_batches", "reenqueue"),
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
@@ -274,6 +274,13 @@ class _Builder(BatchBuilder):  # type: ignore[misc]
     stamp: Stamp | None = None
     sends = 0  # under that stamp
 
+    def take(self, stamp: Stamp | None) -> None:
+        self.stamp, self.sends = stamp, 0
+        if self._buffer is not None:
+            batches.put_stamp(self._buffer, stamp)
+        elif stamp:
+            self._set_producer_state(*stamp)
+
 
 class _Accumulator(MessageAccumulator):  # type: ignore[misc]
     """Numbers the batches, and keeps a request within its size. aiokafka would put all that waits in one."""
@@ -286,8 +293,7 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
         batch = super()._pop_batch(at)
         builder = batch._builder
         if self.numbering and not builder.stamp and batch.record_count:
-            builder.stamp, builder.sends = self.numbering.take(at), 0
-            batches.put_stamp(batch.get_data_buffer(), builder.stamp)
+            builder.take(self.numbering.take(at))
         return batch
 
     def drain_by_nodes(self, *arguments: Any, **options: Any) -> Any:
