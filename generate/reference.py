@@ -9,9 +9,10 @@ from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
 from inferbus.config.forwarder import NameSettings
 from inferbus.config.payloads import PayloadSettings
-from inferbus.config.pipeline import PipelineSettings, StageSettings
+from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings, TracingSettings
+from inferbus.config.stage import BranchSettings, LinkSettings, StageSettings
 from inferbus.telemetry.metrics import CATALOGUE
 
 CONFIGURATION = """\
@@ -83,7 +84,9 @@ def files() -> dict[str, str]:
         "An entry of its `emit`": keys(EmitSettings),
         "A model only, under `models.NAME`": beyond(ModelSettings, StepSettings, NameSettings),
         "A pipeline only, under `pipelines.NAME`": beyond(PipelineSettings, NameSettings),
-        "A stage only": beyond(StageSettings, StepSettings),
+        "A stage or a branch": beyond(LinkSettings, StepSettings),
+        "A stage only": beyond(StageSettings, LinkSettings),
+        "A branch only, in a stage's `parallel`": beyond(BranchSettings, LinkSettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (

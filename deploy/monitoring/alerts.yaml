@@ -53,10 +53,26 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "Requests are stuck in {{ $labels.model }}/{{ $labels.stage }}"}
       - alert: InferbusPaused
-        expr: max by (model, stage) (inferbus_paused) == 1
+        # A branch is STAGE/BRANCH. If its stage needs it, the stage is paused too.
+        expr: max by (model, stage) (inferbus_paused{stage!~".+/.+"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The model of {{ $labels.model }}/{{ $labels.stage }} is not serving"}
+      - alert: InferbusBranchMissing
+        expr: >-
+          sum by (model, stage) (rate(inferbus_branch_outcomes_total{status=~"failed|down|late"}[5m]))
+          / sum by (model, stage) (rate(inferbus_branch_outcomes_total[5m])) > 0.05
+          or max by (model, stage) (inferbus_paused{stage=~".+/.+"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The branch {{ $labels.model }}/{{ $labels.stage }} is down, or often gives no answer"}
+      - alert: InferbusFailedItems
+        expr: >-
+          sum by (model, stage) (rate(inferbus_failed_items_total[5m]))
+          / sum by (model, stage) (rate(inferbus_items_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Over 5% of items fail at {{ $labels.model }}/{{ $labels.stage }}"}
       - alert: InferbusFleetOutOfStep
         expr: >-
           sum by (fleet) (inferbus_fleet_replicas{state!="in_step"}) > 0 or sum by (fleet) (inferbus_halted_rollouts) > 0

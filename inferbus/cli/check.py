@@ -15,11 +15,12 @@ from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
     help="Only show NAME's newest N events, each with the body that its model would get.",
 )
 def check(invocation: Invocation, name: str | None, offline: bool, sample: int | None) -> None:
-    """Try a config's broker, topics and models, or only NAME's.
+    """Try a config's broker, topics and models, or only NAME's, and draw each pipeline.
 
     Each line that starts with FIX says what is wrong and what to do. The exit status is 1 if
     there is one. No topic is created, and a model is sent nothing but its probe_file.
     """
+    from inferbus.cli.graph import graph
     from inferbus.client.check import Caution, check_config, check_surroundings
     from inferbus.runtime.loop import run
 
@@ -30,6 +31,8 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
         from inferbus.service.sample import show_sample
 
         raise SystemExit(0 if run(show_sample(config, name, sample, click.echo)) else 1)
+    for pipeline in config.pipelines:
+        click.echo(f"{graph(config, pipeline)}\n")
     findings = check_config(config)
     if not offline:
         findings += run(check_surroundings(config))

@@ -48,6 +48,12 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
         numbers = model.ok, model.error, model.dropped, model.rate, model.p50_ms, model.p99_ms
         table.add_row(f"{model.name}{' (paused)' * model.paused}", *waiting, *map(_number, numbers))
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
+        notes += [
+            f"{model.name}: {stage.name}/{branch.name} gave no answer for {branch.missing:,} requests."
+            for stage in model.stages
+            for branch in stage.branches
+            if branch.missing
+        ]
         if model.sampled:
             notes.append(f"{model.name}: only its newest results were counted; the rate covers all.")
     console = Console(highlight=False, markup=False)
@@ -68,6 +74,8 @@ def _stage_table(model: ModelStatus) -> Table:
         numbers = stage.consumers, stage.lag, stage.error, stage.dropped, stage.wait_ms, stage.model_ms
         busy = "-" if stage.busy is None else f"{stage.busy:.0%}"
         table.add_row(f"{'▶' if stage.bottleneck else ' '} {stage.name}", *map(_number, numbers), busy)
+        for branch in stage.branches:
+            table.add_row(f"    {branch.name}", *[""] * 4, _number(branch.wait_ms), _number(branch.model_ms))
     return table
 
 

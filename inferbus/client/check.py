@@ -1,13 +1,13 @@
 """Tries what a config names, and says what to fix."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from contextlib import aclosing, suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
 from inferbus.client.status import examine
-from inferbus.config import Config
+from inferbus.config import Config, StepSettings
 from inferbus.config.steps import Step, all_steps
 from inferbus.control.expiry import why_served_again
 from inferbus.engine.model import Model
@@ -24,6 +24,7 @@ from inferbus.registry.schemas import subjects_of
 from inferbus.runtime.loop import first_of
 from inferbus.runtime.waits import tries
 from inferbus.transport.faults import Fault
+from inferbus_schemas.result import label_of
 
 RECENT = 60.0
 LOAD_PATIENCE = 60.0
@@ -51,8 +52,7 @@ def check_config(config: Config) -> list[Finding]:
 
 
 async def check_surroundings(config: Config) -> list[Finding]:
-    steps = list(all_steps(config))
-    others = [_found(step.label, (_try_function if step.settings.function else _try_model)(step)) for step in steps]
+    others = [attempt for step in all_steps(config) for attempt in _try_models(step)]
     others += [_found("schema registry", _try_registry(config))] if config.schema_registry.url else []
     others += [_found("payload store", _try_store(config))] if config.payloads.store else []
     kafka, rest = await asyncio.gather(_check_kafka(config), asyncio.gather(*others))
@@ -118,25 +118,31 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     return f"{topic} has partitions: {len(partitions)}, replicas reading it: {members}{sample}"
 
 
-async def _try_model(step: Step) -> str | Caution:
-    protocol, url = make_protocol(step.stage, step.settings), redact.urls(step.settings.url)
+def _try_models(step: Step) -> Iterator[Awaitable[Finding]]:
+    for name, settings in step.models.items():
+        subject = label_of(step.label, None if name == step.stage else name)
+        yield _found(subject, (_try_function if settings.function else _try_model)(subject, name, settings))
+
+
+async def _try_model(subject: str, name: str, settings: StepSettings) -> str | Caution:
+    protocol, url = make_protocol(name, settings), redact.urls(settings.url)
     try:
         async with asyncio.timeout(protocol.probe_timeout):
             ready, detail = await protocol.readiness()
             remark = "" if ready is False else (await protocol.describe(protocol.target)).remark
-        if step.settings.probe_file and ready is not False:
+        if settings.probe_file and ready is not False:
             ready, detail = await Model(protocol).probe()
     except (Fault, TimeoutError) as error:
         raise InferbusError(f"{str(error) or f'{url} does not answer'}; start the server, or correct `url`") from None
     finally:
         await protocol.close()
     detail = protocol.credentials.scrub(detail)
-    if ready is False or (ready is None and step.settings.protocol != "http"):
+    if ready is False or (ready is None and settings.protocol != "http"):
         raise InferbusError(
             f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"
         )
     if remark:
-        return Caution(True, step.label, f"the server at {url} is ready, but {protocol.credentials.scrub(remark)}")
+        return Caution(True, subject, f"the server at {url} is ready, but {protocol.credentials.scrub(remark)}")
     return (
         f"the model at {url} is ready"
         if ready
@@ -144,24 +150,24 @@ async def _try_model(step: Step) -> str | Caution:
     )
 
 
-async def _try_function(step: Step) -> str | Caution:
-    protocol, name = make_protocol(step.stage, step.settings.model_copy(update={"workers": 1})), step.settings.function
+async def _try_function(subject: str, name: str, settings: StepSettings) -> str | Caution:
+    protocol = make_protocol(name, settings.model_copy(update={"workers": 1}))
     running = asyncio.create_task(protocol.run())
     try:
         async for _ in tries(LOAD_PATIENCE):
             if running.done():
                 running.result()
             if (await protocol.readiness()).ready:
-                ready, detail = await Model(protocol).probe() if step.settings.probe_file else (True, "")
+                ready, detail = await Model(protocol).probe() if settings.probe_file else (True, "")
                 if ready is False:
                     raise InferbusError(detail)
-                return f"the function {name} loads"
+                return f"the function {settings.function} loads"
     except ExceptionGroup as group:
         raise first_of(group) from None
     finally:
         running.cancel()
         await asyncio.wait([running])
-    return Caution(True, step.label, f"the function {name} is still loading after {LOAD_PATIENCE:g}s")
+    return Caution(True, subject, f"the function {settings.function} is still loading after {LOAD_PATIENCE:g}s")
 
 
 async def _try_registry(config: Config) -> str:

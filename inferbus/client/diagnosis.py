@@ -39,7 +39,7 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         yield Reason(f"it has been paused since {as_time(pause.at_ms)}{why}; `inferbus resume {name}` ends that", False)
     for problem in control.problems(now_ms):
         subject = "it" if problem.step == name else one_line(problem.step)
-        yield Reason(f"{subject} is not serving: {one_line(problem.message, 1000)}")
+        yield Reason(f"{subject}{'' if problem.serves else ' is not serving'}: {one_line(problem.message, 1000)}")
     if losses := control.losses:
         count, at_ms = sum(each.count for each in losses), max(each.at_ms for each in losses)
         yield Reason(

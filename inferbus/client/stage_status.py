@@ -16,16 +16,24 @@ from inferbus_schemas.stages import Report
 RECENT_MS = 10_000
 
 
+class BranchStatus(msgspec.Struct):
+    name: str
+    missing: int  # the requests for which it failed, was down or was late
+    wait_ms: int | None = None  # medians
+    model_ms: int | None = None
+
+
 class StageStatus(msgspec.Struct):
     name: str
     consumers: int
     lag: int
     error: int = 0
     dropped: int = 0
-    wait_ms: int | None = None  # medians
+    wait_ms: int | None = None  # medians, of its slowest branch if it has branches
     model_ms: int | None = None
     busy: float | None = None
     bottleneck: bool = False
+    branches: list[BranchStatus] = []
 
 
 async def latest_reports(admin: Admin, config: Config, name: str) -> list[Report]:
@@ -50,9 +58,11 @@ def summarise(
         codes = [error.code for error in errors if error.stage == stage.name]
         stage.dropped = codes.count("deadline_exceeded")
         stage.error = len(codes) - stage.dropped
-        if calls := [timing for timing in timings if timing.stage == stage.name and timing.batch_size]:
-            stage.wait_ms = median_low(timing.start_ms - timing.arrival_ms for timing in calls)
-            stage.model_ms = median_low(timing.end_ms - timing.start_ms for timing in calls)
+        own = [timing for timing in timings if timing.stage == stage.name]
+        models = [_of_branch(name, own) for name in dict.fromkeys(timing.branch for timing in own)]
+        stage.branches = [each for each in models if each.name]
+        if slowest := max(models, key=lambda each: (each.wait_ms or 0) + (each.model_ms or 0), default=None):
+            stage.wait_ms, stage.model_ms = slowest.wait_ms, slowest.model_ms
         if stage.consumers and (busy := [report.busy for report in reports if report.stage == stage.name]):
             stage.busy = round(min(1, mean(busy)), 2)
 
@@ -63,3 +73,12 @@ def summarise(
 
     if stages and any(strain(worst := max(stages, key=strain))):
         worst.bottleneck = True
+
+
+def _of_branch(name: str | None, timings: Sequence[Timing]) -> BranchStatus:
+    own = [timing for timing in timings if timing.branch == name]
+    branch = BranchStatus(name or "", sum(timing.missing not in (None, "unneeded") for timing in own))
+    if calls := [timing for timing in own if timing.batch_size]:
+        branch.wait_ms = median_low(timing.start_ms - timing.arrival_ms for timing in calls)
+        branch.model_ms = median_low(timing.end_ms - timing.start_ms for timing in calls)
+    return branch

@@ -1,38 +1,42 @@
 """The settings of a pipeline: steps that hand each request on, under one deadline."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from inferbus.config.forwarder import AllowReplies, NameSettings
-from inferbus.config.step import StepSettings
-from inferbus.config.values import Count, ExpressionText, Name, PositiveDuration, key
-
-Drop = Literal["predictive", "late", "never"]
+from inferbus.config.stage import Drop as Drop
+from inferbus.config.stage import StageSettings as StageSettings
+from inferbus.config.values import Count, ExpressionText, PositiveDuration, key
 
 RESERVED_NAMES = ("request", "previous")
-
-
-class StageSettings(StepSettings):
-    name: Name = key(..., "The stage's name, and by default its model's.")
-    when: ExpressionText | None = key(None, "A JMESPath expression. The stage is skipped unless it is true.")
-    processes: Count | None = key(None, "Unset means the pipeline's.")
-    drop: Drop | None = key(None, "Unset means the pipeline's.")
+ITEM = "item"
 
 
 class PipelineSettings(NameSettings):
     stages: Annotated[list[StageSettings], Field(min_length=1)] = key(..., "The stages, in order.")
     drop: Drop = key("predictive", "When a request with a deadline is given up.")
+    max_lag: Count | None = key(
+        None, "A stage stops fetching while more requests than this wait for the next. Unset means no limit."
+    )
     output: ExpressionText | None = key(
         None, "A JMESPath expression for the result's output. Unset means the last output."
     )
     max_clock_skew: PositiveDuration = key("50ms", "A clock that is further ahead of this host's is warned of.")
     allow: AllowReplies = AllowReplies()  # not a stage's own, since any stage may write the result
 
+    def next_after(self, index: int) -> list[StageSettings]:
+        """The stages that a request may go to straight from that one, since `when` may skip some."""
+        later = self.stages[index + 1 :]
+        return later[: next((count for count, stage in enumerate(later, start=1) if not stage.when), len(later))]
+
     @model_validator(mode="after")
     def _names(self) -> Self:
-        names = [stage.name for stage in self.stages]
-        for stage in self.stages:
-            if stage.name in RESERVED_NAMES or names.count(stage.name) > 1:
-                raise ValueError(f"the stage name `{stage.name}` is taken; give each stage a name of its own")
+        names = [each.name for stage in self.stages for each in (stage, *stage.parallel)]
+        has_items = any(branch.each for stage in self.stages for branch in stage.branches)
+        for name in names:
+            if name in RESERVED_NAMES or names.count(name) > 1 or (name == ITEM and has_items):
+                raise ValueError(f"the stage name `{name}` is taken; give each stage and branch a name of its own")
+        if self.stages[-1].max_lag:
+            raise ValueError("`max_lag` on a stage limits the lag of the next one, so the last stage cannot have it")
         return self

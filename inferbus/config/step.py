@@ -168,6 +168,11 @@ class EndpointSettings(Section):
 
 
 class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSettings):
+    @property
+    def has_model(self) -> bool:
+        """A parallel stage has none of its own."""
+        return True
+
     @model_validator(mode="before")
     @classmethod
     def _for_a_function(cls, given: Any) -> Any:
@@ -178,7 +183,7 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
-        if bool(self.url) == bool(self.function):
+        if self.has_model and bool(self.url) == bool(self.function):
             raise ValueError(
                 "give `url` for a model server or `function` for Python code" + ", not both" * bool(self.url)
             )
@@ -190,6 +195,8 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
 
     @model_validator(mode="after")
     def _fits_the_protocol(self) -> Self:
+        if not self.has_model:
+            return self
         traits = None if self.function else BUILT_IN.get(self.protocol)
         if traits and not traits.merges and self.max_batch > 1:
             raise ValueError(

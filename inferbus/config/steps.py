@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from inferbus.config import Config, StepSettings
 from inferbus.config.events import SourceSettings
-from inferbus.config.pipeline import StageSettings
+from inferbus.config.stage import StageSettings
 
 ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
 # inferbus reads `partitions` itself, and does not pass it on to Kafka.
@@ -32,6 +32,16 @@ class Step(NamedTuple):
     @property
     def label(self) -> str:
         return "/".join(self.command[1:])
+
+    @property
+    def forks(self) -> StageSettings | None:
+        """Its settings, if it makes its calls through branches."""
+        return self.settings if isinstance(self.settings, StageSettings) and self.settings.branches else None
+
+    @property
+    def models(self) -> Mapping[str, StepSettings]:
+        """What it calls, by name."""
+        return {each.name: each for each in self.forks.branches} if self.forks else {self.stage: self.settings}
 
 
 def forwarder_step(config: Config, name: str) -> Step:

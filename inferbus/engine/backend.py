@@ -41,10 +41,12 @@ class ServerBackend:
         advice: str = "",
         *,
         is_up: bool = False,
+        is_optional: bool = False,
     ) -> None:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
         With `is_up`, the first call does not wait for the server to be asked how it is.
+        With `is_optional`, requests go on without it during an outage.
         """
         self._subject = subject
         self._timeout = settings.timeout
@@ -54,6 +56,8 @@ class ServerBackend:
         self._health = health or HealthCheck(server.readiness)
         self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice)
         self._breaker = self.scheduler.breaker
+        self._breaker.closes_when_empty = not is_optional
+        self._meanwhile = "go on without it" if is_optional else "wait in Kafka"
         if is_up:
             self._breaker.heard(Health(None), monotonic())
         self._workers: dict[asyncio.Task[None], Call] = {}
@@ -220,7 +224,7 @@ class ServerBackend:
         if problem == self._logged or (problem and self._logged and now < self._logged_at + LOG_INTERVAL):
             return
         if problem:
-            log.warning("%s is not serving, so requests wait in Kafka: %s", self._subject, problem)
+            log.warning("%s is not serving, so requests %s: %s", self._subject, self._meanwhile, problem)
         else:
             log.info("%s is ready", self._subject)
         self._logged, self._logged_at = problem, now

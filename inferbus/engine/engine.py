@@ -61,7 +61,7 @@ class Engine:
         self._lanes = Lanes(settings.ordering) if ordered else None
         self._blockage = Blockage(settings)
         self._may_fetch, self._may_finish = WakeUp(), WakeUp()
-        self._stopping = self._rebalancing = self.is_paused = False
+        self._stopping = self._rebalancing = self.is_paused = self._holds_back = False
         self._sink_is_open = True
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -89,7 +89,7 @@ class Engine:
         while True:
             # A paused engine still fetches, so that requests past their deadline get their outcome.
             is_down = not self.is_paused and any(backend.is_down for backend in self._backends.values())
-            wanted = not (self._stopping or is_down)
+            wanted = not (self._stopping or is_down or self._holds_back)
             partitions, max_records = self._budget.room(self._source.partitions, monotonic()) if wanted else ([], 0)
             for partition, records in await self._source.poll(partitions, max_records):
                 self._budget.saw(partition.largest)
@@ -187,6 +187,11 @@ class Engine:
         """While it is paused, running calls finish and no other starts."""
         self.is_paused = is_paused
         self._after_delivery()
+
+    def hold_back(self, holds: bool) -> None:
+        """While it holds back, it serves what it has and fetches no more."""
+        self._holds_back = holds
+        self._may_fetch.set()
 
     def go_on(self) -> None:
         for backend in self._backends.values():

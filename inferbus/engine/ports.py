@@ -9,6 +9,7 @@ from inferbus.engine.request import Batch, Call, Failure, Plan, Request
 from inferbus.kafka.records import Checkpoint, Message, Record, TopicPartition
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Readiness
+from inferbus_schemas.result import Timing
 
 Failures = Sequence[tuple[Request, Failure]]
 
@@ -99,6 +100,12 @@ class Observer:
 
     def retrying(self, call: Call) -> None:
         """The requests of a failed call have been queued again."""
+
+    def begun(self, requests: Sequence[Request]) -> None:
+        """One of a stage's branches has made the first call for these requests."""
+
+    def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
+        """A branch is done with a request. The failure is one that the request goes on in spite of."""
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         """The broker has acknowledged all that these requests led to. Those that failed are also given apart."""

@@ -1,5 +1,6 @@
 """What passes between the engine's parts: requests, calls, writes and plans."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,11 +9,13 @@ from msgspec.structs import force_setattr
 
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.errors import InvalidRequest, TooLarge
-from inferbus.kafka.records import Message, Record
+from inferbus.kafka.records import Message, Record, position_of
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus.transport.faults import Fault
 from inferbus_schemas.result import ErrorCode, Status
+
+log = logging.getLogger(__name__)
 
 # The names of backends: a step's own server, the payload store's two, and the schema registry.
 MODEL, LOAD, SAVE, REGISTRY = "model", "load", "save", "registry"
@@ -28,6 +31,14 @@ class Failure(Struct, frozen=True):
     @classmethod
     def refusing(cls, error: InvalidRequest) -> "Failure":
         return cls(ErrorCode.TOO_LARGE if isinstance(error, TooLarge) else ErrorCode.INVALID_REQUEST, str(error))
+
+    @classmethod
+    def of_unread(cls, error: Exception, record: Record) -> "Failure":
+        """For whatever reading a request has raised, since a protocol may be the operator's own."""
+        if isinstance(error, InvalidRequest):
+            return cls.refusing(error)
+        log.error("cannot read request %s", position_of(record), exc_info=error)
+        return cls(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
 
     def __post_init__(self) -> None:
         if not self.message.isascii():  # it may quote half a surrogate pair, which could not be written
@@ -80,6 +91,11 @@ class Request(Struct, gc=False, eq=False):
 
 
 Batch = list[Request]
+
+
+def is_oldest(request: Request) -> bool:
+    """Of its partition, so that later outcomes may be waiting for it."""
+    return request.record.offset == request.partition.oldest
 
 
 class Halving(Struct, gc=False):

@@ -2,15 +2,17 @@
 
 The stage that has just answered does the mapping, so what travels is an ordinary request for the
 next model, and a skipped stage costs no trip through Kafka. A model is a pipeline of one stage.
+Only a stage's branches map for themselves, from what was carried to them.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from inferbus.config import ModelSettings
 from inferbus.config.events import EmitSettings
-from inferbus.config.pipeline import RESERVED_NAMES, PipelineSettings
-from inferbus.errors import InvalidRequest
+from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
+from inferbus.config.stage import BranchSettings, StageSettings
+from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.flow.expressions import Expression, Path, prune
 from inferbus.formats.format import LOGGED, OUTPUT, Known
 from inferbus.payload import exact, jsontext, media
@@ -20,6 +22,7 @@ OF_THE_RECORD = "id", "key", "headers"
 OF_THE_OUTCOME = "output", "error"
 
 _RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
+_NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
 
 
 class Hop(NamedTuple):
@@ -38,11 +41,39 @@ class Rule(NamedTuple):
     key: Expression | None
 
 
+class Branch(NamedTuple):
+    settings: BranchSettings
+    when: Expression | None
+    each: Expression | None
+    input: Expression | None
+    output: Expression | None
+
+
 class _Step(NamedTuple):
     name: str
     when: Expression | None
     input: Expression | None
     output: Expression | None
+    branches: Sequence[Branch] = ()
+    speaks_v2: bool = False
+    joins_all: bool = False  # its output is an object that we made, and no model's reply
+
+    @property
+    def reads_to_start(self) -> set[Path]:
+        return _paths([self.when, self.input])
+
+    @property
+    def reads_to_fork(self) -> set[Path]:
+        paths = _paths(each for branch in self.branches for each in (branch.when, branch.each, branch.input))
+        return paths | _without_previous(_paths(branch.output for branch in self.branches))
+
+    @property
+    def reads(self) -> set[Path]:
+        return self.reads_to_start | self.reads_to_fork | _paths([self.output])
+
+    @property
+    def takes_body(self) -> bool:
+        return not self.branches or not all(branch.each or branch.input for branch in self.branches)
 
 
 class Flow:
@@ -52,7 +83,7 @@ class Flow:
         self.place = f"{'pipelines' if pipeline else 'models'}.{name}"
         self.names = [stage.name for stage in pipeline.stages] if pipeline else [name]
         # A stage's name wins a clash, even before that stage has answered.
-        self._taken = self.names if pipeline else []
+        self._taken = [each.name for stage in pipeline.stages for each in (stage, *stage.parallel)] if pipeline else []
         seen = [*RESERVED_NAMES, *self._unless_taken(OF_THE_RECORD)]
 
         self.expressions: list[Expression] = []
@@ -63,16 +94,32 @@ class Flow:
             self.expressions.append(Expression(text, f"{self.place}.{key}", list(names)))
             return self.expressions[-1]
 
+        def parse_stage(stage: StageSettings) -> _Step:
+            when = parse(stage.when, f"{stage.name}.when")
+            body = parse(None if stage.each else stage.input, f"{stage.name}.input")
+            branches = [
+                Branch(
+                    each,
+                    parse(each.when, f"{each.name}.when"),
+                    parse(each.each, f"{each.name}.each"),
+                    parse(each.input, f"{each.name}.input", [*seen, ITEM] if each.each else seen),
+                    parse(each.output, f"{each.name}.output", [*seen, each.name]),
+                )
+                for each in stage.branches
+            ]
+            if body and branches and all(branch.each or branch.input for branch in branches):
+                raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
+            seen.extend(each.name for each in (stage, *stage.parallel))
+            speaks_v2 = any(each.protocol == "v2" for each in stage.models)
+            joins_all = bool(stage.parallel) and stage.join == "all"
+            output = parse(stage.output, f"{stage.name}.output")
+            return _Step(stage.name, when, body, output, branches, speaks_v2, joins_all)
+
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
-        self._steps = []
-        for stage in pipeline.stages if pipeline else ():
-            when, body = parse(stage.when, f"{stage.name}.when"), parse(stage.input, f"{stage.name}.input")
-            seen.append(stage.name)
-            self._steps.append(_Step(stage.name, when, body, parse(stage.output, f"{stage.name}.output")))
+        self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []
         if isinstance(owner, ModelSettings):
             self._steps.append(_Step("previous", None, parse(owner.input, "input"), parse(owner.output, "output")))
         self._output = parse(pipeline.output if pipeline else None, "output")
-        self._speaks_v2 = [stage.protocol == "v2" for stage in pipeline.stages] if pipeline else []
 
         at_the_end, self.rules = {*seen, *OF_THE_OUTCOME} - {"previous"}, []
         for number, emit in enumerate(owner.emit):
@@ -88,22 +135,35 @@ class Flow:
         self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
         self.keeps_digits = bool(owner.source or owner.emit)
         last = _paths([self._output]) | emit_paths | ({(LOGGED,)} if self.logs_request else set())
-        # What is read once a stage has been given its input: by its `output`, and by everything after it.
+        # What is read once a stage has its answer: by its `output`, and by everything after it.
         self._read_after = [
-            last | _paths([step.output, *(each for later in self._steps[index + 1 :] for each in later[1:])])
+            last.union(_paths([step.output]), *(later.reads for later in self._steps[index + 1 :]))
             for index, step in enumerate(self._steps)
         ]
         self._parses_output = [
-            any(path[:1] in ((), ("previous",), (step.name,)) for path in paths)
+            self.is_read("previous", after=index) or self.is_read(step.name, after=index)
+            for index, step in enumerate(self._steps)
+        ]
+        self._carried = [
+            step.reads_to_fork | _without_previous(paths)
             for step, paths in zip(self._steps, self._read_after, strict=True)
         ]
-        self.reads = self._among(OF_THE_RECORD, self._read_after[0] | _paths(self._steps[0][1:]))
+        self._takes_body = [step.takes_body for step in self._steps]
+        self.reads = self._among(OF_THE_RECORD, self._read_after[0] | self._steps[0].reads)
         self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
 
     @property
     def starts_as_is(self) -> bool:
         """Whether `enter` gives every request back unchanged, and carries nothing."""
-        return not (self._steps[0].when or self._steps[0].input or self._read_after[0])
+        first = self._steps[0]
+        return not (first.when or first.input or first.reads_to_fork or self._read_after[0])
+
+    def branches(self, index: int) -> Sequence[Branch]:
+        return self._steps[index].branches
+
+    def is_read(self, name: str, *, after: int) -> bool:
+        """Whether any expression reads that name once that stage has its answer."""
+        return any(path[:1] in ((), (name,)) for path in self._read_after[after])
 
     def ends_as_is(self, index: int) -> bool:
         """Whether `leave` makes every output of that stage the result, unchanged."""
@@ -114,8 +174,10 @@ class Flow:
         step = self._steps[0]
         is_skipped = bool(step.when and not step.when.holds(known))
         if step.input and not is_skipped:
-            return _json(step.input.required(known)), False
-        return request or _json(known["request"]), is_skipped
+            return json_body(step.input.required(known)), False
+        if not (is_skipped or self._takes_body[0]):
+            return _NO_BODY, False
+        return request or json_body(known["request"]), is_skipped
 
     def leave(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> Hop:
         """If the stage was skipped, `output` is the request itself."""
@@ -124,25 +186,28 @@ class Flow:
             known["previous"] = known[step.name] = parsed_output(output)
         if step.output and not skipped:
             known["previous"] = known[step.name] = known[OUTPUT] = step.output.required(known)
-            output = _json(known[OUTPUT])
+            output = json_body(known[OUTPUT])
         for following in range(index + 1, len(self._steps)):
             later = self._steps[following]
             if not later.when or later.when.holds(known):
                 if later.input:
-                    output = _json(later.input.required(known))
-                elif not skipped:
-                    output = _as_input(output, self._speaks_v2[index])
+                    output = json_body(later.input.required(known))
+                elif not self._takes_body[following]:
+                    output = _NO_BODY
+                elif not (skipped or (step.joins_all and not step.output)):
+                    output = _as_input(output, step.speaks_v2)
                 return Hop(following, output, self.carry(known, following))
         if self._output:
             known[OUTPUT] = self._output.value(known)
-            output = _json(known[OUTPUT])
+            output = json_body(known[OUTPUT])
         return Hop(None, output, known)
 
     def carry(self, known: Known, to: int) -> Known:
         """The part of what is known that is still read once that stage has its input."""
-        paths = self._read_after[to]
+        paths = self._carried[to]
         kept = prune(known, paths) if paths else {}
-        return {name: value for name, value in kept.items() if name not in ("previous", OUTPUT)}
+        unread = (OUTPUT,) if self._steps[to].branches else (OUTPUT, "previous")
+        return {name: value for name, value in kept.items() if name not in unread}
 
     def _unless_taken(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self._taken]
@@ -172,6 +237,11 @@ def _paths(expressions: Iterable[Expression | None]) -> set[Path]:
     return {path for expression in expressions if expression for path in expression.paths}
 
 
+def _without_previous(paths: set[Path]) -> set[Path]:
+    """For expressions in which `previous` is an answer that is still to come."""
+    return {path for path in paths if path[:1] != ("previous",)}
+
+
 def _as_input(output: Body, from_v2: bool) -> Body:
     if from_v2 and media.is_protobuf(output.content_type):
         from inferbus.protocols.v2 import codec  # numpy and protobuf are slow to import
@@ -186,5 +256,5 @@ def _as_input(output: Body, from_v2: bool) -> Body:
     return output
 
 
-def _json(value: Any) -> Body:
+def json_body(value: Any) -> Body:
     return Body(exact.dumps(value), media.JSON)

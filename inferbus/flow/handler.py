@@ -86,8 +86,8 @@ class StageHandler:
                 request.needs = needed.which
                 plan.calls.setdefault(REGISTRY, []).append(request)
                 continue
-            if self._must_store and type(request.answer) is Body and self._is_for_the_store(request, write):
-                request.stored_body = request.answer.body
+            if self._must_store and (payload := self._for_the_store(request, write)) is not None:
+                request.stored_body = payload
                 plan.calls.setdefault(SAVE, []).append(request)
             else:
                 plan.ended.append(request)
@@ -95,8 +95,18 @@ class StageHandler:
                     plan.writes.append(write)
         return plan
 
-    def _is_for_the_store(self, request: Inference, write: Write | None) -> bool:
-        return bool(self._must_store and not request.stored_at and self._must_store(self._encoder.outcome_in(write)))
+    def _for_the_store(self, request: Inference, write: Write | None) -> bytes | None:
+        """The answer, if its record would be too large. What a hop carries goes with it, if that is large too."""
+        assert self._must_store
+        if request.stored_at or type(request.answer) is not Body:
+            return None
+        value = self._encoder.outcome_in(write) or b""
+        carried = (write and request.next_topic and h.find(write.headers, h.CARRIED)) or b""
+        if request.trail:
+            request.trail.stored_bytes = len(carried) if self._must_store(carried) else 0
+            if request.trail.stored_bytes:
+                return carried + request.answer.body
+        return request.answer.body if self._must_store(carried + value) else None
 
     def _write(self, request: Inference) -> Write | None:
         try:

@@ -1,7 +1,6 @@
 """Reads request records of format 1, and checks what each asks for against the operator's settings."""
 
 import codecs
-import logging
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
@@ -15,14 +14,11 @@ from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.formats.callbacks import check_callback
 from inferbus.formats.format import Fields, Inference, ReadEvent, ReadHeaders, Reshape, text_of
 from inferbus.formats.framing import FOR_AVRO, unframe
-from inferbus.kafka.records import UNREADABLE, Record, position_of
+from inferbus.kafka.records import UNREADABLE, Record
 from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
 from inferbus.protocols.base import ModelProtocol, Query, Target
 from inferbus_schemas import headers as h
-from inferbus_schemas.result import ErrorCode
-
-log = logging.getLogger(__name__)
 
 MAX_ID_BYTES = 1024
 MAX_HEADERS = 1000
@@ -92,7 +88,7 @@ class Decoder:
             if (body := self._read_event(request, value)) and request.answer is None:
                 request.query = self._protocol.prepare(self._protocol.target, body.body, body.content_type)
         except Exception as error:
-            _refuse(request, error)
+            request.answer = Failure.of_unread(error, request.record)
 
     def _take_event(self, request: Inference, source: bytes, *, is_replayed: bool) -> None:
         record, request.event = request.record, source
@@ -114,6 +110,8 @@ class Decoder:
         try:
             if request.record.headers or self._read_headers:
                 target, content_type = self._read_fields(request, dict(request.record.headers))
+                if value and request.trail:
+                    value = value[request.trail.stored_bytes :]
             if self._deadline_ms is not None and request.deadline_ms is None:
                 request.deadline_ms = request.arrival_ms + self._deadline_ms
             if not value:
@@ -132,7 +130,7 @@ class Decoder:
         except Exception as error:
             if isinstance(error, InvalidRequest) and value and not value[0] and "not valid JSON" in str(error):
                 error = InvalidRequest(f"the value has Schema Registry's prefix; set `framing`, or {FOR_AVRO}")
-            _refuse(request, error)
+            request.answer = Failure.of_unread(error, request.record)
 
     def _read_fields(self, request: Inference, fields: Fields) -> tuple[Target, str]:
         """Reads the headers, and gives what to call and the value's content type."""
@@ -184,14 +182,6 @@ class Decoder:
                 raise InvalidRequest(f"the version {_shown(asked)} is not a plain name that allow.versions lists")
             version = asked
         return Target(model, version, method)
-
-
-def _refuse(request: Inference, error: Exception) -> None:
-    if isinstance(error, InvalidRequest):
-        request.answer = Failure.refusing(error)
-    else:
-        log.error("cannot read request %s", position_of(request.record), exc_info=error)
-        request.answer = Failure(ErrorCode.INVALID_REQUEST, "the request could not be read; the log says why")
 
 
 def _checked_json(value: bytes) -> bytes:

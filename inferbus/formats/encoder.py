@@ -105,7 +105,8 @@ class Encoder:
             return _with_key(write, error)
         if type(request.answer) is Failure:
             return self._bare_error(write, request, request.answer)
-        message = f"the {len(write.value or b''):,}-byte outcome is too large for {too_large_for(write.topic, error)}"
+        size = len(write.value or b"") + len(h.find(write.headers, h.CARRIED) or b"")
+        message = f"the {size:,}-byte outcome is too large for {too_large_for(write.topic, error)}"
         self.fail(request, Failure(ErrorCode.TOO_LARGE, message))
         return self.encode(request)
 

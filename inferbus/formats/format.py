@@ -27,6 +27,8 @@ class Trail(Struct, gc=False):
     carried: Known = {}
     attempts: int = 0
     skipped: bool = False  # this stage's model is not called
+    is_timed: bool = False  # `timings` has this stage's already, since its branches have ended
+    stored_bytes: int = 0  # of `carried`, if that is in the payload store, in front of the body
 
 
 class Inference(Request, gc=False, eq=False):

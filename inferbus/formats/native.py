@@ -71,7 +71,7 @@ class Native:
         now_ms, entered_ms = request.finished_ms, request.entered_ms or request.arrival_ms
         own = [Timing(self.stage, entered_ms, request.start_ms or now_ms, request.end_ms or now_ms, request.batch_size)]
         if trail := request.trail:
-            return trail.timings if trail.skipped else trail.timings + own
+            return trail.timings if trail.skipped or trail.is_timed else trail.timings + own
         return own
 
     def result_write(self, request: Inference, value: bytes | None = None) -> Write:
@@ -103,8 +103,9 @@ class Native:
             headers.append((h.DEADLINE, b"%d" % request.deadline_ms))
         if body.content_type != media.JSON:
             headers.append((h.CONTENT_TYPE, body.content_type.encode()))
-        if request.trail and request.trail.carried:
-            headers.append((h.CARRIED, exact.dumps(request.trail.carried)))
+        if (trail := request.trail) and trail.carried:
+            is_stored = request.stored_at and trail.stored_bytes
+            headers.append((h.CARRIED, b"%d" % trail.stored_bytes if is_stored else exact.dumps(trail.carried)))
         if request.event:
             headers.append((h.EVENT, request.event))
         write = Write(topic, request.record.key, body.body, headers, self.kept_partition(request))
@@ -138,9 +139,11 @@ def read_trail(request: Inference, fields: Fields) -> None:
     fields.pop(h.METHOD, None)
     fields.pop(h.VERSION, None)
     try:
-        carried = {**exact.loads(fields.get(h.CARRIED) or b"{}")}
+        text = fields.get(h.CARRIED) or b""
+        stored_bytes = int(text) if text.isdigit() else 0
+        carried = {**exact.loads(((request.stored_body or b"")[:stored_bytes] if stored_bytes else text) or b"{}")}
         timings = _TIMINGS.decode(fields.get(h.TIMINGS) or b"[]")
-        request.trail = Trail(timings, carried, int(fields.get(h.ATTEMPTS) or 0))
+        request.trail = Trail(timings, carried, int(fields.get(h.ATTEMPTS) or 0), stored_bytes=stored_bytes)
     except (ValueError, TypeError, RecursionError):
         raise InvalidRequest(f"the {h.TIMINGS}, {h.ATTEMPTS} or {h.CARRIED} header is malformed") from None
 

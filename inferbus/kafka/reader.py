@@ -44,16 +44,20 @@ class Reader:
 
     async def follow(self, starts: Offsets) -> AsyncIterator[list[Record]]:
         """Never ends. It yields an empty list now and then, so that its reader can keep time."""
-        topic = self.partitions[0].topic
         self._seek(starts)
         while True:
             fetched = await self._consumer.getmany(timeout_ms=200, max_records=1000)
             yield [record for records in fetched.values() for record in records]
-            count = len(self._consumer.partitions_for_topic(topic) or ())
-            if count > len(self.partitions):
-                positions = await self.positions()
-                self.partitions = [TopicPartition(topic, number) for number in range(count)]
+            if known := self.note_new_partitions():
+                positions = {at: await self._consumer.position(at) for at in known}
                 self._seek(dict.fromkeys(self.partitions, 0) | positions)
+
+    def note_new_partitions(self) -> list[TopicPartition]:
+        """Gives the partitions that it had before, if the topic has more now."""
+        before, topic = self.partitions, self.partitions[0].topic
+        count = max(len(before), len(self._consumer.partitions_for_topic(topic) or ()))
+        self.partitions = [TopicPartition(topic, number) for number in range(count)]
+        return before if count > len(before) else []
 
     async def record_at(self, position: Position) -> Record | None:
         at = TopicPartition(position.topic, position.partition)

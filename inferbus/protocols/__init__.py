@@ -4,9 +4,14 @@ from pkgutil import resolve_name
 
 from inferbus.config import StepSettings
 from inferbus.config.protocols import BUILT_IN
+from inferbus.config.steps import Step
 from inferbus.errors import ConfigError, missing_extra
 from inferbus.protocols.base import ModelProtocol
 from inferbus.runtime.plugins import load_plugin
+
+
+def protocols_of(step: Step) -> dict[str, ModelProtocol]:
+    return {name: make_protocol(name, settings) for name, settings in step.models.items()}
 
 
 def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:

@@ -80,9 +80,10 @@ class Control:
             self._layout_at = now
             news.append(message_for(self.topic, self._layout))
         for assembly in self._assemblies:
-            words, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
+            stop, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
+            words = stop or ". Also, ".join(filter(None, (remark() for remark in assembly.remarks)))
             if words and now >= at + PROBLEM_REPEAT:
-                self._reported[assembly] = (problem := Problem(assembly.label, words, epoch_ms())), now
+                self._reported[assembly] = (problem := Problem(assembly.label, words, epoch_ms(), serves=not stop)), now
                 news.append(message_for(self.topic, problem))
             elif reported and not words:
                 del self._reported[assembly]

@@ -1,8 +1,9 @@
 """Composes a step's handler from its format and its flow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
+from inferbus.branches.unsent import Unsent
 from inferbus.config import Config
 from inferbus.config.steps import Step
 from inferbus.flow.emitter import Emitter
@@ -45,12 +46,13 @@ def registry_backend(config: Config, name: str, schemas: Schemas) -> "RegistryBa
 def stage_handler(
     config: Config,
     step: Step,
-    protocol: ModelProtocol,
+    protocols: Mapping[str, ModelProtocol],
     schemas: Schemas,
     must_store: Callable[[bytes | None], bool] | None,
 ) -> StageHandler:
     owner, pipeline, model = config.owner(step.model), config.pipelines.get(step.model), config.models.get(step.model)
     native, flow = native_format(config, step), Flow(step.model, owner)
+    protocol = Unsent(step.stage, step.settings) if step.forks else protocols[step.stage]
     format = DIALECTS[model.dialect](native, model, protocol) if model else native.as_format()
     index, entrance, topics = flow.names.index(step.stage), Entrance(flow, owner.source, schemas), native.topics
     late_answers: LateAnswers = "deliver"

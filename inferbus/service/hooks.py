@@ -17,8 +17,9 @@ from inferbus.hooks.custom import CustomHook
 from inferbus.hooks.handler import GiveUp, Hook, HookHandler
 from inferbus.hooks.hosts import Hosts
 from inferbus.payload.media import Body
+from inferbus.service.models import Models, observers_of
 from inferbus.service.run import Service
-from inferbus.service.wiring import Parts, observers_of
+from inferbus.service.wiring import Parts
 from inferbus.telemetry import metrics
 
 
@@ -82,7 +83,7 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
             reads=reads,
             own_topics={},  # its topics are the step's
             handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
-            server=Hosts(backend_for, gives_back=waiting is not None),
+            models=Models(Hosts(backend_for, gives_back=waiting is not None)),
             other_backends={},
             observers=observers,
             meter=meter,

@@ -49,6 +49,10 @@ class Service:
         self._assemblies: list[Assembly] = []
         self._control: Control | None = None
 
+    @property
+    def main(self) -> Assembly:
+        return self._assemblies[0]
+
     async def connect(
         self, group: str, own_topics: Mapping[str, Mapping[str, str]], *, in_order: bool = False
     ) -> Connections:

@@ -6,14 +6,15 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
+from inferbus.branches.share import Share
 from inferbus.config import Config
 from inferbus.config.steps import all_steps
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Failure
+from inferbus.engine.request import Failure, Request
 from inferbus.errors import InferbusError, InvalidRequest
 from inferbus.flow import expressions
 from inferbus.flow.entrance import Entrance
-from inferbus.flow.flow import Flow, parsed
+from inferbus.flow.flow import Branch, Flow, parsed
 from inferbus.flow.hints import absence
 from inferbus.formats.format import Inference
 from inferbus.kafka.connect import open_admin
@@ -21,7 +22,9 @@ from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Record, TopicPartition, position_of
 from inferbus.kafka.topics import exists
 from inferbus.payload import exact, media
-from inferbus.protocols import make_protocol
+from inferbus.payload.media import Body
+from inferbus.protocols import protocols_of
+from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import SchemaNeeded, Schemas
 from inferbus.runtime.clock import epoch_ms
 from inferbus.service.handlers import registry_backend, stage_handler
@@ -34,8 +37,8 @@ _SKIPPED = {"tombstone": "it is a tombstone", "filtered": "source.when is false"
 async def show_sample(config: Config, name: str, count: int, show: Callable[[str], None]) -> bool:
     """Says whether every record could be read and mapped."""
     step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
-    protocol, registry = make_protocol(step.stage, step.settings), registry_backend(config, name, schemas)
-    decoder = stage_handler(config, step, protocol, schemas, None).decoder
+    protocols, registry = protocols_of(step), registry_backend(config, name, schemas)
+    decoder = stage_handler(config, step, protocols, schemas, None).decoder
     entrance, events = Entrance(flow := Flow(name, config.owner(name)), step.source, schemas), list[Any]()
     logging.getLogger(expressions.__name__).disabled = True  # the whole sample is judged instead
     topic, is_well = step.source.topic if step.source else step.reads, True
@@ -57,8 +60,11 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
                 await registry.fetch(needed.which)
                 request.needs = None
                 decoder.decode_event(request)
-        show("\n  ".join([position_of(record), *lines, _fate(request)]))
-        is_well &= type(request.answer) is not Failure
+        fates = [_fate(request)]
+        if step.forks and not (request.answer or request.skipped_as):
+            fates = [_fate_in(branch, request, protocols[branch.settings.name]) for branch in flow.branches(0)]
+        show("\n  ".join([position_of(record), *lines, *fates]))
+        is_well &= not any(fate.startswith("FIX") for fate in fates)
     for expression in flow.expressions if events else ():
         for path in sorted(expression.paths):
             if all(absent := [absence({"request": event}, path) for event in events]):
@@ -67,7 +73,8 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
                 is_well &= not is_likely_a_slip
     if not records:
         show(f"{topic} holds no record.")
-    await protocol.close()
+    for protocol in protocols.values():
+        await protocol.close()
     return is_well
 
 
@@ -93,7 +100,7 @@ def _seen(request: Inference, entrance: Entrance, events: list[Any]) -> list[str
             lines.append(f"{name:8}{error}")
     with suppress(InvalidRequest):  # which its fate tells of
         if value := request.record.value:
-            body = media.Body(value, media.sniff(value))
+            body = Body(value, media.sniff(value))
             events.append(whole := entrance.read_event(value)[0] if request.event else parsed(body, keep_digits=True))
             lines.append(f"request {_json(whole)}")
     return lines
@@ -102,11 +109,29 @@ def _seen(request: Inference, entrance: Entrance, events: list[Any]) -> list[str
 def _fate(request: Inference) -> str:
     if request.skipped_as:
         return f"skipped, since {_SKIPPED[request.skipped_as]}"
-    if type(request.answer) is Failure:
-        return f"FIX     {request.answer.code}: {request.answer.message}"
-    if request.answer:
+    if type(request.answer) is Body:
         return "the first stage is skipped, since its `when` is false"
-    return f"model   {_json(media.embed(request.query.body, request.query.content_type))}"
+    return _as_sent(request)
+
+
+def _fate_in(branch: Branch, request: Inference, protocol: ModelProtocol) -> str:
+    share = Share(request, branch, request.trail.carried if request.trail else {}, is_named=True)
+    try:
+        if not share.begin():
+            return f"model   {share.name} is skipped, since its `when` is false"
+    except InvalidRequest as error:
+        request.answer = Failure.refusing(error)
+        return _as_sent(request)
+    if not share.size:
+        return f"model   {share.name} has no items"
+    label = f"{share.name}, item 1 of {share.size}" if branch.each else share.name
+    return _as_sent(share.next_part(protocol), f"{label}: ")
+
+
+def _as_sent(request: Request, label: str = "") -> str:
+    if type(request.answer) is Failure:
+        return f"FIX     {label}{request.answer.code}: {request.answer.message}"
+    return f"model   {label}{_json(media.embed(request.query.body, request.query.content_type))}"
 
 
 def _json(value: object) -> str:

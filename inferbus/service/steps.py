@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from inferbus.config import Config
 from inferbus.config.steps import Step
 from inferbus.engine.ports import Writer
-from inferbus.protocols.base import ModelProtocol
 from inferbus.service.announcer import Announcer
 from inferbus.service.hooks import add_hook, load_hooks
 from inferbus.service.run import Service, open_service
@@ -19,7 +18,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving(
-    config: Config, step: Step, protocol: ModelProtocol, parts: Parts, *, calls_hooks: bool, obeys: bool = True
+    config: Config, step: Step, parts: Parts, *, calls_hooks: bool, obeys: bool = True
 ) -> AsyncIterator[tuple[Service, Writer]]:
     """The block may add to the service, which then runs until it is told to stop."""
     topics, hooks = config.topics(step.model), load_hooks(config, step.model) if calls_hooks else {}
@@ -30,7 +29,8 @@ async def serving(
         if step.source:
             parts = parts._replace(starts=await starting_offsets(config.kafka, step.group, step.source))
         writer = (await service.add_engine(parts)).writer
-        await service.add_protocol(protocol)
+        for protocol in parts.protocols:
+            await service.add_protocol(protocol)
         service.add_task(announcer.run(writer))
         for name, hook in hooks.items():
             await add_hook(service, config, step.model, name, hook)

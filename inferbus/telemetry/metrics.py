@@ -38,7 +38,7 @@ def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -
     return Histogram(f"inferbus_{name}", meaning, labels, registry=REGISTRY, buckets=buckets)
 
 
-_STEP = "model", "stage"  # a forwarder's stage is its model's name
+_STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's is STAGE/BRANCH
 
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
@@ -56,6 +56,15 @@ RETENTION = gauge("retention_seconds", "The age at which their topic deletes the
 LOST = counter("lost", "Offsets that Kafka deleted before they were read, whose requests have no outcome.", *_STEP)
 PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
 OPERATOR_PAUSED = gauge("paused_by_operator", "1 from `inferbus pause` until `inferbus resume`.", *_STEP)
+HELD_BACK = gauge("held_back", "1 while a stage fetches nothing, since the next is over `max_lag` behind.", *_STEP)
+BRANCHES = counter(
+    "branch_outcomes",
+    "How a branch ended for a request: `ok`, `failed`, `down`, `late` or `unneeded`.",
+    *_STEP,
+    "status",
+)
+ITEMS = counter("items", "Items in the lists that `each` has taken.", *_STEP)
+FAILED_ITEMS = counter("failed_items", "Those of them that failed.", *_STEP)
 BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)
 QUEUE_TIME = histogram("queue_seconds", "From arrival to call, for the first request of each call.", SECONDS, *_STEP)
 MODEL_TIME = histogram("model_seconds", "How long a call took.", SECONDS, *_STEP)
@@ -73,15 +82,29 @@ HOOK_OUTCOMES = counter(
 )
 
 
-class StepMetrics:
-    """The series of one forwarder or stage. Labels are looked up once, not for each request."""
+class CallMetrics:
+    """The series of one model's calls. Labels are looked up once, not for each request."""
 
     def __init__(self, model: str, stage: str) -> None:
         self.labels = model, stage
-        self.received = RECEIVED.labels(model, stage)
         self.probes = PROBES.labels(model, stage)
         self.in_flight = IN_FLIGHT.labels(model, stage)
         self.concurrency = CONCURRENCY.labels(model, stage)
+        self.paused = PAUSED.labels(model, stage)
+        self.batch_size = BATCH_SIZE.labels(model, stage)
+        self.queue_time = QUEUE_TIME.labels(model, stage)
+        self.model_time = MODEL_TIME.labels(model, stage)
+
+    def count_retries(self, cause: str, requests: int) -> None:
+        RETRIES.labels(*self.labels, cause).inc(requests)
+
+
+class StepMetrics(CallMetrics):
+    """The series of one forwarder or stage."""
+
+    def __init__(self, model: str, stage: str) -> None:
+        super().__init__(model, stage)
+        self.received = RECEIVED.labels(model, stage)
         self.pending = PENDING.labels(model, stage)
         self.stuck = STUCK.labels(model, stage)
         self.lag = LAG.labels(model, stage)
@@ -89,10 +112,6 @@ class StepMetrics:
         self.retention = RETENTION.labels(model, stage)
         self.lost = LOST.labels(model, stage)
         self.operator_paused = OPERATOR_PAUSED.labels(model, stage)
-        self.paused = PAUSED.labels(model, stage)
-        self.batch_size = BATCH_SIZE.labels(model, stage)
-        self.queue_time = QUEUE_TIME.labels(model, stage)
-        self.model_time = MODEL_TIME.labels(model, stage)
         self.ok = OUTCOMES.labels(model, stage, "ok", "")
         # A series that first appears at 1 shows no rate, so an alert would miss the first failures.
         for code in ErrorCode:
@@ -100,6 +119,3 @@ class StepMetrics:
 
     def count_failure(self, status: str, code: str) -> None:
         OUTCOMES.labels(*self.labels, status, code).inc()
-
-    def count_retries(self, cause: str, requests: int) -> None:
-        RETRIES.labels(*self.labels, cause).inc(requests)

@@ -44,6 +44,7 @@ class Problem(Struct, tag="problem", tag_field="kind"):
     message: str
     at_ms: int
     format: int = 1
+    serves: bool = False  # true for trouble that it goes on in spite of, such as an optional branch that is down
 
     @property
     def key(self) -> str:

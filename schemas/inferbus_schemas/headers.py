@@ -30,7 +30,7 @@ EVENT = "inferbus-event"
 # Added between the stages of a pipeline.
 TIMINGS = "inferbus-timings"
 ATTEMPTS = "inferbus-attempts"
-CARRIED = "inferbus-carried"
+CARRIED = "inferbus-carried"  # a JSON object, or the length of one that the stored payload starts with
 
 # Added to a result.
 STATUS = "inferbus-status"

@@ -29,14 +29,36 @@ class Error(Struct, frozen=True):
     http_status: int | None = None
 
 
-class Timing(Struct, gc=False):
-    """One stage's share of a request. `batch_size` is 0 if its model was never called."""
+def label_of(stage: str, branch: str | None) -> str:
+    """What metrics and commands call a stage, or one of its branches."""
+    return f"{stage}/{branch}" if branch else stage
+
+
+class Timing(Struct, gc=False, omit_defaults=True):
+    """One stage's or branch's share of a request. `batch_size` is 0 if no call of its model had ended."""
 
     stage: str
     arrival_ms: int
     start_ms: int
     end_ms: int
     batch_size: int
+    # These are written only for a stage with `parallel` or `each`.
+    branch: str | None = None
+    missing: str | None = None  # why it gave no answer: `failed`, `down`, `late` or `unneeded`
+    items: int | None = None  # the times then run from the first call to the last, and the size is the largest
+    failed_items: int = 0
+    items_ms: float | None = None  # the items' share of their calls' time
+
+    @property
+    def label(self) -> str:
+        return label_of(self.stage, self.branch)
+
+    @property
+    def model_ms(self) -> float:
+        """The request's share of its model's time."""
+        if self.items_ms is not None:
+            return self.items_ms
+        return max(0, self.end_ms - self.start_ms) / self.batch_size if self.batch_size > 0 else 0.0
 
 
 class Result(Struct, gc=False, omit_defaults=True):

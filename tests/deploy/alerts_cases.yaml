@@ -13,6 +13,11 @@ tests:
       - {series: 'inferbus_stuck{model="stuck", stage="s"}', values: 1x20}
       - {series: 'inferbus_stuck{model="paused", stage="s"}', values: 1x20}
       - {series: 'inferbus_paused{model="paused", stage="s"}', values: 1x20}
+      - {series: 'inferbus_paused{model="branch down", stage="s/b"}', values: 1x20}
+      - {series: 'inferbus_branch_outcomes_total{model="branch late", stage="s/b", status="late"}', values: 0+10x20}
+      - {series: 'inferbus_branch_outcomes_total{model="fast", stage="s/b", status="unneeded"}', values: 0+10x20}
+      - {series: 'inferbus_items_total{model="blurred", stage="s"}', values: 0+100x20}
+      - {series: 'inferbus_failed_items_total{model="blurred", stage="s"}', values: 0+10x20}
       - {series: 'inferbus_fleet_replicas{fleet="astray", state="failed"}', values: 1x20}
       - {series: 'inferbus_fleet_replicas{fleet="fine", state="in_step"}', values: 9x20}
       - {series: 'inferbus_halted_rollouts{fleet="halted"}', values: 1x20}
@@ -39,6 +44,9 @@ tests:
           - {labels: '{alertname="InferbusDrops", model="late"}', value: 1}
           - {labels: '{alertname="InferbusStuck", model="stuck"}', value: 1}
           - {labels: '{alertname="InferbusPaused", model="paused"}', value: 1}
+          - {labels: '{alertname="InferbusBranchMissing", model="branch down"}', value: 1}
+          - {labels: '{alertname="InferbusBranchMissing", model="branch late"}', value: 1}
+          - {labels: '{alertname="InferbusFailedItems", model="blurred"}', value: 1}
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="astray"}', value: 1}
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="halted"}', value: 1}
           - {labels: '{alertname="InferbusDown"}', value: 1}

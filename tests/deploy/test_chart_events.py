@@ -128,6 +128,21 @@ def test_only_the_stage_with_a_function_gets_its_image_and_a_home():
     assert "workingDir" not in own  # the image's own holds the module
 
 
+def test_a_stage_with_a_function_in_a_branch_is_one_deployment_with_a_home(tmp_path):
+    branches = [
+        {"name": "text", "function": "embedder:Embedder"},
+        {"name": "tag", "url": "http://tag", "optional": True},
+    ]
+    stages = [{"name": "embed", "parallel": branches}, {"name": "rank", "url": "http://rank", "each": "text"}]
+    manifests = render("stage", "events", setting("stage", stages=stages))
+
+    assert ["HOME" in str(pod["spec"]["containers"][0]["env"]) for pod in pods(manifests)] == [True, False]
+    assert [each.name for each in config_in(manifests, tmp_path).pipelines["review"].stages[0].parallel] == [
+        "text",
+        "tag",
+    ]
+
+
 def test_the_rendered_example_scores_events_and_commits_for_keda_before_the_first(bus, kafka_values):
     tickets, urgent = f"{bus.name}.tickets", f"{bus.name}.urgent"
     bus.send({"state": "open", "text": "an old outage"}, topic=tickets)

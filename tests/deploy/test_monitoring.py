@@ -61,7 +61,8 @@ def test_every_alert_is_explained():
 @pytest.mark.heavy
 def test_every_query_finds_data(bus, stub):
     stub.behaviour = lambda call: failure(500) if call.rows == ["bad"] else None
-    stages = [{"name": "only", "url": stub.url, "protocol": "v1", "http_port": 0}]
+    branches = [{"name": "items", "each": "request.instances", "input": "{instances: [item]}"}]
+    stages = [{"name": "only", "url": stub.url, "protocol": "v1", "http_port": 0, "parallel": branches}]
     (bus.folder / "inferbus.yaml").write_text(json.dumps({"pipelines": {f"{bus.name}-chain": {"stages": stages}}}))
     prefix = {"INFERBUS_KAFKA__PREFIX": bus.name}
     services = [

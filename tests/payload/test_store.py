@@ -65,6 +65,25 @@ def test_a_batch_job_through_a_pipeline_gets_its_large_outputs_back(bus, stub, f
     assert len(list(folder.glob("*/*"))) == 3  # the request, the hop and the output
 
 
+@pytest.mark.parametrize("has_store", [True, False])
+def test_what_a_pipeline_carries_goes_through_the_store_when_it_is_large(bus, stub, folder, has_store):
+    stub.behaviour = lambda call: web.json_response({"predictions": [BIG]}) if call.rows == ["large"] else None
+    stages = [{"name": name, "url": stub.url, "protocol": "v1"} for name in "abc"]
+    stages[1]["input"], stages[2]["input"] = "{instances: `[7]`}", "{instances: [length(a.predictions[0])]}"
+    configure(bus, {"store": str(folder)} if has_store else {}, pipelines={bus.name: {"stages": stages}}).close()
+    bus.send_all({id: rows(id) for id in ("large", "small")})
+    for name in "abc":
+        bus.start("stage", bus.name, name)
+
+    results = bus.results.by_id(2)
+    assert results["small"]["output"] == {"predictions": [5]}
+    if has_store:
+        assert results["large"]["output"] == {"predictions": [len(BIG)]}
+        assert len(list(folder.glob("*/*"))) == 1
+    else:
+        assert results["large"]["error"]["code"] == "too_large"
+
+
 def test_requests_of_100_mb_are_held_one_at_a_time(bus, stub, payloads):
     body = os.urandom(10**6) * 100
 

@@ -1,6 +1,8 @@
 import asyncio
 import json
 import random
+import runpy
+import shutil
 import sys
 import time
 from contextlib import ExitStack
@@ -24,9 +26,17 @@ class Pipeline:
             model.behaviour = adding(amount)
 
     def configure(self, stages, **settings):
-        listed = [{"name": name, "url": self.models[name].url, "protocol": "v1", **own} for name, own in stages.items()]
-        config = {"pipelines": {self.bus.name: {"stages": listed, **settings}}}
+        config = {"pipelines": {self.bus.name: {"stages": self._listed(stages), **settings}}}
         (self.bus.folder / "inferbus.yaml").write_text(json.dumps(config))
+
+    def _listed(self, links):
+        """`parallel` is by name too."""
+        return [
+            {"name": name, **own, "parallel": self._listed(own["parallel"])}
+            if "parallel" in own
+            else {"name": name, "url": self.models[name].url, "protocol": "v1", **own}
+            for name, own in links.items()
+        ]
 
     def start(self, stage, *flags):
         return self.bus.start("stage", self.bus.name, stage, "--http-port=0", *flags)
@@ -104,6 +114,63 @@ def test_killing_a_middle_stage_under_load_loses_nothing(bus, pipeline):
 
     outputs = {id: result["output"] for id, result in bus.results.by_id(1800, may_repeat=True).items()}
     assert outputs == {str(n): {"predictions": [n + 101]} for n in range(1800)}
+
+
+def test_check_send_and_status_show_each_branch(bus, pipeline):
+    pipeline.models["b"].stop()
+    look = {"parallel": {"a": {}, "b": {"optional": True, "wait": "1m"}}}
+    pipeline.run({"look": look, "c": {"each": "a.predictions", "input": "{instances: [item]}"}})
+
+    sent = bus.run("send", bus.name, json.dumps(rows(1, 2)), "--timeout=2m")
+    assert json.loads(sent.stdout)["output"] == [{"predictions": [102]}, {"predictions": [103]}]
+    a, b, c, _ = sent.stderr.splitlines()
+    assert (a.split()[0], b.split()[0], c.split()[0]) == ("look/a", "look/b", "c")
+    assert "█" in a and b.endswith("no answer (down)") and c.endswith("items: 2")
+
+    graph, findings = bus.run("check", status=1).stdout.split("\n\n")
+    urls = {name: model.url for name, model in pipeline.models.items()}
+    assert graph.splitlines() == [
+        f"┌─ {bus.requests}",
+        "├─ look  all of these at once",
+        f"│  ├─ a  {urls['a']}",
+        f"│  └─ b  {urls['b']}, optional, within 60000 ms",
+        f"├─ c     {urls['c']}, for each of a.predictions",
+        f"└─ {bus.topic('results')}",
+    ]
+    assert f"ok   {bus.name}/look/a: " in findings and f"FIX  {bus.name}/look/b: " in findings
+    assert 'model   a: {"instances":[1,2]}' in bus.run("check", bus.name, "--sample=1").stdout
+
+    status = wait_for(lambda: "it goes on without branch b" in (text := bus.run("status", bus.name).stdout) and text)
+    assert "look/b gave no answer for 1 requests" in status
+
+
+def test_with_max_lag_a_dead_stage_does_not_fill_the_topic_before_it(bus, pipeline):
+    pipeline.configure({"a": {"max_batch": 10, "max_pending": 50}, "b": {"max_batch": 50}}, max_lag=100)
+    bus.send_all({n: rows(n) for n in range(2000)})
+    pipeline.start("a").wait_for_log("it fetches nothing, since b is")
+    assert 100 < len(bus.watch(bus.topic("stage.b")).to_the_end()) < 500
+    wait_for(lambda: "max_lag is 100" in bus.run("status", bus.name).stdout)
+
+    pipeline.start("b")
+    assert {result["status"] for result in bus.results.by_id(2000).values()} == {"ok"}
+
+
+def test_the_fan_out_example_reads_postcodes(bus, pytestconfig):
+    for path in (pytestconfig.rootpath / "examples/fan-out").glob("*.*"):
+        shutil.copy(path, bus.folder)
+    request_for = runpy.run_path(bus.folder / "strips.py")["request_for"]
+    patient = "--set=pipelines.postcode.deadline=5m"
+    bus.start("up", patient, env={"INFERBUS_KAFKA__PREFIX": bus.name})
+    codes = [f"{code:05}" for code in random.Random(1).sample(range(10**5), 40)] + [""]
+    (bus.folder / "client.yaml").write_text(f"kafka: {{prefix: {bus.name}, partitions: 1}}")
+    with Client(bus.bootstrap, config=bus.folder / "client.yaml") as client:
+        requests = [request_for(code, n, smudged=n % 2 == 1) for n, code in enumerate(codes)]
+        outputs = [result.output for result in client.infer_many("postcode", requests, timeout=180)]
+
+    read = ["".join(map(str, output["digits"])) for output in outputs]
+    assert sum(map(str.__eq__, read, codes)) >= 30 and read[-1] == ""
+    assert {output["smudged"] for output in outputs[1::2]} <= {True, None}
+    assert {output["smudged"] for output in outputs[::2]} - {None} == {False}
 
 
 def test_the_example_runs_with_up(bus, pytestconfig):

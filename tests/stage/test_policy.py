@@ -11,6 +11,7 @@ from inferbus.engine.decide.breaker import Health
 from inferbus.engine.decide.scheduler import Scheduler
 from inferbus.payload.media import Body
 from inferbus_schemas.stages import Report
+from inferbus_stage.downstream import Downstream
 from inferbus_stage.latency import Latency
 from inferbus_stage.policy import POLICIES, Predictive
 from tests.support.requests import make_request
@@ -30,7 +31,7 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
     """Each request's arrival, and whether it was answered on time."""
     dice = Random(seed)
     step = StepSettings(url="http://m", protocol="v1", concurrency=1, max_batch=MAX_BATCH)
-    scheduler = Scheduler(step, POLICIES[drop]([]), dice)
+    scheduler = Scheduler(step, POLICIES[drop](Downstream()), dice)
     scheduler.breaker.heard(Health(True), 0)
     next_arrival, sent, call, now = 0.0, 0, None, 0
     while now < duration or len(scheduler.done) < sent:
@@ -80,8 +81,8 @@ def test_it_recovers_after_any_slow_spell(slow_ms, load, seed):
     assert goodput(outcomes, 12_000, 15_000) > 0.75 * min(load, 1)
 
 
-def trained(later=()):
-    policy = Predictive(later)
+def trained(downstream=None):
+    policy = Predictive(downstream or Downstream())
     for size in (1, 4, 16):
         policy.latency.observe(size, cost(size), 0, 1000)
     return policy
@@ -94,10 +95,10 @@ def test_a_batch_shrinks_for_an_urgent_member_when_the_rest_can_wait():
 
 
 def test_what_later_stages_need_counts_until_they_fall_silent():
-    policy, request = trained(["rank"]), make_request(0, deadline_ms=1200)
-    policy.hear(Report("optional", [], 900, 900, 0, 0), 1000)
+    policy, request = trained(later := Downstream("embed", ["rank"])), make_request(0, deadline_ms=1200)
+    later.hear(Report("optional", [], 900, 900, 0, 0), 0, 1000)
     assert not policy.is_hopeless(request, 1000)
-    policy.hear(Report("rank", [], 190, 300, 0, 0), 1001)
+    later.hear(Report("rank", [], 190, 300, 0, 0), 0, 1001)
     assert policy.is_hopeless(request, 1001)
     assert not policy.is_hopeless(make_request(1, deadline_ms=3110), 3100)
 

@@ -5,17 +5,7 @@ import asyncio
 import pytest
 
 from tests.support.outcomes import statuses
-from tests.support.sim.model import FakeModel
-from tests.support.stub import adding, rows
-
-
-@pytest.fixture
-def models():
-    """Models a, b and c, which add 1, 10 and 100 to each row."""
-    models = {name: FakeModel() for name in "abc"}
-    for model, amount in zip(models.values(), (1, 10, 100), strict=True):
-        model.behaviour = adding(amount)
-    return models
+from tests.support.stub import rows
 
 
 def test_expressions_map_skip_and_shape(sim, models):

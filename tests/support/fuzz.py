@@ -30,13 +30,14 @@ with (
     from inferbus_reloader.desired import after_command, after_event
     from inferbus_schemas import commit
     from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet
-    from inferbus_stage.service import stage_parts
+    from inferbus_stage.service import make_stage
     from tests.support.requests import AT, make_record
 
 STAGES = [{"name": name, "url": "http://127.0.0.1:1", "protocol": "v1", "max_batch": 4} for name in "ab"]
 CONFIG = Config(pipelines={"p": {"stages": STAGES, "output": "[request, previous]"}})
 PIPELINE, TOPICS = CONFIG.pipelines["p"], CONFIG.topics("p")
-HANDLERS = [stage_parts(CONFIG, "p", n, make_protocol("m", PIPELINE.stages[n]))[0].handler for n in (0, 1)]
+PROTOCOLS = {stage.name: make_protocol("m", stage) for stage in PIPELINE.stages}
+HANDLERS = [make_stage(CONFIG, "p", n, PROTOCOLS).parts.handler for n in (0, 1)]
 
 
 def headers(data):

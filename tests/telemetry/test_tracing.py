@@ -46,6 +46,26 @@ def test_one_trace_runs_from_the_producer_through_each_stage_to_the_model(bus, s
     assert trace_id in bus.results.wait(1)[0].headers["traceparent"].decode()
 
 
+def test_each_branch_s_call_is_a_child_of_its_stage(bus, stub):
+    stages = [{"name": "look", "url": stub.url, "protocol": "v1", "parallel": [{"name": "a"}, {"name": "b"}]}]
+    with StubModel() as collector:
+        collector.behaviour = lambda call: web.Response()
+        config = {"tracing": {"enabled": True, "endpoint": collector.url}, "pipelines": {bus.name: {"stages": stages}}}
+        (bus.folder / "inferbus.yaml").write_text(json.dumps(config))
+        bus.send(rows(1))
+        service = bus.start("stage", bus.name, "look")
+        bus.results.wait(1)
+        assert service.stop() == 0
+    spans = {span.name: span for span in spans_in(collector)}
+
+    stage = spans.pop(f"process {bus.requests}")
+    assert {name: span.parent_span_id for name, span in spans.items()} == {
+        "predict a": stage.span_id,
+        "predict b": stage.span_id,
+    }
+    assert {each.key: each.value.string_value for each in spans["predict b"].attributes}["inferbus.branch"] == "b"
+
+
 def test_a_merged_call_links_to_its_requests_and_a_failure_is_marked(bus, stub):
     traces = [f"{number:032x}" for number in (1, 2)]
     stub.behaviour = lambda call: failure(400) if 1 in call.rows else None

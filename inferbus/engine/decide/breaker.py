@@ -12,6 +12,7 @@ that out, since a call may have side effects. So it reasons from a streak: the f
 - The operator may vouch for a whole streak, which then trips nothing until a success or an idle spell.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from math import inf
@@ -26,6 +27,7 @@ REFUSALS_TO_TRIP = 3  # different requests whose failure looks like an outage
 REPORT_AFTER = 2.0  # a streak this old is a problem, though the breaker is closed
 TRUST_KEPT = 5.0  # with no request to serve
 LONE_PATIENCE = 5.0  # after this long, a failure that looks like an outage counts if only one request has had it
+IDLE_SPELL = 5.0  # with no request to probe with, after which an outage is old news
 NOT_ASKED = "it has not been asked yet"
 
 _LIKE_AN_OUTAGE = Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST, Cause.UNREACHABLE
@@ -84,8 +86,9 @@ class _Streak:
     began: float
     quiet_since: float  # the last success of any call, even one that began before the streak
     words: str = ""
-    errors: int = 0
-    refused: set[Request] = field(default_factory=set)  # the first few whose failure looked like an outage
+    # These go by record, since the items of one request must not pass for many.
+    ended: set[Hashable] = field(default_factory=set)  # those that have ended as errors
+    refused: set[Hashable] = field(default_factory=set)  # the first few whose failure looked like an outage
     has_tripped: bool = False
     is_reported: bool = False
     trusted_until: float = -inf  # the operator says that its failures are the requests' own
@@ -96,6 +99,7 @@ class Breaker:
         self._settings = settings
         self._advice = advice
         self.state = State.DOWN
+        self.closes_when_empty = True  # false if requests do not wait for it, so that it would always be
         self._why_down = NOT_ASKED
         self._streak: _Streak | None = None
         self._probe_interval, self.probe_at, self._not_before = FIRST_PROBE_INTERVAL, 0.0, 0.0
@@ -115,6 +119,10 @@ class Breaker:
         if not streak or (self.state is State.CLOSED and not streak.is_reported):
             return None
         return f"its calls keep failing ({streak.words}). {self._advice}".removesuffix(". ")
+
+    def bars_calls(self, now: float) -> bool:
+        """Whether it knows of an outage, and has no use for a request as a probe yet."""
+        return self._why_down != NOT_ASKED if self.is_down else self.state is State.OPEN and now < self.probe_at
 
     @property
     def has_streak(self) -> bool:
@@ -138,7 +146,9 @@ class Breaker:
             if call.started >= streak.began:
                 self._streak = None
             else:  # an answer to an earlier call says little about the server now
-                streak.errors, streak.quiet_since, streak.is_reported = max(0, streak.errors - 1), now, False
+                streak.quiet_since, streak.is_reported = now, False
+                if streak.ended:
+                    streak.ended.pop()
         if not 0 < call.batch[0].suspected_at <= self._reopened_at:
             return False
         self._pardoned_until = self._reopened_at
@@ -169,7 +179,7 @@ class Breaker:
         if was_closed and fault.cause not in _LIKE_AN_OUTAGE:
             return Blame.REQUEST
         if len(streak.refused) < REFUSALS_TO_TRIP:
-            streak.refused.add(first)
+            streak.refused.add(_place_of(first))
         if not was_closed or len(streak.refused) >= REFUSALS_TO_TRIP or fault.cause is Cause.UNREACHABLE:
             self._trip(streak, fault, failed_at)
             return Blame.SERVER
@@ -181,10 +191,11 @@ class Breaker:
         streak = self._streak
         if not streak or call.vouched or blames_content(fault):
             return True
-        if streak.errors >= self._settings.errors_before_pause:
+        place = _place_of(call.batch[0])
+        if place not in streak.ended and len(streak.ended) >= self._settings.errors_before_pause:
             self._trip(streak, fault, now)
             return False
-        streak.errors += 1
+        streak.ended.add(place)
         return True
 
     def overrule(self, now: float) -> bool:
@@ -210,7 +221,7 @@ class Breaker:
 
     def tick(self, now: float, *, holds_any: bool, holds_failed: bool) -> None:
         """Is told whether the backend holds any request, and whether it holds one that has failed."""
-        if not holds_any:
+        if not holds_any and (self.closes_when_empty or now >= self.probe_at + IDLE_SPELL):
             self._move(Event.EMPTIED, now)
         if streak := self._streak:
             is_trusted = now < streak.trusted_until
@@ -231,6 +242,10 @@ class Breaker:
         before, self.state = self.state, TRANSITIONS[self.state].get(event, self.state)
         if self.state is State.CLOSED and before is not State.CLOSED:
             self._reopened_at = now
+
+
+def _place_of(request: Request) -> Hashable:
+    return request.partition, request.record.offset
 
 
 def _may_be_its_own(fault: Fault, health: Health) -> bool:

@@ -17,7 +17,7 @@ from inferbus.engine.decide.limits import BatchLimits, rows_in
 from inferbus.engine.decide.repeats import Repeats
 from inferbus.engine.decide.retry import Remedy, RetryPolicy
 from inferbus.engine.decide.throttle import AutoThrottle, Throttle
-from inferbus.engine.request import Batch, Call, Failure, Halving, Request
+from inferbus.engine.request import Batch, Call, Failure, Halving, Request, is_oldest
 from inferbus.payload.media import Body
 from inferbus.protocols.base import TooManyRows, Unsplittable
 from inferbus.transport.faults import Cause, Fault
@@ -42,15 +42,16 @@ class Scheduler:
         self._policy = RetryPolicy(settings.retry, random)
         self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
         self._repeats = Repeats()
-        self._running: set[Call] = set()
-        self._has_deadlines = False  # until one is seen, no time is spent on them
+        self.running: set[Call] = set()
+        self.is_awaited: Callable[[Request], bool] = is_oldest  # whether it may be called while replies fill the memory
+        self._has_deadlines = deadlines.judges_all  # until one is seen, no time is spent on them
         self._lacks_untried = False  # the last probe had only failed requests to choose from
         self._tries_newest = False  # every other probe does
         self._searched_at = self._lost_at = -1.0
 
     def submit(self, requests: Batch, now: float, now_ms: int) -> None:
         self._has_deadlines = self._has_deadlines or bool([each for each in requests if each.deadline_ms is not None])
-        self._batcher.add(self._drop_hopeless(requests, now_ms) if self._has_deadlines else requests, now)
+        self._batcher.add(self._admit(requests, now_ms) if self._has_deadlines else requests, now)
         if self._lacks_untried:
             self._lacks_untried = False
             self.breaker.hurry_probe()
@@ -70,7 +71,7 @@ class Scheduler:
                 first = call.batch[0]
                 call.started, call.vouched = now, first.suspected_at > 0 and self.breaker.vouches_for(first)
                 self.throttle.started(now)
-                self._running.add(call)
+                self.running.add(call)
                 return call
             self._repeats.ended(call)
         return None
@@ -139,7 +140,7 @@ class Scheduler:
     def release(self, call: Call) -> None:
         """Frees the call's slot."""
         self.throttle.in_flight -= 1
-        self._running.discard(call)
+        self.running.discard(call)
         self._repeats.ended(call)
 
     def next_due(self, now: float) -> float | None:
@@ -157,12 +158,17 @@ class Scheduler:
                 self._drop(request, now_ms)
         self.limits.tick(now)
         if self.breaker.has_streak:
-            holds_failed = bool(self._repeats) or any(call.batch[0].start_ms for call in self._running)
-            self.breaker.tick(now, holds_any=bool(self._running) or self.has_waiting, holds_failed=holds_failed)
+            holds_failed = bool(self._repeats) or any(call.batch[0].start_ms for call in self.running)
+            self.breaker.tick(now, holds_any=bool(self.running) or self.has_waiting, holds_failed=holds_failed)
 
     @property
     def has_waiting(self) -> bool:
         return bool(self._repeats) or any(self._batcher)
+
+    @property
+    def held(self) -> int:
+        """The requests that wait or are in a call."""
+        return len([*self._repeats, *self._batcher]) + sum(len(call.batch) for call in self.running)
 
     def give_back(self, keep: int) -> None:
         """All but that many of the waiting requests leave through `done`, with no answer."""
@@ -186,7 +192,7 @@ class Scheduler:
         """Takes a request that has not failed yet, if there is one. Bad ones come in runs, so not the next in line."""
         if not self.breaker.may_probe(now):
             return None
-        waiting = [each for each in (*self._repeats, *self._batcher) if not oldest_only or _is_oldest(each)]
+        waiting = [each for each in (*self._repeats, *self._batcher) if not oldest_only or self.is_awaited(each)]
         if not waiting:
             return None
         untried = [request for request in waiting if not request.suspected_at]
@@ -204,7 +210,7 @@ class Scheduler:
             return None
         if call := self._repeats.take(now, self.throttle.limit):
             return call  # each of these has had a call before, so there are few
-        if chosen := next(filter(_is_oldest, self._batcher), None):
+        if chosen := next(filter(self.is_awaited, self._batcher), None):
             return Call(self._batcher.remove(lambda request: request is chosen))
         self._searched_at = now
         return None
@@ -218,7 +224,7 @@ class Scheduler:
 
     def _had_company(self, call: Call, went_down: bool) -> bool:
         """Whether another call was lost with this one, or is about to be."""
-        others = (other for other in self._running if other is not call)
+        others = (other for other in self.running if other is not call)
         return self._lost_at > call.started or any(
             went_down or (other.fault and other.fault.cause is Cause.LOST) for other in others
         )
@@ -239,6 +245,12 @@ class Scheduler:
     def _remove(self, unwanted: Callable[[Request], bool]) -> Batch:
         return self._batcher.remove(unwanted) + self._repeats.remove(unwanted)
 
+    def _admit(self, requests: Batch, now_ms: int) -> Batch:
+        for request in requests:
+            if not self._deadlines.admits(request, now_ms):
+                self._drop(request, now_ms)
+        return [request for request in requests if request.answer is None]
+
     def _drop_hopeless(self, requests: Batch, now_ms: int) -> Batch:
         """Gives back the others."""
         for request in requests:
@@ -252,10 +264,6 @@ class Scheduler:
     def _end(self, request: Request, failure: Failure) -> None:
         request.answer = failure
         self.done.append(request)
-
-
-def _is_oldest(request: Request) -> bool:
-    return request.record.offset == request.partition.oldest
 
 
 def _may_be_too_large(fault: Fault) -> bool:

@@ -44,19 +44,23 @@ class Backlog:
         self._retention_at = -inf
 
     async def measure(self) -> Measure:
-        partitions = [each for each in self._source.partitions if each.at.topic == self._topic]
-        if not (partitions or self._source.is_assigned):
+        if not (self._source.partitions or self._source.is_assigned):
             return Measure()
-        if (extents := await self._member.extents([each.at for each in partitions])) is None:
+        if (unread := await self.unread()) is None:
             return Measure(retention_seconds=self._retention)
-        unread = {
-            each: range(max(each.next_offset or 0, extents[each.at].start), extents[each.at].stop)
-            for each in partitions
-        }
         lag = sum(each.pending + len(offsets) for each, offsets in unread.items())
         if monotonic() >= self._retention_at + RETENTION_KEPT:
             self._retention_at, self._retention = monotonic(), await self._member.retention(self._topic)
         return Measure(lag, await self._oldest_seconds(unread), self._retention)
+
+    async def unread(self) -> dict[PartitionOffsets, range] | None:
+        partitions = [each for each in self._source.partitions if each.at.topic == self._topic]
+        if (extents := await self._member.extents([each.at for each in partitions])) is None:
+            return None
+        return {
+            each: range(max(each.next_offset or 0, extents[each.at].start), extents[each.at].stop)
+            for each in partitions
+        }
 
     async def _oldest_seconds(self, unread: dict[PartitionOffsets, range]) -> float | None:
         idle_since = monotonic() - UNREAD_FOR

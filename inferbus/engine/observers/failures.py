@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from time import monotonic
 
 from inferbus.engine.ports import Failures, Observer
-from inferbus.engine.request import Call, Request
+from inferbus.engine.request import Call, Failure, Request
 from inferbus.telemetry.causes import gist, one_line
 from inferbus_schemas import headers as h
+from inferbus_schemas.result import Timing
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,11 @@ class FailureLog(Observer):
     def retrying(self, call: Call) -> None:
         if call.fault:
             self._note(call.batch[0], "will be called again", call.fault.summary)
+
+    def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
+        if failure:
+            lost = "an item" if timing.missing is None else "the answer"
+            self._note(request, f"goes on without {lost} of {timing.branch or timing.stage}", failure.message)
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         for request, failure in failures:

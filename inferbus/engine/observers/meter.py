@@ -10,18 +10,17 @@ from inferbus.engine.ports import CallingBackend, Failures, Observer
 from inferbus.engine.request import Call, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
-from inferbus.telemetry.metrics import StepMetrics
+from inferbus.telemetry.metrics import CallMetrics, StepMetrics
 
 CALLS_AT_ONCE = 64  # a histogram costs less in a tight loop
 
 
-class Meter(Observer):
-    def __init__(self, model: str, stage: str) -> None:
-        self._metrics = StepMetrics(model, stage)
-        self._calls: list[tuple[int, int, float]] = []  # not yet in the histograms: size, wait in ms, and seconds
+class CallMeter(Observer):
+    """Of one model's calls."""
 
-    def received(self, records: Sequence[Record]) -> None:
-        self._metrics.received.inc(len(records))
+    def __init__(self, metrics: CallMetrics) -> None:
+        self._of_calls = metrics
+        self._calls: list[tuple[int, int, float]] = []  # not yet in the histograms: size, wait in ms, and seconds
 
     def called(self, call: Call, seconds: float) -> None:
         first = call.batch[0]
@@ -31,41 +30,55 @@ class Meter(Observer):
 
     def retrying(self, call: Call) -> None:
         if call.fault:
-            self._metrics.count_retries(call.fault.cause.name.lower(), len(call.batch))
+            self._of_calls.count_retries(call.fault.cause.name.lower(), len(call.batch))
+
+    def counting_probes(self, probe: Callable[[], Awaitable[Readiness]]) -> Callable[[], Awaitable[Readiness]]:
+        def counted() -> Awaitable[Readiness]:
+            self._of_calls.probes.inc()
+            return probe()
+
+        return counted
+
+    def show_calls(self, backend: CallingBackend) -> None:
+        self._observe_calls()
+        running, limit = backend.calls
+        self._of_calls.in_flight.set(running)
+        self._of_calls.concurrency.set(limit)
+        self._of_calls.paused.set(backend.problem is not None)
+
+    def _observe_calls(self) -> None:
+        for size, waited_ms, seconds in self._calls:
+            self._of_calls.batch_size.observe(size)
+            self._of_calls.queue_time.observe(max(0, waited_ms) / 1000)
+            self._of_calls.model_time.observe(seconds)
+        self._calls.clear()
+
+
+class Meter(CallMeter):
+    """Of a whole step."""
+
+    def __init__(self, model: str, stage: str) -> None:
+        self._metrics = StepMetrics(model, stage)
+        super().__init__(self._metrics)
+
+    def received(self, records: Sequence[Record]) -> None:
+        self._metrics.received.inc(len(records))
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         for _, failure in failures:
             self._metrics.count_failure(failure.status, failure.code)
         self._metrics.ok.inc(len(requests) - len(failures))
 
-    def counting_probes(self, probe: Callable[[], Awaitable[Readiness]]) -> Callable[[], Awaitable[Readiness]]:
-        def counted() -> Awaitable[Readiness]:
-            self._metrics.probes.inc()
-            return probe()
-
-        return counted
-
     def lost(self, count: int) -> None:
         self._metrics.lost.inc(count)
 
-    def show_work(self, source: Source, backend: CallingBackend, stuck_after: float, *, is_paused: bool) -> None:
-        self._observe_calls()
-        (running, limit), stuck_at = backend.calls, monotonic() - stuck_after
-        self._metrics.in_flight.set(running)
-        self._metrics.concurrency.set(limit)
+    def show_work(self, source: Source, stuck_after: float, *, is_paused: bool) -> None:
+        stuck_at = monotonic() - stuck_after
         self._metrics.pending.set(sum(partition.pending for partition in source.partitions))
         self._metrics.stuck.set(sum(partition.pending_since(stuck_at) for partition in source.partitions))
-        self._metrics.paused.set(backend.problem is not None)
         self._metrics.operator_paused.set(is_paused)
 
     def show_backlog(self, measure: Measure) -> None:
         gauges = self._metrics.lag, self._metrics.oldest, self._metrics.retention
         for gauge, value in zip(gauges, measure, strict=True):
             gauge.set(nan if value is None else value)
-
-    def _observe_calls(self) -> None:
-        for size, waited_ms, seconds in self._calls:
-            self._metrics.batch_size.observe(size)
-            self._metrics.queue_time.observe(max(0, waited_ms) / 1000)
-            self._metrics.model_time.observe(seconds)
-        self._calls.clear()

@@ -12,7 +12,8 @@ from inferbus_schemas import headers as h
 
 
 class Spans(Observer):
-    def __init__(self, group: str) -> None:
+    def __init__(self, group: str, branch: str | None = None) -> None:
+        self._about_calls = {"inferbus.branch": branch} if branch else {}
         self._group = group
         self._calls: dict[Call, Span] = {}
 
@@ -31,13 +32,14 @@ class Spans(Observer):
     def calling(self, call: Call) -> None:
         """A span has one parent, so a merged call is the child of one sampled request, and links to all."""
         batch, target = call.batch, call.batch[0].query.target
-        parent = next((request.span for request in batch if request.span.is_recording()), batch[0].span)
+        served = dict.fromkeys(request.span for request in batch)  # the items of one request share its span
+        parent = next((each for each in served if each.is_recording()), batch[0].span)
         self._calls[call] = span = tracing.tracer.start_span(
             f"{target.method} {target.model}",
             set_span_in_context(parent),
             SpanKind.CLIENT,
-            {"messaging.batch.message_count": len(batch)},
-            [Link(request.span.get_span_context()) for request in batch] if len(batch) > 1 else [],
+            {"messaging.batch.message_count": len(batch), **self._about_calls},
+            [Link(each.get_span_context()) for each in served] if len(served) > 1 else [],
         )
         CALL_HEADERS.set(tracing.headers_of(span))
 

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from time import monotonic
 
 import msgspec
@@ -207,9 +208,7 @@ class Job:
                 ends = {record.partition: record for record in records}.values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
             if latest:
-                waited_ms = sum(
-                    timing.start_ms - timing.arrival_ms for timing in jsontext.decode(latest, _SUMMARY).timings
-                )
+                waited_ms = _waited_ms(jsontext.decode(latest, _SUMMARY).timings)
                 self._pace.window.observe(answered, waited_ms, len(self._in_flight) + answered)
                 self._progress_at = monotonic()
                 self._save()
@@ -257,3 +256,9 @@ def _stored(record: Record) -> Result | None:
     """The record's result, if its output is in the payload store."""
     result = parse_result(record) if b'"output_ref"' in (record.value or b"") else None
     return result if result and result.output_ref else None
+
+
+def _waited_ms(timings: list[Timing]) -> int:
+    """A stage's branches wait side by side, so only the longest counts."""
+    by_stage = groupby(timings, key=lambda timing: timing.stage)
+    return sum(max(each.start_ms - each.arrival_ms for each in branches) for _, branches in by_stage)

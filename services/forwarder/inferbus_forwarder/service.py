@@ -13,12 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def forwarder_parts(config: Config, name: str, protocol: ModelProtocol) -> Parts:
-    return step_parts(config, forwarder_step(config, name), protocol)
+    return step_parts(config, forwarder_step(config, name), {name: protocol})
 
 
 async def run_forwarder(config: Config, name: str) -> None:
     settings, topics, step = config.models[name], config.topics(name), forwarder_step(config, name)
-    protocol = make_protocol(name, settings)
-    parts = forwarder_parts(config, name, protocol)
-    async with serving(config, step, protocol, parts, calls_hooks=True, obeys=settings.control):
+    parts = forwarder_parts(config, name, make_protocol(name, settings))
+    async with serving(config, step, parts, calls_hooks=True, obeys=settings.control):
         log.info("%s → %s → %s", ", ".join(parts.topics), settings.answerer, ", ".join((topics.results, *topics.emits)))

@@ -7,7 +7,7 @@ a spell with no calls, so it can never stay locked on a latency that no longer h
 
 from bisect import bisect_left
 from collections import defaultdict, deque
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import NamedTuple
 
 KEPT_CALLS = 24
@@ -57,6 +57,14 @@ class Latency:
         call = self.safe(max(call.size for call in self._calls), now_ms)
         # A standing queue is left out. Earlier stages would starve it, and then it would vanish.
         return self.typical(1, now_ms), call + min(waits[len(waits) * 9 // 10], call) + 10
+
+    def when_busy(self, max_wait_ms: float, now_ms: int) -> tuple[float, float] | None:
+        """The mean size and time of the calls that came from a standing queue, if there have been some."""
+        self._forget_if_stale(now_ms)
+        calls = [call for call in self._calls if call.waited_ms > call.took_ms + max_wait_ms]
+        if len(calls) < FEWEST_CALLS:
+            return None
+        return fmean([call.size for call in calls]), median_low([call.took_ms for call in calls])
 
     def _fit(self) -> tuple[list[int], list[float]]:
         by_size: defaultdict[int, list[int]] = defaultdict(list)

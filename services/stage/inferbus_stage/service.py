@@ -1,43 +1,64 @@
 """Puts a stage together: an engine, and its exchange of reports with the other stages."""
 
 import logging
+import secrets
+from collections.abc import Mapping
+from typing import NamedTuple
 
+from inferbus.client.backlog import count_lag
 from inferbus.config import Config
 from inferbus.config.steps import stage_step
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import open_reader
-from inferbus.protocols import make_protocol
+from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
 from inferbus.service.handlers import native_format
 from inferbus.service.steps import serving
 from inferbus.service.wiring import Parts, step_parts
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
-from inferbus_stage.policy import POLICIES, Late
+from inferbus_stage.lag import LagLimit
+from inferbus_stage.pace import Pace
 from inferbus_stage.waste import WasteMeter
 
 log = logging.getLogger(__name__)
 
 
-def stage_parts(config: Config, name: str, index: int, protocol: ModelProtocol) -> tuple[Parts, Late, ClockWatch]:
-    """Also gives the two parts that the other stages' reports are for."""
+class Stage(NamedTuple):
+    parts: Parts
+    pace: Pace
+    clocks: ClockWatch
+    limit: LagLimit | None
+    next_stages: dict[str, str]  # by topic
+
+
+def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, ModelProtocol]) -> Stage:
     pipeline, step = config.pipelines[name], stage_step(config, name, index)
-    stage, *later = pipeline.stages[index:]
-    policy = POLICIES[stage.drop or pipeline.drop]([each.name for each in later if not each.when])
-    native, clocks = native_format(config, step), ClockWatch(name, stage.name, pipeline.max_clock_skew)
-    observers = clocks, WasteMeter(native)
-    return step_parts(config, step, protocol, observers=observers, deadlines=policy), policy, clocks
+    pace, clocks = Pace(pipeline, index, secrets.token_hex(4)), ClockWatch(name, step.stage, pipeline.max_clock_skew)
+    next_stages = {config.topics(name).stage(each.name): each.name for each in pipeline.next_after(index)}
+    most = pipeline.stages[index].max_lag or pipeline.max_lag
+    limit = LagLimit(name, step.stage, most, next_stages) if most and next_stages else None
+    observers = clocks, WasteMeter(native_format(config, step)), *([limit] if limit else [])
+    parts = step_parts(config, step, protocols, observers=observers, deadlines=pace)
+    return Stage(parts, pace, clocks, limit, next_stages)
 
 
 async def run_stage(config: Config, name: str, index: int) -> None:
-    pipeline, latency_topic = config.pipelines[name], config.topics(name).latency
-    step, count = stage_step(config, name, index), len(pipeline.stages)
-    protocol = make_protocol(step.stage, step.settings)
-    parts, policy, clocks = stage_parts(config, name, index, protocol)
+    topics, step, count = config.topics(name), stage_step(config, name, index), len(config.pipelines[name].stages)
+    parts, pace, clocks, limit, next_stages = make_stage(config, name, index, protocols_of(step))
 
     log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(parts.topics), step.settings.answerer)
-    async with serving(config, step, protocol, parts, calls_hooks=index == count - 1) as (service, writer):
+    async with serving(config, step, parts, calls_hooks=index == count - 1) as (service, writer):
         admin = await service.enter(open_admin(config.kafka))
-        reader = await service.enter(open_reader(admin, config.kafka, latency_topic))
-        service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), policy, clocks))
-        service.add_task(reports.tell(writer, latency_topic, pipeline, index, policy))
+        reader = await service.enter(open_reader(admin, config.kafka, topics.latency))
+        service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), pace, clocks))
+        service.add_task(reports.tell(writer, topics.latency, pace, service.main.count_unread))
+        if limit:
+            readers = {topic: await service.enter(open_reader(admin, config.kafka, topic)) for topic in next_stages}
+
+            async def lag_of(topic: str) -> int:
+                return await count_lag(admin, readers[topic], topics.of_stage(next_stages[topic])[1])
+
+            service.main.engine.hold_back(True)  # until it has looked
+            service.main.remarks.append(limit.remark)
+            service.add_task(limit.run(lag_of, service.main.engine.hold_back))

@@ -16,5 +16,4 @@ class WasteMeter(Observer):
         for request in plan.ended:
             if type(request.answer) is Failure and request.answer.status == "dropped":
                 assert isinstance(request, Inference)
-                calls = [timing for timing in self._native.timings(request) if timing.batch_size > 0]
-                self._wasted.inc(max(0, sum((call.end_ms - call.start_ms) / call.batch_size for call in calls)) / 1000)
+                self._wasted.inc(max(0, sum(timing.model_ms for timing in self._native.timings(request))) / 1000)

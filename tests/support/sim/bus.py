@@ -9,6 +9,7 @@ from functools import cached_property
 
 from inferbus.config import load_config
 from inferbus.config.load import Override
+from inferbus.config.steps import stage_step
 from inferbus.control.state import ControlState, message_for
 from inferbus.kafka.records import Message, TopicPartition
 from inferbus.service.control import Control
@@ -17,7 +18,7 @@ from inferbus.telemetry.metrics import REGISTRY
 from inferbus_forwarder.service import forwarder_parts
 from inferbus_schemas.control import Pause
 from inferbus_stage import reports
-from inferbus_stage.service import stage_parts
+from inferbus_stage.service import make_stage
 from tests.support.sim.kafka import FakeKafka
 from tests.support.topics import Seen, Watcher, as_bytes, headers_with_id
 
@@ -90,10 +91,27 @@ class SimulatedBus:
         return self.serve(config, forwarder_parts(config, self.name, model.behind(self.name, config.models[self.name])))
 
     def pipeline(self, models, stages, **settings):
-        """Runs every stage, on the model of its name."""
-        listed = [{"name": name, "url": models[name].url, "protocol": "v1", **own} for name, own in stages.items()]
-        config = self._config("pipelines", {"stages": listed} | settings)
-        return {name: self._stage(config, index, models[name]) for index, name in enumerate(stages)}
+        """Runs every stage and branch on the model of its name. `parallel` is by name too, as `stages` is."""
+
+        def listed(links):
+            return [
+                {"name": name, "url": "http://model", "protocol": "v1", **own}
+                | ({"parallel": listed(own["parallel"])} if "parallel" in own else {})
+                for name, own in links.items()
+            ]
+
+        self._config("pipelines", {"stages": listed(stages)} | settings)
+        return {name: self.stage(index, models) for index, name in enumerate(stages)}
+
+    def stage(self, index, models):
+        """Runs one more replica of that stage."""
+        step, topic = stage_step(self.config, self.name, index), self.topic("latency")
+        protocols = {name: models[name].behind(name, settings) for name, settings in step.models.items()}
+        stage = make_stage(self.config, self.name, index, protocols)
+        service = self.serve(self.config, stage.parts)
+        service.also(reports.listen(self._follow(topic), stage.pace, stage.clocks))
+        service.also(reports.tell(service.connections.writer, topic, stage.pace, service.assembly.count_unread))
+        return service
 
     def pause(self):
         self._command(Pause(True, self.now_ms))
@@ -124,15 +142,6 @@ class SimulatedBus:
         self.send(message.value, topic=message.topic, key=message.key)
         self.wait(0.2)
 
-    def _stage(self, config, index, model):
-        pipeline, topic = config.pipelines[self.name], self.topic("latency")
-        protocol = model.behind(pipeline.stages[index].name, pipeline.stages[index])
-        parts, policy, clocks = stage_parts(config, self.name, index, protocol)
-        service = self.serve(config, parts)
-        self.start(reports.listen(self._follow(topic), policy, clocks))
-        self.start(reports.tell(service.connections.writer, topic, pipeline, index, policy))
-        return service
-
     async def _obey(self, control):
         async for records in self._follow(control.topic):
             control.hear(records)
@@ -155,21 +164,25 @@ class SimulatedBus:
 
 class Service:
     def __init__(self, bus, assembly, connections):
-        self._bus, self._assembly, self.connections = bus, assembly, connections
+        self._bus, self.assembly, self.connections = bus, assembly, connections
         self._stop = asyncio.Event()
         self._task = bus.start(assembly.engine.run(self._stop))
+        self._others = []
+
+    def also(self, work):
+        self._others.append(self._bus.start(work))
 
     @property
     def problem(self):
         """What `/readyz` would say."""
-        return self._assembly.why_not_ready()
+        return self.assembly.why_not_ready()
 
     def wait_ready(self, timeout=60):
         self._bus.until(lambda: not self.problem, lambda: f"readiness: {self.problem}", timeout)
         return self
 
     def metric(self, name, **labels):
-        self._bus.run(self._assembly.refresh_gauges())
+        self._bus.run(self.assembly.refresh_gauges())
         samples = [sample for family in REGISTRY.collect() for sample in family.samples if sample.name == name]
         ours = [sample for sample in samples if self._bus.name in sample.labels.values()]
         return sum(sample.value for sample in ours if labels.items() <= sample.labels.items())
@@ -183,10 +196,13 @@ class Service:
         self._end()
 
     def raise_if_crashed(self):
-        if self._task.done() and not self._task.cancelled():
-            self._task.result()
+        for task in (self._task, *self._others):
+            if task.done() and not task.cancelled():
+                task.result()
 
     def _end(self):
+        for task in self._others:
+            task.cancel()
         self._bus.until(self._task.done)
         self._bus.run(self.connections.member.leave())
 

@@ -19,10 +19,12 @@ A forwarder or a stage. It also takes a part's `values`, `component` and `args`,
 */}}
 {{- define "inferbus.step" -}}
 {{- $suffix := ternary "" (print ".stage." .component) .isFirst -}}
+{{- $function := .step.function -}}
+{{- range .step.parallel }}{{ $function = or $function .function }}{{ end -}}
 {{- include "inferbus.service" (dict
   "root" .root "values" .values "component" .component "serves" true
   "args" (concat .args (list "--http-host=0.0.0.0" "--http-port=9464"))
-  "grace" (include "inferbus.grace" .step) "function" .step.function
+  "grace" (include "inferbus.grace" .step) "function" $function
   "topic" (ternary .topics.requests (print .topics.stem $suffix) .isFirst)
   "group" (print .topics.group $suffix) "groupSuffix" $suffix "stem" .topics.stem
   "source" (ternary .settings.source dict .isFirst)

@@ -1,0 +1,1 @@
+"""Stages that make several calls for one request: `parallel` and `each`."""

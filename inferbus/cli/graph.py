@@ -1,0 +1,28 @@
+"""Draws a pipeline's stages and branches, in the order that a request meets them."""
+
+from inferbus.config import Config
+from inferbus.config.stage import BranchSettings, LinkSettings
+
+_JOINS = {"all": "all of these at once", "first": "the first answer of these"}
+
+
+def graph(config: Config, name: str) -> str:
+    pipeline, topics = config.pipelines[name], config.topics(name)
+    rows: list[tuple[str, list[str]]] = []
+    for stage in pipeline.stages:
+        rows.append((f"├─ {stage.name}", [_JOINS[stage.join] if stage.parallel else stage.answerer, *_terms(stage)]))
+        for branch in stage.parallel:
+            fork = "└" if branch is stage.parallel[-1] else "├"
+            rows.append((f"│  {fork}─ {branch.name}", [branch.answerer, *_terms(branch)]))
+    width = max(len(label) for label, _ in rows)
+    reads = " and ".join([topics.requests, *([pipeline.source.topic] if pipeline.source else [])])
+    lines = [f"{label:{width}}  {', '.join(words)}" for label, words in rows]
+    return "\n".join([f"┌─ {reads}", *lines, f"└─ {topics.results}"])
+
+
+def _terms(link: LinkSettings) -> list[str]:
+    terms = [f"for each of {' '.join(link.each.split())}"] if link.each else []
+    terms += [f"when {' '.join(link.when.split())}"] if link.when else []
+    if isinstance(link, BranchSettings) and link.optional:
+        terms.append(f"optional, within {link.wait * 1000:g} ms" if link.wait else "optional")
+    return terms
