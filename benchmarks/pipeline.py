@@ -1,4 +1,4 @@
-"""Goodput of three stages against offered load, for each drop policy: `make bench-pipeline`.
+"""Goodput of three stages against offered load, and the latency of branches: `make bench-pipeline`.
 
 One stage is slow: a call takes 40 ms and 4 ms a row, in batches of up to 16, one at a time. The
 others take 4 ms and 0.4 ms a row. The deadline is 1 s.
@@ -12,11 +12,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from random import Random
+from statistics import median
 from typing import Any, NamedTuple
 
+import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from benchmarks.rig import INFERBUS, REQUEST, Rig, open_rig, print_table, wait_until
+from inferbus_schemas.result import Timing
 
 MAX_BATCH, DEADLINE_MS = 16, 1000
 SLOW, QUICK = (40, 4), (4, 0.4)
@@ -40,18 +43,18 @@ def arrivals(pattern: str, rate: float, seconds: float) -> Iterator[float]:
 
 
 class Pipeline:
-    def __init__(self, rig: Rig, stack: ExitStack, urls: list[str], drop: str) -> None:
+    def __init__(self, rig: Rig, stack: ExitStack, stages: dict[str, dict[str, Any]], drop: str) -> None:
         name = rig.new_name()
         self._requests, results = f"inferbus.{name}.requests", f"inferbus.{name}.results"
         rig.create([self._requests, results])
         common = {"protocol": "v1", "concurrency": 1, "max_batch": MAX_BATCH}
-        stages = [{"name": place, "url": url, **common} for place, url in zip(PLACES, urls, strict=True)]
+        listed = [{"name": place, **common, **own} for place, own in stages.items()]
         config = {
             "kafka": {"bootstrap": rig.bootstrap, "partitions": 1},
-            "pipelines": {name: {"deadline": f"{DEADLINE_MS}ms", "drop": drop, "stages": stages}},
+            "pipelines": {name: {"deadline": f"{DEADLINE_MS}ms", "drop": drop, "stages": listed}},
         }
         (path := rig.folder / f"{name}.yaml").write_text(json.dumps(config))
-        for place in PLACES:
+        for place in stages:
             stack.enter_context(rig.running([*INFERBUS, "stage", name, place, f"--config={path}", "--log-level=error"]))
         self._producer = Producer({**rig.settings, "linger.ms": 1})
         self._consumer = Consumer({**rig.settings, "group.id": name, "enable.auto.commit": False})
@@ -77,6 +80,13 @@ class Pipeline:
             load, on_time / seconds / CAPACITY, dropped / len(measured), wasted / sum(map(_model_ms, measured))
         )
 
+    def round_trip_ms(self) -> float:
+        began = time.perf_counter()
+        self._producer.produce(self._requests, REQUEST)
+        message = self._consumer.poll(30)
+        assert message and json.loads(message.value() or b"")["status"] == "ok"
+        return (time.perf_counter() - began) * 1000
+
     def _collect(self, count: int) -> list[Any]:
         results: dict[str, Any] = {}
 
@@ -95,7 +105,28 @@ def _is_useful(result: Any) -> bool:
 
 
 def _model_ms(result: Any) -> float:
-    return float(sum((t["end_ms"] - t["start_ms"]) / t["batch_size"] for t in result["timings"] if t["batch_size"]))
+    return sum(timing.model_ms for timing in msgspec.convert(result["timings"], list[Timing]))
+
+
+def at_once(*urls: str) -> dict[str, Any]:
+    branches = [{"name": f"branch{number}", "url": url} for number, url in enumerate(urls)]
+    return {"parallel": branches, "output": "{instances: branch1.predictions}"}
+
+
+def show_branches(rig: Rig) -> None:
+    """The three pipelines take turns, with one request at a time."""
+    one, other = rig.timed_model(100, 0), rig.timed_model(100, 0)
+    layouts = {
+        "one model": {"only": {"url": one}},
+        "two branches": {"both": at_once(one, other)},
+        "two stages": {"first": {"url": one}, "last": {"url": other}},
+    }
+    with ExitStack() as stack:
+        pipelines = [Pipeline(rig, stack, stages, "predictive") for stages in layouts.values()]
+        turns = [[pipeline.round_trip_ms() for pipeline in pipelines] for _ in range(100)]
+    medians = [median(times) for times in zip(*turns, strict=True)]
+    rows = [(name, f"{ms:.1f}", f"{ms / medians[0]:.2f}×") for name, ms in zip(layouts, medians, strict=True)]
+    print_table(("models of 100 ms", "round trip p50, ms", "against one model"), rows)
 
 
 def draw(curves: dict[str, list[Point]], path: Path) -> None:
@@ -121,18 +152,22 @@ def draw(curves: dict[str, list[Point]], path: Path) -> None:
 
 def main(seconds: float, picture: Path) -> None:
     with open_rig() as rig:
+        show_branches(rig)
         slow, quick = rig.timed_model(*SLOW), rig.timed_model(*QUICK)
 
         def sweep(place: str, drop: str, runs: list[tuple[str, float]]) -> list[Point]:
+            slow_place, _, is_parallel = place.partition(", ")
+            stages: dict[str, dict[str, Any]] = {each: {"url": quick} for each in PLACES}
+            stages[slow_place] = at_once(quick, slow) if is_parallel else {"url": slow}
             with ExitStack() as stack:
-                pipeline = Pipeline(rig, stack, [slow if each == place else quick for each in PLACES], drop)
+                pipeline = Pipeline(rig, stack, stages, drop)
                 points = [pipeline.offer(pattern, load, seconds) for pattern, load in runs]
             print(place, drop, points, file=sys.stderr)
             return points
 
         runs = [(pattern, load) for pattern in ("poisson", "bursty") for load in (0.7, 2, 4)]
         rows = []
-        for place in PLACES:
+        for place in (*PLACES, *(f"{place}, parallel" for place in PLACES)):
             points = sweep(place, "predictive", runs)
             for pattern, (light, double, fourfold) in (("Poisson", points[:3]), ("bursty", points[3:])):
                 shares = double.goodput, fourfold.goodput, double.wasted, fourfold.wasted

@@ -50,6 +50,9 @@ class Checker:
     def _key_of(self, number):
         return key_of(number)
 
+    def _output_for(self, row):
+        return {"predictions": [row + self._stages]}
+
     def see(self, message):
         number = self._number_of(message)
         if message.topic() == self._dead_letters:
@@ -59,7 +62,7 @@ class Checker:
         self.outcomes[number] += 1
         ok = result["status"] == "ok"
         self.errors[number] += not ok
-        expected = {"predictions": [row_of(number) + self._stages]} if ok and not is_poison(row_of(number)) else None
+        expected = self._output_for(row_of(number)) if ok and not is_poison(row_of(number)) else None
         if (result["id"], message.key(), result["output"]) != (str(number), self._key_of(number), expected):
             self._wrong.append(number)
         # A repeat comes late by its nature, and an error leaves a pipeline early.
@@ -90,6 +93,13 @@ class Checker:
             found["repeated"] = self.repeated
             found["a dead letter too many"] = sorted(self.letters - failed)
         return {promise: numbers for promise, numbers in found.items() if numbers}
+
+
+class FanChecker(Checker):
+    """The last stage's items are one branch's answer, the request's own row, and the other branch's answer."""
+
+    def _output_for(self, row):
+        return [row + 2, row + 1, row + 2]
 
 
 class EventChecker(Checker):

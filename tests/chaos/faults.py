@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from inferbus_schemas.control import Pause
 from tests.chaos.world import FORWARDER
 
+NAMES = "single", "chain", "fan"
+
 
 def victim(world, dice):
     # The first replica is never ended, so that one process shows its memory over the whole run.
@@ -94,16 +96,16 @@ def in_mood(mood, longest):
 
 
 def partition_added(world, dice):
-    world.add_partition(dice.choice(["inferbus.single.requests", "inferbus.chain.requests", "orders"]))
+    world.add_partition(dice.choice([*(f"inferbus.{name}.requests" for name in NAMES), "orders"]))
 
 
 def results_refused(world, dice):
-    with world.only_described(dice.choice(["inferbus.single.results", "inferbus.chain.results", "orders.flagged"])):
+    with world.only_described(dice.choice([*(f"inferbus.{name}.results" for name in NAMES), "orders.flagged"])):
         time.sleep(dice.uniform(1, 4))
 
 
 def paused(world, dice):
-    name = dice.choice(["single", "chain"])
+    name = dice.choice(NAMES)
     world.command(name, Pause(True, 0))
     time.sleep(dice.uniform(1, 4))
     world.command(name, Pause(False, 0))

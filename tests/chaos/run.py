@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from tests.chaos.checker import Checker, EventChecker
+from tests.chaos.checker import Checker, EventChecker, FanChecker
 from tests.chaos.faults import FAULTS
 from tests.chaos.load import EventLoad, Load
 from tests.chaos.world import World
@@ -22,7 +22,7 @@ class Report:
 def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
     """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline.
 
-    A tenth as many again are events, unless the services start as a release that reads none.
+    A tenth as many again are events, and as many fan out, unless the services start as a release.
     """
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
@@ -30,6 +30,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             Load(settings, "inferbus.single.requests", rate * 0.8) as single,
             Load(settings, "inferbus.chain.requests", rate * 0.2) as chain,
             EventLoad(settings, "orders", 0 if release else rate * 0.1) as events,
+            Load(settings, "inferbus.fan.requests", 0 if release else rate * 0.1) as fan,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))
@@ -45,11 +46,12 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         }
         if not release:
             checkers["events"] = EventChecker(settings, events.acknowledged, exactly_once=once)
+            checkers["fan"] = FanChecker(settings, "fan", fan.acknowledged, stages=2, exactly_once=once)
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
         world.note_crashes()
     return Report(
-        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events)),
+        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan)),
         errors=sum(len(+checker.errors) for checker in checkers.values()),
         repeated=sum(len(checker.repeated) for checker in checkers.values()),
         broken={

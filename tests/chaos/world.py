@@ -22,7 +22,13 @@ from tests.support.waiting import wait_for
 
 FORWARDER = "forwarder", "single"
 STAGES = ("stage", "chain", "first"), ("stage", "chain", "second")
-ENRICHER = "forwarder", "enricher", "--config=events.yaml"
+# The earliest release can run none of these, nor read their config.
+NEWER = [("forwarder", "enricher"), ("stage", "fan", "look"), ("stage", "fan", "items")]
+NEWER_READS = {
+    "inferbus.enricher": "orders",
+    "inferbus.fan": "inferbus.fan.requests",
+    "inferbus.fan.stage.items": "inferbus.fan.stage.items",
+}
 READS = {
     "inferbus.single": "inferbus.single.requests",
     "inferbus.chain": "inferbus.chain.requests",
@@ -42,6 +48,15 @@ EVENTS = {
         },
     ],
 }
+FAN_OUT = [
+    {"name": "look", "parallel": [{"name": "left"}, {"name": "right"}, {"name": "spare", "optional": True}]},
+    {
+        "name": "items",
+        "each": "[left.predictions[0], request.instances[0], right.predictions[0]]",
+        "input": "{instances: [item]}",
+        "output": "items[].predictions[]",
+    },
+]
 
 
 class World:
@@ -53,8 +68,9 @@ class World:
         self.crashes = []
         self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
-        self._wanted = [FORWARDER] * replicas + list(STAGES) + ([] if release else [ENRICHER])
-        self._reads = READS | ({} if release else {"inferbus.enricher": "orders"})
+        self._wanted = [FORWARDER] * replicas + list(STAGES)
+        self._wanted += [] if release else [(*command, "--config=newer.yaml") for command in NEWER]
+        self._reads = READS | ({} if release else NEWER_READS)
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
         self._stop = threading.Event()
@@ -67,9 +83,9 @@ class World:
             "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
         }
         (folder / "inferbus.yaml").write_text(json.dumps(config))
-        (folder / "events.yaml").write_text(
-            json.dumps({"kafka": config["kafka"], "models": {"enricher": step | EVENTS}})
-        )
+        config["models"] = {"enricher": step | EVENTS}
+        config["pipelines"] = {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
+        (folder / "newer.yaml").write_text(json.dumps(config))
         del self.bus.env["INFERBUS_BOOTSTRAP"]
         self.bus.env |= {
             "INFERBUS_KAFKA__PARTITIONS": "3",
