@@ -7,12 +7,13 @@ from pydantic import BaseModel
 
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
-from inferbus.config.forwarder import NameSettings
+from inferbus.config.forwarder import NameSettings, QueueSettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings, TracingSettings
 from inferbus.config.stage import BranchSettings, LinkSettings, StageSettings
+from inferbus.config.variants import VariantSettings, WithVariants
 from inferbus.telemetry.metrics import CATALOGUE
 
 CONFIGURATION = """\
@@ -46,7 +47,8 @@ METRICS = """\
 | `/readyz` | while it is in its group, its model is up and its outcomes are being written; a 503 gives the reason |
 | `/metrics` | with the metrics below, for Prometheus |
 
-A forwarder's `stage` label is its name. A hook's queue has the same series, with `model="NAME.hook.HOOK"`.
+A forwarder's `stage` label is its name. A hook has the same series, with `model="NAME.hook.HOOK"`.
+So has a shadow, with `model="NAME.shadow.VARIANT"`.
 
 | metric | type | labels | meaning |
 |---|---|---|---|
@@ -78,14 +80,16 @@ def files() -> dict[str, str]:
             *keys(LogSettings, "log."),
             *keys(TracingSettings, "tracing."),
         ],
-        "A model or a stage": keys(StepSettings),
+        "A model or a stage": keys(WithVariants),
+        "One of its `variants`, beside its keys for a server and for calls": beyond(VariantSettings, StepSettings),
         "A model or a pipeline": keys(NameSettings),
+        "One of its `queues`": keys(QueueSettings),
         "Its `source`": keys(SourceSettings),
         "An entry of its `emit`": keys(EmitSettings),
-        "A model only, under `models.NAME`": beyond(ModelSettings, StepSettings, NameSettings),
+        "A model only, under `models.NAME`": beyond(ModelSettings, WithVariants, NameSettings),
         "A pipeline only, under `pipelines.NAME`": beyond(PipelineSettings, NameSettings),
         "A stage or a branch": beyond(LinkSettings, StepSettings),
-        "A stage only": beyond(StageSettings, LinkSettings),
+        "A stage only": beyond(StageSettings, LinkSettings, WithVariants),
         "A branch only, in a stage's `parallel`": beyond(BranchSettings, LinkSettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }

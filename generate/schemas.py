@@ -47,6 +47,7 @@ _BOTH = "receive", "send"
 _ON_REQUESTS, _ON_LETTERS = (*h.ON_REQUESTS, h.EVENT), (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
 TOPICS = {
     "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), _ON_REQUESTS),
+    "queues": Topic("{name}.requests.{queue}", "With `queues`: one's requests.", None, ("receive",), _ON_REQUESTS),
     "results": Topic("{name}.results", "Every outcome, of all three kinds.", "result", ("send",), (h.ID, h.STATUS)),
     "deadLetters": Topic("{name}.dead-letter", "Each failed request as it came.", None, ("send",), _ON_LETTERS),
     "source": Topic(
@@ -57,6 +58,7 @@ TOPICS = {
         "{emit}", "With `emit`: a plain record for an outcome.", None, ("send",),
         (h.ID,), "The entry's `value`, in its `format`.", is_ours=False,
     ),
+    "shadow": Topic("{name}.shadow", "With a shadow variant: its outcomes.", "result", ("send",), (h.ID, h.STATUS)),
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
     "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
     "callbacks": Topic("{name}.hook.callback", "Callbacks that are owed.", "callback", _BOTH),
@@ -68,7 +70,7 @@ TOPICS = {
     "replayed": Topic("{name}.replayed", "Which dead letters `replay` has sent.", "replayed", _BOTH),
     "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
     "stages": Topic(
-        "{name}.stage.{stage}", "Requests for a pipeline's later stages.", None, _BOTH,
+        "{name}.stage.{stage}", "Requests for a pipeline's later stages. A queue adds `.QUEUE`.", None, _BOTH,
         (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT),
     ),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),

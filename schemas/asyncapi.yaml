@@ -39,6 +39,41 @@ channels:
               type: string
             inferbus-event:
               type: string
+  queues:
+    address: '{prefix}.{name}.requests.{queue}'
+    description: 'With `queues`: one''s requests.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+      queue: {}
+    messages:
+      record:
+        payload:
+          description: Exactly what the model server expects.
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-arrival:
+              type: string
+            inferbus-deadline:
+              type: string
+            inferbus-reply-to:
+              type: string
+            inferbus-method:
+              type: string
+            inferbus-version:
+              type: string
+            inferbus-callback:
+              type: string
+            content-type:
+              type: string
+            inferbus-payload:
+              type: string
+            inferbus-event:
+              type: string
   results:
     address: '{prefix}.{name}.results'
     description: Every outcome, of all three kinds.
@@ -112,6 +147,24 @@ channels:
           type: object
           properties:
             inferbus-id:
+              type: string
+  shadow:
+    address: '{prefix}.{name}.shadow'
+    description: 'With a shadow variant: its outcomes.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/result.schema.json
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-status:
               type: string
   rows:
     address: '{prefix}.{name}.rows'
@@ -212,7 +265,7 @@ channels:
           $ref: records/hook-event.schema.json
   stages:
     address: '{prefix}.{name}.stage.{stage}'
-    description: Requests for a pipeline's later stages.
+    description: Requests for a pipeline's later stages. A queue adds `.QUEUE`.
     parameters:
       prefix:
         default: inferbus
@@ -297,6 +350,10 @@ operations:
     action: receive
     channel:
       $ref: '#/channels/requests'
+  receiveQueues:
+    action: receive
+    channel:
+      $ref: '#/channels/queues'
   sendResults:
     action: send
     channel:
@@ -313,6 +370,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/emitted'
+  sendShadow:
+    action: send
+    channel:
+      $ref: '#/channels/shadow'
   sendRows:
     action: send
     channel:

@@ -40,7 +40,7 @@ groups:
         annotations: {summary: "Over 5% of requests fail at {{ $labels.model }}/{{ $labels.stage }}"}
       - alert: InferbusDrops
         expr: >-
-          sum by (model, stage) (rate(inferbus_outcomes_total{status="dropped"}[5m]))
+          sum by (model, stage) (rate(inferbus_outcomes_total{code="deadline_exceeded"}[5m]))
           / sum by (model, stage) (rate(inferbus_outcomes_total[5m])) > 0.05
         for: 5m
         labels: {severity: warning}
@@ -49,12 +49,13 @@ groups:
         expr: >-
           sum by (model, stage) (inferbus_stuck) > 0 unless max by (model, stage) (inferbus_paused) == 1
           unless max by (model, stage) (inferbus_paused_by_operator) == 1
+          unless max by (model, stage) (inferbus_queue_paused) == 1
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Requests are stuck in {{ $labels.model }}/{{ $labels.stage }}"}
       - alert: InferbusPaused
-        # A branch is STAGE/BRANCH. If its stage needs it, the stage is paused too.
-        expr: max by (model, stage) (inferbus_paused{stage!~".+/.+"}) == 1
+        # A branch or a variant is STAGE/NAME. If its stage needs it, the stage is paused too.
+        expr: max by (model, stage) (inferbus_paused{stage!~".+/.+", model!~".*[.]shadow[.].*"}) == 1
         for: 2m
         labels: {severity: critical}
         annotations: {summary: "The model of {{ $labels.model }}/{{ $labels.stage }} is not serving"}
@@ -62,10 +63,24 @@ groups:
         expr: >-
           sum by (model, stage) (rate(inferbus_branch_outcomes_total{status=~"failed|down|late"}[5m]))
           / sum by (model, stage) (rate(inferbus_branch_outcomes_total[5m])) > 0.05
-          or max by (model, stage) (inferbus_paused{stage=~".+/.+"}) == 1
+          or (max by (model, stage) (inferbus_paused{stage=~".+/.+"}) == 1 and on (model, stage) inferbus_branch_outcomes_total)
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The branch {{ $labels.model }}/{{ $labels.stage }} is down, or often gives no answer"}
+      - alert: InferbusVariantMissing
+        expr: >-
+          sum by (model, stage) (rate(inferbus_variant_outcomes_total{status=~"failed|down|late"}[5m]))
+          / sum by (model, stage) (rate(inferbus_variant_outcomes_total[5m])) > 0.05
+          or (max by (model, stage) (inferbus_paused) == 1 and on (model, stage) inferbus_variant_outcomes_total
+            unless on (model, stage) inferbus_variant_share == 0)
+          or max by (model, stage) (inferbus_paused{model=~".*[.]shadow[.].*"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The variant {{ $labels.model }}/{{ $labels.stage }} is down, or often gives no answer"}
+      - alert: InferbusCanaryTakenOut
+        expr: max by (model, stage) (inferbus_variant_taken_out) == 1
+        labels: {severity: warning}
+        annotations: {summary: "The canary {{ $labels.model }}/{{ $labels.stage }} failed too often, and is taken out"}
       - alert: InferbusFailedItems
         expr: >-
           sum by (model, stage) (rate(inferbus_failed_items_total[5m]))
@@ -83,7 +98,7 @@ groups:
         # A service with no pod has no `up` series, so this also looks for what was there and is not.
         expr: >-
           up{job="inferbus"} == 0 or absent(up{job="inferbus"})
-          or (max by (model, stage) (max_over_time(inferbus_pending{scales_to_zero!="true", model!~".*[.]hook[.].*"}[6h]))
+          or (max by (model, stage) (max_over_time(inferbus_pending{scales_to_zero!="true", model!~".*[.](hook|shadow)[.].*"}[6h]))
             unless max by (model, stage) (inferbus_pending))
         for: 5m
         labels: {severity: critical}

@@ -11,6 +11,7 @@ from inferbus.branches.share import Part, Share
 from inferbus.config.stage import StageSettings
 from inferbus.engine.backend import ServerBackend
 from inferbus.engine.decide.breaker import NOT_ASKED
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.ports import Calls, Observer
 from inferbus.engine.request import Batch, Call, is_oldest
 from inferbus.formats.format import Inference
@@ -95,6 +96,12 @@ class Branches(Observer):
     def go_on(self) -> None:
         for backend in self.backends.values():
             backend.go_on()
+
+    def cancel(self, cancels: Cancels | None) -> None:
+        self._fork.cancel(cancels, epoch_ms())
+        for backend in self.backends.values():
+            backend.cancel(cancels)
+        self._has_news.set()
 
     def forget_revoked(self) -> None:
         self._new = [request for request in self._new if not request.partition.revoked]

@@ -6,12 +6,15 @@
 - While answers that wait for a join fill the memory, only calls that lead to a join are made.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from typing import cast
 
 from inferbus.branches.share import Missing, Part, Share, as_json
 from inferbus.config.stage import StageSettings
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines, missed
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Batch, Failure, Request
@@ -24,10 +27,8 @@ from inferbus.protocols.base import ModelProtocol
 
 @dataclass(slots=True, eq=False)
 class _Line:
-    """What waits for one branch."""
+    """What one queue has waiting for one branch."""
 
-    protocol: ModelProtocol
-    open: dict[Share, None] = field(default_factory=dict)
     unsent: dict[Share, None] = field(default_factory=dict)  # those with parts still to be made, oldest first
     out: dict[Part, int] = field(default_factory=dict)  # what its backend holds, with sizes
     out_bytes: int = 0
@@ -50,16 +51,18 @@ class Fork:
         self._observers = observers
         self._read_later = {each.name for each in stage.parallel if flow.is_read(each.name, after=index)}
         self._most_parts, self._most_bytes = stage.pending_limit, stage.max_pending_bytes / len(protocols)
-        self._lines = {name: _Line(protocol) for name, protocol in protocols.items()}
+        self._protocols = protocols
+        self._open: dict[str, dict[Share, None]] = {name: {} for name in protocols}
+        self._lines = {name: defaultdict[str, _Line](_Line) for name in protocols}  # by branch, and then by queue
         self._shares: dict[Request, list[Share]] = {}
+        self._cancels: Cancels | None = None
         self._due: dict[Share, float] = {}  # when each is given up
         self.next_due_ms = inf  # nothing is due before this
         self._reply_bytes, self._most_reply_bytes = 0, stage.max_pending_bytes
         self.done: Batch = []
 
-    @property
-    def owed(self) -> dict[str, int]:
-        return {name: line.owed for name, line in self._lines.items()}
+    def owed(self, queue: str) -> dict[str, int]:
+        return {name: lines[queue].owed for name, lines in self._lines.items()}
 
     @property
     def is_full(self) -> bool:
@@ -73,9 +76,13 @@ class Fork:
 
     def hangs_on(self, name: str) -> bool:
         """Whether some request waits for that branch and no other."""
-        return any(map(self._is_last, self._lines[name].open))
+        return any(map(self._is_last, self._open[name]))
 
     def open(self, request: Inference, now_ms: int) -> None:
+        if failure := self._cancels and self._cancels.verdict(request):
+            request.answer = failure
+            self.done.append(request)
+            return
         trail = request.trail = request.trail or Trail()
         shares, ended = list[Share](), dict[Share, Failure | None]()
         for branch in self._branches:
@@ -93,8 +100,8 @@ class Fork:
             return
         self._shares[request] = shares
         for share in shares:
-            line = self._lines[share.name]
-            line.open[share] = line.unsent[share] = None
+            line = self._line_of(share)
+            self._open[share.name][share] = line.unsent[share] = None
             line.owed += share.size
         self._start_clocks(shares, now_ms)
         for share, failure in ended.items():
@@ -104,12 +111,14 @@ class Fork:
 
     def take_parts(self, name: str, now_ms: int, is_awaited: Callable[[Share], bool] | None) -> Batch:
         """New parts for a branch's backend. A share that `is_awaited` has one there in any case."""
-        line, parts = self._lines[name], Batch()
-        while line.unsent and len(line.out) < self._most_parts and line.out_bytes < self._most_bytes:
-            parts += self._make_part(line, next(iter(line.unsent)), now_ms)
-        for share in list(filter(is_awaited, line.unsent)) if is_awaited else ():
-            while share in line.unsent and share.sent == share.size - share.unanswered:
-                parts += self._make_part(line, share, now_ms)
+        lines, parts = [line for line in self._lines[name].values() if line.unsent or line.out], Batch()
+        for line in lines:
+            most_parts, most_bytes = self._most_parts / len(lines), self._most_bytes / len(lines)
+            while line.unsent and len(line.out) < most_parts and line.out_bytes < most_bytes:
+                parts += self._make_part(line, next(iter(line.unsent)), now_ms)
+            for share in list(filter(is_awaited, line.unsent)) if is_awaited else ():
+                while share in line.unsent and share.sent == share.size - share.unanswered:
+                    parts += self._make_part(line, share, now_ms)
         return parts
 
     def calling(self, parts: Sequence[Part], now_ms: int) -> None:
@@ -127,7 +136,7 @@ class Fork:
 
     def hear(self, parts: Sequence[Part], now_ms: int) -> None:
         for part in parts:
-            share, line = part.share, self._lines[part.share.name]
+            share, line = part.share, self._line_of(part.share)
             line.out_bytes -= line.out.pop(part, 0)
             if share.is_open:
                 before, failure = share.reply_bytes, share.hear(part)
@@ -138,7 +147,7 @@ class Fork:
 
     def do_without(self, name: str, running: Collection[Share], now_ms: int) -> None:
         """For an optional branch that is down. A call that is running may still give its answer."""
-        for share in [share for share in self._lines[name].open if share not in running]:
+        for share in [share for share in self._open[name] if share not in running]:
             self._settle(share, "down", None, now_ms)
 
     def resume(self, now_ms: int) -> None:
@@ -153,18 +162,27 @@ class Fork:
                 self._settle(share, "late", None if _is_optional(share) else missed(share.whole, now_ms), now_ms)
             self.next_due_ms = min(self._due.values(), default=inf)
 
+    def cancel(self, cancels: Cancels | None, now_ms: int) -> None:
+        self._cancels = cancels
+        for request in list(self._shares):
+            if failure := cancels and cancels.verdict(request):
+                self._join(cast(Inference, request), None, now_ms, failure)
+
     def forget_revoked(self) -> None:
         for request in [request for request in self._shares if request.partition.revoked]:
             self._let_go(request, 0)
-        for line in self._lines.values():
+        for line in (line for lines in self._lines.values() for line in lines.values()):
             line.out = {part: size for part, size in line.out.items() if not part.partition.revoked}
             line.out_bytes = sum(line.out.values())
+
+    def _line_of(self, share: Share) -> _Line:
+        return self._lines[share.name][share.whole.partition.queue.name]
 
     def _is_last(self, share: Share) -> bool:
         return [each for each in self._shares.get(share.whole, ()) if each.is_open] == [share]
 
     def _make_part(self, line: _Line, share: Share, now_ms: int) -> Iterator[Part]:
-        part = share.next_part(line.protocol)
+        part = share.next_part(self._protocols[share.name])
         if share.sent == share.size:
             del line.unsent[share]
         if part.answer is None:
@@ -216,8 +234,8 @@ class Fork:
             self._start_waits(shares, now_ms)
 
     def _close(self, share: Share, missing: Missing | None, now_ms: int) -> None:
-        line = self._lines[share.name]
-        del line.open[share]
+        line = self._line_of(share)
+        del self._open[share.name][share]
         line.unsent.pop(share, None)
         line.owed -= share.unanswered
         self._due.pop(share, None)
@@ -231,7 +249,7 @@ class Fork:
                 self._close(share, "unneeded", now_ms)
         return shares
 
-    def _join(self, request: Inference, winner: Share | None, now_ms: int) -> None:
+    def _join(self, request: Inference, winner: Share | None, now_ms: int, cancelled: Failure | None = None) -> None:
         trail = request.trail
         assert trail
         failed = [each for each in self._shares[request] if each.timing.missing and not _is_optional(each)]
@@ -240,7 +258,7 @@ class Fork:
         trail.timings, trail.is_timed = trail.timings + [share.timing for share in shares], bool(shares)
         trail.attempts += sum([share.attempts for share in shares])
         try:
-            request.answer = _blame(culprit) if culprit else self._output(shares, winner, trail)
+            request.answer = cancelled or (_blame(culprit) if culprit else self._output(shares, winner, trail))
         except Exception as error:
             request.answer = Failure.of_unread(error, request.record)
         for share in shares:

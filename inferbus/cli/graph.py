@@ -1,5 +1,6 @@
 """Draws a pipeline's stages and branches, in the order that a request meets them."""
 
+from inferbus.client.variants import role_in_words
 from inferbus.config import Config
 from inferbus.config.stage import BranchSettings, LinkSettings
 
@@ -11,11 +12,15 @@ def graph(config: Config, name: str) -> str:
     rows: list[tuple[str, list[str]]] = []
     for stage in pipeline.stages:
         rows.append((f"├─ {stage.name}", [_JOINS[stage.join] if stage.parallel else stage.answerer, *_terms(stage)]))
+        for each in (each for each in topics.variants if each.stage == stage.name):
+            rows.append(
+                (f"│  or {each.name}", [stage.variants[each.name].answerer, role_in_words(each.role, each.percent)])
+            )
         for branch in stage.parallel:
             fork = "└" if branch is stage.parallel[-1] else "├"
             rows.append((f"│  {fork}─ {branch.name}", [branch.answerer, *_terms(branch)]))
     width = max(len(label) for label, _ in rows)
-    reads = " and ".join([topics.requests, *([pipeline.source.topic] if pipeline.source else [])])
+    reads = " and ".join([*topics.of_queues(topics.requests), *([pipeline.source.topic] if pipeline.source else [])])
     lines = [f"{label:{width}}  {', '.join(words)}" for label, words in rows]
     return "\n".join([f"┌─ {reads}", *lines, f"└─ {topics.results}"])
 

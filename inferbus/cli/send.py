@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 @click.option("--content-type", help="The body's type.  [default: application/json]")
 @click.option("--key", help="The record's key.")
 @click.option("--id", "id", help="The request's id. Unset means a new one.")
+@click.option("--queue", help="One of the name's queues.  [default: default]")
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
 @click.option("--version", help="A model version or label.")
 @click.option("--header", "-H", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated.")

@@ -37,6 +37,7 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
 
     from inferbus.client.diagnosis import as_age
+    from inferbus.client.variants import role_in_words
 
     table = _table("model", "consumers", "lag", "oldest", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]
@@ -47,6 +48,11 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
         )
         numbers = model.ok, model.error, model.dropped, model.rate, model.p50_ms, model.p99_ms
         table.add_row(f"{model.name}{' (paused)' * model.paused}", *waiting, *map(_number, numbers))
+        for queue in model.queues:
+            oldest = as_age(queue.oldest_seconds) if queue.oldest_seconds else "-"
+            table.add_row(f"  {queue.name}{' (paused)' * queue.paused}", "", _number(queue.lag), oldest)
+        for each in model.variants:
+            notes.append(f"{model.name}: {each.name} is {role_in_words(each.role, each.percent)}.")
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
         notes += [
             f"{model.name}: {stage.name}/{branch.name} gave no answer for {branch.missing:,} requests."

@@ -13,11 +13,13 @@ from math import inf
 from typing import Any, Self, Unpack
 
 from inferbus.client.lookup import State, look_up
+from inferbus.client.names import check_queue
 from inferbus.client.records import RequestOptions, parse_result, request_message
 from inferbus.client.stored import store_if_large, stored_output
 from inferbus.client.waiters import Waiters
 from inferbus.config import Config, load_config
 from inferbus.config.load import Override
+from inferbus.control.topic import cancel
 from inferbus.errors import InferbusError, ResultTimeout
 from inferbus.kafka.connect import Admin, Producer, open_admin, open_producer
 from inferbus.kafka.errors import KafkaError
@@ -65,6 +67,7 @@ class AsyncClient:
         self._setting_up = asyncio.Lock()
         self._connections: tuple[Admin, Producer] | None = None
         self._ensured: set[str] = set()
+        self._queues: set[tuple[str, str]] = set()  # those that are known to exist, each with its name
         self._waiters: dict[str, Waiters] = {}
         self._listeners: defaultdict[str, AsyncExitStack] = defaultdict(AsyncExitStack)
 
@@ -84,6 +87,7 @@ class AsyncClient:
     async def send(self, name: str, payload: Any, **options: Unpack[RequestOptions]) -> str:
         """Returns the request's id once Kafka has it, without waiting for its result."""
         request_id, message = self._message(name, payload, options)
+        await self._check_queue(name, options.get("queue"))
         await self._write(message)
         return request_id
 
@@ -94,6 +98,7 @@ class AsyncClient:
         is_sent = False
         try:
             async with asyncio.timeout(timeout + SET_UP_TIME) as limit:
+                await self._check_queue(name, options.get("queue"))
                 waiters = await self._waiters_on(options.get("reply_to") or self._topics(name).results)
                 await self._connect(message.topic)
                 limit.reschedule(min(limit.when() or inf, asyncio.get_running_loop().time() + timeout))
@@ -155,6 +160,19 @@ class AsyncClient:
         return RequestState(
             state, await self._resolved(parse_result(record)) if record and state != "started" else None
         )
+
+    async def cancel(self, name: str, *ids: str, batch_id: str | None = None) -> None:
+        """Those of the requests, or of a batch job's, that have no outcome yet are dropped as `cancelled`."""
+        admin, _ = await self._connect()
+        await cancel(admin, self.config, name, ids, batch_id)
+
+    async def _check_queue(self, name: str, queue: str | None) -> None:
+        if queue is not None and (name, queue) not in self._queues:
+            admin, _ = await self._connect()
+            async with self._setting_up:
+                if (name, queue) not in self._queues:
+                    await check_queue(admin, self.config, name, queue)
+                    self._queues.add((name, queue))
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
         if step := self.config.first_step(name):

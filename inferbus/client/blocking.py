@@ -65,6 +65,10 @@ class Client:
         """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
         return self._wait(self._client.state(name, request_id, since=since))
 
+    def cancel(self, name: str, *ids: str, batch_id: str | None = None) -> None:
+        """Those of the requests, or of a batch job's, that have no outcome yet are dropped as `cancelled`."""
+        self._wait(self._client.cancel(name, *ids, batch_id=batch_id))
+
     def _run_loop(self) -> None:
         self._loop.run_forever()
         close_loop(self._loop)

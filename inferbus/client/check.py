@@ -19,7 +19,7 @@ from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
-from inferbus.protocols import make_protocol
+from inferbus.protocols import make_protocol, model_of
 from inferbus.registry.schemas import subjects_of
 from inferbus.runtime.loop import first_of
 from inferbus.runtime.waits import tries
@@ -102,7 +102,7 @@ async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
 
 
 async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
-    await ensure_topics(admin, config.kafka, [step.reads, *step.writes], step.topic_configs, dry_run=True)
+    await ensure_topics(admin, config.kafka, list(step.own_topics), step.topic_configs, dry_run=True)
     topic = step.source.topic if step.source else step.reads
     partitions = [TopicPartition(topic, number) for number in await partitions_of(admin, topic)]
     if step.source and not partitions:
@@ -120,8 +120,8 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
 
 def _try_models(step: Step) -> Iterator[Awaitable[Finding]]:
     for name, settings in step.models.items():
-        subject = label_of(step.label, None if name == step.stage else name)
-        yield _found(subject, (_try_function if settings.function else _try_model)(subject, name, settings))
+        subject = label_of(step.label, None if name == step.stage else name.rpartition("/")[2])
+        yield _found(subject, (_try_function if settings.function else _try_model)(subject, model_of(name), settings))
 
 
 async def _try_model(subject: str, name: str, settings: StepSettings) -> str | Caution:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from inferbus.client.backlog import Backlog
+from inferbus.client.variants import VariantStatus
 from inferbus.control.state import ControlState
 from inferbus.telemetry.causes import gist, one_line
-from inferbus_schemas.result import Error
+from inferbus_schemas.result import Error, ErrorCode
 
 NEAR_RETENTION = 0.5
 SILENT_MS = 10_000
@@ -34,9 +35,13 @@ def as_age(seconds: float) -> str:
 
 
 def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason]:
-    if pause := control.pause:
+    for pause in control.pauses:
         why = f" ({one_line(pause.reason)})" if pause.reason else ""
-        yield Reason(f"it has been paused since {as_time(pause.at_ms)}{why}; `inferbus resume {name}` ends that", False)
+        subject, flag = (
+            (f"the queue {one_line(pause.queue)}", f" --queue {one_line(pause.queue)}") if pause.queue else ("it", "")
+        )
+        ending = f"`inferbus resume {name}{flag}` ends that"
+        yield Reason(f"{subject} has been paused since {as_time(pause.at_ms)}{why}; {ending}", False)
     for problem in control.problems(now_ms):
         subject = "it" if problem.step == name else one_line(problem.step)
         yield Reason(f"{subject}{'' if problem.serves else ' is not serving'}: {one_line(problem.message, 1000)}")
@@ -44,6 +49,23 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         count, at_ms = sum(each.count for each in losses), max(each.at_ms for each in losses)
         yield Reason(
             f"{count:,} requests were lost, deleted before they were read; the last at {as_time(at_ms)}", False
+        )
+
+
+def of_variants(name: str, variants: Sequence[VariantStatus]) -> Iterator[Reason]:
+    for each in variants:
+        if each.taken_out:
+            fix = f"`inferbus traffic {name} {each.name}=SHARE` puts it back"
+            yield Reason(f"the canary {each.name} is taken out: {one_line(each.taken_out, 1000)}; {fix}")
+        elif each.percent != each.configured:
+            shares = f"{each.percent:g}% from `inferbus traffic`, not the config's {each.configured:g}%"
+            yield Reason(f"the variant {each.name} has a share of {shares}", False)
+
+
+def of_stray_queue(backlog: Backlog) -> Iterator[Reason]:
+    if backlog.lag:
+        yield Reason(
+            f"{backlog.lag:,} requests wait in {backlog.topic}, which is no queue of its own; add it to `queues`", False
         )
 
 
@@ -67,7 +89,7 @@ def of_backlog(backlog: Backlog) -> Iterator[Reason]:
 
 def of_outcomes(name: str, newest: Sequence[Error | None]) -> Iterator[Reason]:
     """`newest` has the error, if any, of each of the latest outcomes."""
-    errors = [error for error in newest if error]
+    errors = [error for error in newest if error and error.code != ErrorCode.CANCELLED]
     if 2 * len(errors) > len(newest):
         ((kind, _),) = Counter((error.code, gist(error.message)) for error in errors).most_common(1)
         example = next(error for error in reversed(errors) if (error.code, gist(error.message)) == kind)

@@ -6,6 +6,7 @@ from the newest record, and stops at the first match or after `since`.
 """
 
 import uuid
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -30,7 +31,7 @@ class Found(NamedTuple):
 
 async def look_up(admin: Admin, config: Config, name: str, request_id: str, since: float) -> Found:
     topics = config.topics(name)
-    sent_ms = await _time_of(request_id, admin, config, topics.requests)
+    sent_ms = await _time_of(request_id, admin, config, topics.of_queues(topics.requests))
     oldest_ms = epoch_ms() - round(since * 1000) if sent_ms is None else sent_ms - CLOCK_SKEW_MS
     async with open_reader(admin, config.kafka, topics.results) as reader:
         if result := await _search(reader, request_id, oldest_ms, sent_ms):
@@ -47,14 +48,15 @@ async def look_up(admin: Admin, config: Config, name: str, request_id: str, sinc
 async def find_request(admin: Admin, config: Config, name: str, request_id: str, since: float) -> Record | None:
     """The request's own record or, if its topic no longer has that, its dead letter."""
     topics, position = config.topics(name), parse_position(request_id)
-    sent_ms = await _time_of(request_id, admin, config, topics.requests)
+    sent_ms = await _time_of(request_id, admin, config, topics.of_queues(topics.requests))
     oldest_ms = epoch_ms() - round(since * 1000) if sent_ms is None else sent_ms - CLOCK_SKEW_MS
-    async with open_reader(admin, config.kafka, topics.requests) as reader:
-        is_default = position is not None and position.topic == topics.requests
-        search = (
-            reader.record_at(position) if position and is_default else _search(reader, request_id, oldest_ms, sent_ms)
-        )
-        if request := await search:
+    for topic in [topic for topic in topics.of_queues(topics.requests) if await exists(admin, topic)]:
+        async with open_reader(admin, config.kafka, topic) as reader:
+            if position and position.topic == topic:
+                request = await reader.record_at(position)
+            else:
+                request = await _search(reader, request_id, oldest_ms, sent_ms)
+        if request:
             return request
     if not await exists(admin, topics.dead_letter):
         return None
@@ -63,12 +65,12 @@ async def find_request(admin: Admin, config: Config, name: str, request_id: str,
     return letter if letter and not h.find(letter.headers, h.OMITTED) else None
 
 
-async def _time_of(request_id: str, admin: Admin, config: Config, requests: str) -> int | None:
+async def _time_of(request_id: str, admin: Admin, config: Config, requests: Collection[str]) -> int | None:
     with suppress(ValueError):
         if (parsed := uuid.UUID(request_id)).version == 7:
             return parsed.int >> 80
-    if (position := parse_position(request_id)) and position.topic == requests:
-        async with open_reader(admin, config.kafka, requests) as reader:
+    if (position := parse_position(request_id)) and position.topic in requests:
+        async with open_reader(admin, config.kafka, position.topic) as reader:
             record = await reader.record_at(position)
             return record.timestamp if record and 0 < record.timestamp <= epoch_ms() else None
     return None

@@ -7,6 +7,7 @@ import msgspec
 import uuid_utils
 
 from inferbus.client.arrays import array_request
+from inferbus.config.topics import in_queue
 from inferbus.errors import InferbusError
 from inferbus.kafka.records import Message, Record
 from inferbus.payload import jsontext
@@ -21,6 +22,7 @@ class RequestOptions(TypedDict, total=False):
     id: str | None
     key: str | bytes | None
     deadline: float | None  # seconds from now
+    queue: str | None
     method: str | None
     version: str | None
     reply_to: str | None
@@ -55,7 +57,9 @@ def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[
     if hasattr(payload, "__array__"):
         payload = array_request(payload.__array__(), options.get("protocol") or "v1")
     value = _bytes(payload) if isinstance(payload, str | bytes) else jsontext.dumps(payload)
-    message = Message(topic, None if key is None else _bytes(key), value, list(headers.items()))
+    message = Message(
+        in_queue(topic, options.get("queue")), None if key is None else _bytes(key), value, list(headers.items())
+    )
     return h.as_text(headers[h.ID]), message
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from inferbus.client.letters import text_of
 from inferbus.config import Config
-from inferbus.config.topics import waiting_part
+from inferbus.config.topics import in_queue, waiting_part
 from inferbus.config.values import is_name
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import FORBIDDEN
@@ -44,7 +44,7 @@ class Resender:
         topic = self._topics.hook(self._hook) if self._hook else source.topic if source else self._topics.requests
         # An event goes back through the name's own topic, since its source is never written to.
         if (event := h.find(letter.headers, h.EVENT)) and topic == h.as_text(event):
-            topic = self._topics.requests
+            topic = in_queue(self._topics.requests, self._topics.source_queue)
         elif topic == self._topics.source:
             return Skip.UNREAD
         if not (self._hook or await self._reads(topic)):
@@ -69,15 +69,16 @@ class Resender:
 
     async def _ask(self, topic: str) -> bool:
         """The group's members know best. With none, the config does, and with no config, the group's commits."""
-        stage = topic.removeprefix(self._topics.stage("")) if topic.startswith(self._topics.stage("")) else None
-        usual, group = self._topics.of_stage(stage)
+        stages, (plain, _, queue) = self._topics.stage(""), topic.rpartition(".")
+        plain = plain if queue in self._topics.queues[1:] and plain != stages[:-1] else topic
+        usual, group = self._topics.of_stage(plain.removeprefix(stages) if plain.startswith(stages) else None)
         with suppress(*FORBIDDEN):
             if topics := await subscriptions(self._admin, group):
                 return topic in topics
-            if topic != usual and not self._is_known:
+            if plain != usual and not self._is_known:
                 partitions = (await self._reader(topic)).partitions
                 return bool(await committed_offsets(self._admin, group, partitions))
-        return topic == usual
+        return plain == usual
 
     async def _original(self, letter: Record, source: Position | None) -> Record | None:
         hooks = [self._topics.hook(part) for part in (self._hook, waiting_part(self._hook))] if self._hook else None

@@ -12,8 +12,10 @@ from inferbus.client.backlog import Backlog, read_backlog
 from inferbus.client.diagnosis import Reason
 from inferbus.client.names import names_among
 from inferbus.client.stage_status import StageStatus, latest_reports, summarise
-from inferbus.config import Config
+from inferbus.client.variants import VariantStatus, in_force
+from inferbus.config import Config, Topics
 from inferbus.config.topics import waiting_part
+from inferbus.control.state import ControlState
 from inferbus.control.topic import read_control
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin
@@ -23,6 +25,13 @@ from inferbus_schemas.result import Error, Timing
 
 MAX_SAMPLE = 50_000
 NEWEST = 100  # outcomes that show how it is doing now
+
+
+class QueueStatus(msgspec.Struct):
+    name: str
+    paused: bool
+    lag: int = 0  # at all stages
+    oldest_seconds: float | None = None
 
 
 class ModelStatus(msgspec.Struct):
@@ -43,6 +52,8 @@ class ModelStatus(msgspec.Struct):
     oldest_seconds: float | None = None
     backlogs: list[Backlog] = []  # one for each topic that it reads, its hooks' too
     reasons: list[str] = []  # what is wrong, in words
+    queues: list[QueueStatus] = []  # only if it has more than the default one
+    variants: list[VariantStatus] = []
 
 
 class _Summary(msgspec.Struct):
@@ -83,17 +94,18 @@ async def examine(
     topics = config.topics(name)
     if topics.requests not in existing:
         return None, []
-    first = await read_backlog(admin, config.kafka, topics.requests, topics.group)
-    status = ModelStatus(name, first.consumers, first.lag, paused=bool(control.pause), backlogs=[first])
+    inputs = [topic for topic in (*topics.of_queues(topics.requests), topics.source) if topic and topic in existing]
+    backlogs = [await read_backlog(admin, config.kafka, topic, topics.group) for topic in inputs]
+    first = max(backlogs, key=lambda backlog: (backlog.oldest_seconds or 0, backlog.lag))
+    lag = sum(backlog.lag for backlog in backlogs)
+    status = ModelStatus(name, first.consumers, lag, paused=bool(control.pause), backlogs=backlogs)
     results: list[_Summary] = []
     if topics.results in existing:
         results = await _add_outcomes(status, config, admin, window)
     if topics.latency in existing:
         await _add_stages(status, config, admin, results, existing)
-    if topics.source in existing and topics.source:
-        status.backlogs.append(events := await read_backlog(admin, config.kafka, topics.source, topics.group))
-        status.lag += events.lag
-        first = max(first, events, key=lambda backlog: backlog.oldest_seconds or 0)
+    status.queues = _by_queue(status, topics, control) if topics.queues[1:] else []
+    status.variants = in_force(topics.variants, control.shares)
     status.oldest_seconds = max(filter(None, (each.oldest_seconds for each in status.backlogs)), default=None)
     for topic, group in (topics.of_hook(part) for hook in topics.hook_names for part in (hook, waiting_part(hook))):
         if topic in existing:
@@ -102,10 +114,13 @@ async def examine(
 
     newest = sorted(results, key=lambda result: result.finished_ms)[-NEWEST:]
     reasons = [*diagnosis.of_control(name, control, epoch_ms())]
+    reasons += diagnosis.of_variants(name, status.variants)
     calls = (timing.start_ms for result in newest for timing in result.timings if timing.batch_size)
     reasons += diagnosis.of_disobedience(control, max(calls, default=0))
-    is_explained = bool(control.pause or control.problems(epoch_ms()))
+    is_explained = bool(control.pauses or control.problems(epoch_ms()))
     reasons += [reason for backlog in status.backlogs for reason in diagnosis.of_backlog(backlog)]
+    for topic, group in _stray_queues(status, topics, existing) if config.knows(name) else ():
+        reasons += diagnosis.of_stray_queue(await read_backlog(admin, config.kafka, topic, group))
     if topics.source and topics.source not in existing:
         reasons.append(
             Reason(f"its source {topics.source} does not exist, or this user may not see it; check the name")
@@ -121,19 +136,45 @@ async def examine(
     return status, reasons
 
 
+def _places(status: ModelStatus, topics: Topics) -> list[tuple[str, str]]:
+    """The plain topic and the group of each step."""
+    return [topics.of_stage(name) for name in (None, *(stage.name for stage in status.stages[1:]))]
+
+
+def _by_queue(status: ModelStatus, topics: Topics, control: ControlState) -> list[QueueStatus]:
+    queues = {name: QueueStatus(name, any(pause.queue == name for pause in control.pauses)) for name in topics.queues}
+    names = {topic: name for plain, _ in _places(status, topics) for topic, name in topics.of_queues(plain).items()}
+    for backlog in status.backlogs:
+        queue = queues[names.get(backlog.topic, topics.source_queue)]
+        queue.lag += backlog.lag
+        queue.oldest_seconds = max(filter(None, (queue.oldest_seconds, backlog.oldest_seconds)), default=None)
+    return list(queues.values())
+
+
+def _stray_queues(status: ModelStatus, topics: Topics, existing: set[str]) -> list[tuple[str, str]]:
+    """Topics that are named as queues but are not read, as when a queue has been removed. Each has its group."""
+    known, groups = (
+        {*(each.topic for each in status.backlogs), *topics.all, *topics.emits},
+        dict(_places(status, topics)),
+    )
+    return [(topic, group) for topic in sorted(existing - known) if (group := groups.get(topic.rpartition(".")[0]))]
+
+
 async def _add_stages(
     status: ModelStatus, config: Config, admin: Admin, results: list[_Summary], existing: set[str]
 ) -> None:
     reports, pipeline = await latest_reports(admin, config, status.name), config.pipelines.get(status.name)
     names = [stage.name for stage in pipeline.stages] if pipeline else reports[-1].stages if reports else []
-    for index, name in enumerate(names):
-        if index:
-            topic, group = config.topics(status.name).of_stage(name)
-            is_there = topic in existing
-            status.backlogs.append(
-                await read_backlog(admin, config.kafka, topic, group) if is_there else Backlog(topic, 0)
-            )
-        status.stages.append(StageStatus(name, status.backlogs[-1].consumers, status.backlogs[-1].lag))
+    topics = config.topics(status.name)
+    status.stages += [StageStatus(name, status.consumers, status.lag) for name in names[:1]]
+    for name in names[1:]:
+        plain, group = topics.of_stage(name)
+        backlogs = [
+            await read_backlog(admin, config.kafka, topic, group) if topic in existing else Backlog(topic, 0)
+            for topic in topics.of_queues(plain)
+        ]
+        status.backlogs += backlogs
+        status.stages.append(StageStatus(name, backlogs[0].consumers, sum(backlog.lag for backlog in backlogs)))
     timings = [timing for result in results for timing in result.timings]
     summarise(status.stages, timings, [result.error for result in results if result.error], reports)
     status.lag += sum(stage.lag for stage in status.stages[1:])

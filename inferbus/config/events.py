@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, FilePath, field_validator, model_va
 
 from inferbus.config.step import TlsSettings
 from inferbus.config.values import ExpressionText, HeaderName, HeaderValue, HttpUrl, Name, Section, key, secret
+from inferbus_schemas.control import DEFAULT_QUEUE
 
 Status = Literal["ok", "error", "dropped"]
 ValueFormat = Literal["json", "avro", "protobuf", "raw"]
@@ -35,6 +36,7 @@ class SourceSettings(Section):
     content_type: str | None = key(None, "With `raw`, the values' type. Unset means text if a value is UTF-8.")
     start: str = key("earliest", "Where a new group starts: `earliest`, `latest`, or a time such as 2026-01-31T09:00Z.")
     when: ExpressionText | None = key(None, "An event is a request only if this expression is true.")
+    queue: Name = key(DEFAULT_QUEUE, "The queue whose priority and weight its events have.")
 
     @field_validator("start")
     @classmethod

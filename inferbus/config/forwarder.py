@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import FilePath, field_validator, model_validator
 
 from inferbus.config.events import Emits, SourceSettings
-from inferbus.config.step import AllowSettings, StepSettings, TlsSettings
+from inferbus.config.step import AllowSettings, TlsSettings
 from inferbus.config.values import (
     Count,
     HeaderName,
@@ -17,11 +17,15 @@ from inferbus.config.values import (
     Section,
     check_url,
     key,
+    nearest,
     secret,
 )
+from inferbus.config.variants import WithVariants
+from inferbus_schemas.control import DEFAULT_QUEUE
 
 Dialect = Literal["native", "mlserver", "seldon-v1", "seldon-v2", "llm-engine"]
 
+MAX_QUEUES = 32
 CALLBACK, REQUEST_LOG = "callback", "request_log"  # the hooks that are built in
 
 _DIALECT_DEFAULTS: dict[str, dict[str, Any]] = {
@@ -91,10 +95,16 @@ class LlmEngineSettings(Section):
     serialize_results_as_string: bool = key(True, "Give that result as a JSON string.")
 
 
+class QueueSettings(Section):
+    priority: int = key(0, "A queue with a higher number goes first.")
+    weight: Count = key(1, "Its share among the queues of its priority.")
+
+
 class NameSettings(Section):
     """What a model and a pipeline both have, since they look the same from outside."""
 
     source: SourceSettings | None = key(None, "Events to serve, beside the name's own requests.")
+    queues: dict[Name, QueueSettings] = key({}, "More request topics, by name. The plain one is the queue `default`.")
     emit: Emits = key([], "Topics that get plain records.")
     results: Literal["all", "failures"] = key("all", "Which outcomes of source events go to the result topic.")
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
@@ -113,11 +123,26 @@ class NameSettings(Section):
             raise ValueError("`results` applies only to the events of a `source`; add one, or leave it out")
         return self
 
+    @model_validator(mode="after")
+    def _queues_fit(self) -> Self:
+        if len(self.queues) > MAX_QUEUES:
+            raise ValueError(f"there may be {MAX_QUEUES} queues, since each is sure of a share; merge some")
+        for name in self.queues:
+            if "." in name or name in ("requests", "control", "dead-letter"):
+                raise ValueError(f"the topic of a queue named `{name}` would read as another model's; rename it")
+        if self.source and self.source.queue not in (known := (DEFAULT_QUEUE, *self.queues)):
+            raise ValueError(
+                f"source.queue: no queue is named {self.source.queue}; {nearest(self.source.queue, known)}"
+            )
+        return self
 
-class ModelSettings(NameSettings, StepSettings):
+
+class ModelSettings(NameSettings, WithVariants):
     allow: ForwarderAllowSettings = ForwarderAllowSettings()
     dialect: Dialect = key("native", "Whose topics, headers and bodies to use.")
-    control: bool = key(True, "Obey `pause` and `resume`, and report to `status`. Off is for a private copy of NAME.")
+    control: bool = key(
+        True, "Obey commands such as `pause`, and report to `status`. Off is for a private copy of NAME."
+    )
     mlserver: MlServerSettings = MlServerSettings()
     llm_engine: LlmEngineSettings = LlmEngineSettings()
 
@@ -135,14 +160,22 @@ class ModelSettings(NameSettings, StepSettings):
             filled["protocol"] = given.get("protocol", "http")
         elif given.get("dialect") == "llm-engine" and given.get("protocol", "http") == "http":
             filled.setdefault("health", "/readyz")
-            if (url := str(given.get("url")).rstrip("/")).count("/") == 2:
-                filled["url"] = f"{url}/predict"
+            if isinstance(variants := given.get("variants"), dict):
+                filled["variants"] = {name: _at_predict(each) for name, each in variants.items()}
+            filled = _at_predict(filled)
         return filled
 
     @model_validator(mode="after")
     def _fits_the_dialect(self) -> Self:
-        if self.dialect in ("mlserver", "seldon-v2") and self.protocol != "v2":
+        protocols = {self.protocol, *(each.protocol for each in self.serving_variants.values())}
+        if self.dialect in ("mlserver", "seldon-v2") and protocols != {"v2"}:
             raise ValueError(f"the `{self.dialect}` dialect carries V2 requests; set protocol to v2, with a `url`")
         if self.source and self.dialect != "native":
             raise ValueError("`source` is for the `native` dialect; name a dialect's own topic in topics.requests")
         return self
+
+
+def _at_predict(server: Any) -> Any:
+    """LLM Engine's servers are given by their root."""
+    url = str(server.get("url")).rstrip("/") if isinstance(server, dict) else ""
+    return server | {"url": f"{url}/predict"} if url.count("/") == 2 else server

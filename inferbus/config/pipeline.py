@@ -37,6 +37,11 @@ class PipelineSettings(NameSettings):
         for name in names:
             if name in RESERVED_NAMES or names.count(name) > 1 or (name == ITEM and has_items):
                 raise ValueError(f"the stage name `{name}` is taken; give each stage and branch a name of its own")
+        variants = [name for stage in self.stages for name in stage.variants]
+        if repeated := [name for name in variants if variants.count(name) > 1]:
+            raise ValueError(
+                f"two stages have a variant `{repeated[0]}`; rename one, so that commands can tell them apart"
+            )
         if self.stages[-1].max_lag:
             raise ValueError("`max_lag` on a stage limits the lag of the next one, so the last stage cannot have it")
         return self

@@ -145,11 +145,13 @@ class Config(Section):
             if name in self.models and name in self.pipelines:
                 raise ValueError(f"`{name}` is both a model and a pipeline; rename one")
             own = self.topics(name)
-            topics = *own.all, *(topic for topic, _ in own.hooks)
+            stages = self.pipelines[name].stages if name in self.pipelines else ()
+            hops = [topic for stage in stages for topic in own.of_queues(own.stage(stage.name))]
+            topics = *own.all, *hops, *(topic for topic, _ in own.hooks)
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
-            stages = self.pipelines[name].stages if name in self.pipelines else ()
-            ours = {*topics, own.control, own.latency, own.started, own.replayed, *(own.stage(s.name) for s in stages)}
+            has_shadow = any(variant.role == "shadow" for variant in own.variants)
+            ours = {*topics, own.control, own.latency, own.started, own.replayed, *[own.shadow] * has_shadow}
             for topic in (own.source, *own.emits):
                 if topic in ours or (topic or "").startswith(own.hook("")):
                     raise ValueError(f"{topic} is one of {name}'s own topics; give `source` and `emit` other ones")

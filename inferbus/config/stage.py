@@ -6,17 +6,12 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from inferbus.config.step import EndpointSettings, EngineSettings, ServerSettings, StepSettings
+from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, ServerSettings, StepSettings
 from inferbus.config.values import Count, ExpressionText, Name, PositiveDuration, key
+from inferbus.config.variants import WithVariants
 
 Drop = Literal["predictive", "late", "never"]
 
-# These are about records and the process, so a stage has them once for all its branches.
-OF_THE_WHOLE_STAGE = {
-    *("ordering", "delivery", "max_pending", "max_pending_bytes", "drain_timeout", "stuck_after", "framing", "allow"),
-    *EndpointSettings.model_fields,
-}
-_OF_CALLS = EngineSettings.model_fields.keys() - OF_THE_WHOLE_STAGE
 _OF_ONE_MODEL = {"function", "workers", "model", "each"}
 
 
@@ -42,14 +37,14 @@ class BranchSettings(LinkSettings):
 
     @model_validator(mode="after")
     def _is_a_branch(self) -> Self:
-        if misplaced := self.model_fields_set & OF_THE_WHOLE_STAGE:
+        if misplaced := self.model_fields_set & OF_THE_WHOLE_STEP:
             raise ValueError(f"`{min(misplaced)}` holds for all of a stage's branches; move it to the stage")
         if self.wait and not self.optional:
             raise ValueError("`wait` is for a branch with `optional: true`; a required one has `timeout`")
         return self
 
 
-class StageSettings(LinkSettings):
+class StageSettings(LinkSettings, WithVariants):
     parallel: list[BranchSettings] = key([], "Branches to call at once, in place of one model.")
     join: Literal["all", "first"] = key("all", "Whether the output is every branch's answer, or the first good one.")
     processes: Count | None = key(None, "Unset means the pipeline's.")
@@ -83,16 +78,18 @@ class StageSettings(LinkSettings):
     @classmethod
     def _hand_down(cls, given: Any) -> Any:
         """What a parallel stage says of a server and of calls holds for each branch that does not say otherwise."""
+        if isinstance(given, dict) and given.get("variants") and (given.get("parallel") or given.get("each")):
+            raise ValueError("`variants` is for a stage with one call for each request, without `parallel` or `each`")
         if not (isinstance(given, dict) and isinstance(given.get("parallel"), list)):
             return given
         if not given["parallel"]:
             raise ValueError("`parallel` lists no branch; add some, or leave it out")
         if misplaced := {name for name in _OF_ONE_MODEL if given.get(name)}:
             raise ValueError(f"`{min(misplaced)}` cannot go with `parallel`; move it to a branch")
-        for_servers = _OF_CALLS | ServerSettings.model_fields.keys()
+        for_servers = OF_CALLS | ServerSettings.model_fields.keys()
 
         def completed(branch: dict[str, Any]) -> dict[str, Any]:
-            handed = _OF_CALLS if branch.get("function") else for_servers
+            handed = OF_CALLS if branch.get("function") else for_servers
             return {name: value for name, value in given.items() if name in handed} | branch
 
         return given | {"parallel": [completed(each) if isinstance(each, dict) else each for each in given["parallel"]]}

@@ -167,6 +167,14 @@ class EndpointSettings(Section):
     http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")
 
 
+# These are about records and the process, so a step has them once for all its branches and variants.
+OF_THE_WHOLE_STEP = {
+    *("ordering", "delivery", "max_pending", "max_pending_bytes", "drain_timeout", "stuck_after", "framing", "allow"),
+    *EndpointSettings.model_fields,
+}
+OF_CALLS = EngineSettings.model_fields.keys() - OF_THE_WHOLE_STEP
+
+
 class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSettings):
     @property
     def has_model(self) -> bool:

@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from inferbus.config import Config, StepSettings
+from inferbus.config import Config, StepSettings, Topics
 from inferbus.config.events import SourceSettings
 from inferbus.config.stage import StageSettings
+from inferbus.config.variants import WithVariants
+from inferbus_schemas.result import label_of
 
 ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
 # inferbus reads `partitions` itself, and does not pass it on to Kafka.
@@ -16,13 +18,14 @@ _SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
 class Step(NamedTuple):
     model: str  # or pipeline
     stage: str  # a forwarder's is its model's name
-    settings: StepSettings
-    reads: str
+    settings: WithVariants
+    reads: str  # the topic of its default queue
     group: str
     writes: tuple[str, ...] = ()
     topic_configs: Mapping[str, Mapping[str, str]] = {}  # for those that are not created with the broker's defaults
     source: SourceSettings | None = None  # which it reads too
     processes: int = 1
+    inputs: Mapping[str, str] = {}  # all that it reads, each with its queue's name
 
     @property
     def command(self) -> tuple[str, ...]:
@@ -40,25 +43,51 @@ class Step(NamedTuple):
 
     @property
     def models(self) -> Mapping[str, StepSettings]:
-        """What it calls, by name."""
-        return {each.name: each for each in self.forks.branches} if self.forks else {self.stage: self.settings}
+        """What it calls, by name. A variant's is STAGE/VARIANT."""
+        if self.forks:
+            return {each.name: each for each in self.forks.branches}
+        variants = {label_of(self.stage, name): each for name, each in self.settings.variants.items()}
+        return {self.stage: self.settings, **variants}
+
+    @property
+    def own_topics(self) -> dict[str, Mapping[str, str]]:
+        """Those that it creates, with the settings of each."""
+        inputs = [topic for topic in self.inputs if not (self.source and topic == self.source.topic)]
+        return {topic: self.topic_configs.get(topic, {}) for topic in (*inputs, *self.writes)}
 
 
 def forwarder_step(config: Config, name: str) -> Step:
     settings, topics = config.models[name], config.topics(name)
     writes = _outcome_topics(config, name)
-    place = topics.requests, topics.group
-    return Step(name, name, settings, *place, tuple(writes), writes, settings.source, settings.processes)
+    reads, group, inputs = _place(topics, None)
+    return Step(name, name, settings, reads, group, tuple(writes), writes, settings.source, settings.processes, inputs)
 
 
 def stage_step(config: Config, name: str, index: int) -> Step:
     pipeline, topics = config.pipelines[name], config.topics(name)
     stage, *later = pipeline.stages[index:]
-    place = topics.of_stage(stage.name if index else None)
+    reads, group, inputs = _place(topics, stage.name if index else None)
     writes = _outcome_topics(config, name) | {topics.latency: _SHORT_LIVED}
-    writes |= {topics.stage(each.name): {} for each in later}
+    writes |= {topic: {} for each in later for topic in topics.of_queues(topics.stage(each.name))}
     source = None if index else pipeline.source
-    return Step(name, stage.name, stage, *place, tuple(writes), writes, source, stage.processes or pipeline.processes)
+    return Step(
+        name,
+        stage.name,
+        stage,
+        reads,
+        group,
+        tuple(writes),
+        writes,
+        source,
+        stage.processes or pipeline.processes,
+        inputs,
+    )
+
+
+def _place(topics: Topics, later_stage: str | None) -> tuple[str, str, dict[str, str]]:
+    reads, group = topics.of_stage(later_stage)
+    source = {topics.source: topics.source_queue} if topics.source and not later_stage else {}
+    return reads, group, topics.of_queues(reads) | source
 
 
 def _outcome_topics(config: Config, name: str) -> dict[str, dict[str, str]]:

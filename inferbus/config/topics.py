@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings
 from inferbus.config.pipeline import PipelineSettings
-from inferbus_schemas.control import Layout
+from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,13 @@ class Topics:
     source: str | None = None  # someone else's
     emits: tuple[str, ...] = ()
     has_all_results: bool = True
+    queues: tuple[str, ...] = (DEFAULT_QUEUE,)
+    source_queue: str = DEFAULT_QUEUE
+    variants: tuple[Variant, ...] = ()
 
     @property
     def all(self) -> tuple[str, ...]:
-        return self.requests, self.results, self.dead_letter, *filter(None, [self.rows, self.errors])
+        return *self.of_queues(self.requests), self.results, self.dead_letter, *filter(None, [self.rows, self.errors])
 
     @property
     def started(self) -> str:
@@ -40,6 +43,10 @@ class Topics:
         return f"{self.stem}.control"
 
     @property
+    def shadow(self) -> str:
+        return f"{self.stem}.shadow"
+
+    @property
     def replayed(self) -> str:
         return f"{self.stem}.replayed"
 
@@ -48,12 +55,28 @@ class Topics:
         """Of the hooks that inferbus itself calls."""
         return [name for _, name in self.hooks if name != REQUEST_LOG]
 
-    def stage(self, name: str) -> str:
-        return f"{self.stem}.stage.{name}"
+    @property
+    def layout(self) -> Layout:
+        """What a service tells the commands that have no config."""
+        kept = "all" if self.has_all_results else "failures"
+        return Layout(
+            self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
+            results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
+        )  # fmt: skip
+
+    def of_queues(self, topic: str) -> dict[str, str]:
+        """The topics that stand beside a step's plain one, itself first, each with its queue's name."""
+        return {in_queue(topic, queue): queue for queue in self.queues}
+
+    def stage(self, name: str, queue: str | None = None) -> str:
+        return in_queue(f"{self.stem}.stage.{name}", queue)
 
     def of_stage(self, name: str | None) -> tuple[str, str]:
         """The topic and group of a pipeline's later stage, or with None, of its first."""
         return (self.stage(name), f"{self.group}.stage.{name}") if name else (self.requests, self.group)
+
+    def shadow_group(self, variant: str) -> str:
+        return f"{self.group}.shadow.{variant}"
 
     def hook(self, name: str) -> str:
         return f"{self.stem}.hook.{name}"
@@ -64,6 +87,10 @@ class Topics:
 
     def hook_dead_letter(self, name: str) -> str:
         return f"{self.hook(name)}.dead-letter"
+
+
+def in_queue(topic: str, queue: str | None) -> str:
+    return topic if queue in (None, DEFAULT_QUEUE) else f"{topic}.{queue}"
 
 
 def waiting_part(hook: str) -> str:
@@ -78,6 +105,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
     if isinstance(owner, ModelSettings):
         usual = _in_dialect(usual, name, owner)
     replies = owner.allow.reply_topics
+    steps = {name: owner} if isinstance(owner, ModelSettings) else {stage.name: stage for stage in owner.stages}
     return replace(
         usual,
         **owner.topics.model_dump(exclude_none=True),
@@ -88,12 +116,19 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         source=owner.source.topic if owner.source else None,
         emits=tuple(dict.fromkeys(emit.topic for emit in owner.emit)),
         has_all_results=owner.results == "all",
+        queues=tuple(dict.fromkeys([DEFAULT_QUEUE, *owner.queues])),
+        source_queue=owner.source.queue if owner.source else DEFAULT_QUEUE,
+        variants=tuple(
+            each.in_layout(label, stage) for stage in steps for label, each in steps[stage].variants.items()
+        ),
     )
 
 
 def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     hooks = tuple((usual.hook(name), name) for name in layout.hooks)
     named = Topics(usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies)
+    named = replace(named, queues=(DEFAULT_QUEUE, *layout.queues), source_queue=layout.source_queue)
+    named = replace(named, variants=tuple(layout.variants))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 

@@ -66,6 +66,14 @@ def parse_size(value: object) -> int:
     raise ValueError(f"{value!r} is not a size; give bytes, or a number and a unit, such as 512KiB or 8MB")
 
 
+def parse_percent(value: object) -> float:
+    """A bare number is refused: `share: 0.5` could be meant as a half, or as half a percent."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?%|0", str(value).strip())
+    if not match or float(match[1] or 0) > 100:
+        raise ValueError(f"{value!r} is not a share; give a percentage from 0% to 100%, such as 5%")
+    return float(match[1] or 0)
+
+
 def _parse_concurrency(value: object) -> object:
     if value != "auto" and not (str(value).isdecimal() and int(str(value)) > 0):
         raise ValueError(f"{value!r} is not a whole number above 0, or `auto`")
@@ -123,6 +131,12 @@ Duration = Annotated[
 ]
 PositiveDuration = Annotated[Duration, Field(gt=0)]
 Size = Annotated[int, BeforeValidator(parse_size), Field(gt=0), _SIZE_SCHEMA]
+Percent = Annotated[
+    float,
+    BeforeValidator(parse_percent),
+    PlainSerializer(lambda percent: f"{percent:f}%"),
+    WithJsonSchema({"anyOf": [{"type": "string", "pattern": "^([0-9.]+ ?%|0)$"}, {"const": 0}]}),
+]
 Count = Annotated[int, Field(ge=1)]
 Concurrency = Annotated[Count | Literal["auto"], BeforeValidator(_parse_concurrency)]
 Port = Annotated[int, Field(ge=0, le=65535)]

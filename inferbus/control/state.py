@@ -7,15 +7,17 @@ from typing import TypeVar
 import msgspec
 
 from inferbus.kafka.records import Message, Record, position_of
-from inferbus_schemas.control import Entry, Layout, Loss, Pause, Problem
+from inferbus_schemas.control import Cancel, Entry, Layout, Loss, Pause, Problem, Share
 
 log = logging.getLogger(__name__)
 
 PROBLEM_REPEAT = 5.0
 PROBLEM_KEPT_MS = 30_000  # a replica that dies cannot take its problem back
 ECHO_MS = 60_000  # a resume this soon after one that ended a pause is taken for its repeat
+MAX_CANCELS = 10_000  # ids and batch jobs
+CANCEL_KEPT_MS = 7 * 86_400_000  # as long as Kafka keeps a request by default
 
-E = TypeVar("E", Pause, Layout, Problem, Loss)
+E = TypeVar("E", Pause, Cancel, Share, Layout, Problem, Loss)
 
 _ENTRY = msgspec.json.Decoder(Entry)
 
@@ -46,7 +48,16 @@ class ControlState:
 
     @property
     def pause(self) -> Pause | None:
-        return next((each for each in self._all(Pause) if each.paused), None)
+        """Of the whole name."""
+        return next((each for each in self.pauses if not each.queue), None)
+
+    @property
+    def pauses(self) -> list[Pause]:
+        return [each for each in self._all(Pause) if each.paused]
+
+    @property
+    def shares(self) -> list[Share]:
+        return [each for each in self._all(Share) if 0 <= each.percent <= 100]
 
     @property
     def layout(self) -> Layout | None:
@@ -56,14 +67,21 @@ class ControlState:
     def losses(self) -> list[Loss]:
         return self._all(Loss)
 
-    def resume(self, now_ms: int) -> Pause:
-        """One that ends a pause says nothing about the requests, since the model may still be broken."""
-        for last in self._all(Pause):
-            if last.paused:
-                return Pause(False, now_ms)
-            if not last.blames_requests and now_ms < last.at_ms + ECHO_MS:
-                return last
-        return Pause(False, now_ms, blames_requests=True)
+    def cancels(self, now_ms: int) -> tuple[list[Cancel], list[Cancel]]:
+        """Those that hold, and those that are forgotten. Past the limit, the oldest go, and batch jobs last."""
+        kept, forgotten, count = list[Cancel](), list[Cancel](), 0
+        for cancel in sorted(self._all(Cancel), key=lambda each: (bool(each.batch_id), each.at_ms), reverse=True):
+            if is_fresh := now_ms < cancel.at_ms + CANCEL_KEPT_MS:
+                count += len(cancel.ids) or 1
+            (kept if is_fresh and count <= MAX_CANCELS else forgotten).append(cancel)
+        return kept, forgotten
+
+    def resumes(self, now_ms: int) -> list[Pause]:
+        """What ends every pause. That says nothing about the requests, since the model may still be broken."""
+        if self.pauses:
+            return [Pause(False, now_ms, queue=queue) for queue in {None, *(each.queue for each in self.pauses)}]
+        echoed = [each for each in self._all(Pause) if not each.blames_requests and now_ms < each.at_ms + ECHO_MS]
+        return echoed or [Pause(False, now_ms, blames_requests=True)]
 
     def problems(self, now_ms: int) -> list[Problem]:
         return [each for each in self._all(Problem) if now_ms - each.at_ms < PROBLEM_KEPT_MS]

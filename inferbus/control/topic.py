@@ -1,17 +1,24 @@
 """Reads and writes a control topic, for commands."""
 
+import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
+from secrets import token_hex
 
 from inferbus.config import Config
 from inferbus.config.steps import CONTROL_CONFIG
-from inferbus.control.state import ControlState, message_for
+from inferbus.control.state import MAX_CANCELS, ControlState, message_for
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_producer
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
-from inferbus_schemas.control import Entry
+from inferbus.runtime.clock import epoch_ms
+from inferbus_schemas import headers as h
+from inferbus_schemas.control import Cancel, Entry
+
+IDS_A_RECORD = 100
 
 
 async def read_control(admin: Admin, config: Config, name: str) -> ControlState:
@@ -30,9 +37,26 @@ async def with_layout(admin: Admin, config: Config, name: str) -> Config:
     return config if config.first_step(name) else config.knowing(name, (await read_control(admin, config, name)).layout)
 
 
-async def write_control(admin: Admin, config: Config, name: str, entry: Entry) -> None:
+async def write_control(admin: Admin, config: Config, name: str, *entries: Entry, deletes: bool = False) -> None:
     topic = config.topics(name).control
     await ensure_topics(admin, config.kafka, [topic], {topic: CONTROL_CONFIG})
     async with open_producer(config.kafka) as producer:
-        if unwritten := await Writer(producer).write([message_for(topic, entry)]):
+        if unwritten := await Writer(producer).write([message_for(topic, each, deletes=deletes) for each in entries]):
             raise InferbusError(explain_unwritten(*unwritten[0]))
+
+
+async def cancel(admin: Admin, config: Config, name: str, ids: Sequence[str], batch_id: str | None) -> None:
+    """Cancels what has been sent so far. Whatever this host sends after it returns is not affected."""
+    if not (ids or batch_id):
+        raise InferbusError("give the ids to cancel, or a batch id")
+    if not all(isinstance(each, str) for each in ids):
+        raise TypeError("give each id as an argument of its own, as in cancel(name, *ids)")
+    if len(ids) > MAX_CANCELS:
+        raise InferbusError(f"at most {MAX_CANCELS:,} ids can be cancelled at a time; a batch job counts as one")
+    ids = [h.as_text(each.encode(errors="surrogateescape")) for each in ids]  # as a result spells them
+    if not all(0 < len(each) <= h.MAX_ID_BYTES for each in (*ids, *filter(None, [batch_id]))):
+        raise InferbusError(f"an id has 1 to {h.MAX_ID_BYTES:,} characters")
+    at_ms = epoch_ms()
+    cancels = [Cancel(token_hex(8), at_ms, [*ids[at : at + IDS_A_RECORD]]) for at in range(0, len(ids), IDS_A_RECORD)]
+    await write_control(admin, config, name, *cancels, *[Cancel(token_hex(8), at_ms, [], batch_id)] * bool(batch_id))
+    await asyncio.sleep(0.002)  # into another millisecond

@@ -8,6 +8,7 @@ from time import monotonic
 
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.breaker import Health
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.retry import Remedy
 from inferbus.engine.decide.scheduler import Scheduler
@@ -42,6 +43,7 @@ class ServerBackend:
         *,
         is_up: bool = False,
         is_optional: bool = False,
+        has_queues: bool = False,
     ) -> None:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
@@ -54,7 +56,7 @@ class ServerBackend:
         self._server = server
         self._observers = observers
         self._health = health or HealthCheck(server.readiness)
-        self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice)
+        self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues)
         self._breaker = self.scheduler.breaker
         self._breaker.closes_when_empty = not is_optional
         self._meanwhile = "go on without it" if is_optional else "wait in Kafka"
@@ -101,6 +103,13 @@ class ServerBackend:
             if all(request.partition.revoked for request in call.batch):
                 task.cancel()
                 self.scheduler.release(self._workers.pop(task))
+
+    def cancel(self, cancels: Cancels | None) -> None:
+        abandoned = set(self.scheduler.cancel(cancels))
+        for task in [task for task, call in self._workers.items() if call in abandoned]:
+            task.cancel()
+            del self._workers[task]
+        self._may_call.set()
 
     async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None:
         self._allowed, self._wake_engine = allowed, wake_engine
@@ -171,6 +180,8 @@ class ServerBackend:
                 request.start_ms, request.end_ms, request.batch_size = start_ms, end_ms, size
             for observer in self._observers:
                 observer.called(call, monotonic() - call.started)
+            if call not in self.scheduler.running:  # it was abandoned, whatever a protocol has made of that
+                raise asyncio.CancelledError
         raise call.fault
 
     async def _fail(self, call: Call, fault: Fault) -> None:
@@ -206,8 +217,9 @@ class ServerBackend:
         while True:
             await asyncio.sleep(TICK)
             self._cancel_overdue(monotonic() - self._timeout)
+            had_parked = bool(self.scheduler.parked)
             self.scheduler.tick(monotonic(), epoch_ms())
-            if self.scheduler.done:
+            if self.scheduler.done or had_parked:
                 self._may_call.set()
             while self.scheduler.limits.news:
                 log.warning("%s", self.scheduler.limits.news.pop())

@@ -6,13 +6,13 @@ of any ends the engine.
 
 import asyncio
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.blockage import Blockage
 from inferbus.engine.decide.breaker import NOT_ASKED
-from inferbus.engine.decide.budget import FetchBudget
+from inferbus.engine.decide.budget import SharedBudget
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.ordering import Lanes
 from inferbus.engine.delivery.sink import Sink
@@ -57,11 +57,13 @@ class Engine:
         self._sink = sink
         self._observers = observers
         ordered = settings.ordering != "none"
-        self._budget = FetchBudget(settings.pending_limit, settings.max_pending_bytes, per_partition=ordered)
+        self._budget = SharedBudget(
+            source.queues, settings.pending_limit, settings.max_pending_bytes, per_partition=ordered
+        )
         self._lanes = Lanes(settings.ordering) if ordered else None
         self._blockage = Blockage(settings)
         self._may_fetch, self._may_finish = WakeUp(), WakeUp()
-        self._stopping = self._rebalancing = self.is_paused = self._holds_back = False
+        self._stopping = self._rebalancing = self.is_paused = False
         self._sink_is_open = True
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -89,14 +91,13 @@ class Engine:
         while True:
             # A paused engine still fetches, so that requests past their deadline get their outcome.
             is_down = not self.is_paused and any(backend.is_down for backend in self._backends.values())
-            wanted = not (self._stopping or is_down or self._holds_back)
-            partitions, max_records = self._budget.room(self._source.partitions, monotonic()) if wanted else ([], 0)
-            for partition, records in await self._source.poll(partitions, max_records):
-                self._budget.saw(partition.largest)
+            offers = [] if self._stopping or is_down else self._budget.offers(self._source.partitions, monotonic())
+            for partition, records in await self._source.poll(offers):
+                self._budget.saw(partition)
                 for observer in self._observers:
                     observer.received(records)
                 self._follow(self._admit(partition, self._lanes.enter(partition, records) if self._lanes else records))
-            if partitions and self._source.is_assigned:
+            if offers and self._source.is_assigned:
                 await asyncio.sleep(0)  # a poll that finds records buffered does not yield
             else:
                 await self._may_fetch.sleep(POLL_SECONDS)
@@ -136,9 +137,12 @@ class Engine:
             for observer in self._observers:
                 observer.tick(monotonic())
             if self._lanes:
-                before, (with_room, _) = self._blockage.problem, self._budget.room(self._source.partitions, monotonic())
+                before, offers = self._blockage.problem, self._budget.offers(self._source.partitions, monotonic())
                 is_held = self.is_paused or any(backend.is_down for backend in self._backends.values())
-                full = () if is_held else set(self._source.partitions) - set(with_room)
+                moving = {
+                    each for each in self._source.partitions if not (each.queue.is_paused or each.queue.is_held_back)
+                }
+                full = () if is_held else moving.difference(*(partitions for partitions, _ in offers))
                 self._blockage.look(self._lanes, full, monotonic())
                 if self._blockage.problem not in (None, before):
                     log.warning("%s", self._blockage.problem)
@@ -188,9 +192,10 @@ class Engine:
         self.is_paused = is_paused
         self._after_delivery()
 
-    def hold_back(self, holds: bool) -> None:
-        """While it holds back, it serves what it has and fetches no more."""
-        self._holds_back = holds
+    def hold_back(self, queues: Collection[str]) -> None:
+        """It serves what it has of those queues, and fetches no more of them."""
+        for queue in self._source.queues:
+            queue.is_held_back = queue.name in queues
         self._may_fetch.set()
 
     def go_on(self) -> None:

@@ -102,10 +102,10 @@ class Observer:
         """The requests of a failed call have been queued again."""
 
     def begun(self, requests: Sequence[Request]) -> None:
-        """One of a stage's branches has made the first call for these requests."""
+        """A branch or a variant has made the first call for these requests."""
 
     def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
-        """A branch is done with a request. The failure is one that the request goes on in spite of."""
+        """A branch or a variant is done with a request. The failure is one that the request goes on in spite of."""
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         """The broker has acknowledged all that these requests led to. Those that failed are also given apart."""

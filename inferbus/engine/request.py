@@ -86,6 +86,11 @@ class Request(Struct, gc=False, eq=False):
     unwritten: int = 1
     write_bytes: int = 0
 
+    def forget_calls(self) -> None:
+        """Clears a backend's notes, for another to take it."""
+        self.answer, self.suspected_at = None, 0.0
+        self.failures = self.overloads = self.crashes = self.excused = self.start_ms = self.end_ms = self.batch_size = 0
+
     def is_late(self, now_ms: int) -> bool:
         return self.deadline_ms is not None and now_ms > self.deadline_ms
 

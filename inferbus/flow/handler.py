@@ -32,11 +32,11 @@ class StageHandler:
         flow: Flow,
         index: int,
         *,
-        topic_of: Callable[[str], str],
+        topic_of: Callable[[str, str], str],
         late_answers: LateAnswers,
         must_store: Callable[[bytes | None], bool] | None,
     ) -> None:
-        """`topic_of` names a stage's topic, and `must_store` says whether a value belongs in the payload store."""
+        """`topic_of` names a stage's topic for a queue. `must_store` says whether a value belongs in the store."""
         self.decoder = decoder
         self._encoder = encoder
         self._flow = flow
@@ -133,5 +133,7 @@ class StageHandler:
         stage, request.answer, trail.carried = self._flow.leave(
             self._index, trail.carried, answer, skipped=trail.skipped
         )
-        request.next_topic = None if stage is None else self._topic_of(self._flow.names[stage])
+        request.next_topic = (
+            None if stage is None else self._topic_of(self._flow.names[stage], request.partition.queue.name)
+        )
         request.late = is_late and self._late_answers == "mark"

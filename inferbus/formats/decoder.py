@@ -19,8 +19,8 @@ from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
 from inferbus.protocols.base import ModelProtocol, Query, Target
 from inferbus_schemas import headers as h
+from inferbus_schemas.headers import MAX_ID_BYTES
 
-MAX_ID_BYTES = 1024
 MAX_HEADERS = 1000
 MAX_HEADER_BYTES = 2**20
 
@@ -40,9 +40,14 @@ class Decoder:
         read_headers: ReadHeaders | None = None,
         reshapes: Sequence[Reshape] = (),
         read_event: ReadEvent | None = None,
+        prepares: bool = True,
     ) -> None:
-        """`callbacks` are the URLs that a record may name. With None, a record's callback is ignored."""
+        """`callbacks` are the URLs that a record may name. With None, a record's callback is ignored.
+
+        Without `prepares`, a query is left as it came, for whichever variant gets it.
+        """
         self._protocol = protocol
+        self._prepare = protocol.prepare if prepares else Query
         self._topics = topics
         self._allow = protocol.settings.allow
         self._framing = protocol.settings.framing
@@ -86,7 +91,7 @@ class Decoder:
             if not (value := request.record.value):
                 raise _why_empty({name: each for name, each in request.event_headers if name == UNREADABLE})
             if (body := self._read_event(request, value)) and request.answer is None:
-                request.query = self._protocol.prepare(self._protocol.target, body.body, body.content_type)
+                request.query = self._prepare(self._protocol.target, body.body, body.content_type)
         except Exception as error:
             request.answer = Failure.of_unread(error, request.record)
 
@@ -126,7 +131,7 @@ class Decoder:
                     reshape(request, query)
                 target, value, content_type = query.target, query.body, query.content_type
             if request.answer is None:
-                request.query = self._protocol.prepare(target, value, content_type)
+                request.query = self._prepare(target, value, content_type)
         except Exception as error:
             if isinstance(error, InvalidRequest) and value and not value[0] and "not valid JSON" in str(error):
                 error = InvalidRequest(f"the value has Schema Registry's prefix; set `framing`, or {FOR_AVRO}")

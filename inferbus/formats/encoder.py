@@ -77,7 +77,7 @@ class Encoder:
 
     def _with_following(self, request: Inference, result: Write | None) -> Write:
         writes, answer = [result] if result else [], request.answer
-        if type(answer) is Failure and (answer.status == "error" or self._format.dead_letters_drops):
+        if type(answer) is Failure and answer.status in self._format.dead_letters:
             writes.append(self._dead_letter(request, answer))
         for follow_up in self._follow_ups:
             writes += follow_up(request)

@@ -11,7 +11,7 @@ from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import BasicAuth, MtlsAuth
-from inferbus_schemas.result import Timing
+from inferbus_schemas.result import Status, Timing
 
 Fields = dict[str, bytes | None]  # a record's headers, by name
 Known = dict[str, Any]  # what a pipeline's expressions see: `request`, `previous` and stages' outputs
@@ -43,6 +43,7 @@ class Inference(Request, gc=False, eq=False):
     next_topic: str | None = None  # a later stage's, if this is not the request's end
     finished_ms: int = 0
     late: bool = False
+    variant: str | None = None  # the one that it went to last
     has_left: bool = False  # its answer has been mapped, and its next topic chosen
     event: bytes | None = None  # the source, if it came from one
     event_headers: h.Headers = ()  # as they came. Its `record` has only those that steer nothing.
@@ -71,7 +72,7 @@ class Format:
     read_headers: ReadHeaders | None = None
     unwrap: Reshape | None = None
     without_secrets: Callable[[Inference], bytes | None] = _record_value  # the request's value, fit to be copied
-    dead_letters_drops: bool = False
+    dead_letters: tuple[Status, ...] = ("error",)  # the outcomes that get one
     stores_outputs: bool = False  # whether its readers understand a reference to the payload store
 
 

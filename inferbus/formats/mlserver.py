@@ -44,7 +44,7 @@ def mlserver(native: Native, settings: ModelSettings, protocol: ModelProtocol) -
         ]
         return Write(request.reply_to or native.topics.results, request.id, request.answer.body, headers)
 
-    return Format(result, native.result_json, _read_headers, unwrap, dead_letters_drops=True)
+    return Format(result, native.result_json, _read_headers, unwrap, dead_letters=("error", "dropped"))
 
 
 def _read_headers(request: Inference, fields: Fields) -> None:

@@ -12,7 +12,7 @@ from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import LoggedRequest
-from inferbus_schemas.result import Error, Result, Timing
+from inferbus_schemas.result import MAIN, Error, Result, Timing
 
 NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
     h.ID,
@@ -53,16 +53,20 @@ class Native:
             if (content_type := answer.content_type) != media.JSON:
                 content_type = media.type_in_result(answer.body, content_type)
             output = None if request.stored_at else media.embed(answer.body, content_type)
-            return Result(
+            result = Result(
                 request_id, "ok", self.model, output, content_type, None,
                 attempts, request.arrival_ms, request.finished_ms, timings, request.late, request.stored_at,
             )  # fmt: skip
-        assert type(answer) is Failure
-        error = Error(answer.code.value, answer.message, self.stage, answer.http_status)
-        return Result(
-            request_id, answer.status, self.model, None, None, error,
-            attempts, request.arrival_ms, request.finished_ms, timings,
-        )  # fmt: skip
+        else:
+            assert type(answer) is Failure
+            error = Error(answer.code.value, answer.message, self.stage, answer.http_status)
+            result = Result(
+                request_id, answer.status, self.model, None, None, error,
+                attempts, request.arrival_ms, request.finished_ms, timings,
+            )  # fmt: skip
+        if request.trail:
+            result.variant = _variant_in(timings)
+        return result
 
     def result_json(self, request: Inference) -> bytes:
         return _encode(self.result(request))
@@ -71,6 +75,7 @@ class Native:
         now_ms, entered_ms = request.finished_ms, request.entered_ms or request.arrival_ms
         own = [Timing(self.stage, entered_ms, request.start_ms or now_ms, request.end_ms or now_ms, request.batch_size)]
         if trail := request.trail:
+            own[0].variant = request.variant
             return trail.timings if trail.skipped or trail.is_timed else trail.timings + own
         return own
 
@@ -167,6 +172,14 @@ def as_logged(key: bytes | None, headers: h.Headers, value: bytes | None) -> Log
 
 def url_without_secrets(url: bytes | None) -> bytes | None:
     return url and redact.urls(url.decode("latin-1")).encode("latin-1")
+
+
+def _variant_in(timings: list[Timing]) -> str | None:
+    variant = None
+    for timing in timings:
+        if timing.variant and not timing.missing and (timing.variant != MAIN or not variant):
+            variant = timing.variant
+    return variant
 
 
 def _attempts(request: Inference, trail: Trail | None) -> int:

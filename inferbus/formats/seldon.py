@@ -28,7 +28,7 @@ def seldon_v1(native: Native, settings: ModelSettings, protocol: ModelProtocol) 
         topic = request.reply_to or native.topics.results
         return Write(topic, request.record.key, request.answer.body, [(PUID, request.id)])
 
-    return Format(result, native.result_json, _read_v1_headers, dead_letters_drops=True)
+    return Format(result, native.result_json, _read_v1_headers, dead_letters=("error", "dropped"))
 
 
 def seldon_v2(native: Native, settings: ModelSettings, protocol: ModelProtocol) -> Format:
@@ -42,7 +42,7 @@ def seldon_v2(native: Native, settings: ModelSettings, protocol: ModelProtocol) 
         headers.append((ERRORS, native.model.encode()))
         return Write(native.topics.errors, record.key, answer.message.encode(), headers, record.partition)
 
-    return Format(result, native.result_json, _read_v2_headers, _unwrap_v2, dead_letters_drops=True)
+    return Format(result, native.result_json, _read_v2_headers, _unwrap_v2, dead_letters=("error", "dropped"))
 
 
 def _read_v1_headers(request: Inference, fields: Fields) -> None:

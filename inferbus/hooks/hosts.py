@@ -91,7 +91,7 @@ class Hosts:
         if host.backend.is_busy or scheduler.has_waiting:
             host.used_at = now
             if self._gives_back and now >= host.was_well_at + STALLED_AFTER:
-                scheduler.give_back(KEPT_WHEN_STALLED)
+                scheduler.give_back_surplus(KEPT_WHEN_STALLED)
                 host.backend.wake()
         elif now >= host.used_at + FORGOTTEN_AFTER:
             self._hosts.pop(name).task.cancel()

@@ -69,7 +69,10 @@ def open_producer(
     )
 
 
-def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsyncContextManager[Consumer]:
+def open_consumer(
+    kafka: KafkaSettings, group: str | None = None, *, wait_ms: int = 100
+) -> AbstractAsyncContextManager[Consumer]:
+    """`wait_ms` is how long a fetch waits on idle partitions, which holds up the next fetch of a busy one."""
     session_ms = int(kafka.session_timeout * 1000)
     return _opened(
         kafka,
@@ -84,7 +87,7 @@ def open_consumer(kafka: KafkaSettings, group: str | None = None) -> AbstractAsy
         rebalance_timeout_ms=session_ms + 20_000,
         request_timeout_ms=max(session_ms + 25_000, int(kafka.request_timeout * 1000)),  # a join waits for a rebalance
         fetch_max_bytes=8 * 2**20,
-        fetch_max_wait_ms=100,  # a wait on idle partitions holds up the next fetch of a busy one
+        fetch_max_wait_ms=wait_ms,
     )
 
 

@@ -49,7 +49,7 @@ USED: dict[type, tuple[str, ...]] = {
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
-    fetcher.Fetcher: ("_proc_offset_request",),
+    fetcher.Fetcher: ("_proc_offset_request", "_prefetch_backoff"),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
     sender.AddPartitionsToTxnHandler: ("handle_response",),
     sender.SendProduceReqHandler: ("handle_response", "_batches", "_to_reenqueue"),
@@ -245,6 +245,10 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         starts: dict[TopicPartition, int] = self._fetcher.log_starts
         self._fetcher.log_starts = {}
         return starts
+
+    def prefetch_promptly(self) -> None:
+        """aiokafka asks a broker for nothing while records that it gave in the last 100 ms are unread."""
+        self._fetcher._prefetch_backoff = 0.002
 
 
 def apply_to_whole_process() -> None:

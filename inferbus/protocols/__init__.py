@@ -11,7 +11,12 @@ from inferbus.runtime.plugins import load_plugin
 
 
 def protocols_of(step: Step) -> dict[str, ModelProtocol]:
-    return {name: make_protocol(name, settings) for name, settings in step.models.items()}
+    return {name: make_protocol(model_of(name), settings) for name, settings in step.models.items()}
+
+
+def model_of(label: str) -> str:
+    """The default name of a model on its server. A variant has its step's."""
+    return label.partition("/")[0]
 
 
 def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:

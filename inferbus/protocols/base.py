@@ -109,6 +109,10 @@ class ModelProtocol(ABC):
         if model != self.target.model and not any(fnmatchcase(model, p) for p in self.settings.allow.models):
             raise InvalidRequest(f"the model {model[:80]!r} is not {self.target.model}; add it to allow.models")
 
+    def in_place_of(self, model: str, body: bytes) -> bytes:
+        """For a variant: the body of a request that was meant for that model."""
+        return body
+
     async def start(self) -> None:  # noqa: B027
         """Runs once, before the first call."""
 

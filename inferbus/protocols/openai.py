@@ -59,6 +59,13 @@ class OpenAi(RestProtocol):
             return Query(target, body, media.JSON, parsed=(method, [], fields))
         return Query(target, body, media.JSON, jsontext.encode(fields), len(texts), (method, texts, fields))
 
+    def in_place_of(self, model: str, body: bytes) -> bytes:
+        with suppress(jsontext.NotJson, KeyError):
+            fields = jsontext.decode(body, jsontext.OBJECT)
+            if jsontext.loads(bytes(fields.pop("model"))) == model:
+                return jsontext.encode(fields)
+        return body
+
     async def call(self, query: Query) -> Reply:
         method = query.parsed[0]
         reply = await self.post(query.target._replace(method=method), query.body, media.JSON)

@@ -1,4 +1,4 @@
-"""A service's side of its control topic: it obeys `pause` and `resume`, and reports for `status`."""
+"""A service's side of its control topic: it obeys commands, and reports for `status`."""
 
 import asyncio
 import logging
@@ -7,14 +7,15 @@ from math import inf
 from time import monotonic
 
 from inferbus.config import Topics
-from inferbus.control.state import PROBLEM_REPEAT, ControlState, message_for
+from inferbus.control.state import CANCEL_KEPT_MS, MAX_CANCELS, PROBLEM_REPEAT, ControlState, message_for
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.ports import Writer
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
 from inferbus.service.wiring import Assembly
-from inferbus_schemas.control import Layout, Loss, Pause, Problem
+from inferbus_schemas.control import Cancel, Loss, Pause, Problem
 
 log = logging.getLogger(__name__)
 
@@ -25,21 +26,23 @@ RETRY_INTERVAL = 5.0
 
 class Control:
     def __init__(self, topics: Topics, assemblies: Sequence[Assembly], writer: Writer) -> None:
-        """Commands are for the first engine. The others are hooks, which finish what they are owed."""
+        """Commands are for the first engine and its shadows. The others are hooks, which finish what they are owed."""
         self.topic = topics.control
-        self._layout = Layout(topics.requests, topics.results, topics.dead_letter, topics.group, topics.hook_names)
-        self._layout.source, self._layout.results_kept = topics.source, "all" if topics.has_all_results else "failures"
+        self._layout = topics.layout
         self._assemblies = assemblies
+        self._obeying = [assemblies[0], *(each for each in assemblies if each.is_shadow)]
+        self._cancels: list[Cancel] = []
+        self._forgotten: list[Cancel] = []  # which are still to be deleted
         self._writer = writer
         self._state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
         self._is_live = self._was_refused = False
-        self._layout_at = -inf
+        self._layout_at = self._warned_at = -inf
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def hear(self, records: Sequence[Record]) -> None:
         entries = self._state.apply(records)
-        if self._is_live:
+        if self._is_live and records:
             self._obey()
             if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
                 self._assemblies[0].engine.go_on()
@@ -66,24 +69,56 @@ class Control:
             await asyncio.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
 
     def _obey(self) -> None:
-        engine, pause = self._assemblies[0].engine, self._state.pause
-        if pause and not engine.is_paused:
-            log.warning("paused until `inferbus resume`%.200s", f": {pause.reason}" if pause.reason else "")
-        elif engine.is_paused and not pause:
-            log.warning("the pause has ended")
-        if engine.is_paused != bool(pause):
-            engine.pause(bool(pause))
+        self._obey_pauses()
+        self._obey_cancels()
+        if traffic := self._assemblies[0].traffic:
+            for name in traffic.obey(self._state.shares):
+                why = ", since it was taken out" * (name in traffic.taken_out)
+                log.warning("the variant %s has a share of %g%%%s", name, traffic.percents[name], why)
+
+    def _obey_pauses(self) -> None:
+        pauses, main = {pause.queue: pause for pause in self._state.pauses}, self._assemblies[0]
+        before = {None: main.engine.is_paused} | {queue.name: queue.is_paused for queue in main.queues}
+        for queue, was_paused in before.items():
+            of = f" of the queue {queue}" if queue else ""
+            if (pause := pauses.get(queue)) and not was_paused:
+                subject = f"the queue {queue} is " if queue else ""
+                log.warning("%spaused until `inferbus resume`%.200s", subject, f": {pause.reason}" * bool(pause.reason))
+            elif was_paused and not pause:
+                log.warning("the pause%s has ended", of)
+        for assembly in self._obeying:
+            for each in assembly.queues:
+                each.is_paused = each.name in pauses
+            assembly.engine.pause(None in pauses)
+
+    def _obey_cancels(self) -> None:
+        cancels, self._forgotten = self._state.cancels(epoch_ms())
+        if cancels != self._cancels:
+            self._cancels, heeded = cancels, Cancels(cancels) if cancels else None
+            for assembly in self._obeying:
+                assembly.cancel(heeded)
 
     def _news(self) -> list[Message]:
         news, now = [], monotonic()
         if now >= self._layout_at + LAYOUT_REPEAT:
             self._layout_at = now
             news.append(message_for(self.topic, self._layout))
+            self._obey_cancels()  # some may have expired
+        if any(epoch_ms() < each.at_ms + CANCEL_KEPT_MS for each in self._forgotten) and now >= self._warned_at + 60:
+            self._warned_at = now
+            log.warning("over %s requests have been cancelled, so the oldest cancels are forgotten", f"{MAX_CANCELS:,}")
+        news += [message_for(self.topic, each, deletes=True) for each in self._forgotten]
+        self._forgotten = []
+        while (traffic := self._assemblies[0].traffic) and traffic.unreported:
+            news.append(message_for(self.topic, traffic.unreported.pop()))
         for assembly in self._assemblies:
             stop, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
             words = stop or ". Also, ".join(filter(None, (remark() for remark in assembly.remarks)))
             if words and now >= at + PROBLEM_REPEAT:
-                self._reported[assembly] = (problem := Problem(assembly.label, words, epoch_ms(), serves=not stop)), now
+                self._reported[assembly] = (
+                    (problem := Problem(assembly.label, words, epoch_ms(), serves=not stop or assembly.is_shadow)),
+                    now,
+                )
                 news.append(message_for(self.topic, problem))
             elif reported and not words:
                 del self._reported[assembly]

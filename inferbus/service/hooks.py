@@ -8,6 +8,7 @@ from inferbus.config.step import EngineSettings
 from inferbus.config.steps import ROOM_FOR_BOTH_BODIES
 from inferbus.config.topics import waiting_part
 from inferbus.engine.backend import ServerBackend
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
 from inferbus.engine.ports import Failures, Observer
@@ -80,7 +81,7 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
             label=f"hook {part}",
             settings=settings,
             group=group,
-            reads=reads,
+            inputs={reads: Queue()},
             own_topics={},  # its topics are the step's
             handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
             models=Models(Hosts(backend_for, gives_back=waiting is not None)),

@@ -17,7 +17,7 @@ from inferbus.service.control import Control
 
 log = logging.getLogger(__name__)
 
-NO_CONTROL = "running without `inferbus pause` and `resume`"
+NO_CONTROL = "running without `inferbus pause`, `resume`, `cancel` and `traffic`"
 AFTER_FAILURE, AFTER_REFUSAL = 0.5, 30.0  # the waits before reading the control topic again
 
 
@@ -56,7 +56,9 @@ class OptionalTopics:
             try:
                 if await self.offer(control.topic, CONTROL_CONFIG, NO_CONTROL):
                     await self._read(control)
-                    log.warning("%s has been made anew, so any pause that it held is gone", control.topic)
+                    log.warning(
+                        "%s has been made anew, so any pause, cancel or share that it held is gone", control.topic
+                    )
                     continue
             except MAY_NOT_USE_TOPIC as error:
                 self._do_without(control.topic, f"{NO_CONTROL}: {explain(error)}")

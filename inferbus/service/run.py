@@ -54,12 +54,20 @@ class Service:
         return self._assemblies[0]
 
     async def connect(
-        self, group: str, own_topics: Mapping[str, Mapping[str, str]], *, in_order: bool = False
+        self,
+        group: str,
+        own_topics: Mapping[str, Mapping[str, str]],
+        *,
+        in_order: bool = False,
+        has_queues: bool = False,
     ) -> Connections:
         """Opens what one engine needs of Kafka, and keeps its topics in being."""
         kafka = self._config.kafka
         admin = await self.enter(open_admin(kafka))
-        consumer = await self.enter(open_consumer(kafka, group))
+        # With queues, some topics are idle while others are busy, and neither may wait long for the other.
+        consumer = await self.enter(open_consumer(kafka, group, wait_ms=20 if has_queues else 100))
+        if has_queues:
+            consumer.prefetch_promptly()
         producer = await self.enter(open_producer(kafka, fail_fast=True))
         own = OwnTopics(admin, kafka, own_topics)
         await own.create()
@@ -75,7 +83,8 @@ class Service:
 
     async def add_engine(self, parts: Parts) -> Connections:
         """The first engine speaks for the service's readiness."""
-        connections = await self.connect(parts.group, parts.own_topics, in_order=parts.settings.ordering != "none")
+        in_order, has_queues = parts.settings.ordering != "none", len(set(parts.inputs.values())) > 1
+        connections = await self.connect(parts.group, parts.own_topics, in_order=in_order, has_queues=has_queues)
         self._assemblies.append(Assembly(self._config, parts, connections))
         return connections
 

@@ -1,10 +1,11 @@
-"""Where a service starts in a source topic that its group has not read."""
+"""Where a service starts in topics that its group has not read."""
 
 import logging
+from collections.abc import Iterable
 
 from inferbus.config import KafkaSettings
 from inferbus.config.events import SourceSettings
-from inferbus.kafka.connect import open_admin
+from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import TopicPartition
@@ -26,3 +27,8 @@ async def starting_offsets(kafka: KafkaSettings, group: str, source: SourceSetti
                 return {}
             log.info("the group %s has no commit in %s, so it starts at %s", group, source.topic, source.start)
             return await (reader.end_offsets() if source.start_ms is None else reader.offsets_at(source.start_ms))
+
+
+async def offsets_reached(admin: Admin, group: str, topics: Iterable[str]) -> dict[TopicPartition, int]:
+    partitions = [TopicPartition(topic, number) for topic in topics for number in await partitions_of(admin, topic)]
+    return {at: offset for at, (offset, _) in (await committed_offsets(admin, group, partitions)).items()}

@@ -1,24 +1,31 @@
 """Runs a forwarder or a stage: its own engine, and what its name's settings add to that."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from inferbus.config import Config
 from inferbus.config.steps import Step
 from inferbus.engine.ports import Writer
+from inferbus.protocols.base import ModelProtocol
 from inferbus.service.announcer import Announcer
 from inferbus.service.hooks import add_hook, load_hooks
 from inferbus.service.run import Service, open_service
-from inferbus.service.source import starting_offsets
-from inferbus.service.wiring import Parts
+from inferbus.service.source import offsets_reached, starting_offsets
+from inferbus.service.wiring import Parts, shadow_parts
 
 log = logging.getLogger(__name__)
 
 
 @asynccontextmanager
 async def serving(
-    config: Config, step: Step, parts: Parts, *, calls_hooks: bool, obeys: bool = True
+    config: Config,
+    step: Step,
+    parts: Parts,
+    protocols: Mapping[str, ModelProtocol],
+    *,
+    calls_hooks: bool,
+    obeys: bool = True,
 ) -> AsyncIterator[tuple[Service, Writer]]:
     """The block may add to the service, which then runs until it is told to stop."""
     topics, hooks = config.topics(step.model), load_hooks(config, step.model) if calls_hooks else {}
@@ -29,13 +36,25 @@ async def serving(
         if step.source:
             parts = parts._replace(starts=await starting_offsets(config.kafka, step.group, step.source))
         writer = (await service.add_engine(parts)).writer
-        for protocol in parts.protocols:
+        for protocol in protocols.values():
             await service.add_protocol(protocol)
         service.add_task(announcer.run(writer))
         for name, hook in hooks.items():
             await add_hook(service, config, step.model, name, hook)
+        for name in step.settings.variants.keys() - step.settings.serving_variants.keys():
+            assert parts.traffic
+            await _add_shadow(service, config, step, shadow_parts(config, step, protocols, name, parts.traffic), parts)
         yield service, writer
         await service.warn_if_offsets_expired(step)
         if obeys:
             service.add_control(topics, writer)
         await service.serve(step.settings)
+
+
+async def _add_shadow(service: Service, config: Config, step: Step, shadow: Parts, main: Parts) -> None:
+    """Where it has no commit, it starts at its step's, and so copies no request that has been served already."""
+    optional, otherwise = service.optional, f"running without the {shadow.label}"
+    has_topic = await optional.offer(config.topics(step.model).shadow, {}, otherwise)
+    if has_topic and await optional.may_join(step.reads, shadow.group, otherwise):
+        starts = await offsets_reached(optional.admin, step.group, step.inputs)
+        await service.add_engine(shadow._replace(starts={**main.starts, **starts}))

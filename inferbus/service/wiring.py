@@ -1,13 +1,16 @@
 """Puts an engine together from its parts. Only this file knows them all."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from inferbus.config import Config
+from inferbus.config.forwarder import QueueSettings
 from inferbus.config.step import EngineSettings
 from inferbus.config.steps import Step
-from inferbus.engine.decide.deadlines import StepDeadlines
+from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.delivery.backlog import Backlog, worst_of
 from inferbus.engine.delivery.commits import AtLeastOnce, Commits
 from inferbus.engine.delivery.sink import Sink
@@ -17,15 +20,20 @@ from inferbus.engine.engine import Engine
 from inferbus.engine.observers.events import EventMeter
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
+from inferbus.engine.observers.queues import QueueMeter
 from inferbus.engine.ports import Backend, Handler, Member, Observer, Transactor, Writer
 from inferbus.engine.request import MODEL, REGISTRY
 from inferbus.engine.store import store_backends
 from inferbus.kafka.records import TopicPartition
-from inferbus.payload.store import open_store
+from inferbus.payload.store import PayloadStore, open_store
 from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import Schemas
-from inferbus.service.handlers import registry_backend, stage_handler
-from inferbus.service.models import Models, models_of, observers_of
+from inferbus.service.handlers import registry_backend, shadow_handler, stage_handler
+from inferbus.service.models import ModelMaker, Models, observers_of
+from inferbus.variants.traffic import Traffic
+from inferbus_schemas.result import label_of
+
+log = logging.getLogger(__name__)
 
 
 class Connections(NamedTuple):
@@ -42,29 +50,27 @@ class Parts(NamedTuple):
     label: str  # what `status` calls it
     settings: EngineSettings
     group: str
-    reads: str
+    inputs: Mapping[str, Queue]  # by topic
     own_topics: Mapping[str, Mapping[str, str]]  # with the settings that each is created with
     handler: Handler
     models: Models
     other_backends: Mapping[str, Backend]
     observers: list[Observer]
     meter: Meter
-    protocols: Sequence[ModelProtocol] = ()
-    source: str | None = None  # someone else's topic, which it reads too
     starts: Mapping[TopicPartition, int] = {}  # for partitions that have no commit
     forks: bool = False  # whether outcomes differ in the topics that they pass through
     loads_model: bool = False  # each replica has a model of its own
-
-    @property
-    def topics(self) -> list[str]:
-        return [self.reads, self.source] if self.source else [self.reads]
+    traffic: Traffic | None = None
+    is_shadow: bool = False
 
 
 class Assembly:
     """An engine, with what its HTTP endpoints ask of it."""
 
     def __init__(self, config: Config, parts: Parts, connections: Connections) -> None:
-        settings, source = parts.settings, Source(connections.member, parts.topics, self._count_loss, parts.starts)
+        settings, source = parts.settings, Source(connections.member, parts.inputs, self._count_loss, parts.starts)
+        self._queue_meter = QueueMeter(*parts.meter.labels, source.queues) if len(source.queues) > 1 else None
+        parts.observers.extend(filter(None, [self._queue_meter]))
         commits: Commits = AtLeastOnce(source, connections.writer)
         if is_exact := settings.delivery == "exactly-once":
             commits = ExactlyOnce(source, connections.transactor_for, settings.ordering, config.kafka, parts.forks)
@@ -82,30 +88,45 @@ class Assembly:
             turn_ends_at_ack=waits,
             joins_when_ready=parts.loads_model,
         )
-        self.label = parts.label
+        self.label, self.is_shadow, self.traffic = parts.label, parts.is_shadow, parts.traffic
+        self.queues, self.cancel = source.queues, parts.models.cancel
         self.unreported_losses: Counter[TopicPartition] = Counter()
         self.remarks = [parts.models.remark]  # each may tell of trouble that does not keep it from serving
         self._parts, self._source = parts, source
-        self._backlogs = [Backlog(source, connections.member, topic) for topic in parts.topics]
+        self._backlogs = {Backlog(source, connections.member, topic): queue for topic, queue in parts.inputs.items()}
 
     def why_not_ready(self) -> str | None:
         return self.engine.why_not_ready()
 
     async def refresh_gauges(self) -> None:
         parts = self._parts
-        for meter, backend in {parts.meter: parts.models.backend, **parts.models.branches}.items():
+        for meter, backend in {parts.meter: parts.models.backend, **parts.models.others}.items():
             meter.show_calls(backend)
         parts.meter.show_work(self._source, parts.settings.stuck_after, is_paused=self.engine.is_paused)
-        parts.meter.show_backlog(worst_of([await backlog.measure() for backlog in self._backlogs]))
+        measures = [(queue, await backlog.measure()) for backlog, queue in self._backlogs.items()]
+        parts.meter.show_backlog(worst_of([measure for _, measure in measures]))
+        if self._queue_meter:
+            for queue in self.queues:
+                self._queue_meter.show(queue, worst_of([measure for of, measure in measures if of is queue]))
+        if parts.traffic:
+            parts.meter.show_shares(parts.traffic.percents, parts.traffic.taken_out)
 
-    async def count_unread(self) -> int:
-        """The records that wait for this replica in Kafka, or 0 if Kafka does not say."""
-        unread = [await backlog.unread() or {} for backlog in self._backlogs]
-        return sum(len(offsets) for topic in unread for offsets in topic.values())
+    async def count_unread(self) -> Counter[str]:
+        """The records of each queue that wait for this replica in Kafka, as far as Kafka says."""
+        counts = Counter[str]()
+        for backlog, queue in self._backlogs.items():
+            counts[queue.name] += sum(map(len, (await backlog.unread() or {}).values()))
+        return counts
 
-    def _count_loss(self, at: TopicPartition, count: int) -> None:
-        self._parts.meter.lost(count)
-        self.unreported_losses[at] += count
+    def _count_loss(self, at: TopicPartition, count: int, offsets: range) -> None:
+        fate = f"missed by the {self.label}" if self.is_shadow else "lost"
+        log.error(
+            "%s requests are %s: Kafka deleted offsets %d to %d of %s, partition %d, before they were read",
+            f"{count:,}", fate, offsets.start, offsets.stop - 1, *at,
+        )  # fmt: skip
+        if not self.is_shadow:
+            self._parts.meter.lost(count)
+            self.unreported_losses[at] += count
 
 
 def step_parts(
@@ -123,22 +144,59 @@ def step_parts(
     topics, schemas = config.topics(step.model), Schemas()
     if step.source or topics.emits:
         watching.append(EventMeter(step.model, step.stage, topics.emits))
-    others: dict[str, Backend] = {**store_backends(store, settings.max_pending_bytes)} if store else {}
-    if registry := registry_backend(config, step.model, schemas):
-        others[REGISTRY] = registry
+    traffic = Traffic(variant for variant in topics.variants if variant.stage == step.stage)
+    must_store, prepares = store.is_needed_for if store else None, not settings.serving_variants
+    maker = ModelMaker(config, step, protocols, deadlines or StepDeadlines(), meter, failures, watching)
     return Parts(
         label=step.label,
         settings=settings,
         group=step.group,
-        reads=step.reads,
-        own_topics={topic: step.topic_configs.get(topic, {}) for topic in (step.reads, *step.writes)},
-        handler=stage_handler(config, step, protocols, schemas, store.is_needed_for if store else None),
-        models=models_of(config, step, protocols, deadlines or StepDeadlines(), meter, failures, watching),
-        other_backends=others,
+        inputs=_inputs(config, step),
+        own_topics=step.own_topics,
+        handler=stage_handler(config, step, protocols, schemas, must_store, prepares=prepares),
+        models=maker.models(traffic),
+        other_backends=_other_backends(config, step, store, schemas),
         observers=watching,
         meter=meter,
-        protocols=list(protocols.values()),
-        source=step.source.topic if step.source else None,
         forks=bool(topics.emits or not topics.has_all_results),
-        loads_model=any(each.function for each in step.models.values()),
+        loads_model=any(each.function for each in (step.models.values() if step.forks else [settings])),
+        traffic=traffic,
     )
+
+
+def shadow_parts(
+    config: Config, step: Step, protocols: Mapping[str, ModelProtocol], name: str, traffic: Traffic
+) -> Parts:
+    """The parts of an engine of its own, so that nothing that the shadow does holds up the step."""
+    group, label = config.topics(step.model).shadow_group(name), label_of(step.stage, name)
+    store, schemas = open_store(config.payloads), Schemas()
+    meter, failures = Meter(f"{step.model}.shadow.{name}", step.stage), FailureLog(f"shadow {name} of")
+    watching = [*observers_of(config, group, meter, {"inferbus.variant": name}), failures]
+    maker = ModelMaker(config, step, protocols, StepDeadlines(), meter, failures, watching)
+    backend = maker.backend(f"the shadow {name}", label, Deadlines(), meter, watching)
+    return Parts(
+        label=f"shadow {name}",
+        settings=step.settings.model_copy(update={"drain_timeout": 0.0}),
+        group=group,
+        inputs=_inputs(config, step),
+        own_topics={},
+        handler=shadow_handler(config, step, protocols, schemas, store.is_needed_for if store else None, name, traffic),
+        models=Models(backend, backend.cancel),
+        other_backends=_other_backends(config, step, store, schemas),
+        observers=watching,
+        meter=meter,
+        is_shadow=True,
+    )
+
+
+def _inputs(config: Config, step: Step) -> dict[str, Queue]:
+    ranks = {name: config.owner(step.model).queues.get(name, QueueSettings()) for name in step.inputs.values()}
+    queues = {name: Queue(name, rank.priority, rank.weight) for name, rank in ranks.items()}
+    return {topic: queues[name] for topic, name in step.inputs.items()}
+
+
+def _other_backends(config: Config, step: Step, store: PayloadStore | None, schemas: Schemas) -> dict[str, Backend]:
+    others: dict[str, Backend] = {**store_backends(store, step.settings.max_pending_bytes)} if store else {}
+    if registry := registry_backend(config, step.model, schemas):
+        others[REGISTRY] = registry
+    return others

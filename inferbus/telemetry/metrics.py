@@ -38,7 +38,7 @@ def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -
     return Histogram(f"inferbus_{name}", meaning, labels, registry=REGISTRY, buckets=buckets)
 
 
-_STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's is STAGE/BRANCH
+_STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's or a variant's is STAGE/NAME
 
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
@@ -63,6 +63,18 @@ BRANCHES = counter(
     *_STEP,
     "status",
 )
+VARIANTS = counter(
+    "variant_outcomes",
+    "How a variant ended for a request: `ok`, `failed`, `down`, `late`, or `unneeded` if it was cancelled.",
+    *_STEP,
+    "status",
+)
+SHARE = gauge("variant_share", "A canary's or a shadow's share of the requests, from 0 to 1.", *_STEP)
+TAKEN_OUT = gauge("variant_taken_out", "1 while a canary is out, since it failed clearly more than `main`.", *_STEP)
+QUEUE_OUTCOMES = counter("queue_outcomes", "With `queues`: the outcomes of each.", *_STEP, "queue")
+QUEUE_LAG = gauge("queue_lag", "With `queues`: each one's part of `inferbus_lag`.", *_STEP, "queue")
+QUEUE_OLDEST = gauge("queue_oldest_seconds", "With `queues`: the age of each one's oldest request.", *_STEP, "queue")
+QUEUE_PAUSED = gauge("queue_paused", "With `queues`: 1 from `inferbus pause --queue` until `resume`.", *_STEP, "queue")
 ITEMS = counter("items", "Items in the lists that `each` has taken.", *_STEP)
 FAILED_ITEMS = counter("failed_items", "Those of them that failed.", *_STEP)
 BATCH_SIZE = histogram("batch_size", "Requests in a call.", SIZES, *_STEP)

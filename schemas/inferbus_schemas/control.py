@@ -1,9 +1,15 @@
 """The records of `PREFIX.NAME.control`, a compacted topic. Format 1.
 
-Commands write `Pause`. Services write the rest, for `inferbus status`. The latest record with a key counts.
+Commands write `Pause`, `Cancel` and `Share`. Services write the rest, for commands to read.
+The latest record with a key counts.
 """
 
+from typing import Literal
+
 from msgspec import Struct
+
+DEFAULT_QUEUE = "default"
+JOB_CANCELLED = "its batch job was cancelled"  # the message of such an outcome
 
 
 class Pause(Struct, tag="pause", tag_field="kind"):
@@ -14,10 +20,48 @@ class Pause(Struct, tag="pause", tag_field="kind"):
     reason: str = ""
     blames_requests: bool = False  # a resume says that calls which keep failing are the requests' fault
     format: int = 1
+    queue: str | None = None  # with none, it is for the whole name
 
     @property
     def key(self) -> str:
-        return "pause"
+        return f"pause/{self.queue}" if self.queue else "pause"
+
+
+class Cancel(Struct, tag="cancel", tag_field="kind"):
+    """It is for requests that arrived no later than `at_ms`. Services delete it once they have forgotten it."""
+
+    token: str  # makes its key its own
+    at_ms: int
+    ids: list[str] = []
+    batch_id: str | None = None
+    format: int = 1
+
+    @property
+    def key(self) -> str:
+        return f"cancel/{self.token}"
+
+
+class Share(Struct, tag="share", tag_field="kind"):
+    """A variant's share of the requests, in place of the config's. A service writes one to take a canary out."""
+
+    variant: str
+    percent: float
+    at_ms: int
+    taken_out: str = ""  # why, if a service has set it to 0
+    format: int = 1
+
+    @property
+    def key(self) -> str:
+        return f"share/{self.variant}"
+
+
+class Variant(Struct, frozen=True):
+    """As the config has it."""
+
+    name: str
+    stage: str
+    role: Literal["canary", "shadow", "fallback"]
+    percent: float
 
 
 class Layout(Struct, tag="layout", tag_field="kind"):
@@ -31,6 +75,9 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     format: int = 1
     source: str | None = None
     results_kept: str = "all"  # or "failures"
+    queues: list[str] = []  # but for the default one
+    source_queue: str = DEFAULT_QUEUE
+    variants: list[Variant] = []
 
     @property
     def key(self) -> str:
@@ -65,4 +112,4 @@ class Loss(Struct, tag="loss", tag_field="kind"):
         return f"loss/{self.topic}/{self.partition}"
 
 
-Entry = Pause | Layout | Problem | Loss
+Entry = Pause | Cancel | Share | Layout | Problem | Loss

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 Headers = Sequence[tuple[str, bytes | None]]
 HeaderList = list[tuple[str, bytes | None]]
 
+MAX_ID_BYTES = 1024
+
 # On a request. All are optional.
 ID = "inferbus-id"
 ARRIVAL = "inferbus-arrival"

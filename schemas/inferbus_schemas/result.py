@@ -7,6 +7,8 @@ from msgspec import Struct
 
 Status = Literal["ok", "error", "dropped"]
 
+MAIN = "main"  # the variant that is a step's own model
+
 
 class ErrorCode(StrEnum):
     INVALID_REQUEST = "invalid_request"
@@ -15,10 +17,11 @@ class ErrorCode(StrEnum):
     OVERLOADED = "overloaded"
     TOO_LARGE = "too_large"
     DEADLINE_EXCEEDED = "deadline_exceeded"
+    CANCELLED = "cancelled"
 
     @property
     def status(self) -> Status:
-        return "dropped" if self is ErrorCode.DEADLINE_EXCEEDED else "error"
+        return "dropped" if self in (ErrorCode.DEADLINE_EXCEEDED, ErrorCode.CANCELLED) else "error"
 
 
 class Error(Struct, frozen=True):
@@ -30,7 +33,7 @@ class Error(Struct, frozen=True):
 
 
 def label_of(stage: str, branch: str | None) -> str:
-    """What metrics and commands call a stage, or one of its branches."""
+    """What metrics and commands call a stage, or one of its branches or variants."""
     return f"{stage}/{branch}" if branch else stage
 
 
@@ -48,10 +51,11 @@ class Timing(Struct, gc=False, omit_defaults=True):
     items: int | None = None  # the times then run from the first call to the last, and the size is the largest
     failed_items: int = 0
     items_ms: float | None = None  # the items' share of their calls' time
+    variant: str | None = None  # written only for a step with variants. One that failed is `missing`.
 
     @property
     def label(self) -> str:
-        return label_of(self.stage, self.branch)
+        return label_of(self.stage, self.branch or self.variant)
 
     @property
     def model_ms(self) -> float:
@@ -74,6 +78,7 @@ class Result(Struct, gc=False, omit_defaults=True):
     timings: list[Timing]
     late: bool = False  # written only when true: a pipeline with `drop: never` missed the deadline
     output_ref: str | None = None  # written only when the output is in the payload store: its URL
+    variant: str | None = None  # written only with variants. In a pipeline, the last that was not `main`.
 
     @property
     def ok(self) -> bool:

@@ -17,3 +17,4 @@ class Report(Struct):
     waiting: float = 0.0  # requests that it has still to serve
     full: float = 0.0  # with this many, it is never idle
     offered: float = 0.0  # requests a second that come to it
+    queues: dict[str, float] = {}  # `waiting` for each queue

@@ -9,7 +9,19 @@ tests:
       - {series: 'inferbus_outcomes_total{model="fast", stage="s", status="ok"}', values: 0+1000x20}
       - {series: 'inferbus_outcomes_total{model="fast", stage="s", status="error"}', values: 0+10x20}
       - {series: 'inferbus_outcomes_total{model="failing", stage="s", status="error"}', values: 0+10x20}
-      - {series: 'inferbus_outcomes_total{model="late", stage="s", status="dropped"}', values: 0+10x20}
+      - {series: 'inferbus_outcomes_total{model="late", stage="s", status="dropped", code="deadline_exceeded"}', values: 0+10x20}
+      - {series: 'inferbus_outcomes_total{model="called off", stage="s", status="dropped", code="cancelled"}', values: 0+10x20}
+      - {series: 'inferbus_variant_outcomes_total{model="overloaded", stage="s/main", status="late"}', values: 0+10x20}
+      - {series: 'inferbus_variant_outcomes_total{model="fallback down", stage="s/v", status="ok"}', values: 0x20}
+      - {series: 'inferbus_paused{model="fallback down", stage="s/v"}', values: 1x20}
+      - {series: 'inferbus_variant_outcomes_total{model="canary out", stage="s/v", status="ok"}', values: 0x20}
+      - {series: 'inferbus_paused{model="canary out", stage="s/v"}', values: 1x20}
+      - {series: 'inferbus_variant_share{model="canary out", stage="s/v"}', values: 0x20}
+      - {series: 'inferbus_variant_taken_out{model="canary out", stage="s/v"}', values: 1x20}
+      - {series: 'inferbus_paused{model="fast.shadow.v", stage="s"}', values: 1x20}
+      - {series: 'inferbus_stuck{model="queue held", stage="s"}', values: 1x20}
+      - {series: 'inferbus_queue_paused{model="queue held", stage="s", queue="q"}', values: 1x20}
+      - {series: 'inferbus_branch_outcomes_total{model="branch down", stage="s/b", status="down"}', values: 0x20}
       - {series: 'inferbus_stuck{model="stuck", stage="s"}', values: 1x20}
       - {series: 'inferbus_stuck{model="paused", stage="s"}', values: 1x20}
       - {series: 'inferbus_paused{model="paused", stage="s"}', values: 1x20}
@@ -46,6 +58,10 @@ tests:
           - {labels: '{alertname="InferbusPaused", model="paused"}', value: 1}
           - {labels: '{alertname="InferbusBranchMissing", model="branch down"}', value: 1}
           - {labels: '{alertname="InferbusBranchMissing", model="branch late"}', value: 1}
+          - {labels: '{alertname="InferbusVariantMissing", model="overloaded"}', value: 1}
+          - {labels: '{alertname="InferbusVariantMissing", model="fallback down"}', value: 1}
+          - {labels: '{alertname="InferbusVariantMissing", model="fast.shadow.v"}', value: 1}
+          - {labels: '{alertname="InferbusCanaryTakenOut", model="canary out"}', value: 1}
           - {labels: '{alertname="InferbusFailedItems", model="blurred"}', value: 1}
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="astray"}', value: 1}
           - {labels: '{alertname="InferbusFleetOutOfStep", fleet="halted"}', value: 1}

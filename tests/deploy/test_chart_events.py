@@ -109,6 +109,23 @@ def test_strimzi_makes_neither_a_source_that_is_also_written_nor_a_topic_named_b
     assert not made(render(chart, "events", settings)) & {"theirs", "${OUT}"}
 
 
+@BOTH
+def test_keda_and_strimzi_know_every_queue_and_the_shadow_s_topic(chart, tmp_path):
+    shadowed = {"variants": {"v3": {"url": "http://v3", "shadow": "10%"}}}
+    stages = [{"name": "embed", "url": "http://embed"}, {"name": "rank", "url": "http://rank"} | shadowed]
+    own = {"stages": stages} if chart == "stage" else shadowed
+    queues = {"bulk": {"priority": -1}, "default": {"weight": 2}}
+    manifests = render(chart, "events", setting(chart, queues=queues, **own))
+
+    config = config_in(manifests, tmp_path)
+    read = {(topic, step.group) for step in all_steps(config) for topic in step.inputs}
+    assert {
+        (each["topic"], each["consumerGroup"]) for each in triggers(manifests) if ".hook." not in each["topic"]
+    } == read
+    wanted = {topic for step in all_steps(config) for topic in step.own_topics}
+    assert made(manifests) >= wanted | {config.topics(NAMES[chart][1]).shadow}
+
+
 @pytest.mark.parametrize("chart", ["forwarder", "stage", "batch", "reloader"])
 def test_files_arrive_unchanged_and_a_change_replaces_the_pods(chart):
     files = {"urgent.avsc": '{"doc": "<é> ${X} {{ y }}"}', "notes": "  indented\n---\n\ttab\r\n\n", "010": ""}

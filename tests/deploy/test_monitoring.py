@@ -67,7 +67,9 @@ def test_every_query_finds_data(bus, stub):
     prefix = {"INFERBUS_KAFKA__PREFIX": bus.name}
     services = [
         bus.start("reloader", "--http-port=0", env=prefix),
-        bus.forwarder(stub.url, hooks__custom={"quiet": "builtins:id"}),
+        bus.forwarder(
+            stub.url, hooks__custom={"quiet": "builtins:id"}, queues={"bulk": {}}, variants={"v2": {"share": "50%"}}
+        ),
         bus.start("stage", f"{bus.name}-chain", "only"),
     ]
     services[0].wait_ready()

@@ -128,7 +128,7 @@ def test_check_send_and_status_show_each_branch(bus, pipeline):
     assert "█" in a and b.endswith("no answer (down)") and c.endswith("items: 2")
 
     graph, findings = bus.run("check", status=1).stdout.split("\n\n")
-    urls = {name: model.url for name, model in pipeline.models.items()}
+    urls = {name: f"{model.url} (v1)" for name, model in pipeline.models.items()}
     assert graph.splitlines() == [
         f"┌─ {bus.requests}",
         "├─ look  all of these at once",

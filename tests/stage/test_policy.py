@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from inferbus.config import StepSettings
 from inferbus.engine.decide.breaker import Health
+from inferbus.engine.decide.latency import Latency
 from inferbus.engine.decide.scheduler import Scheduler
 from inferbus.payload.media import Body
 from inferbus_schemas.stages import Report
 from inferbus_stage.downstream import Downstream
-from inferbus_stage.latency import Latency
 from inferbus_stage.policy import POLICIES, Predictive
 from tests.support.requests import make_request
 

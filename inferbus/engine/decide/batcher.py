@@ -4,17 +4,23 @@
 - A batch that is not full waits only until its oldest request has waited `max_wait`.
 - Groups take turns, and so do the partitions within a group, so none starves.
 - A partition's requests keep the order that they came in.
+- With queues, a batch begins with the queue whose turn it is, and the others fill what room is left.
 """
 
 from bisect import bisect_right, insort
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
+from math import inf
 from operator import attrgetter
 
 from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.decide.queues import Queue, Turns
 from inferbus.engine.request import Batch, Request
 
-_TURN = attrgetter("turn")
+_TURN, _QUEUE = attrgetter("turn"), attrgetter("partition.queue")
+
+Limit = Callable[[Batch, int], int]
 
 
 class Batcher:
@@ -22,19 +28,22 @@ class Batcher:
         self._max_count = max_count
         self._max_bytes = max_bytes
         self._max_wait = max_wait
-        self._queues: dict[Hashable | None, Batch] = {}  # each in order of turn
+        self._groups: dict[Hashable | None, Batch] = {}  # each in order of turn
         self._turn = 0  # of the last request taken
         self._last_turns: dict[PartitionOffsets, int] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._groups)
+
     def __iter__(self) -> Iterator[Request]:
-        return chain(*self._queues.values())
+        return chain(*self._groups.values())
 
     def add(self, requests: Batch, now: float) -> None:
         """A partition's requests get turns that follow its last one, or the present turn if that is later."""
-        queues, partition, turn = self._queues, None, 0
+        groups, partition, turn = self._groups, None, 0
         group: Hashable | None = None
-        queue: Batch | None = None
-        if not queues:
+        line: Batch | None = None
+        if not groups:
             self._last_turns.clear()
         for request in requests:
             if request.partition is not partition:
@@ -44,53 +53,103 @@ class Batcher:
                 turn = max(self._turn, self._last_turns.get(partition, 0))
             request.queued_at = now
             request.turn = turn = turn + 1
-            if queue is None or request.query.group != group:  # comparing costs less than hashing
-                queue = queues.setdefault(group := request.query.group, [])
-            if not queue or queue[-1].turn <= turn:
-                queue.append(request)
+            if line is None or request.query.group != group:  # comparing costs less than hashing
+                line = groups.setdefault(group := request.query.group, [])
+            if not line or line[-1].turn <= turn:
+                line.append(request)
             else:
-                insort(queue, request, key=_TURN)
+                insort(line, request, key=_TURN)
         if partition:
             self._last_turns[partition] = turn
 
-    def take(self, now: float, limit: Callable[[Batch, int], int] | None = None) -> Batch | None:
-        """`limit` may lower the size. If it takes requests off the queue it gives 0, and the batch is empty."""
-        for group, queue in self._queues.items():
-            size, full = (1, True) if group is None else self._measure(queue)
-            if full or now >= self._due(queue):
-                self._turn = queue[0].turn
-                size = limit(queue, size) if limit else size
-                batch = queue[:size]
-                del queue[:size], self._queues[group]
-                if queue:
-                    self._queues[group] = queue
+    def take(self, now: float, limit: Limit | None = None) -> Batch | None:
+        """`limit` may lower the size. If it takes requests off the line it gives 0, and the batch is empty."""
+        for group, line in self._groups.items():
+            size, full = (1, True) if group is None else self._measure(line)
+            if full or now >= self._due(line):
+                self._turn = line[0].turn
+                size = limit(line, size) if limit else size
+                batch = line[:size]
+                del line[:size], self._groups[group]
+                if line:
+                    self._groups[group] = line
                 return batch
         return None
 
+    def is_due(self, now: float) -> bool:
+        """Whether `take` would give a batch."""
+        lines = self._groups.items()
+        return any(group is None or now >= self._due(line) or self._measure(line)[1] for group, line in lines)
+
+    def fill(self, batch: Batch, fitting: Callable[[Batch], int]) -> None:
+        """Adds to another batcher's batch as many as `fitting` allows."""
+        if (group := batch[0].query.group) is not None and (line := self._groups.get(group)):
+            fuller = batch + line[: self._max_count - len(batch)]
+            more = max(0, fitting(fuller[: self._measure(fuller)[0]]) - len(batch))
+            batch += line[:more]
+            del line[:more]
+            if not line:
+                del self._groups[group]
+
     def due_times(self) -> list[float]:
         """When each group that waits for a fuller batch will go, if nothing is added."""
-        return [self._due(queue) for queue in self._queues.values()] if self._max_wait else []
+        return [self._due(line) for line in self._groups.values()] if self._max_wait else []
 
     def remove(self, unwanted: Callable[[Request], bool]) -> Batch:
         removed: Batch = []
-        for group, queue in list(self._queues.items()):
+        for group, line in list(self._groups.items()):
             kept: Batch = []
-            for request in queue:
+            for request in line:
                 (removed if unwanted(request) else kept).append(request)
             if kept:
-                self._queues[group] = kept
+                self._groups[group] = kept
             else:
-                del self._queues[group]
+                del self._groups[group]
         return removed
 
-    def _due(self, queue: Batch) -> float:
+    def _due(self, line: Batch) -> float:
         if not self._max_wait:
             return 0.0
-        return min([request.queued_at for request in queue[: self._max_count]]) + self._max_wait
+        return min([request.queued_at for request in line[: self._max_count]]) + self._max_wait
 
-    def _measure(self, queue: Batch) -> tuple[int, bool]:
+    def _measure(self, line: Batch) -> tuple[int, bool]:
         """How many requests from the head fit in one call, and whether no more could."""
-        sizes = [len(request.query.body) for request in queue[: self._max_count]]
+        sizes = [len(request.query.body) for request in line[: self._max_count]]
         if (total := sum(sizes)) <= self._max_bytes:
             return len(sizes), len(sizes) == self._max_count or total == self._max_bytes
         return max(1, bisect_right(list(accumulate(sizes)), self._max_bytes)), True
+
+
+class QueuedBatcher:
+    """A batcher for each queue."""
+
+    def __init__(self, max_count: int, max_bytes: int, max_wait: float, fitting: Callable[[Batch], int]) -> None:
+        """`fitting` says how many from the head of a batch may go together."""
+        self._batchers: defaultdict[Queue, Batcher] = defaultdict(lambda: Batcher(max_count, max_bytes, max_wait))
+        self._turns = Turns()
+        self._fitting = fitting
+
+    def __iter__(self) -> Iterator[Request]:
+        return chain(*self._batchers.values())
+
+    def add(self, requests: Batch, now: float) -> None:
+        for queue, some in groupby(requests, _QUEUE):
+            self._batchers[queue].add(list(some), now)
+
+    def take(self, now: float, limit: Limit | None = None) -> Batch | None:
+        """Once any queue is due for a call, one whose turn it is does not wait for a fuller batch."""
+        waiting = [queue for queue, batcher in self._batchers.items() if batcher]
+        if not any(self._batchers[queue].is_due(now) for queue in waiting):
+            return None
+        first, *others = self._turns.in_order(waiting)
+        if batch := self._batchers[first].take(inf, limit):
+            self._turns.served(first, len(batch), waiting)
+            for queue in others:
+                self._batchers[queue].fill(batch, self._fitting)
+        return batch
+
+    def due_times(self) -> list[float]:
+        return [time for batcher in self._batchers.values() for time in batcher.due_times()]
+
+    def remove(self, unwanted: Callable[[Request], bool]) -> Batch:
+        return [request for batcher in self._batchers.values() for request in batcher.remove(unwanted)]

@@ -30,7 +30,7 @@ class Deadlines:
 class StepDeadlines:
     """The same for a whole step, whose requests may be shared among branches."""
 
-    held: Callable[[], Mapping[str, int]]  # its backend's count of what each model has still to serve
+    held: Callable[[str], Mapping[str, int]]  # its backend's count of what each model has still to serve of a queue
 
     def of_model(self, name: str) -> Deadlines:
         return Deadlines()

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import inf
 
+from inferbus.engine.decide.queues import Queue
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition, size_of
 from inferbus_schemas import commit
 
@@ -19,8 +20,9 @@ _OFFSET_DIGITS = 19  # the metadata repeats its offset, which grows
 
 
 class PartitionOffsets:
-    def __init__(self, at: TopicPartition, committed: Checkpoint | None = None) -> None:
+    def __init__(self, at: TopicPartition, committed: Checkpoint | None = None, queue: Queue | None = None) -> None:
         self.at = at
+        self.queue = queue or Queue()
         self.revoked = False
         self.committed = committed
         self.next_offset = committed[0] if committed else None  # None until the first record, with no commit

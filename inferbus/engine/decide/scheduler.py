@@ -1,17 +1,18 @@
 """Which call a backend makes next, and what follows from how each one ends.
 
-A request is in exactly one place: in the batcher, among the repeats, or in a call. It leaves through `done`, once,
-with its answer unless it is given back.
+A request is in exactly one place: in the batcher, among the repeats, parked while its queue is paused, or in a call.
+It leaves through `done`, once, with its answer unless it is given back.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import chain, filterfalse
 from operator import attrgetter
 from random import Random
 
 from inferbus.config.step import EngineSettings
-from inferbus.engine.decide.batcher import Batcher
+from inferbus.engine.decide.batcher import Batcher, QueuedBatcher
 from inferbus.engine.decide.breaker import Blame, Breaker, Health, State
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.decide.deadlines import Deadlines, missed
 from inferbus.engine.decide.limits import BatchLimits, rows_in
 from inferbus.engine.decide.repeats import Repeats
@@ -30,7 +31,15 @@ _MAY_HAVE_CRASHED = Cause.FAILED, Cause.UNAVAILABLE  # if the server is then fou
 
 
 class Scheduler:
-    def __init__(self, settings: EngineSettings, deadlines: Deadlines, random: Random, advice: str = "") -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        deadlines: Deadlines,
+        random: Random,
+        advice: str = "",
+        *,
+        has_queues: bool = False,
+    ) -> None:
         """`advice` tells the operator what to do about an open breaker."""
         calls, rate = settings.concurrency, settings.max_calls_per_second
         self.throttle = AutoThrottle(rate) if calls == "auto" else Throttle(calls, rate)
@@ -40,7 +49,12 @@ class Scheduler:
         self._deadlines = deadlines
         self._random = random
         self._policy = RetryPolicy(settings.retry, random)
-        self._batcher = Batcher(settings.max_batch, settings.max_batch_bytes, settings.max_wait)
+        shape = settings.max_batch, settings.max_batch_bytes, settings.max_wait
+        self._batcher = QueuedBatcher(*shape, self._fitting) if has_queues else Batcher(*shape)
+        self._has_queues = has_queues
+        self.parked: Batch = []
+        self._cancels: Cancels | None = None
+        self._planned_ms = 0
         self._repeats = Repeats()
         self.running: set[Call] = set()
         self.is_awaited: Callable[[Request], bool] = is_oldest  # whether it may be called while replies fill the memory
@@ -50,6 +64,8 @@ class Scheduler:
         self._searched_at = self._lost_at = -1.0
 
     def submit(self, requests: Batch, now: float, now_ms: int) -> None:
+        if self._cancels:
+            requests = self._uncancelled(requests, self._cancels)
         self._has_deadlines = self._has_deadlines or bool([each for each in requests if each.deadline_ms is not None])
         self._batcher.add(self._admit(requests, now_ms) if self._has_deadlines else requests, now)
         if self._lacks_untried:
@@ -65,6 +81,10 @@ class Scheduler:
                 call = self._next_oldest(now) if oldest_only else self._next_call(now, now_ms)
             if call is None:
                 break
+            if self._cancels:
+                call.batch = self._uncancelled(call.batch, self._cancels)
+            if self._has_queues:
+                call.batch = self._unpaused(call.batch)
             if self._has_deadlines:
                 call.batch = self._drop_hopeless(call.batch, now_ms)
             if call.batch:
@@ -156,6 +176,9 @@ class Scheduler:
         if self._has_deadlines:
             for request in self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms)):
                 self._drop(request, now_ms)
+        if self.parked:
+            parked, self.parked = self.parked, []
+            self._batcher.add(self._unpaused(parked), now)
         self.limits.tick(now)
         if self.breaker.has_streak:
             holds_failed = bool(self._repeats) or any(call.batch[0].start_ms for call in self.running)
@@ -165,15 +188,29 @@ class Scheduler:
     def has_waiting(self) -> bool:
         return bool(self._repeats) or any(self._batcher)
 
-    @property
-    def held(self) -> int:
-        """The requests that wait or are in a call."""
-        return len([*self._repeats, *self._batcher]) + sum(len(call.batch) for call in self.running)
+    def held(self, queue: str) -> int:
+        """The requests of that queue that wait or are in a call."""
+        requests = chain(self._repeats, self._batcher, *(call.batch for call in self.running))
+        return sum([request.partition.queue.name == queue for request in requests])
 
-    def give_back(self, keep: int) -> None:
-        """All but that many of the waiting requests leave through `done`, with no answer."""
-        if surplus := set([*self._repeats, *self._batcher][keep:]):
-            self.done += self._remove(surplus.__contains__)
+    def give_back(self, unwanted: Callable[[Request], bool]) -> None:
+        """Those of the waiting requests leave through `done`, with no answer."""
+        self.done += self._remove(unwanted)
+
+    def give_back_surplus(self, keep: int) -> None:
+        self.give_back(set([*self._repeats, *self._batcher][keep:]).__contains__)
+
+    def cancel(self, cancels: Cancels | None) -> list[Call]:
+        """Gives the running calls that it has ended, since nobody wants their answers. They must be abandoned."""
+        self._cancels = cancels
+        if not cancels:
+            return []
+        unwanted = [call for call in self.running if all(map(cancels.verdict, call.batch))]
+        for call in unwanted:
+            self.release(call)
+        waiting = self._remove(lambda request: bool(cancels.verdict(request)))
+        self._uncancelled(waiting + [request for call in unwanted for request in call.batch], cancels)
+        return unwanted
 
     def forget_revoked(self) -> None:
         self._remove(lambda request: request.partition.revoked)
@@ -185,7 +222,8 @@ class Scheduler:
                 call.batch, call.half_of = call.batch[:size], None
             return call
         needs_plan = self._has_deadlines or self.limits.has_limits
-        batch = self._batcher.take(now, partial(self._plan, now_ms) if needs_plan else None)
+        self._planned_ms = now_ms
+        batch = self._batcher.take(now, self._plan if needs_plan else None)
         return None if batch is None else Call(batch)
 
     def _next_probe(self, now: float, oldest_only: bool) -> Call | None:
@@ -215,7 +253,12 @@ class Scheduler:
         self._searched_at = now
         return None
 
-    def _plan(self, now_ms: int, queue: Batch, size: int) -> int:
+    def _fitting(self, batch: Batch) -> int:
+        size, passed_over = self._deadlines.plan(batch, self.limits.fit(batch), self._planned_ms)
+        return 0 if passed_over else size
+
+    def _plan(self, queue: Batch, size: int) -> int:
+        now_ms = self._planned_ms
         size, passed_over = self._deadlines.plan(queue, self.limits.fit(queue[:size]), now_ms)
         for request in passed_over:
             queue.remove(request)
@@ -243,7 +286,19 @@ class Scheduler:
             self.throttle.hold(now + self._policy.retry_after(fault))
 
     def _remove(self, unwanted: Callable[[Request], bool]) -> Batch:
-        return self._batcher.remove(unwanted) + self._repeats.remove(unwanted)
+        if parked := list(filter(unwanted, self.parked)):
+            self.parked = list(filterfalse(set(parked).__contains__, self.parked))
+        return self._batcher.remove(unwanted) + self._repeats.remove(unwanted) + parked
+
+    def _uncancelled(self, requests: Batch, cancels: Cancels) -> Batch:
+        for request in requests:
+            if failure := cancels.verdict(request):
+                self._end(request, failure)
+        return [request for request in requests if request.answer is None]
+
+    def _unpaused(self, requests: Batch) -> Batch:
+        self.parked += [request for request in requests if request.partition.queue.is_paused]
+        return [request for request in requests if not request.partition.queue.is_paused]
 
     def _admit(self, requests: Batch, now_ms: int) -> Batch:
         for request in requests:

@@ -9,7 +9,9 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from itertools import groupby
 from time import monotonic
 
+from inferbus.engine.decide.budget import Offer
 from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Member
 from inferbus.kafka.errors import FORBIDDEN, KafkaError
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition
@@ -18,6 +20,7 @@ from inferbus.runtime.waits import WakeUp
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+BRIEF_POLL_SECONDS = 0.01  # while a queue is left out, since it may soon have room
 SURVEY_INTERVAL = 5.0
 
 
@@ -25,11 +28,11 @@ class Source:
     def __init__(
         self,
         member: Member,
-        topics: Sequence[str],
-        on_loss: Callable[[TopicPartition, int], None],
+        topics: Mapping[str, Queue],
+        on_loss: Callable[[TopicPartition, int, range], None],
         starts: Mapping[TopicPartition, int] = {},
     ) -> None:
-        """`on_loss` is told how many offsets Kafka has deleted before they were read.
+        """Each topic comes with its queue. `on_loss` is told how many of a range were deleted before they were read.
 
         A partition with no commit is read from its offset in `starts`, or else from its beginning.
         """
@@ -38,6 +41,7 @@ class Source:
         self._survey_due = WakeUp()
         self._member = member
         self._topics = topics
+        self.queues = list(dict.fromkeys(topics.values()))
         self._partitions: dict[TopicPartition, PartitionOffsets] = {}
         self._assignment: list[TopicPartition] | None = None
         self._had_turn: set[TopicPartition] = set()
@@ -67,15 +71,13 @@ class Source:
             wake()
 
         self._after_rebalance = after_rebalance
-        self._member.join(self._topics, on_revoked, on_assigned)
+        self._member.join(list(self._topics), on_revoked, on_assigned)
 
-    async def poll(
-        self, partitions: Collection[PartitionOffsets], max_records: int
-    ) -> list[tuple[PartitionOffsets, list[Record]]]:
+    async def poll(self, offers: Sequence[Offer]) -> list[tuple[PartitionOffsets, list[Record]]]:
         """Gives new records, with their offsets opened. Call this even with no room, to stay in the group."""
         if any(partition.revoked for partition in self.partitions):  # a transaction found another owner's commit
             self.is_assigned = False
-        fetched = await self._fetch([each.at for each in partitions] if self.is_assigned else [], max_records)
+        fetched = await self._fetch(offers if self.is_assigned else [])
         if self._assignment is not None and not self.is_assigned:
             await self._take_up(self._assignment)
             return []
@@ -111,13 +113,28 @@ class Source:
                 if self.is_assigned:
                     partition.pass_gap(position)
 
-    async def _fetch(self, wanted: list[TopicPartition], max_records: int) -> Mapping[TopicPartition, list[Record]]:
+    async def _fetch(self, offers: Sequence[Offer]) -> Mapping[TopicPartition, list[Record]]:
+        """From the first offer that has records at hand, or else from whichever gets some."""
+        for partitions, count in offers if len(offers) > 1 else ():
+            if fetched := await self._fetch_in_turn([each.at for each in partitions], count, 0):
+                return fetched
+        wanted = [each.at for partitions, _ in offers for each in partitions]
+        offered = {partitions[0].queue for partitions, _ in offers}
+        is_brief = len(self.queues) > 1 and any(
+            not (each.queue in offered or each.queue.is_paused) for each in self.partitions
+        )
+        seconds = 0 if not wanted else BRIEF_POLL_SECONDS if is_brief else POLL_SECONDS
+        return await self._fetch_in_turn(wanted, min([count for _, count in offers], default=0), seconds)
+
+    async def _fetch_in_turn(
+        self, wanted: list[TopicPartition], max_records: int, seconds: float
+    ) -> Mapping[TopicPartition, list[Record]]:
         """A partition that has given records is not read again until each of the others has had its turn."""
         waiting = [at for at in wanted if at not in self._had_turn]
         fetched = await self._member.fetch(waiting, max_records, 0) if 0 < len(waiting) < len(wanted) else {}
         if not fetched:
             self._had_turn.difference_update(wanted)
-            fetched = await self._member.fetch(wanted, max_records, POLL_SECONDS if wanted else 0)
+            fetched = await self._member.fetch(wanted, max_records, seconds)
         self._had_turn.update(fetched)
         return fetched
 
@@ -134,7 +151,8 @@ class Source:
         before, self._partitions = self._partitions, {}
         for at in assignment:
             commit, kept = commits.get(at), before.get(at)
-            self._partitions[at] = kept if kept and kept.is_current(commit) else PartitionOffsets(at, commit)
+            is_kept = kept and kept.is_current(commit)
+            self._partitions[at] = kept if kept and is_kept else PartitionOffsets(at, commit, self._topics[at.topic])
             if (start := self._starts.pop(at, None)) is not None and self._partitions[at].next_offset is None:
                 self._partitions[at].pass_gap(start)
         self._member.start_at({each.at: each.next_offset or 0 for each in self.partitions})
@@ -142,11 +160,11 @@ class Source:
         if any(each.next_offset is None for each in self.partitions):
             self._survey_due.set()  # which gives them a position to commit
         numbers = {topic: [at.partition for at in some] for topic, some in groupby(assignment, lambda at: at.topic)}
-        for topic in self._topics:
+        for place, topic in enumerate(self._topics):
             log.info(
                 "serving %s, partitions %s",
                 topic,
-                numbers.get(topic, "none: other replicas have them all" if topic == self._topics[0] else "none"),
+                numbers.get(topic, "none" if place else "none: other replicas have them all"),
             )
         self._revoke([each for each in before.values() if self._partitions.get(each.at) is not each])
 
@@ -160,11 +178,7 @@ class Source:
             start = min(log_start, fetched[at][0].offset) if at in fetched else log_start
             first = partition.next_offset
             if lost := partition.pass_deleted(start):
-                log.error(
-                    "%s requests are lost: Kafka deleted offsets %d to %d of %s, partition %d, before they were read",
-                    f"{lost:,}", first, start - 1, *at,
-                )  # fmt: skip
-                self._on_loss(at, lost)
+                self._on_loss(at, lost, range(first or 0, start))
             if start > (first or 0) and at not in fetched:
                 self._member.start_at({at: start})
 
@@ -172,7 +186,7 @@ class Source:
         old = self._partitions[at]
         if first_offset < (old.next_offset or 0):
             log.warning("%s-%d was truncated or made anew; reading it from offset %d", *at, first_offset)
-            self._partitions[at] = PartitionOffsets(at)
+            self._partitions[at] = PartitionOffsets(at, queue=old.queue)
             self._partitions[at].committed = old.committed  # or a transaction would take it for another owner's
             self._revoke([old])
         return self._partitions[at]

@@ -1,6 +1,8 @@
-"""Counts how branches end, and their items."""
+"""Counts how branches and variants end, and their items."""
 
 from collections.abc import Iterable
+
+from prometheus_client import Counter
 
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Failure, Request
@@ -11,17 +13,17 @@ _STATUSES = "ok", "failed", "down", "late", "unneeded"
 
 
 class BranchMeter(Observer):
-    def __init__(self, model: str, stage: str, branches: Iterable[str]) -> None:
+    def __init__(self, model: str, stage: str, branches: Iterable[str], ends: Counter = metrics.BRANCHES) -> None:
         self._model = model
         self._ends = {
-            (branch, status): metrics.BRANCHES.labels(model, label_of(stage, branch), status)
+            (branch, status): ends.labels(model, label_of(stage, branch), status)
             for branch in branches
             for status in _STATUSES
         }
 
     def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
-        if timing.branch:
-            self._ends[timing.branch, timing.missing or "ok"].inc()
+        if name := timing.branch or timing.variant:
+            self._ends[name, timing.missing or "ok"].inc()
         if timing.items:
             labels = self._model, timing.label
             metrics.ITEMS.labels(*labels).inc(timing.items)

@@ -40,7 +40,9 @@ class FailureLog(Observer):
     def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
         if failure:
             lost = "an item" if timing.missing is None else "the answer"
-            self._note(request, f"goes on without {lost} of {timing.branch or timing.stage}", failure.message)
+            self._note(
+                request, f"goes on without {lost} of {timing.branch or timing.variant or timing.stage}", failure.message
+            )
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         for request, failure in failures:

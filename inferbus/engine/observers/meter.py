@@ -1,6 +1,6 @@
 """Keeps the metrics of one engine."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from math import nan
 from time import monotonic
 
@@ -10,7 +10,8 @@ from inferbus.engine.ports import CallingBackend, Failures, Observer
 from inferbus.engine.request import Call, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
-from inferbus.telemetry.metrics import CallMetrics, StepMetrics
+from inferbus.telemetry.metrics import SHARE, TAKEN_OUT, CallMetrics, StepMetrics
+from inferbus_schemas.result import label_of
 
 CALLS_AT_ONCE = 64  # a histogram costs less in a tight loop
 
@@ -59,6 +60,7 @@ class Meter(CallMeter):
 
     def __init__(self, model: str, stage: str) -> None:
         self._metrics = StepMetrics(model, stage)
+        self.labels = model, stage
         super().__init__(self._metrics)
 
     def received(self, records: Sequence[Record]) -> None:
@@ -82,3 +84,9 @@ class Meter(CallMeter):
         gauges = self._metrics.lag, self._metrics.oldest, self._metrics.retention
         for gauge, value in zip(gauges, measure, strict=True):
             gauge.set(nan if value is None else value)
+
+    def show_shares(self, percents: Mapping[str, float], taken_out: Collection[str]) -> None:
+        model, stage = self.labels
+        for name, percent in percents.items():
+            SHARE.labels(model, label_of(stage, name)).set(percent / 100)
+            TAKEN_OUT.labels(model, label_of(stage, name)).set(name in taken_out)

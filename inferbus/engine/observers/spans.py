@@ -1,5 +1,6 @@
 """A span for each request and each call. Only imported when tracing is on."""
 
+from collections.abc import Mapping
 from itertools import chain
 
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, set_span_in_context
@@ -12,8 +13,8 @@ from inferbus_schemas import headers as h
 
 
 class Spans(Observer):
-    def __init__(self, group: str, branch: str | None = None) -> None:
-        self._about_calls = {"inferbus.branch": branch} if branch else {}
+    def __init__(self, group: str, about_calls: Mapping[str, str]) -> None:
+        self._about_calls = about_calls
         self._group = group
         self._calls: dict[Call, Span] = {}
 

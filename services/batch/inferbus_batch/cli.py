@@ -70,6 +70,7 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
     help="A longer record fails.  [default: 1MiB, or with a payload store, its limit]",
 )
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
+@click.option("--queue", help="One of the name's queues, such as one with a low priority.")
 @click.option("--batch-id", callback=_batch_id, help="Goes in every row. Unset means a new UUID.")
 @click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Unset means OUT.ledger.")
 @click.option(
@@ -96,6 +97,8 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     stray = [place for flag, (_, place) in invocation.flags.items() if flag in MODEL_FLAGS and place.startswith("--")]
     if stray and not own:
         raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url or --function")
+    if own and flags["queue"]:
+        raise click.UsageError("the job's own forwarder has no queues; leave out --queue, or --url and --function")
     config = invocation.config_for_model(name) if own else invocation.config()
     if not own:
         config.dialect(name, among=("native",))
@@ -105,6 +108,8 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
     order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
-    own_model = config.models[name].model_dump(mode="json", by_alias=True) if own else None
+    own_model = (
+        config.models[name].model_dump(mode="json", by_alias=True, exclude={"variants", "queues"}) if own else None
+    )
     if score(order, config, own_model):
         raise SystemExit(SOME_ROWS_FAILED)

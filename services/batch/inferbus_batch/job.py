@@ -24,6 +24,7 @@ from inferbus_batch.ledger import JobLedger, SavedRow
 from inferbus_batch.rows import Rows
 from inferbus_batch.window import Window
 from inferbus_schemas import headers as h
+from inferbus_schemas.control import JOB_CANCELLED
 from inferbus_schemas.result import Error, ErrorCode, Result, Timing
 
 MAX_BYTES_IN_FLIGHT = 32 * 2**20
@@ -32,6 +33,11 @@ MAX_SEND = 500
 
 class Stopped(InferbusError):
     """The job gave up, and can be resumed."""
+
+
+class Cancelled(Stopped):
+    def __init__(self) -> None:
+        super().__init__("the job was cancelled")
 
 
 @dataclass(frozen=True)
@@ -68,8 +74,13 @@ class Job:
         self._store: PayloadStore | None = None
         self._new_failures = 0
         self._progress_at = monotonic()
+        self.batch_id = rows.batch_id
         self.read = 0
         self.done, self.failed = ledger.counts()
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._in_flight)
 
     async def run(
         self,
@@ -222,9 +233,14 @@ class Job:
             await watch(monotonic() - self._progress_at if self._in_flight else 0)
 
     def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record]]:
+        """A request that was cancelled with its job gets no row, so that a resumed job sends it again."""
         for record in records:
             request_id = h.find(record.headers, h.ID) or b""
-            if request_id.startswith(self._id_prefix) and (number := request_id[len(self._id_prefix) :]).isdigit():
+            if (
+                request_id.startswith(self._id_prefix)
+                and (number := request_id[len(self._id_prefix) :]).isdigit()
+                and not _is_cancelled(record)
+            ):
                 yield int(number), record
 
     def _take(self, index: int) -> Item:
@@ -250,6 +266,11 @@ class Job:
     def _save(self) -> None:
         self._ledger.save(self._unsaved, offsets=self._offsets)
         self._unsaved = []
+
+
+def _is_cancelled(record: Record) -> bool:
+    error = h.find(record.headers, h.STATUS) == b"dropped" and jsontext.decode(record.value or b"", _SUMMARY).error
+    return isinstance(error, Error) and (error.code, error.message) == (ErrorCode.CANCELLED, JOB_CANCELLED)
 
 
 def _stored(record: Record) -> Result | None:

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from inferbus.client.names import check_queue
 from inferbus.config import Config, Topics
+from inferbus.config.topics import in_queue
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin, open_producer
 from inferbus.kafka.errors import KafkaError
@@ -16,8 +18,9 @@ from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import Writer
 from inferbus.payload.store import open_store
 from inferbus.runtime import loop
+from inferbus_batch.cancelling import watching_for_cancel
 from inferbus_batch.inputs.file import InputFile
-from inferbus_batch.job import Job, Stopped
+from inferbus_batch.job import Cancelled, Job, Stopped
 from inferbus_batch.own_services import OwnServices, own_services
 from inferbus_batch.progress import ProgressReport
 from inferbus_batch.window import Window
@@ -49,11 +52,12 @@ def run_job(
     patience: Patience,
     own_model: dict[str, Any] | None,
     token: str,
+    queue: str | None = None,
 ) -> None:
     with ExitStack() as stack:
         own = stack.enter_context(own_services(config, name, own_model, token)) if own_model else None
         report = stack.enter_context(ProgressReport(job.done))
-        loop.run(_run(job, file, own.config if own else config, name, patience, own, report))
+        loop.run(_run(job, file, own.config if own else config, name, patience, own, report, queue))
 
 
 async def _run(
@@ -64,20 +68,22 @@ async def _run(
     patience: Patience,
     own: OwnServices | None,
     report: ProgressReport,
+    queue: str | None,
 ) -> None:
     kafka, topics = config.kafka, config.topics(name)
+    requests = in_queue(topics.requests, queue)
 
     async def watch(idle: float) -> None:
         report.update(job.done, job.failed, job.read / max(file.share_read, 1e-9))
+        if cancelled.is_set():
+            raise Cancelled
         if own:
             try:
                 own.children.check()
             except InferbusError as error:
                 raise Stopped(str(error)) from None
         elif idle > patience.for_a_consumer and await _unserved(admin, topics):
-            raise Stopped(
-                f"nothing consumes {topics.requests}; start its forwarder or stages, or give --url or --function"
-            )
+            raise Stopped(f"nothing consumes {requests}; start its forwarder or stages, or give --url or --function")
         if idle > patience.for_progress:
             raise Stopped(
                 f"no result has come for {patience.for_progress:g}s; check the model, or raise --stall-timeout"
@@ -86,10 +92,13 @@ async def _run(
             await patience.check_model()
 
     async with open_admin(kafka) as admin, open_producer(kafka) as producer:
-        await ensure_topics(admin, kafka, [topics.requests, topics.results])
+        if queue is not None:
+            await check_queue(admin, config, name, queue)
+        await ensure_topics(admin, kafka, [requests, topics.results])
         try:
-            async with open_reader(admin, kafka, topics.results) as reader:
-                await job.run(topics.requests, Writer(producer), reader, open_store(config.payloads), watch)
+            watching = nullcontext(asyncio.Event()) if own else watching_for_cancel(admin, config, name, job.batch_id)
+            async with watching as cancelled, open_reader(admin, kafka, topics.results) as reader:
+                await job.run(requests, Writer(producer), reader, open_store(config.payloads), watch)
         finally:
             if own:
                 own.children.stop()

@@ -1,6 +1,7 @@
 """What `inferbus batch` does: starts or resumes a job, and writes its output."""
 
 import hashlib
+import shlex
 import sys
 import tempfile
 import uuid
@@ -16,7 +17,7 @@ from inferbus.local.folders import default_data_dir
 from inferbus_batch.inputs import read_items
 from inferbus_batch.inputs.file import open_input
 from inferbus_batch.inputs.item import ReadOptions
-from inferbus_batch.job import Job, Pace, Stopped
+from inferbus_batch.job import Cancelled, Job, Pace, Stopped
 from inferbus_batch.ledger import JobLedger, open_ledger
 from inferbus_batch.outputs import Output
 from inferbus_batch.progress import summary
@@ -45,6 +46,7 @@ class Order:
     max_errors: int | None
     stall_timeout: float
     consumer_timeout: float
+    queue: str | None = None
 
 
 def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int:
@@ -70,9 +72,12 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int
             patience = Patience(order.stall_timeout, order.consumer_timeout)
             advice = "" if output.is_stream and not order.ledger else "; to go on, run the same command with --resume"
             try:
-                run_job(job, file, config, order.name, patience, own_model, ledger.fact("token"))
+                run_job(job, file, config, order.name, patience, own_model, ledger.fact("token"), order.queue)
             except (Stopped, KeyboardInterrupt) as stop:
                 print(summary(ledger, monotonic() - started, finished=False), file=sys.stderr)
+                if job.in_flight and not (own_model or isinstance(stop, Cancelled)):
+                    cancel = shlex.join(["inferbus", "cancel", order.name, f"--batch-id={job.batch_id}"])
+                    print(f"{job.in_flight:,} requests may still be served. To cancel them: {cancel}", file=sys.stderr)
                 raise InferbusError(f"{str(stop) or 'interrupted'}{advice}") from None
             except InferbusError:
                 if not job.done:

@@ -13,7 +13,7 @@ from inferbus_schemas.stages import Report
 REPORT_KEPT_MS = 2000
 
 
-class Queue(NamedTuple):
+class Wait(NamedTuple):
     """A queue on a request's way, as the request would find it. All are milliseconds."""
 
     wait: float = 0.0  # until the request has been served
@@ -42,12 +42,12 @@ class _Stage:
     def drain(self, now_ms: int) -> None:
         self.level, self.level_ms = max(0.0, self.level - self.rate * max(0, now_ms - self.level_ms)), now_ms
 
-    def queue(self, now_ms: int) -> Queue:
+    def queue(self, now_ms: int) -> Wait:
         if not (self.latest and self.is_heard(now_ms)):
-            return Queue()
+            return Wait()
         self.drain(now_ms)
         wait, full = (self.level / self.rate, self.full / self.rate) if self.rate else (0.0, 0.0)
-        return Queue(wait, full, self.latest.least_ms, self.latest.safe_ms)
+        return Wait(wait, full, self.latest.least_ms, self.latest.safe_ms)
 
 
 class Downstream:
@@ -89,7 +89,7 @@ class Downstream:
         reports = [stage.latest for stage in self._later.values() if stage.latest and stage.is_heard(now_ms)]
         return sum(report.least_ms for report in reports), sum(report.safe_ms for report in reports)
 
-    def admits(self, time_left: float, own: Queue, now_ms: int) -> bool:
+    def admits(self, time_left: float, own: Wait, now_ms: int) -> bool:
         """Whether a request would get through every queue in time. One that would is counted into them."""
         queues = [own, *(stage.queue(now_ms) for stage in self._later.values())]
         margins = [queue.least + self._caution * (queue.safe - queue.least) for queue in queues]

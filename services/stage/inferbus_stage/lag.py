@@ -5,7 +5,7 @@ It asks Kafka and not the next stage, since a dead stage says nothing.
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from time import monotonic
 
 from inferbus.engine.ports import Failures, Observer
@@ -23,8 +23,8 @@ SAY_AFTER = 5.0  # a busy stage is held back and let go many times a second
 
 
 class LagLimit(Observer):
-    def __init__(self, pipeline: str, stage: str, most: int, next_stages: Mapping[str, str]) -> None:
-        """`next_stages` has the name of each stage that a request may go to next, by its topic."""
+    def __init__(self, pipeline: str, stage: str, most: int, next_stages: Mapping[str, tuple[str, str]]) -> None:
+        """`next_stages` has each topic that a request may go to next, with its stage and its queue."""
         self._gauge = metrics.HELD_BACK.labels(pipeline, stage)
         self._most = most
         self._next = next_stages
@@ -43,17 +43,19 @@ class LagLimit(Observer):
             self._is_due.set()
 
     def remark(self) -> str | None:
-        if self._held_at is not None and monotonic() >= self._held_at + SAY_AFTER and (topic := self._behind()):
-            behind = f"{self._next[topic]} is {self._lags[topic]:,} requests behind"
-            return f"it fetches nothing, since {behind} and max_lag is {self._most:,}"
+        if self._held_at is not None and monotonic() >= self._held_at + SAY_AFTER and (topics := self._behind()):
+            (stage, queue), has_queues = self._next[topics[0]], len({queue for _, queue in self._next.values()}) > 1
+            behind = f"{stage} is {self._lags[topics[0]]:,} requests behind"
+            of = f" of the queue {queue}" if has_queues else ""
+            return f"it fetches nothing{of}, since {behind} and max_lag is {self._most:,}"
         return self._unknown
 
-    async def run(self, lag_of: Callable[[str], Awaitable[int]], hold_back: Callable[[bool], None]) -> None:
+    async def run(self, lag_of: Callable[[str], Awaitable[int]], hold_back: Callable[[Collection[str]], None]) -> None:
         while True:
             await self._measure(lag_of)
             holds = bool(self._behind())
             self._held_at = (self._held_at or monotonic()) if holds else None
-            hold_back(holds)
+            hold_back({self._next[topic][1] for topic in self._behind()})
             self._gauge.set(holds)
             if bool(remark := self.remark()) != bool(self._said):
                 log.warning("%s", remark or "it fetches within max_lag again")
@@ -71,5 +73,5 @@ class LagLimit(Observer):
             why = explain(error) if isinstance(error, KafkaError) else str(error) or "Kafka does not answer"
             self._lags, self._unknown = dict.fromkeys(self._next, 0), f"max_lag is not being kept: {why}"
 
-    def _behind(self) -> str | None:
-        return next((topic for topic, lag in self._lags.items() if lag + self._written[topic] > self._most), None)
+    def _behind(self) -> list[str]:
+        return [topic for topic, lag in self._lags.items() if lag + self._written[topic] > self._most]

@@ -2,18 +2,24 @@
 
 A parallel stage takes as long as its slowest required branch, or with `join: first` as its fastest. A branch with
 `each` grows with its items. A plain stage is the case of one branch and one item.
+
+Each of the pipeline's queues is forecast as if it had the stages to itself, so that a backlog in one drops nothing of
+another. A stage with a fallback sets no limit, since the fallback takes the excess.
 """
 
 from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from inferbus.config import StepSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines, time_left
 from inferbus.engine.request import Request
+from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.stages import Report
-from inferbus_stage.downstream import Downstream, Queue
+from inferbus_stage.downstream import Downstream, Wait
 from inferbus_stage.policy import POLICIES, Late
 
 WRITING_MS = 25  # for passing a request on, once an optional branch is given up
@@ -57,8 +63,14 @@ class Pace(StepDeadlines):
         stage, *later = pipeline.stages[index:]
         self._stage, self._replica, self._names = stage, replica, [each.name for each in pipeline.stages]
         self._drop = stage.drop or pipeline.drop
-        self._downstream = Downstream(stage.name, [each.name for each in later if not each.when], is_first=not index)
-        policy, admits = POLICIES[self._drop], None if stage.branches else self._admits_plainly
+        passed, queues = [each.name for each in later if not each.when], (DEFAULT_QUEUE, *pipeline.queues)
+        self._forecasts = {queue: Downstream(stage.name, passed, is_first=not index) for queue in queues}
+        self._downstream = self._forecasts[DEFAULT_QUEUE]  # for what is the same in all
+        self._has_fallback = bool(stage.fallback_name)
+        policy, admits = (
+            POLICIES[self._drop],
+            None if stage.branches or stage.serving_variants else self._admits_plainly,
+        )
         self._models = {each.name: _Model(each, policy(self._downstream, admits)) for each in stage.models}
         self._required = self._models.keys() - {branch.name for branch in stage.branches if branch.optional}
         self._always = self._required - {branch.name for branch in stage.branches if branch.when}
@@ -77,14 +89,15 @@ class Pace(StepDeadlines):
                 model.note(sizes.get(name, 0))
         if self._drop != "predictive":
             return self._drop == "never" or not request.is_late(now_ms)
-        held, queues = self.held(), []
+        forecast = self._forecasts[request.partition.queue.name]
+        held, queues, sizes = self.held(request.partition.queue.name), [], {} if self._has_fallback else sizes
         for name in sizes.keys() & self._required if self._stage.join == "all" else sizes:
             speed, size = self._models[name].speed(now_ms), sizes[name]
             least_ms = max(speed.least_ms, speed.ms_for(size)) if size else 0.0
-            ahead = Queue(speed.ms_for(held[name] + size), speed.ms_for(speed.full + size), *speed[2:4])
-            queues.append((ahead if size else Queue(), least_ms))
-        queue, least_ms = self._slowest(queues, default=(Queue(), 0.0))
-        return left >= least_ms + self._downstream.needs(now_ms)[0] and self._downstream.admits(left, queue, now_ms)
+            ahead = Wait(speed.ms_for(held[name] + size), speed.ms_for(speed.full + size), *speed[2:4])
+            queues.append((ahead if size else Wait(), least_ms))
+        queue, least_ms = self._slowest(queues, default=(Wait(), 0.0))
+        return left >= least_ms + forecast.needs(now_ms)[0] and forecast.admits(left, queue, now_ms)
 
     def spare_ms(self, request: Request, now_ms: int, *, safely: bool) -> float:
         if self._drop == "never":
@@ -98,13 +111,16 @@ class Pace(StepDeadlines):
         return any(model.speed(now_ms).is_measured for model in self._models.values())
 
     def hear(self, report: Report, now_ms: int) -> None:
-        self._downstream.hear(report, self._waiting(), now_ms)
+        waiting = report.queues or {DEFAULT_QUEUE: report.waiting}
+        for queue, forecast in self._forecasts.items():
+            forecast.hear(replace(report, waiting=waiting.get(queue, 0.0)), self._waiting(queue), now_ms)
 
-    def report(self, unread: int, now_ms: int) -> Report:
+    def report(self, unread: Mapping[str, int], now_ms: int) -> Report:
         elapsed_ms = max(1, now_ms - self._reported_ms)
         busy = max(model.policy.busy_ms / elapsed_ms / model.policy.concurrency for model in self._models.values())
         report = Report(self._stage.name, self._names, 0, 0, round(busy, 3), now_ms, replica=self._replica)
-        report.waiting, report.offered = round(self._waiting() + unread, 1), round(self._offered * 1000 / elapsed_ms, 1)
+        report.queues = {queue: round(self._waiting(queue) + unread.get(queue, 0), 1) for queue in self._forecasts}
+        report.waiting, report.offered = sum(report.queues.values()), round(self._offered * 1000 / elapsed_ms, 1)
         models = [self._models[name] for name in (self._always if self._stage.join == "all" else self._models)]
         if known := [(model, speed) for model in models if (speed := model.speed(now_ms)).safe_ms]:
             report.least_ms = self._slowest(_least_ms(model, speed) for model, speed in known)
@@ -112,10 +128,13 @@ class Pace(StepDeadlines):
             model, speed = self._slowest(known, key=lambda each: each[1].ms_for(each[0].items))
             if model.items >= 1 / KEPT_REQUESTS:
                 report.rate, report.full = speed.rate * 1000 / model.items, speed.full / model.items + 1
+        if self._has_fallback:
+            report.rate = report.least_ms = 0.0
         self._reported_ms, self._offered = now_ms, 0
         for model in self._models.values():
             model.policy.busy_ms, model.fewest_items = 0, inf
-        self._downstream.tell(report, now_ms)
+        for forecast in self._forecasts.values():
+            forecast.tell(report, now_ms)
         return report
 
     def _admits_plainly(self, request: Request, now_ms: int) -> bool:
@@ -124,12 +143,13 @@ class Pace(StepDeadlines):
         (model,) = self._models.values()
         if model.policy.is_hopeless(request, now_ms):
             return False
-        own = Queue(0, 0, *model.speed(now_ms)[2:4])
-        return self._drop != "predictive" or self._downstream.admits(time_left(request, now_ms), own, now_ms)
+        own = Wait(0, 0, *model.speed(now_ms)[2:4])
+        forecast = self._forecasts[request.partition.queue.name]
+        return self._drop != "predictive" or forecast.admits(time_left(request, now_ms), own, now_ms)
 
-    def _waiting(self) -> float:
+    def _waiting(self, queue: str) -> float:
         """The requests that it has still to serve, with each taken to have the usual number of items."""
-        held = self.held()
+        held = self.held(queue)
         counts = [held[name] / max(self._models[name].items, 1 / KEPT_REQUESTS) for name in self._always]
         return self._slowest(counts, default=0.0)
 

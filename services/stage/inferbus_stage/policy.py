@@ -14,9 +14,9 @@ from itertools import islice
 from math import ceil, inf
 
 from inferbus.engine.decide.deadlines import Deadlines, time_left
+from inferbus.engine.decide.latency import Latency
 from inferbus.engine.request import Batch, Request
 from inferbus_stage.downstream import Downstream
-from inferbus_stage.latency import Latency
 
 
 class Late(Deadlines):

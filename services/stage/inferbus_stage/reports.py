@@ -1,7 +1,7 @@
 """Tells the other stages what this one needs, and hears what they do."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -18,11 +18,13 @@ INTERVAL = 0.5
 _REPORT = msgspec.json.Decoder(Report)
 
 
-async def tell(writer: Writer, topic: str, pace: Pace, count_unread: Callable[[], Awaitable[int]]) -> None:
+async def tell(
+    writer: Writer, topic: str, pace: Pace, count_unread: Callable[[], Awaitable[Mapping[str, int]]]
+) -> None:
     """A report that is not written is not missed: the next one replaces it."""
     while True:
         await asyncio.sleep(INTERVAL)
-        unread = await count_unread() if pace.is_behind(epoch_ms()) else 0
+        unread = await count_unread() if pace.is_behind(epoch_ms()) else {}
         report = pace.report(unread, epoch_ms())
         await writer.write([Message(topic, report.stage.encode(), msgspec.json.encode(report), [])])
 

@@ -29,13 +29,18 @@ class Stage(NamedTuple):
     pace: Pace
     clocks: ClockWatch
     limit: LagLimit | None
-    next_stages: dict[str, str]  # by topic
+    next_stages: dict[str, tuple[str, str]]  # by topic, each with its queue
 
 
 def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, ModelProtocol]) -> Stage:
     pipeline, step = config.pipelines[name], stage_step(config, name, index)
     pace, clocks = Pace(pipeline, index, secrets.token_hex(4)), ClockWatch(name, step.stage, pipeline.max_clock_skew)
-    next_stages = {config.topics(name).stage(each.name): each.name for each in pipeline.next_after(index)}
+    topics = config.topics(name)
+    next_stages = {
+        topic: (each.name, queue)
+        for each in pipeline.next_after(index)
+        for topic, queue in topics.of_queues(topics.stage(each.name)).items()
+    }
     most = pipeline.stages[index].max_lag or pipeline.max_lag
     limit = LagLimit(name, step.stage, most, next_stages) if most and next_stages else None
     observers = clocks, WasteMeter(native_format(config, step)), *([limit] if limit else [])
@@ -45,10 +50,11 @@ def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, Mo
 
 async def run_stage(config: Config, name: str, index: int) -> None:
     topics, step, count = config.topics(name), stage_step(config, name, index), len(config.pipelines[name].stages)
-    parts, pace, clocks, limit, next_stages = make_stage(config, name, index, protocols_of(step))
+    protocols = protocols_of(step)
+    parts, pace, clocks, limit, next_stages = make_stage(config, name, index, protocols)
 
-    log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(parts.topics), step.settings.answerer)
-    async with serving(config, step, parts, calls_hooks=index == count - 1) as (service, writer):
+    log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(step.inputs), step.settings.answerer)
+    async with serving(config, step, parts, protocols, calls_hooks=index == count - 1) as (service, writer):
         admin = await service.enter(open_admin(config.kafka))
         reader = await service.enter(open_reader(admin, config.kafka, topics.latency))
         service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), pace, clocks))
@@ -57,8 +63,8 @@ async def run_stage(config: Config, name: str, index: int) -> None:
             readers = {topic: await service.enter(open_reader(admin, config.kafka, topic)) for topic in next_stages}
 
             async def lag_of(topic: str) -> int:
-                return await count_lag(admin, readers[topic], topics.of_stage(next_stages[topic])[1])
+                return await count_lag(admin, readers[topic], topics.of_stage(next_stages[topic][0])[1])
 
-            service.main.engine.hold_back(True)  # until it has looked
+            service.main.engine.hold_back(topics.queues)  # until it has looked
             service.main.remarks.append(limit.remark)
             service.add_task(limit.run(lag_of, service.main.engine.hold_back))

@@ -5,6 +5,7 @@ from inferbus.engine.request import Failure, Plan
 from inferbus.formats.format import Inference
 from inferbus.formats.native import Native
 from inferbus.telemetry import metrics
+from inferbus_schemas.result import ErrorCode
 
 
 class WasteMeter(Observer):
@@ -14,6 +15,6 @@ class WasteMeter(Observer):
 
     def planned(self, plan: Plan) -> None:
         for request in plan.ended:
-            if type(request.answer) is Failure and request.answer.status == "dropped":
+            if type(request.answer) is Failure and request.answer.code is ErrorCode.DEADLINE_EXCEEDED:
                 assert isinstance(request, Inference)
                 self._wasted.inc(max(0, sum(timing.model_ms for timing in self._native.timings(request))) / 1000)

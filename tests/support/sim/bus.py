@@ -4,19 +4,20 @@ Time passes only inside `until` and `wait`, and inside what calls them.
 """
 
 import asyncio
+import secrets
 import time
 from functools import cached_property
 
 from inferbus.config import load_config
 from inferbus.config.load import Override
-from inferbus.config.steps import stage_step
+from inferbus.config.steps import forwarder_step, stage_step
 from inferbus.control.state import ControlState, message_for
 from inferbus.kafka.records import Message, TopicPartition
+from inferbus.protocols import model_of
 from inferbus.service.control import Control
-from inferbus.service.wiring import Assembly
+from inferbus.service.wiring import Assembly, shadow_parts, step_parts
 from inferbus.telemetry.metrics import REGISTRY
-from inferbus_forwarder.service import forwarder_parts
-from inferbus_schemas.control import Pause
+from inferbus_schemas.control import Cancel, Pause
 from inferbus_stage import reports
 from inferbus_stage.service import make_stage
 from tests.support.sim.kafka import FakeKafka
@@ -86,12 +87,20 @@ class SimulatedBus:
         return self.kafka.groups[f"inferbus.{self.name}"].commits.get(TopicPartition(self.requests, 0), (-1, ""))
 
     def forwarder(self, model, /, protocol="v1", **settings):
-        """`retry__attempts=2` sets `retry.attempts`."""
+        """`retry__attempts=2` sets `retry.attempts`. A variant names its model as `double`."""
+        variants = settings.get("variants", {})
+        models = {self.name: model} | {f"{self.name}/{name}": own["double"] for name, own in variants.items()}
+        if variants:
+            settings["variants"] = {
+                name: {k: v for k, v in own.items() if k != "double"} for name, own in variants.items()
+            }
         config = self._config("models", {"url": model.url, "protocol": protocol} | settings)
-        return self.serve(config, forwarder_parts(config, self.name, model.behind(self.name, config.models[self.name])))
+        step = forwarder_step(config, self.name)
+        protocols = {name: models[name].behind(self.name, each) for name, each in step.models.items()}
+        return self._serve_step(step, protocols, step_parts(config, step, protocols))
 
     def pipeline(self, models, stages, **settings):
-        """Runs every stage and branch on the model of its name. `parallel` is by name too, as `stages` is."""
+        """Runs every stage, branch and variant on the model of its name. `parallel` is by name too, as `stages` is."""
 
         def listed(links):
             return [
@@ -106,40 +115,61 @@ class SimulatedBus:
     def stage(self, index, models):
         """Runs one more replica of that stage."""
         step, topic = stage_step(self.config, self.name, index), self.topic("latency")
-        protocols = {name: models[name].behind(name, settings) for name, settings in step.models.items()}
+        protocols = {
+            name: models[name.split("/")[-1]].behind(model_of(name), settings) for name, settings in step.models.items()
+        }
         stage = make_stage(self.config, self.name, index, protocols)
-        service = self.serve(self.config, stage.parts)
+        service = self._serve_step(step, protocols, stage.parts)
         service.also(reports.listen(self._follow(topic), stage.pace, stage.clocks))
         service.also(reports.tell(service.connections.writer, topic, stage.pace, service.assembly.count_unread))
         return service
 
-    def pause(self):
-        self._command(Pause(True, self.now_ms))
+    def pause(self, queue=None):
+        self.command(Pause(True, self.now_ms, queue=queue))
 
     def resume(self):
         self.create(self.topic("control"))
-        self._command(self.control().resume(self.now_ms))
+        self.command(*self.control().resumes(self.now_ms))
+
+    def cancel(self, *ids, batch_id=None):
+        self.command(Cancel(secrets.token_hex(), self.now_ms, [*map(str, ids)], batch_id))
 
     def control(self):
         (state := ControlState()).apply(self.kafka.log(TopicPartition(self.topic("control"), 0)))
         return state
 
-    def serve(self, config, parts, obeys=True):
-        connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
-        assembly = Assembly(config, parts, connections)
+    def serve(self, config, parts, obeys=True, shadows=()):
+        services = [self._run(config, each) for each in (parts, *shadows)]
         if obeys:
             self.create(self.topic("control"))
-            control = Control(config.topics(self.name), [assembly], connections.writer)
+            control = Control(
+                config.topics(self.name), [each.assembly for each in services], services[0].connections.writer
+            )
             self.start(self._obey(control)), self.start(control.report())
-        self._services.append(Service(self, assembly, connections))
+        services[0].shadows = services[1:]
+        return services[0]
+
+    def _serve_step(self, step, protocols, parts):
+        names = step.settings.variants.keys() - step.settings.serving_variants.keys()
+        if names:
+            self.create(self.topic("shadow"))
+        return self.serve(
+            self.config,
+            parts,
+            shadows=[shadow_parts(self.config, step, protocols, name, parts.traffic) for name in names],
+        )
+
+    def _run(self, config, parts):
+        connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
+        self._services.append(Service(self, Assembly(config, parts, connections), connections))
         return self._services[-1]
 
     def start(self, work):
         return self._loop.create_task(work)
 
-    def _command(self, entry):
-        message = message_for(self.topic("control"), entry)
-        self.send(message.value, topic=message.topic, key=message.key)
+    def command(self, *entries):
+        for message in (message_for(self.topic("control"), entry) for entry in entries):
+            self.send(message.value, topic=message.topic, key=message.key)
         self.wait(0.2)
 
     async def _obey(self, control):

@@ -1,4 +1,4 @@
-{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `source`, and `hooks` with `stem` and `groupSuffix`. */}}
+{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `queues`, `source`, and `hooks` with `stem` and `groupSuffix`. */}}
 {{- define "inferbus.service" -}}
 {{- $scaled := dig "keda" "enabled" false .values }}
 ---
@@ -67,6 +67,9 @@ spec:
 {{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
 {{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
 {{- $triggers := list (mergeOverwrite $trigger $keda.metadata) -}}
+{{- range .queues -}}
+{{- $triggers = append $triggers (merge (dict "topic" (print $trigger.topic .)) (omit $trigger "partitionLimitation")) -}}
+{{- end -}}
 {{- with .source -}}
 {{- $own := dict "topic" (include "inferbus.text" .topic) "offsetResetPolicy" "earliest" "scaleToZeroOnInvalidOffset" "false" -}}
 {{- if contains "${" $own.topic -}}

@@ -13,6 +13,13 @@
 {{- dict "names" $names "parts" $parts "read" (ternary $parts $names $waits) | toJson -}}
 {{- end -}}
 
+{{/* As JSON: what each queue but the default one adds to a topic's name. */}}
+{{- define "inferbus.queues" -}}
+{{- $suffixes := list -}}
+{{- range without (keys (.settings.queues | default dict) | sortAlpha) "default" }}{{ $suffixes = append $suffixes (print "." .) }}{{ end -}}
+{{- toJson $suffixes -}}
+{{- end -}}
+
 {{/*
 A forwarder or a stage. It also takes a part's `values`, `component` and `args`, the `step`'s own settings, and
 `isFirst` and `isLast`. The first step reads the source, and the last calls the hooks.
@@ -20,18 +27,18 @@ A forwarder or a stage. It also takes a part's `values`, `component` and `args`,
 {{- define "inferbus.step" -}}
 {{- $suffix := ternary "" (print ".stage." .component) .isFirst -}}
 {{- $function := .step.function -}}
-{{- range .step.parallel }}{{ $function = or $function .function }}{{ end -}}
+{{- range concat (.step.parallel | default list) (values (.step.variants | default dict)) }}{{ $function = or $function .function }}{{ end -}}
 {{- include "inferbus.service" (dict
   "root" .root "values" .values "component" .component "serves" true
   "args" (concat .args (list "--http-host=0.0.0.0" "--http-port=9464"))
   "grace" (include "inferbus.grace" .step) "function" $function
   "topic" (ternary .topics.requests (print .topics.stem $suffix) .isFirst)
   "group" (print .topics.group $suffix) "groupSuffix" $suffix "stem" .topics.stem
-  "source" (ternary .settings.source dict .isFirst)
+  "queues" (include "inferbus.queues" . | fromJsonArray) "source" (ternary .settings.source dict .isFirst)
   "hooks" (ternary (include "inferbus.hooks" . | fromJson).read list .isLast)) -}}
 {{- end -}}
 
-{{/* The KafkaTopics. It may also take `more` of them. */}}
+{{/* The KafkaTopics. It may also take `more` request topics, of later stages. */}}
 {{- define "inferbus.ownTopics" -}}
 {{- $stem := .topics.stem -}}
 {{- $hooks := include "inferbus.hooks" . | fromJson -}}
@@ -40,6 +47,12 @@ A forwarder or a stage. It also takes a part's `values`, `component` and `args`,
 {{- range $hooks.names }}{{ $owed = append $owed (print $stem ".hook." . ".dead-letter") }}{{ end -}}
 
 {{- $plain := concat .topics.all (.more | default list) -}}
+{{- range $topic := prepend (.more | default list) .topics.requests -}}
+{{- range include "inferbus.queues" $ | fromJsonArray }}{{ $plain = append $plain (print $topic .) }}{{ end -}}
+{{- end -}}
+{{- range .settings.stages | default (list .settings) -}}
+{{- range .variants }}{{ if hasKey . "shadow" }}{{ $plain = append $plain (print $stem ".shadow") }}{{ end }}{{ end -}}
+{{- end -}}
 {{- if .settings.track_started }}{{ $plain = append $plain (print $stem ".started") }}{{ end -}}
 {{- $emits := .settings.emit | default list -}}
 {{- range kindIs "map" $emits | ternary (list $emits) $emits -}}

@@ -1,4 +1,4 @@
-"""How long this stage's calls take, by batch size, from its latest calls.
+"""How long a model's calls take, by batch size, from its latest calls.
 
 Where it does not know, it guesses low. A low guess costs one late call and teaches it; a high guess
 would drop the very requests that could correct it. For the same reason it forgets everything after

@@ -1,0 +1,32 @@
+"""`inferbus cancel`."""
+
+import click
+
+from inferbus.cli.options import Invocation, command
+
+
+@command()
+@click.argument("name")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--batch-id", help="Cancel a whole batch job, and stop it if it is running.")
+def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: str | None) -> None:
+    """Cancel requests that have no outcome yet.
+
+    Each is dropped with the code `cancelled` when its turn to be read comes. One that has finished stays
+    as it is, and a later request with the same id is not affected.
+    """
+    from inferbus.cli.control import commanding
+    from inferbus.control import topic
+    from inferbus.runtime.loop import run
+
+    if not (ids or batch_id):
+        raise click.UsageError("give the ids to cancel, or --batch-id")
+    config = invocation.config()
+
+    async def write() -> None:
+        async with commanding(config, name) as (admin, _):
+            await topic.cancel(admin, config, name, ids, batch_id)
+
+    run(write())
+    subjects = [f"{len(ids):,} id{'s' * (len(ids) > 1)}"] * bool(ids) + [f"the job {batch_id}"] * bool(batch_id)
+    click.echo(f"Cancelled {' and '.join(subjects)}. What has finished already stays as it is.")

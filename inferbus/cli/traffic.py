@@ -1,0 +1,84 @@
+"""`inferbus traffic`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from inferbus.cli.options import Invocation, command
+
+if TYPE_CHECKING:
+    from inferbus.client.variants import VariantStatus
+    from inferbus.config import Config
+
+
+@command()
+@click.argument("name")
+@click.argument("shares", nargs=-1, metavar="[VARIANT=SHARE]...")
+@click.option("--reset", is_flag=True, help="Go back to the config's shares, even for a canary that was taken out.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
+def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: bool, as_json: bool) -> None:
+    """Show the variants' shares, or change them, as in v2=25%.
+
+    A change needs no restart. It lasts through restarts and changes to the config, until --reset.
+    """
+    from inferbus.payload import jsontext
+    from inferbus.runtime.loop import run
+
+    if shares and reset:
+        raise click.UsageError("give new shares or --reset, not both")
+    percents = dict(map(_parse, shares))
+    if len(percents) < len(shares):
+        raise click.UsageError("give each variant one share")
+    variants = run(_change(invocation.config(), name, percents, reset=reset))
+    if as_json:
+        click.echo(jsontext.encode(variants))
+    else:
+        click.echo("\n".join(_lines(name, variants)) or f"{name} has no variants.")
+
+
+def _parse(assignment: str) -> tuple[str, float]:
+    from inferbus.config.values import parse_percent
+
+    variant, equals, share = assignment.partition("=")
+    try:
+        return variant, parse_percent(share)
+    except ValueError as error:
+        raise click.UsageError(
+            str(error) if equals else f"write {assignment} as VARIANT=SHARE, such as v2=25%"
+        ) from None
+
+
+async def _change(config: Config, name: str, percents: dict[str, float], *, reset: bool) -> list[VariantStatus]:
+    from inferbus.cli.control import commanding
+    from inferbus.client.variants import check_shares, in_force
+    from inferbus.control.topic import write_control
+    from inferbus.runtime.clock import epoch_ms
+    from inferbus_schemas.control import Share
+
+    async with commanding(config, name) as (admin, control):
+        # What runs counts, since a file may have changed since.
+        variants = control.layout.variants if control.layout else config.topics(name).variants
+        check_shares(name, in_force(variants, control.shares), percents)
+        changes = [Share(variant, percent, epoch_ms()) for variant, percent in percents.items()]
+        if entries := control.shares if reset else changes:
+            await write_control(admin, config, name, *entries, deletes=reset)
+    return in_force(variants, [] if reset else [*control.shares, *changes])
+
+
+def _lines(name: str, variants: list[VariantStatus]) -> list[str]:
+    from inferbus.client.variants import canaries_of
+    from inferbus.telemetry.causes import one_line
+    from inferbus_schemas.result import MAIN, label_of
+
+    rows = []
+    for stage in dict.fromkeys(each.stage for each in variants):
+        rest = max(0.0, 100 - sum(each.percent for each in canaries_of(stage, variants)))
+        rows.append((MAIN if stage == name else label_of(stage, MAIN), f"{rest:g}%", ""))
+        for each in (each for each in variants if each.stage == stage):
+            note = f", {each.configured:g}% in the config" * (each.percent != each.configured)
+            note += f", taken out: {one_line(each.taken_out, 1000)}" * bool(each.taken_out)
+            rows.append((each.name, "" if each.role == "fallback" else f"{each.percent:g}%", each.role + note))
+    width = max((len(label) for label, *_ in rows), default=0)
+    return [f"{label:{width}}  {share:>6}  {words}".rstrip() for label, share, words in rows]

@@ -1,0 +1,118 @@
+"""Sets a variant's outcomes beside `main`'s. No I/O."""
+
+from bisect import bisect_right
+from collections import Counter
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+from inferbus.errors import InvalidRequest
+from inferbus.flow.expressions import Expression
+from inferbus_schemas.result import MAIN, Result
+
+MAX_EXAMPLES = 5
+MAX_SHOWN = 200
+
+
+class Side(msgspec.Struct):
+    name: str
+    requests: int = 0
+    errors: int = 0
+    p50_ms: int | None = None  # of its calls, since a shadow's wait says nothing of its model
+    p99_ms: int | None = None
+
+
+class Example(msgspec.Struct):
+    id: str
+    at: str  # where the outputs first differ
+    main: str
+    variant: str
+
+
+class Comparison(msgspec.Struct):
+    role: str
+    main: Side
+    variant: Side
+    # The rest is for a shadow.
+    compared: int = 0  # requests that both answered, with their outputs at hand
+    agreed: int = 0
+    unmatched: int = 0  # its outcomes that have no real one on the result topic
+    passed_on: int = 0  # requests that went on to a later stage, so that main's output is not known
+    unreadable: int = 0  # pairs in which the expression found nothing
+    examples: list[Example] = []
+
+
+class Comparer:
+    def __init__(self, stage: str, variant: str, role: str, on: str | None, tolerance: float) -> None:
+        self._stage = stage
+        self._on = Expression(on, "--on", ["output"]) if on else None
+        self._tolerance = tolerance
+        self._found = Comparison(role, Side(MAIN), Side(variant))
+        self._times: dict[str, Counter[int]] = {MAIN: Counter(), variant: Counter()}
+
+    def count(self, result: Result, name: str) -> None:
+        """Notes what that variant did for the request, if it had it."""
+        side = self._found.main if name == MAIN else self._found.variant
+        for timing in result.timings:
+            if timing.stage != self._stage or (timing.variant or MAIN) != name:
+                continue
+            is_last = timing is result.timings[-1]
+            has_failed = timing.missing == "failed" or (is_last and result.status == "error")
+            if has_failed or (timing.batch_size and not timing.missing):
+                side.requests += 1
+                side.errors += has_failed
+                self._times[name][timing.end_ms - timing.start_ms] += not has_failed
+
+    def are_comparable(self, real: Result, shadow: Result) -> bool:
+        """Also counts both."""
+        self.count(real, MAIN)
+        self.count(shadow, self._found.variant.name)
+        if not (real.ok and shadow.ok and real.timings):
+            return False
+        self._found.passed_on += real.timings[-1].stage != self._stage
+        return (real.timings[-1].stage, real.timings[-1].variant or MAIN) == (self._stage, MAIN)
+
+    def compare(self, request_id: str, ours: Any, theirs: Any) -> None:
+        found = self._found
+        if on := self._on:
+            ours, theirs = _chosen(on, ours), _chosen(on, theirs)
+            if ours is None and theirs is None:  # which must not pass for agreement
+                found.unreadable += 1
+                return
+        found.compared += 1
+        if not (difference := first_difference(ours, theirs, self._tolerance)):
+            found.agreed += 1
+        elif len(found.examples) < MAX_EXAMPLES:
+            path, *values = difference
+            shown = (msgspec.json.encode(each).decode()[:MAX_SHOWN] for each in values)
+            found.examples.append(Example(request_id, f"{'' if on else 'output'}{path}", *shown))
+
+    def result(self, unmatched: int = 0) -> Comparison:
+        self._found.unmatched = unmatched
+        for side in (self._found.main, self._found.variant):
+            times = sorted((+self._times[side.name]).items())
+            if totals := list(accumulate(count for _, count in times)):
+                side.p50_ms, side.p99_ms = (times[bisect_right(totals, totals[-1] * p // 100)][0] for p in (50, 99))
+        return self._found
+
+
+def first_difference(ours: Any, theirs: Any, tolerance: float, path: str = "") -> tuple[str, Any, Any] | None:
+    """Its path and the two values there. Numbers may be `tolerance` apart."""
+    if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
+        pairs = ((ours[key], theirs[key], f"{path}.{key}") for key in ours)
+    elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
+        pairs = ((ours[index], theirs[index], f"{path}[{index}]") for index in range(len(ours)))
+    elif {type(ours), type(theirs)} <= {int, float}:
+        is_near = ours == theirs or (max(abs(ours), abs(theirs)) < 1e308 and abs(ours - theirs) <= tolerance)
+        return None if is_near else (path, ours, theirs)
+    else:
+        return None if type(ours) is type(theirs) and ours == theirs else (path, ours, theirs)
+    return next(filter(None, (first_difference(a, b, tolerance, at) for a, b, at in pairs)), None)
+
+
+def _chosen(on: Expression, output: Any) -> Any:
+    try:
+        return on.value({"output": output})
+    except InvalidRequest:
+        return None

@@ -1,0 +1,93 @@
+"""The settings of a step's variants: other models that take some of its requests, or a copy of them."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, ServerSettings, StepSettings
+from inferbus.config.values import Name, Percent, key
+from inferbus_schemas.control import Variant
+from inferbus_schemas.result import MAIN
+
+NOT_OF_A_VARIANT = OF_THE_WHOLE_STEP | {"input", "output"}
+
+_ONLY_FOR_A_SERVER = {"url", "protocol", "version", "health", "routes", "concurrency"}
+_ONLY_FOR_A_FUNCTION = {"function", "workers", "options"}
+_CANARY_RETRY = {"attempts": 1, "overloaded_attempts": 2}  # `main` is its retry
+
+
+class VariantSettings(StepSettings):
+    share: Percent | None = key(None, "Makes it a canary, which serves this share of the requests, such as `5%`.")
+    shadow: Percent | None = key(None, "Makes it a shadow, which gets a copy of this share of them.")
+    fallback: bool = key(False, "Makes it the fallback, which serves what `main` cannot.")
+
+    def in_layout(self, name: str, stage: str) -> Variant:
+        if self.shadow is not None:
+            return Variant(name, stage, "shadow", self.shadow)
+        return Variant(name, stage, "fallback" if self.fallback else "canary", self.share or 0.0)
+
+    @model_validator(mode="after")
+    def _has_one_role(self) -> Self:
+        roles = [role for role in ("share", "shadow") if getattr(self, role) is not None] + ["fallback"] * self.fallback
+        if not roles:
+            raise ValueError("give it a role: `share: 5%`, `shadow: 10%` or `fallback: true`")
+        if len(roles) > 1:
+            raise ValueError(
+                f"`{roles[0]}` and `{roles[1]}` are two roles; keep one, or list the model under two names"
+            )
+        return self
+
+
+class WithVariants(StepSettings):
+    variants: dict[Name, VariantSettings] = key({}, "Canaries, shadows and a fallback, by name.")
+
+    @property
+    def serving_variants(self) -> dict[str, VariantSettings]:
+        """Those whose answers become results."""
+        return {name: each for name, each in self.variants.items() if each.shadow is None}
+
+    @property
+    def fallback_name(self) -> str | None:
+        return next((name for name, each in self.variants.items() if each.fallback), None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _hand_down_to_variants(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and isinstance(variants := given.get("variants"), dict)):
+            return given
+        whole = {name: _completed(name, own, given) if isinstance(own, dict) else own for name, own in variants.items()}
+        return given | {"variants": whole}
+
+    @model_validator(mode="after")
+    def _variants_fit(self) -> Self:
+        if MAIN in self.variants:
+            raise ValueError(f"`{MAIN}` is the model itself; give that variant another name")
+        if (total := round(sum(each.share or 0 for each in self.variants.values()), 6)) > 100:
+            raise ValueError(f"the variants' shares add up to {total:g}%; lower them to 100% or less")
+        if sum(each.fallback for each in self.variants.values()) > 1:
+            raise ValueError("only one variant can be the fallback; give the others a `share`, or leave them out")
+        return self
+
+
+def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any]:
+    """A variant inherits what `main` says of a server and of calls, as far as that can apply to it."""
+    if misplaced := own.keys() & NOT_OF_A_VARIANT:
+        raise ValueError(f"`{min(misplaced)}` holds for all variants; move it out of variants.{name}")
+    handed = OF_CALLS | ServerSettings.model_fields.keys() | {"framing"}
+    if own.get("function") and not main.get("function"):
+        handed -= _ONLY_FOR_A_SERVER
+    if own.get("url") and main.get("function"):
+        handed -= _ONLY_FOR_A_FUNCTION
+    if own.get("url") and not str(main.get("health")).startswith("/"):
+        handed -= {"health"}  # a whole URL would tell of the other server
+    whole = {setting: value for setting, value in main.items() if setting in handed}
+    if isinstance(allow := main.get("allow"), dict):
+        whole["allow"] = {setting: allow[setting] for setting in allow.keys() & AllowSettings.model_fields.keys()}
+    if "share" in own and isinstance(retry := whole.get("retry", {}), dict):
+        whole["retry"] = retry | _CANARY_RETRY
+    sections = {
+        setting: whole[setting] | value
+        for setting, value in own.items()
+        if isinstance(value, dict) and isinstance(whole.get(setting), dict) and setting not in ("headers", "options")
+    }
+    return whole | own | sections

@@ -1,0 +1,1 @@
+"""Other models beside a step's own: canaries, a fallback and shadows."""

@@ -1,0 +1,81 @@
+"""`cancel`, on a fake clock. `tests/cli/test_steering.py` has it on real Kafka."""
+
+import pytest
+
+from inferbus.control.state import CANCEL_KEPT_MS, MAX_CANCELS
+from inferbus_schemas.control import Cancel
+from tests.support.stub import failure, rows
+
+
+def codes(results):
+    return {id: result["error"]["code"] if result["error"] else "ok" for id, result in results.items()}
+
+
+@pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
+def test_a_request_is_cancelled_wherever_it_waits_and_a_finished_one_stays(sim, model, delivery):
+    ids = ["finished", "running", "in memory", "kept", *map(str, range(10)), "in Kafka"]
+    model.hold("running")
+    sim.send_all({id: rows(id) for id in ids})
+    forwarder = sim.forwarder(model, concurrency=1, max_pending=4, delivery=delivery)
+    sim.until(lambda: model.times_called("running"))
+    sim.cancel("finished", "running", "in memory", "in Kafka", "never sent")
+
+    cancelled = dict.fromkeys(["running", "in memory", "in Kafka"], "cancelled")
+    assert codes(sim.results.by_id(len(ids))) == dict.fromkeys(ids, "ok") | cancelled
+    assert [model.times_called(id) for id in cancelled] == [1, 0, 0] and not model.running
+    assert len(sim.results.to_the_end()) == len(ids) and not sim.dead_letters.poll()
+    assert forwarder.metric("inferbus_outcomes_total", status="dropped", code="cancelled") == 3
+
+
+def test_a_call_that_holds_others_goes_on_and_its_repeat_leaves_the_cancelled_out(sim, model):
+    model.hold("a")
+    model.behaviour = lambda call: failure(500) if len(model.calls) == 1 else None
+    sim.send_all({id: rows(id) for id in "abc"})
+    sim.forwarder(model, max_batch=3)
+    sim.until(lambda: model.running)
+    sim.cancel("b")
+    assert model.running
+    model.release()
+
+    assert codes(sim.results.by_id(3)) == {"a": "ok", "b": "cancelled", "c": "ok"} and model.times_called("b") == 1
+
+
+def test_a_cancel_lasts_through_a_restart_and_spares_a_later_request_with_its_id(sim, model):
+    sim.send(rows("earlier"), "a")
+    sim.cancel("a")
+    sim.send(rows("later"), "a")
+    sim.forwarder(model)
+
+    sim.until(lambda: len(sim.results.poll()) == 2)
+    assert [call.rows for call in model.calls] == [["later"]]
+
+
+def test_a_job_s_cancel_is_for_its_own_requests_alone(sim, model):
+    ids = ["night-0123456789ab-0", "night-ba9876543210-7", "night-2-0123456789ab-0", "night-shift-1"]
+    sim.send_all({id: rows(1) for id in ids})
+    sim.cancel(batch_id="night")
+    sim.forwarder(model)
+    assert codes(sim.results.by_id(4)) == dict(zip(ids, ["cancelled", "cancelled", "ok", "ok"], strict=True))
+
+
+def test_a_request_behind_a_cancelled_one_of_its_key_is_served(sim, model):
+    model.hold("a")
+    sim.send_all({id: rows(id) for id in "abc"}, key="k")
+    sim.forwarder(model, ordering="key")
+    sim.until(lambda: model.running)
+    sim.cancel("a", "b")
+    assert list(codes(sim.results.by_id(3)).items()) == [("a", "cancelled"), ("b", "cancelled"), ("c", "ok")]
+
+
+def test_cancels_expire_and_past_the_limit_the_oldest_ids_go_with_a_warning(sim, model):
+    sim.forwarder(model).wait_ready()
+    sim.command(Cancel("expired", sim.now_ms - CANCEL_KEPT_MS, ["a"]), Cancel("job", sim.now_ms - 9, [], "night"))
+    sim.wait(1)
+    assert "forgotten" not in sim.log
+    for n in range(3):
+        sim.command(Cancel(str(n), sim.now_ms, ["a"] * (MAX_CANCELS // 2 - 1)))
+    sim.wait(1)
+
+    kept, forgotten = sim.control().cancels(sim.now_ms)
+    assert ([each.token for each in kept], forgotten) == (["job", "2", "1"], [])
+    assert "the oldest cancels are forgotten" in sim.log
