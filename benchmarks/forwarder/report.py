@@ -18,8 +18,8 @@ class Score(NamedTuple):
     unit: str = "×"
 
     def margin(self, value: float) -> float:
-        """Above 1 is better than the target."""
-        return self.target / value if self.at_most else value / self.target
+        """Above 1 is better than the target. It is capped, since a difference may be 0 or less."""
+        return self.target / max(value, self.target / 8) if self.at_most else value / self.target
 
     @property
     def met(self) -> bool:

@@ -36,6 +36,7 @@ quarters = [max(survivor[len(survivor) * n // 4 : len(survivor) * (n + 1) // 4])
 grew = not release and quarters[3] > MOST_GROWTH * max(quarters[:2])
 print(f"{given.delivery}: {report.acknowledged:,} requests acknowledged, {len(faults)} faults")
 print(f"{report.errors:,} ended as errors, {report.repeated:,} had more than one outcome")
+print(f"{report.cancelled:,} were cancelled, and variants served {report.served_by}")
 print(f"most resident MB of the oldest process, by quarter: {', '.join(f'{each:.0f}' for each in quarters)}")
 print(f"most resident MB of any process: {max(map(max, weights)):.0f}")
 for promise, numbers in report.broken.items():

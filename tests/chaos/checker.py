@@ -6,7 +6,7 @@ from collections import Counter
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
-from tests.chaos.load import EVENT_KEYS, STRIDE, is_flagged, is_poison, key_of, row_of
+from tests.chaos.load import CANCELLED, EVENT_KEYS, STRIDE, is_flagged, is_poison, key_of, row_of
 
 
 class Checker:
@@ -100,6 +100,39 @@ class FanChecker(Checker):
 
     def _output_for(self, row):
         return [row + 2, row + 1, row + 2]
+
+
+class MixedChecker(Checker):
+    """Some requests may be cancelled. Every variant gives the same answers, and the shadow gets every request."""
+
+    def __init__(self, settings, acknowledged, *, exactly_once):
+        super().__init__(settings, "mixed", acknowledged, exactly_once=exactly_once)
+        self._others, self._shadow = ["inferbus.mixed.shadow"], Checker(settings, "", acknowledged, exactly_once=False)
+        self.cancelled, self.variants = Counter(), Counter()
+
+    def see(self, message):
+        if message.topic() in self._others:
+            self._shadow.see(message)
+            return
+        super().see(message)
+        if message.topic() == self._results:
+            result, number = json.loads(message.value()), self._number_of(message)
+            self.variants[result.get("variant")] += result["status"] == "ok"
+            if result["status"] == "dropped":
+                self.errors[number] -= 1
+                self.cancelled[number] += 1
+
+    @property
+    def lost(self):
+        return super().lost or self._shadow.lost
+
+    def broken_promises(self):
+        found = {
+            "dropped, but not cancelled": [number for number in self.cancelled if number not in CANCELLED],
+            "not its request's shadow outcome": self._shadow._wrong,
+            "a shadow outcome too many": self._shadow.repeated if self._exactly_once else [],
+        }
+        return super().broken_promises() | {promise: numbers for promise, numbers in found.items() if numbers}
 
 
 class EventChecker(Checker):

@@ -4,10 +4,11 @@ import signal
 import time
 from contextlib import ExitStack
 
-from inferbus_schemas.control import Pause
+from inferbus_schemas.control import Cancel, Pause, Share
+from tests.chaos.load import CANCELLED
 from tests.chaos.world import FORWARDER
 
-NAMES = "single", "chain", "fan"
+NAMES = "single", "chain", "fan", "mixed"
 
 
 def victim(world, dice):
@@ -111,6 +112,18 @@ def paused(world, dice):
     world.command(name, Pause(False, 0))
 
 
+def cancelled(world, dice):
+    """While a queue is paused, so that some of its requests are in memory and some in Kafka."""
+    world.command("mixed", Pause(True, 0, queue="bulk"))
+    time.sleep(dice.uniform(3, 5))
+    world.command("mixed", Cancel(f"{dice.random()}", round(time.time() * 1000), [*map(str, CANCELLED)]))
+    world.command("mixed", Pause(False, 0, queue="bulk"))
+
+
+def traffic_moved(world, dice):
+    world.command("mixed", Share("canary", dice.choice([10, 50, 100]), round(time.time() * 1000)))
+
+
 # How often each comes in one turn of the schedule.
 FAULTS = {
     "SIGKILL": (sigkill, 5),
@@ -130,6 +143,8 @@ FAULTS = {
     "all brokers cut off": (lambda world, dice: cut_off(world, dice, world.cluster.links), 1),
     "model cut off": (lambda world, dice: cut_off(world, dice, [world.model_link]), 1),
     "paused and resumed": (paused, 1),
+    "cancelled": (cancelled, 1),
+    "traffic moved": (traffic_moved, 1),
     "upgrade": (rollout(to_release=False), 0),
     "rollback": (rollout(to_release=True), 0),
 }

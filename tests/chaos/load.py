@@ -10,6 +10,7 @@ from confluent_kafka import Producer
 STRIDE = 10  # between the rows of two requests, so that a stage's sum never looks like another's
 KEYS = 5000
 EVENT_KEYS = 101  # few, so that events with one key are often close together
+CANCELLED = range(7, 200_000, 50)  # the requests that a cancel may be for
 
 
 def row_of(number):
@@ -56,13 +57,16 @@ class Load:
         while not self._stop.wait(0.05):
             for number in range(self.sent, int((time.monotonic() - began) * self._rate)):
                 self._producer.produce(
-                    self.topic,
+                    self._topic_for(number),
                     *self._record(number),
                     headers=[("inferbus-id", b"%d" % number)],
                     on_delivery=partial(self._delivered, number),
                 )
                 self.sent += 1
             self._producer.poll(0)
+
+    def _topic_for(self, number):
+        return self.topic
 
     def _record(self, number):
         return b'{"instances":[%d]}' % row_of(number), key_of(number)
@@ -76,3 +80,10 @@ class EventLoad(Load):
     def _record(self, number):
         event = {"instances": [row_of(number)], "flagged": is_flagged(number)}
         return json.dumps(event).encode(), key_of(number % EVENT_KEYS)
+
+
+class QueuedLoad(Load):
+    """A key keeps to one queue, within which order holds."""
+
+    def _topic_for(self, number):
+        return self.topic + ".bulk" * (number % 2)

@@ -3,9 +3,9 @@
 import time
 from dataclasses import dataclass
 
-from tests.chaos.checker import Checker, EventChecker, FanChecker
+from tests.chaos.checker import Checker, EventChecker, FanChecker, MixedChecker
 from tests.chaos.faults import FAULTS
-from tests.chaos.load import EventLoad, Load
+from tests.chaos.load import EventLoad, Load, QueuedLoad
 from tests.chaos.world import World
 
 
@@ -17,12 +17,15 @@ class Report:
     broken: dict
     crashes: list
     resident: dict
+    cancelled: int
+    served_by: dict
 
 
 def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
     """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline.
 
-    A tenth as many again are events, and as many fan out, unless the services start as a release.
+    A tenth as many again are events, as many fan out, and as many meet queues and variants, unless the services start
+    as a release.
     """
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
@@ -31,6 +34,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             Load(settings, "inferbus.chain.requests", rate * 0.2) as chain,
             EventLoad(settings, "orders", 0 if release else rate * 0.1) as events,
             Load(settings, "inferbus.fan.requests", 0 if release else rate * 0.1) as fan,
+            QueuedLoad(settings, "inferbus.mixed.requests", 0 if release else rate * 0.1) as mixed,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))
@@ -47,11 +51,12 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         if not release:
             checkers["events"] = EventChecker(settings, events.acknowledged, exactly_once=once)
             checkers["fan"] = FanChecker(settings, "fan", fan.acknowledged, stages=2, exactly_once=once)
+            checkers["mixed"] = MixedChecker(settings, mixed.acknowledged, exactly_once=once)
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
         world.note_crashes()
     return Report(
-        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan)),
+        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan, mixed)),
         errors=sum(len(+checker.errors) for checker in checkers.values()),
         repeated=sum(len(checker.repeated) for checker in checkers.values()),
         broken={
@@ -61,4 +66,6 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         },
         crashes=world.crashes,
         resident=world.resident,
+        cancelled=0 if release else len(checkers["mixed"].cancelled),
+        served_by={} if release else dict(+checkers["mixed"].variants),
     )

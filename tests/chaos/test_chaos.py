@@ -24,6 +24,7 @@ main()
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
 def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     faults = [
+        "cancelled",
         "SIGKILL",
         "model answers garbage",
         "service cut off from Kafka",
@@ -36,6 +37,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
         report = run(cluster, tmp_path, delivery, faults, Random(1), rate=200, replicas=2)
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
+    assert report.served_by.keys() >= {"main", "canary"}
 
 
 def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):

@@ -23,17 +23,22 @@ from tests.support.waiting import wait_for
 FORWARDER = "forwarder", "single"
 STAGES = ("stage", "chain", "first"), ("stage", "chain", "second")
 # The earliest release can run none of these, nor read their config.
-NEWER = [("forwarder", "enricher"), ("stage", "fan", "look"), ("stage", "fan", "items")]
-NEWER_READS = {
-    "inferbus.enricher": "orders",
-    "inferbus.fan": "inferbus.fan.requests",
-    "inferbus.fan.stage.items": "inferbus.fan.stage.items",
-}
-READS = {
-    "inferbus.single": "inferbus.single.requests",
-    "inferbus.chain": "inferbus.chain.requests",
-    "inferbus.chain.stage.second": "inferbus.chain.stage.second",
-}
+NEWER = [("forwarder", "enricher"), ("forwarder", "mixed"), ("stage", "fan", "look"), ("stage", "fan", "items")]
+NEWER_READS = [
+    ("inferbus.enricher", "orders"),
+    ("inferbus.fan", "inferbus.fan.requests"),
+    ("inferbus.fan.stage.items", "inferbus.fan.stage.items"),
+    *(
+        (group, topic)
+        for group in ("inferbus.mixed", "inferbus.mixed.shadow.copy")
+        for topic in ("inferbus.mixed.requests", "inferbus.mixed.requests.bulk")
+    ),
+]
+READS = [
+    ("inferbus.single", "inferbus.single.requests"),
+    ("inferbus.chain", "inferbus.chain.requests"),
+    ("inferbus.chain.stage.second", "inferbus.chain.stage.second"),
+]
 # Only some outcomes go through the first topic, so the others could overtake them on the way to the second.
 EVENTS = {
     "source": {"topic": "orders"},
@@ -48,6 +53,7 @@ EVENTS = {
         },
     ],
 }
+QUEUES = {"bulk": {"priority": -1}}
 FAN_OUT = [
     {"name": "look", "parallel": [{"name": "left"}, {"name": "right"}, {"name": "spare", "optional": True}]},
     {
@@ -70,7 +76,7 @@ class World:
         self.resident = defaultdict(list)  # for each process: when, and how many MB
         self._wanted = [FORWARDER] * replicas + list(STAGES)
         self._wanted += [] if release else [(*command, "--config=newer.yaml") for command in NEWER]
-        self._reads = READS | ({} if release else NEWER_READS)
+        self._reads = READS + ([] if release else NEWER_READS)
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
         self._stop = threading.Event()
@@ -83,7 +89,9 @@ class World:
             "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
         }
         (folder / "inferbus.yaml").write_text(json.dumps(config))
-        config["models"] = {"enricher": step | EVENTS}
+        spare = {"url": f"http://127.0.0.1:{self._port}", "fallback": True}  # which is never cut off
+        variants = {"canary": {"share": "30%"}, "copy": {"shadow": "100%"}, "spare": spare}
+        config["models"] = {"enricher": step | EVENTS, "mixed": step | {"queues": QUEUES, "variants": variants}}
         config["pipelines"] = {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
         (folder / "newer.yaml").write_text(json.dumps(config))
         del self.bus.env["INFERBUS_BOOTSTRAP"]
@@ -170,7 +178,7 @@ class World:
     def is_drained(self):
         """Whether every group has committed its topic's end, so that no repeat is still to come."""
         try:
-            return all(self._has_no_lag(group, topic) for group, topic in self._reads.items())
+            return all(self._has_no_lag(group, topic) for group, topic in self._reads)
         except KafkaException:
             return False
 
