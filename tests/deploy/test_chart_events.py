@@ -43,7 +43,7 @@ def test_keda_watches_the_source_for_the_first_stage_and_the_hooks_for_the_last(
     for name in topics.hook_names:
         sets_aside = callback.has_several_hosts and name == CALLBACK
         engines = hook_parts(config, "review", name, callback, keeps=True, sets_aside=sets_aside)
-        wanted[-1] |= {(each.reads, each.group) for each in engines}
+        wanted[-1] |= {(topic, each.group) for each in engines for topic in each.inputs}
     assert [watched([scaled]) for scaled in of_kind(manifests, "ScaledObject")] == wanted
 
 

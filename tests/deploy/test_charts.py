@@ -126,7 +126,8 @@ def test_keda_watches_each_topic_that_the_forwarder_and_its_hooks_read(url, allo
         for name in topics.hook_names
         for parts in hook_parts(config, "digits", name, callback, keeps=True, sets_aside=waits and name == CALLBACK)
     ]
-    assert watched(manifests) == {(each.reads, each.group) for each in (forwarder_step(config, "digits"), *engines)}
+    engines.append(forwarder_step(config, "digits"))
+    assert watched(manifests) == {(topic, each.group) for each in engines for topic in each.inputs}
     for trigger in of_kind(manifests, "ScaledObject")[0]["spec"]["triggers"]:
         assert (trigger["metadata"]["tls"], trigger["authenticationRef"]) == ("enable", {"name": "demo"})
 

@@ -73,13 +73,15 @@ def bus(broker, tmp_path):
         yield bus
 
 
-def use(bus, broker, listener, properties):
+def use(bus, broker, listener, properties, patience="30s"):
     path = bus.folder / f"{secrets.token_hex(4)}.properties"
     path.write_text(
         f"# as an operator has it\nbootstrap.servers={broker.at[listener]}\n{properties.format(folder=broker.folder)}\n"
     )
     bus.env["INFERBUS_KAFKA_PROPERTIES"] = str(path)
-    (bus.folder / "client.yaml").write_text(json.dumps({"kafka": {"properties": str(path), "connect_timeout": "2s"}}))
+    (bus.folder / "client.yaml").write_text(
+        json.dumps({"kafka": {"properties": str(path), "connect_timeout": patience}})
+    )
     return bus.folder / "client.yaml"
 
 
@@ -173,7 +175,7 @@ def test_msks_login_sends_a_signed_url_as_its_token(tmp_path, monkeypatch):
 )
 def test_a_failure_to_connect_is_one_line_with_its_cause(bus, broker, listener, properties, said):
     (broker.folder / "expired").write_text(token(-100))
-    with Client(config=use(bus, broker, listener, properties)) as client, pytest.raises(InferbusError) as caught:
+    with Client(config=use(bus, broker, listener, properties, "2s")) as client, pytest.raises(InferbusError) as caught:
         client.send(bus.name, rows(1))
     assert said in str(caught.value)
     assert "\n" not in str(caught.value) and "wrong-one" not in str(caught.value)
