@@ -28,5 +28,8 @@ def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: st
             await topic.cancel(admin, config, name, ids, batch_id)
 
     run(write())
-    subjects = [f"{len(ids):,} id{'s' * (len(ids) > 1)}"] * bool(ids) + [f"the job {batch_id}"] * bool(batch_id)
-    click.echo(f"Cancelled {' and '.join(subjects)}. What has finished already stays as it is.")
+    subjects = [f"with {'those ids' if ids[1:] else 'that id'}"] * bool(ids) + [f"of the job {batch_id}"] * bool(
+        batch_id
+    )
+    click.echo(f"Any request {' or '.join(subjects)} that has no outcome yet will be dropped.")
+    click.echo(f"Nothing is looked up, so check the spelling. `inferbus status {name}` counts what is dropped.")

@@ -21,7 +21,8 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
     there is one. No topic is created, and a model is sent nothing but its probe_file.
     """
     from inferbus.cli.graph import graph
-    from inferbus.client.check import Caution, check_config, check_surroundings
+    from inferbus.client.check import LOAD_PATIENCE, Caution, check_config, check_surroundings
+    from inferbus.config.steps import all_steps
     from inferbus.runtime.loop import run
 
     if sample and (offline or not name):
@@ -35,6 +36,8 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
         click.echo(f"{graph(config, pipeline)}\n")
     findings = check_config(config)
     if not offline:
+        if any(model.function for step in all_steps(config) for model in step.models.values()):
+            click.echo(f"Loading the functions, for up to {LOAD_PATIENCE:g}s.", err=True)
         findings += run(check_surroundings(config))
     for finding in findings:
         mark = click.style("ok  ", fg="green") if finding.ok else click.style("FIX ", fg="red", bold=True)

@@ -67,6 +67,8 @@ async def _command(config: Config, name: str, queue: str | None, *, paused: bool
                 raise click.UsageError(f"{name} has only the default queue; leave out --queue")
         if queue and not paused and before.pause:
             click.echo(f"Warning: all of {name} stays paused, until `inferbus resume {name}`", err=True)
+        if queue and not paused and not any(each.queue == queue for each in before.pauses):
+            click.echo(f"Warning: {queue} had no pause of its own; `inferbus status {name}` shows which have", err=True)
         entries = [Pause(paused, epoch_ms(), reason, queue=queue)] if paused or queue else before.resumes(epoch_ms())
         await write_control(admin, config, name, *entries)
     return entries

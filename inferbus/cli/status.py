@@ -55,14 +55,14 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             notes.append(f"{model.name}: {each.name} is {role_in_words(each.role, each.percent)}.")
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
         notes += [
-            f"{model.name}: {stage.name}/{branch.name} gave no answer for {branch.missing:,} requests."
+            f"{model.name}: {stage.name}/{branch.name} gave no answer to {branch.missing:,} of the requests."
             for stage in model.stages
             for branch in stage.branches
             if branch.missing
         ]
         if model.sampled:
             notes.append(f"{model.name}: only its newest results were counted; the rate covers all.")
-    console = Console(highlight=False, markup=False)
+    console = Console(highlight=False, markup=False, width=1000)  # or it would split names to fit
     console.print(table)
     for model in models:
         if model.stages:
@@ -89,9 +89,9 @@ def _table(first: str, *others: str) -> Table:
     from rich.table import Table
 
     table = Table(box=None, header_style="bold", pad_edge=False)
-    table.add_column(first, overflow="fold")
+    table.add_column(first)
     for heading in others:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(heading, justify="right")
     return table
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inferbus.client.status import examine
 from inferbus.config import Config, StepSettings
+from inferbus.config.step import ServerSettings
 from inferbus.config.steps import Step, all_steps
 from inferbus.control.expiry import why_served_again
 from inferbus.engine.model import Model
@@ -48,7 +49,14 @@ def check_config(config: Config) -> list[Finding]:
             entry.load()(config)
         except InferbusError as error:
             findings.append(Finding(False, "config", str(error)))
-    return findings or [Finding(True, "config", f"models: {len(config.models)}, pipelines: {len(config.pipelines)}")]
+    counts = Finding(True, "config", f"models: {len(config.models)}, pipelines: {len(config.pipelines)}")
+    return findings or [counts, *(caution for step in all_steps(config) for caution in _copies_of_main(step))]
+
+
+def _copies_of_main(step: Step) -> Iterator[Caution]:
+    for name, variant in step.settings.variants.items():
+        if all(getattr(variant, key) == getattr(step.settings, key) for key in ServerSettings.model_fields):
+            yield Caution(True, step.label, f"the variant {name} calls the same model as main; set its url or model")
 
 
 async def check_surroundings(config: Config) -> list[Finding]:

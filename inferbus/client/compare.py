@@ -30,6 +30,8 @@ async def compare(config: Config, name: str, wanted: str, since: float, on: str 
         config = await with_layout(admin, config, name)
         topics, since_ms = config.topics(name), epoch_ms() - round(since * 1000)
         variant = find_variant(name, in_force(topics.variants, []), wanted)
+        if not topics.has_all_results:
+            raise InferbusError(f"{name} keeps only its failures, so there is nothing to compare; set `results: all`")
         comparer = Comparer(variant.stage, variant.name, variant.role, on, tolerance)
         if variant.role == "shadow":
             return await _join(admin, config, name, wanted, since_ms, comparer)

@@ -44,7 +44,8 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         yield Reason(f"{subject} has been paused since {as_time(pause.at_ms)}{why}; {ending}", False)
     for problem in control.problems(now_ms):
         subject = "it" if problem.step == name else one_line(problem.step)
-        yield Reason(f"{subject}{'' if problem.serves else ' is not serving'}: {one_line(problem.message, 1000)}")
+        heading = f"{subject} is not serving: " if not problem.serves else f"{subject}: " * (problem.step != name)
+        yield Reason(heading + one_line(problem.message, 1000))
     if losses := control.losses:
         count, at_ms = sum(each.count for each in losses), max(each.at_ms for each in losses)
         yield Reason(
@@ -87,15 +88,16 @@ def of_backlog(backlog: Backlog) -> Iterator[Reason]:
         )
 
 
-def of_outcomes(name: str, newest: Sequence[Error | None]) -> Iterator[Reason]:
-    """`newest` has the error, if any, of each of the latest outcomes."""
+def of_outcomes(name: str, newest: Sequence[Error | None], shadow: str | None = None) -> Iterator[Reason]:
+    """`newest` has the error, if any, of each of the latest outcomes, or of a shadow's."""
+    whose, command = (f"the shadow {shadow}'s", f"compare {name} {shadow}") if shadow else ("the", f"errors {name}")
     errors = [error for error in newest if error and error.code != ErrorCode.CANCELLED]
     if 2 * len(errors) > len(newest):
         ((kind, _),) = Counter((error.code, gist(error.message)) for error in errors).most_common(1)
         example = next(error for error in reversed(errors) if (error.code, gist(error.message)) == kind)
         yield Reason(
-            f"{len(errors)} of the last {len(newest)} requests failed, most with {one_line(example.code)}: "
-            f"{one_line(example.message)}; see `inferbus errors {name}`",
+            f"{len(errors)} of {whose} last {len(newest)} requests failed, most with {one_line(example.code)}: "
+            f"{one_line(example.message)}; see `inferbus {command}`",
             needs_fix=len(newest) >= 10,
         )
 

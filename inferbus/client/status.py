@@ -112,7 +112,7 @@ async def examine(
             status.backlogs.append(await read_backlog(admin, config.kafka, topic, group))
     status.lost = sum(loss.count for loss in control.losses) + sum(each.deleted for each in status.backlogs)
 
-    newest = sorted(results, key=lambda result: result.finished_ms)[-NEWEST:]
+    newest = results[-NEWEST:]
     reasons = [*diagnosis.of_control(name, control, epoch_ms())]
     reasons += diagnosis.of_variants(name, status.variants)
     calls = (timing.start_ms for result in newest for timing in result.timings if timing.batch_size)
@@ -130,6 +130,11 @@ async def examine(
         reasons += [] if is_explained else diagnosis.of_silence(first, status.last_outcome_ms, epoch_ms())
     else:
         reasons.append(Reason("with `results: failures`, events that were served are not counted here", False))
+    if topics.shadow in existing:
+        copies, _ = await _read_newest(admin, config, topics.shadow, window)
+        for shadow in [each.name for each in status.variants if each.role == "shadow"]:
+            own = [each.error for each in copies if each.timings and each.timings[-1].variant == shadow]
+            reasons += diagnosis.of_outcomes(name, own[-NEWEST:], shadow)
     if not first.consumers and topics.dead_letter not in existing:
         reasons.append(Reason("nothing has ever served it", needs_fix=False))
     status.reasons = [reason.words for reason in reasons]
@@ -181,13 +186,13 @@ async def _add_stages(
     status.consumers += sum(stage.consumers for stage in status.stages[1:])
 
 
-async def _add_outcomes(status: ModelStatus, config: Config, admin: Admin, window: float) -> list[_Summary]:
+async def _read_newest(admin: Admin, config: Config, topic: str, window: float) -> tuple[list[_Summary], int]:
+    """At most `MAX_SAMPLE` results, in the order in which they finished, and how many records the window has."""
     results: list[_Summary] = []
-    async with open_reader(admin, config.kafka, config.topics(status.name).results) as reader:
+    async with open_reader(admin, config.kafka, topic) as reader:
         starts, ends = await reader.offsets_at(epoch_ms() - round(window * 1000)), await reader.end_offsets()
         total = sum(ends[at] - starts[at] for at in ends)
-        status.sampled = total > MAX_SAMPLE
-        if status.sampled:
+        if total > MAX_SAMPLE:
             starts = {at: end - (end - starts[at]) * MAX_SAMPLE // total for at, end in ends.items()}
         async for records in reader.between(starts, ends):
             for record in records:
@@ -195,6 +200,12 @@ async def _add_outcomes(status: ModelStatus, config: Config, admin: Admin, windo
                     results.append(_SUMMARY.decode(record.value or b""))
                 except (msgspec.DecodeError, RecursionError):
                     continue
+    return sorted(results, key=lambda result: result.finished_ms), total
+
+
+async def _add_outcomes(status: ModelStatus, config: Config, admin: Admin, window: float) -> list[_Summary]:
+    results, total = await _read_newest(admin, config, config.topics(status.name).results, window)
+    status.sampled = total > MAX_SAMPLE
     counts = Counter(result.status for result in results)
     status.ok, status.error, status.dropped = counts["ok"], counts["error"], counts["dropped"]
     status.last_outcome_ms = max((result.finished_ms for result in results), default=None)

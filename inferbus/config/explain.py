@@ -11,6 +11,12 @@ from inferbus.config.settings import Config
 from inferbus.config.source import GivenValues, KeyPath
 from inferbus.config.values import nearest
 
+_EXAMPLES = {
+    "source": ", such as {topic: orders}",
+    "queues": ", such as {urgent: {priority: 1}, bulk: {priority: -1}}",
+    "variants": ", such as {v2: {model: triage-2, share: 5%}}",
+}
+
 
 def explain(error: ValidationError, source: GivenValues) -> str:
     lines = []
@@ -32,7 +38,7 @@ def _fault(details: ErrorDetails, path: KeyPath) -> str:
         case "missing":
             return "this key is required"
         case "model_type" | "dict_type":
-            return "expected keys with values here" + (", such as {topic: orders}" if path[-1:] == ("source",) else "")
+            return "expected keys with values here" + "".join(_EXAMPLES.get(key, "") for key in path[-1:])
         case "path_not_file" if isinstance(details["input"], str) and path[-1].endswith("schema"):
             return f"there is no file {details['input']} in the working folder"
         case "list_type":

@@ -48,7 +48,8 @@ def for_name(name: str, text: str, names: Collection[str]) -> str:
         return "write true, false and null in backticks"
     if get_close_matches(name, names):
         return nearest(name, names)
-    return f"write request.{name} for a field or '{name}' for a string, or {nearest(name, sorted(names))}"
+    whole = "output" if "request" not in names and "output" in names else "request"
+    return f"write {whole}.{name} for a field or '{name}' for a string, or {nearest(name, sorted(names))}"
 
 
 def absence(known: Any, path: Path) -> tuple[str, bool] | None:

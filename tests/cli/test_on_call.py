@@ -41,7 +41,7 @@ def test_a_pause_goes_with_its_topic_and_the_service_says_so(bus, stub):
     bus.delete(bus.topic("control"))
     bus.send(rows(1), 1)
 
-    forwarder.wait_for_log("any pause that it held is gone")
+    forwarder.wait_for_log("any pause, cancel or share that it held is gone")
     assert bus.results.by_id(1)["1"]["status"] == "ok" and not status_of(bus)["paused"]
 
 

@@ -87,10 +87,16 @@ def test_a_job_is_cancelled_while_it_runs_or_after_it_has_stopped_and_can_still_
     bus.forwarder(stub.url, queues=QUEUES, ordering="partition").wait_ready()
     command = "batch", bus.name, "-i", "in.jsonl", "-o", "out.jsonl", "--batch-id=last night"
     assert "has no queue 'blk'" in bus.run(*command, "--queue=blk", status=1).stderr
+    assert not list(bus.folder.glob("out.*"))
+    bus.run("pause", bus.name, "--queue=bulk")
+    assert "end the pause" in bus.run(*command, "--queue=bulk", "--stall-timeout=5s", status=1).stderr
+    assert "had no pause" in bus.run("resume", bus.name, "--queue=urgent").stderr
+    bus.run("cancel", bus.name, "--batch-id=last night")
+    bus.run("resume", bus.name)
 
-    job = bus.start(*command, "--queue=bulk")
+    job = bus.start(*command, "--queue=bulk", "--resume", f"--bootstrap={bus.bootstrap}")
     wait_for(lambda: stub.times_called(10))
-    assert job.stop(signal.SIGINT) == 1
+    assert job.stop(signal.SIGINT) == 1 and f"--bootstrap={bus.bootstrap}" in job.log
     bus.run(*shlex.split(job.log.partition("To cancel them: inferbus ")[2].splitlines()[0]))
     wait_for(lambda: not stub.running)
 
@@ -117,19 +123,7 @@ def test_a_canary_is_steered_taken_out_and_compared(bus, stub):
         }.items():
             assert words in bus.run("traffic", bus.name, wrong, status=1).stderr
         shown = bus.run("traffic", bus.name, "v2=50%").stdout
-        assert shown.split() == [
-            "main",
-            "50%",
-            "v2",
-            "50%",
-            "canary,",
-            "0%",
-            "in",
-            "the",
-            "config",
-            "small",
-            "fallback",
-        ]
+        assert " ".join(shown.split()) == "main 50% v2 50% canary, 0% in the config small fallback"
         forwarder.wait_for_log("the variant v2 has a share of 50%")
 
         canary.behaviour = lambda call: failure(500, "no such word") if call.rows[0] % 2 else None
@@ -164,3 +158,26 @@ def test_a_shadow_starts_where_its_model_is_and_is_compared_with_it(bus, stub):
     shown = bus.run("compare", bus.name, "v3", "--on=output.predictions", "--tolerance=0.01").stdout
     assert "8 of 9 outputs agree" in shown and "3 at [0]: main has 3, and v3 has 8" in shown and "10.00%" in shown
     assert "--on finds nothing" in bus.run("compare", bus.name, "v3", "--on=output.prediction").stdout
+
+
+def test_compare_refuses_a_name_that_keeps_only_failures(bus, stub):
+    settings = {"results": "failures", "emit": [{"topic": bus.topic("scored")}]}
+    bus.forwarder(stub.url, variants={"v2": {"share": "5%"}}, **settings).wait_ready()
+    wait_for(lambda: "v2" in str(status_of(bus)))
+    assert "set `results: all`" in bus.run("compare", bus.name, "v2", status=1).stderr
+
+
+def test_status_tells_of_a_shadow_that_fails(bus, stub):
+    with StubModel() as shadow:
+        shadow.behaviour = lambda call: failure(400, "no such input")
+        bus.forwarder(stub.url, variants={"v3": {"url": shadow.url, "shadow": "100%"}}).wait_ready()
+        bus.send_all({n: rows(n) for n in range(10)})
+        bus.watch(bus.topic("shadow")).by_id(10)
+        (reason,) = status_of(bus)["reasons"]
+    assert reason.startswith("10 of the shadow v3's last 10 requests failed") and "no such input" in reason
+
+
+def test_check_notes_a_variant_that_is_main_over_again(bus, stub):
+    variants = "--set=variants={same: {share: 5%}, new: {share: 5%, model: new}}"
+    shown = bus.run("check", bus.name, "--offline", f"--url={stub.url}", "--protocol=v1", variants).stdout
+    assert "the variant same calls the same model as main" in shown and "variant new" not in shown

@@ -141,7 +141,7 @@ def test_check_send_and_status_show_each_branch(bus, pipeline):
     assert 'model   a: {"instances":[1,2]}' in bus.run("check", bus.name, "--sample=1").stdout
 
     status = wait_for(lambda: "it goes on without branch b" in (text := bus.run("status", bus.name).stdout) and text)
-    assert "look/b gave no answer for 1 requests" in status
+    assert "look/b gave no answer to 1 of the requests" in status
 
 
 def test_with_max_lag_a_dead_stage_does_not_fill_the_topic_before_it(bus, pipeline):

@@ -111,5 +111,6 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     own_model = (
         config.models[name].model_dump(mode="json", by_alias=True, exclude={"variants", "queues"}) if own else None
     )
-    if score(order, config, own_model):
+    connection = [each for each in invocation.as_arguments() if not each.startswith("--set")]  # those may hold secrets
+    if score(order, config, own_model, connection):
         raise SystemExit(SOME_ROWS_FAILED)

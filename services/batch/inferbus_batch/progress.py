@@ -29,12 +29,14 @@ class ProgressReport:
         if not self._bar.disable:
             self._bar.stop()
 
-    def update(self, done: int, failed: int, expected: float) -> None:
+    def update(self, done: int, failed: int, expected: float, *, is_paused: bool) -> None:
         now = monotonic()
         rate = (done - self._done_before) / (now - self._started)
         left = round(max(0, expected - done) / rate) if rate else None
-        words = f"{done:,} of about {max(done, expected):,.0f} done, {failed:,} failed, {rate:,.0f} a second"
-        words += "" if left is None else f", about {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
+        words = f"{done:,} of about {max(done, expected):,.0f} done, {failed:,} failed, "
+        words += "paused until `inferbus resume`" if is_paused else f"{rate:,.0f} a second"
+        if left is not None and not is_paused:
+            words += f", about {left // 3600}:{left // 60 % 60:02}:{left % 60:02} left"
         self._bar.update(self._task, description=words, completed=done, total=max(expected, done) or None)
         if self._bar.disable and now - self._printed_at >= LINE_INTERVAL:
             self._printed_at = now

@@ -18,7 +18,7 @@ from inferbus.kafka.topics import ensure_topics
 from inferbus.kafka.writer import Writer
 from inferbus.payload.store import open_store
 from inferbus.runtime import loop
-from inferbus_batch.cancelling import watching_for_cancel
+from inferbus_batch.commands import Commands, listening
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.job import Cancelled, Job, Stopped
 from inferbus_batch.own_services import OwnServices, own_services
@@ -71,11 +71,11 @@ async def _run(
     queue: str | None,
 ) -> None:
     kafka, topics = config.kafka, config.topics(name)
-    requests = in_queue(topics.requests, queue)
+    requests, commands = in_queue(topics.requests, queue), Commands(name, job.batch_id, queue)
 
     async def watch(idle: float) -> None:
-        report.update(job.done, job.failed, job.read / max(file.share_read, 1e-9))
-        if cancelled.is_set():
+        report.update(job.done, job.failed, job.read / max(file.share_read, 1e-9), is_paused=commands.is_paused)
+        if commands.is_cancelled:
             raise Cancelled
         if own:
             try:
@@ -85,9 +85,8 @@ async def _run(
         elif idle > patience.for_a_consumer and await _unserved(admin, topics):
             raise Stopped(f"nothing consumes {requests}; start its forwarder or stages, or give --url or --function")
         if idle > patience.for_progress:
-            raise Stopped(
-                f"no result has come for {patience.for_progress:g}s; check the model, or raise --stall-timeout"
-            )
+            fix = "end the pause with `inferbus resume`" if commands.is_paused else "check the model"
+            raise Stopped(f"no result has come for {patience.for_progress:g}s; {fix}, or raise --stall-timeout")
         if idle > 5 and patience.check_model:
             await patience.check_model()
 
@@ -96,8 +95,8 @@ async def _run(
             await check_queue(admin, config, name, queue)
         await ensure_topics(admin, kafka, [requests, topics.results])
         try:
-            watching = nullcontext(asyncio.Event()) if own else watching_for_cancel(admin, config, name, job.batch_id)
-            async with watching as cancelled, open_reader(admin, kafka, topics.results) as reader:
+            watching = nullcontext() if own else listening(admin, config, commands)
+            async with watching, open_reader(admin, kafka, topics.results) as reader:
                 await job.run(requests, Writer(producer), reader, open_store(config.payloads), watch)
         finally:
             if own:

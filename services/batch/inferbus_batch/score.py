@@ -5,6 +5,7 @@ import shlex
 import sys
 import tempfile
 import uuid
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -49,8 +50,8 @@ class Order:
     queue: str | None = None
 
 
-def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int:
-    """Says how many records failed."""
+def score(order: Order, config: Config, own_model: dict[str, Any] | None, connection: Sequence[str] = ()) -> int:
+    """Says how many records failed. `connection` has the flags that another command would need to reach Kafka."""
     started, output = monotonic(), Output(order.target, order.reading.keep)
     if output.is_same_as(order.source):
         raise InferbusError(f"{output.name} is the input; choose another output")
@@ -76,12 +77,12 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None) -> int
             except (Stopped, KeyboardInterrupt) as stop:
                 print(summary(ledger, monotonic() - started, finished=False), file=sys.stderr)
                 if job.in_flight and not (own_model or isinstance(stop, Cancelled)):
-                    cancel = shlex.join(["inferbus", "cancel", order.name, f"--batch-id={job.batch_id}"])
+                    cancel = shlex.join(["inferbus", "cancel", order.name, f"--batch-id={job.batch_id}", *connection])
                     print(f"{job.in_flight:,} requests may still be served. To cancel them: {cancel}", file=sys.stderr)
                 raise InferbusError(f"{str(stop) or 'interrupted'}{advice}") from None
             except InferbusError:
                 if not job.done:
-                    path.unlink()  # there is nothing to resume, so the same command should just work next time
+                    stack.callback(path.unlink)  # with nothing to resume, the same command should work next time
                 raise
             output.write(ledger.rows())
             ledger.save(exported=True)
