@@ -4,10 +4,11 @@
 - A share is closed once: with an answer, or with the reason why it has none. Its parts are then wanted no more.
 - A branch holds a bounded number and size of parts. The rest are not made until there is room.
 - While answers that wait for a join fill the memory, only calls that lead to a join are made.
+  A paused queue's do not count, since no call could free them.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import inf
 from typing import cast
@@ -16,6 +17,7 @@ from inferbus.branches.share import Missing, Part, Share, as_json
 from inferbus.config.stage import StageSettings
 from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines, missed
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Batch, Failure, Request
 from inferbus.flow.flow import Flow, parsed_output
@@ -33,6 +35,15 @@ class _Line:
     out: dict[Part, int] = field(default_factory=dict)  # what its backend holds, with sizes
     out_bytes: int = 0
     owed: int = 0  # unanswered parts of the open shares, made or not
+
+
+@dataclass(slots=True, eq=False)
+class _Unjoined:
+    """One queue's open requests."""
+
+    requests: dict[Request, None] = field(default_factory=dict)  # oldest first
+    reply_bytes: int = 0
+    was_paused: bool = False
 
 
 class Fork:
@@ -58,7 +69,7 @@ class Fork:
         self._cancels: Cancels | None = None
         self._due: dict[Share, float] = {}  # when each is given up
         self.next_due_ms = inf  # nothing is due before this
-        self._reply_bytes, self._most_reply_bytes = 0, stage.max_pending_bytes
+        self._unjoined = defaultdict[Queue, _Unjoined](_Unjoined)
         self.done: Batch = []
 
     def owed(self, queue: str) -> dict[str, int]:
@@ -66,11 +77,12 @@ class Fork:
 
     @property
     def is_full(self) -> bool:
-        return self._reply_bytes >= self._most_reply_bytes
+        held = sum([each.reply_bytes for queue, each in self._unjoined.items() if not queue.is_paused])
+        return held >= self._stage.max_pending_bytes
 
     def leads_to_a_join(self, share: Share) -> bool:
-        """Whether it is the last call that its request needs, or that request has been here longest."""
-        if share.whole is next(iter(self._shares), None):
+        """Whether it is the last call that its request needs, or that request is its queue's oldest."""
+        if share.whole is next(iter(self._unjoined[share.whole.partition.queue].requests), None):
             return True
         return share.unanswered == 1 and self._is_last(share)
 
@@ -98,7 +110,7 @@ class Fork:
             request.answer = missed(request, now_ms)
             self.done.append(request)
             return
-        self._shares[request] = shares
+        self._shares[request], self._unjoined[request.partition.queue].requests[request] = shares, None
         for share in shares:
             line = self._line_of(share)
             self._open[share.name][share] = line.unsent[share] = None
@@ -141,7 +153,7 @@ class Fork:
             if share.is_open:
                 before, failure = share.reply_bytes, share.hear(part)
                 line.owed -= 1
-                self._reply_bytes += share.reply_bytes - before
+                self._unjoined[part.partition.queue].reply_bytes += share.reply_bytes - before
                 if failure or not share.unanswered:
                     self._end(share, failure, now_ms)
 
@@ -150,14 +162,20 @@ class Fork:
         for share in [share for share in self._open[name] if share not in running]:
             self._settle(share, "down", None, now_ms)
 
-    def resume(self, now_ms: int) -> None:
-        """Starts every `wait` afresh, after a spell in which no call could be made."""
-        self._due.clear()
-        for shares in self._shares.values():
-            self._start_clocks(shares, now_ms)
+    def resume(self, now_ms: int, requests: Iterable[Request] | None = None) -> None:
+        """Starts every `wait` afresh, or those requests', after a spell in which no call could be made."""
+        for request in self._shares if requests is None else requests:
+            for share in self._shares[request]:
+                self._due.pop(share, None)
+            self._start_clocks(self._shares[request], now_ms)
 
     def expire(self, now_ms: int) -> None:
+        for queue, unjoined in self._unjoined.items():
+            if unjoined.was_paused and not queue.is_paused:
+                self.resume(now_ms, unjoined.requests)
+            unjoined.was_paused = queue.is_paused
         if now_ms >= self.next_due_ms:
+            self._due = {share: ms for share, ms in self._due.items() if not share.whole.partition.queue.is_paused}
             for share in [share for share, due_ms in self._due.items() if due_ms <= now_ms]:
                 self._settle(share, "late", None if _is_optional(share) else missed(share.whole, now_ms), now_ms)
             self.next_due_ms = min(self._due.values(), default=inf)
@@ -242,9 +260,10 @@ class Fork:
         share.close(self._stage.name, missing, now_ms)
 
     def _let_go(self, request: Request, now_ms: int) -> list[Share]:
-        shares = self._shares.pop(request)
+        shares, unjoined = self._shares.pop(request), self._unjoined[request.partition.queue]
+        del unjoined.requests[request]
         for share in shares:
-            self._reply_bytes -= share.reply_bytes
+            unjoined.reply_bytes -= share.reply_bytes
             if share.is_open:
                 self._close(share, "unneeded", now_ms)
         return shares

@@ -44,11 +44,12 @@ class ServerBackend:
         is_up: bool = False,
         is_optional: bool = False,
         has_queues: bool = False,
+        clients: str = "requests",
     ) -> None:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
         With `is_up`, the first call does not wait for the server to be asked how it is.
-        With `is_optional`, requests go on without it during an outage.
+        With `is_optional`, requests go on without it during an outage. The log calls them `clients`.
         """
         self._subject = subject
         self._timeout = settings.timeout
@@ -59,7 +60,7 @@ class ServerBackend:
         self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues)
         self._breaker = self.scheduler.breaker
         self._breaker.closes_when_empty = not is_optional
-        self._meanwhile = "go on without it" if is_optional else "wait in Kafka"
+        self._meanwhile = f"{clients} {'go on without it' if is_optional else 'wait in Kafka'}"
         if is_up:
             self._breaker.heard(Health(None), monotonic())
         self._workers: dict[asyncio.Task[None], Call] = {}
@@ -236,7 +237,7 @@ class ServerBackend:
         if problem == self._logged or (problem and self._logged and now < self._logged_at + LOG_INTERVAL):
             return
         if problem:
-            log.warning("%s is not serving, so requests %s: %s", self._subject, self._meanwhile, problem)
+            log.warning("%s is not serving, so %s: %s", self._subject, self._meanwhile, problem)
         else:
             log.info("%s is ready", self._subject)
         self._logged, self._logged_at = problem, now

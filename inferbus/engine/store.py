@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
-from collections import deque
-from collections.abc import Awaitable, Callable
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Collection
 
+from inferbus.engine.decide.budget import allowances
+from inferbus.engine.decide.queues import Queue, Turns
 from inferbus.engine.ports import Calls
 from inferbus.engine.request import LOAD, SAVE, Batch, Failure, Request
 from inferbus.errors import InvalidRequest
@@ -14,26 +16,29 @@ from inferbus.runtime.waits import WakeUp
 log = logging.getLogger(__name__)
 
 RETRY_INTERVAL = 0.5
+ROOM_INTERVAL = 0.01
 
 
-def store_backends(store: PayloadStore, max_bytes: int) -> dict[str, "StoreBackend"]:
-    """`LOAD` fetches a request's `stored_body` while less than `max_bytes` is loaded. `SAVE` stores it."""
+def store_backends(store: PayloadStore, queues: Collection[Queue], max_bytes: int) -> dict[str, "StoreBackend"]:
+    """`LOAD` fetches a request's `stored_body`, within its queue's part of `max_bytes`. `SAVE` stores it."""
     loaded: list[Request] = []
 
-    def loaded_bytes() -> int:
+    def with_room(waiting: list[Queue]) -> list[Queue]:
         loaded[:] = [request for request in loaded if request.stored_body and not request.partition.revoked]
-        return sum(len(request.stored_body or b"") for request in loaded)
+        held = dict.fromkeys(queues, 0)
+        for request in loaded:
+            held[request.partition.queue] += len(request.stored_body or b"")
+        most = allowances(held, max_bytes)
+        return [queue for queue in waiting if held[queue] < most[queue]]
 
     async def load(request: Request) -> None:
-        while loaded_bytes() >= max_bytes:
-            await asyncio.sleep(0.01)
         request.stored_body = await store.get(request.stored_at or "")
         loaded.append(request)
 
     async def save(request: Request) -> None:
         request.stored_at, request.stored_body = await store.put(request.stored_body or b""), None
 
-    return {LOAD: StoreBackend(load), SAVE: StoreBackend(save)}
+    return {LOAD: StoreBackend(load, with_room), SAVE: StoreBackend(save)}
 
 
 class StoreBackend:
@@ -41,9 +46,14 @@ class StoreBackend:
 
     is_down = False  # most requests do not need it
 
-    def __init__(self, work: Callable[[Request], Awaitable[None]]) -> None:
+    def __init__(
+        self, work: Callable[[Request], Awaitable[None]], with_room: Callable[[list[Queue]], list[Queue]] = list
+    ) -> None:
+        """`with_room` picks the queues that it may work for now."""
         self._work = work
-        self._waiting: deque[Request] = deque()
+        self._with_room = with_room
+        self._waiting = defaultdict[Queue, deque[Request]](deque)
+        self._turns = Turns()
         self._done: Batch = []
         self._has_work = WakeUp()
         self.problem: str | None = None
@@ -55,13 +65,17 @@ class StoreBackend:
 
     async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None:
         while True:
-            while self._waiting:
-                await self._serve(self._waiting.popleft())
+            waiting = [queue for queue, line in self._waiting.items() if line]
+            if ready := self._with_room(waiting):
+                self._turns.served(first := self._turns.in_order(ready)[0], 1, ready)
+                await self._serve(self._waiting[first].popleft())
                 wake_engine()
-            await self._has_work.sleep()
+            else:
+                await self._has_work.sleep(ROOM_INTERVAL if waiting else None)
 
     def submit(self, requests: Batch) -> None:
-        self._waiting += requests
+        for request in requests:
+            self._waiting[request.partition.queue].append(request)
         self.reply_bytes += sum(len(request.stored_body or b"") for request in requests)
         self._has_work.set()
 

@@ -109,8 +109,12 @@ class ModelProtocol(ABC):
         if model != self.target.model and not any(fnmatchcase(model, p) for p in self.settings.allow.models):
             raise InvalidRequest(f"the model {model[:80]!r} is not {self.target.model}; add it to allow.models")
 
-    def in_place_of(self, model: str, body: bytes) -> bytes:
-        """For a variant: the body of a request that was meant for that model."""
+    def model_in(self, body: bytes) -> str | None:
+        """The model that a request's body names, if the server goes by that."""
+        return None
+
+    def without_model(self, body: bytes) -> bytes:
+        """Such a body as a variant gets it, which has a name of its own."""
         return body
 
     async def start(self) -> None:  # noqa: B027

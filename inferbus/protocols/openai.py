@@ -59,12 +59,15 @@ class OpenAi(RestProtocol):
             return Query(target, body, media.JSON, parsed=(method, [], fields))
         return Query(target, body, media.JSON, jsontext.encode(fields), len(texts), (method, texts, fields))
 
-    def in_place_of(self, model: str, body: bytes) -> bytes:
+    def model_in(self, body: bytes) -> str | None:
         with suppress(jsontext.NotJson, KeyError):
-            fields = jsontext.decode(body, jsontext.OBJECT)
-            if jsontext.loads(bytes(fields.pop("model"))) == model:
-                return jsontext.encode(fields)
-        return body
+            return str(jsontext.loads(bytes(jsontext.decode(body, jsontext.OBJECT)["model"])))
+        return None
+
+    def without_model(self, body: bytes) -> bytes:
+        fields = jsontext.decode(body, jsontext.OBJECT)
+        del fields["model"]
+        return jsontext.encode(fields)
 
     async def call(self, query: Query) -> Reply:
         method = query.parsed[0]

@@ -45,7 +45,8 @@ class Control:
         if self._is_live and records:
             self._obey()
             if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
-                self._assemblies[0].engine.go_on()
+                for assembly in self._obeying:
+                    assembly.engine.go_on()
 
     def start_over(self) -> None:
         """The topic is about to be read from its beginning, so old commands must not be taken for new."""

@@ -95,7 +95,7 @@ def shadow_handler(
         name,
         traffic,
         protocols[label_of(step.stage, name)],
-        main.target,
+        main,
         _decoder(config, step, main, flow, schemas, has_store=bool(must_store), prepares=False),
         Encoder(native, replace(native.as_format(), dead_letters=()), []),
         flow,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from inferbus.branches.backend import Branches
 from inferbus.branches.fork import Fork, WhileWanted
@@ -77,8 +77,7 @@ class ModelMaker(NamedTuple):
         deadlines: Deadlines,
         meter: CallMeter,
         observers: Sequence[Observer],
-        *,
-        is_optional: bool = False,
+        **options: Any,
     ) -> ServerBackend:
         protocol = self.protocols[name]
         settings, model, advice = protocol.settings, Model(protocol), ADVICE.format(name=self.step.model)
@@ -86,7 +85,7 @@ class ModelMaker(NamedTuple):
         health = HealthCheck(model.readiness, meter.counting_probes(model.probe) if settings.probe_file else None)
         has_queues = len(set(self.step.inputs.values())) > 1
         return ServerBackend(
-            subject, calls, model, observers, health, deadlines, advice, is_optional=is_optional, has_queues=has_queues
+            subject, calls, model, observers, health, deadlines, advice, has_queues=has_queues, **options
         )
 
     def _branches(self, stage: StageSettings) -> Models:
@@ -124,7 +123,7 @@ class ModelMaker(NamedTuple):
             return self.backend(f"the variant {name}", labels[name], policy, meter, watching, is_optional=is_optional)
 
         backends = {name: backend_for(name) for name in labels}
-        variants = Variants(router, traffic, backends, fallback, loads_main=bool(step.settings.function))
+        variants = Variants(step.settings, router, traffic, backends)
         others = {meter: backends[name] for name, meter in meters.items()}
         return Models(variants, variants.cancel, others, lambda: variants.remark)
 

@@ -141,7 +141,7 @@ def step_parts(
     settings, store = step.settings, open_store(config.payloads)
     meter, failures = Meter(step.model, step.stage), FailureLog()
     watching = [*observers_of(config, step.group, meter), failures, *observers]
-    topics, schemas = config.topics(step.model), Schemas()
+    topics, inputs, schemas = config.topics(step.model), _inputs(config, step), Schemas()
     if step.source or topics.emits:
         watching.append(EventMeter(step.model, step.stage, topics.emits))
     traffic = Traffic(variant for variant in topics.variants if variant.stage == step.stage)
@@ -151,11 +151,11 @@ def step_parts(
         label=step.label,
         settings=settings,
         group=step.group,
-        inputs=_inputs(config, step),
+        inputs=inputs,
         own_topics=step.own_topics,
         handler=stage_handler(config, step, protocols, schemas, must_store, prepares=prepares),
         models=maker.models(traffic),
-        other_backends=_other_backends(config, step, store, schemas),
+        other_backends=_other_backends(config, step, set(inputs.values()), store, schemas),
         observers=watching,
         meter=meter,
         forks=bool(topics.emits or not topics.has_all_results),
@@ -169,20 +169,20 @@ def shadow_parts(
 ) -> Parts:
     """The parts of an engine of its own, so that nothing that the shadow does holds up the step."""
     group, label = config.topics(step.model).shadow_group(name), label_of(step.stage, name)
-    store, schemas = open_store(config.payloads), Schemas()
+    store, inputs, schemas = open_store(config.payloads), _inputs(config, step), Schemas()
     meter, failures = Meter(f"{step.model}.shadow.{name}", step.stage), FailureLog(f"shadow {name} of")
     watching = [*observers_of(config, group, meter, {"inferbus.variant": name}), failures]
     maker = ModelMaker(config, step, protocols, StepDeadlines(), meter, failures, watching)
-    backend = maker.backend(f"the shadow {name}", label, Deadlines(), meter, watching)
+    backend = maker.backend(f"the shadow {name}", label, Deadlines(), meter, watching, clients="its copies of requests")
     return Parts(
         label=f"shadow {name}",
         settings=step.settings.model_copy(update={"drain_timeout": 0.0}),
         group=group,
-        inputs=_inputs(config, step),
+        inputs=inputs,
         own_topics={},
         handler=shadow_handler(config, step, protocols, schemas, store.is_needed_for if store else None, name, traffic),
         models=Models(backend, backend.cancel),
-        other_backends=_other_backends(config, step, store, schemas),
+        other_backends=_other_backends(config, step, set(inputs.values()), store, schemas),
         observers=watching,
         meter=meter,
         is_shadow=True,
@@ -195,8 +195,10 @@ def _inputs(config: Config, step: Step) -> dict[str, Queue]:
     return {topic: queues[name] for topic, name in step.inputs.items()}
 
 
-def _other_backends(config: Config, step: Step, store: PayloadStore | None, schemas: Schemas) -> dict[str, Backend]:
-    others: dict[str, Backend] = {**store_backends(store, step.settings.max_pending_bytes)} if store else {}
+def _other_backends(
+    config: Config, step: Step, queues: set[Queue], store: PayloadStore | None, schemas: Schemas
+) -> dict[str, Backend]:
+    others: dict[str, Backend] = {**store_backends(store, queues, step.settings.max_pending_bytes)} if store else {}
     if registry := registry_backend(config, step.model, schemas):
         others[REGISTRY] = registry
     return others

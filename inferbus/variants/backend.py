@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping
+from math import inf
 from time import monotonic
 from typing import cast
 
+from inferbus.config.variants import WithVariants
 from inferbus.engine.backend import TICK, ServerBackend
 from inferbus.engine.decide.breaker import NOT_ASKED
 from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.ports import Calls
 from inferbus.engine.request import Batch
 from inferbus.formats.format import Inference
+from inferbus.payload.media import Body
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp
 from inferbus.variants.router import Router
@@ -19,30 +22,27 @@ from inferbus_schemas.result import MAIN
 
 SWEEP_INTERVAL = 0.01
 LEAST_PATIENCE, PATIENT_CALLS = 2.0, 5  # a canary whose calls are all taken and end no sooner is as good as down
+CROWDING = 0.25  # of the memory; a smaller canary that has this much waiting while `main` has room is too slow
+CROWDED_SECONDS = 30.0
 
 
 class Variants:
     reply_bytes = 0  # it hands them on at once
 
     def __init__(
-        self,
-        router: Router,
-        traffic: Traffic,
-        backends: Mapping[str, ServerBackend],
-        fallback: str | None,
-        *,
-        loads_main: bool,
+        self, settings: WithVariants, router: Router, traffic: Traffic, backends: Mapping[str, ServerBackend]
     ) -> None:
-        """With `loads_main`, main is a function, whose first loading is no outage for the fallback to cover."""
+        self._settings = settings
         self._router = router
         self._traffic = traffic
         self._backends = backends
-        self._main, self._fallback = backends[MAIN], fallback
-        self._is_loading = loads_main
+        self._main, self._fallback = backends[MAIN], settings.fallback_name
+        self._is_loading = bool(settings.function)  # its first loading is no outage for the fallback to cover
         self._has_news = WakeUp()
         self._swept_at = 0.0
         self._answered_at = dict.fromkeys(backends, 0.0)  # or last had a call to spare
         self._call_seconds = dict.fromkeys(backends, 0.0)
+        self._crowded_at = dict.fromkeys(backends, -inf)
 
     @property
     def problem(self) -> str | None:
@@ -55,7 +55,9 @@ class Variants:
         names = [*[MAIN] * (not self.problem), *self._traffic.in_use, *filter(None, [self._fallback])]
         problems = {name: self._backends[name].problem or self._why_stalled(name) for name in names}
         said = [f"the variant {name}: {words}" for name, words in problems.items() if words and words != NOT_ASKED]
-        return f"it goes on without {'. Also, '.join(said)}" if said else None
+        covers = self._fallback and problems.get(MAIN) not in (None, NOT_ASKED) and not problems[self._fallback]
+        subject = f"the fallback {self._fallback} serves, and it" if covers else "it"
+        return f"{subject} goes on without {'. Also, '.join(said)}" if said else None
 
     @property
     def is_down(self) -> bool:
@@ -94,7 +96,8 @@ class Variants:
             backend.wake()
 
     def go_on(self) -> None:
-        self._main.go_on()
+        for backend in self._backends.values():
+            backend.go_on()
 
     def cancel(self, cancels: Cancels | None) -> None:
         for backend in self._backends.values():
@@ -112,11 +115,12 @@ class Variants:
         router.usable = [name for name in self._backends if self._is_usable(name, now)]
         if now >= self._swept_at + SWEEP_INTERVAL:
             self._swept_at = now
+            self._crowded_at |= dict.fromkeys(filter(self._crowds_main_out, self._traffic.in_use), now)
             for name in self._backends.keys() - router.usable:
                 self._backends[name].scheduler.give_back(router.has_another)
         for name, backend in self._backends.items():
             for request in backend.take_done():
-                if request.answer and request.batch_size:
+                if type(request.answer) is Body:
                     self._answered_at[name], self._call_seconds[name] = now, (request.end_ms - request.start_ms) / 1000
                 router.hear(cast(Inference, request), now_ms)
         for request in new:
@@ -129,17 +133,28 @@ class Variants:
         backend = self._backends[name]
         if name == MAIN and self._is_starting:
             return True
-        running, limit = backend.calls
-        if running < limit:
+        if has_room := _has_room(backend):
             self._answered_at[name] = now
         if backend.is_down or backend.scheduler.breaker.bars_calls(now):
             return False
-        return name in (MAIN, self._fallback) or (name not in self._traffic.taken_out and not self._why_stalled(name))
+        return name not in self._traffic.taken_out and (has_room or not self._why_stalled(name))
 
     def _why_stalled(self, name: str) -> str | None:
-        usual, silence = max(self._call_seconds[name], self._call_seconds[MAIN]), monotonic() - self._answered_at[name]
-        is_stalled = name in self._traffic.percents and usual and silence > max(LEAST_PATIENCE, PATIENT_CALLS * usual)
-        return "all its calls are taken, and none ends" if is_stalled else None
+        """Why no request should wait for a call of that canary."""
+        if name not in self._traffic.percents:
+            return None
+        usual, now = max(self._call_seconds[name], self._call_seconds[MAIN]), monotonic()
+        if now - self._answered_at[name] > max(LEAST_PATIENCE, PATIENT_CALLS * usual):
+            return "all its calls are taken, and none ends"
+        is_crowded = now - self._crowded_at[name] < CROWDED_SECONDS
+        return f"it cannot keep up with its share, so {MAIN} serves the excess" if is_crowded else None
+
+    def _crowds_main_out(self, name: str) -> bool:
+        """A canary with half the traffic or more sets the pace, as `main` would."""
+        if self._traffic.percents[name] >= 50 or _has_room(canary := self._backends[name]) or not _has_room(self._main):
+            return False
+        sizes, limits = [len(request.query.body) for request in canary.scheduler.waiting], self._settings
+        return max(len(sizes) / limits.pending_limit, sum(sizes) / limits.max_pending_bytes) >= CROWDING
 
     @property
     def _is_starting(self) -> bool:
@@ -148,3 +163,8 @@ class Variants:
     def _does_without_main(self, others: Collection[str]) -> bool:
         shared = sum(percent for name, percent in self._traffic.in_use.items() if name in others)
         return not self._is_starting and (self._fallback in others or shared >= 100)
+
+
+def _has_room(backend: ServerBackend) -> bool:
+    running, limit = backend.calls
+    return running < limit

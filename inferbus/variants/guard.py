@@ -47,7 +47,8 @@ class Guard:
         chance = sqrt(pooled * (1 - pooled) * (1 / own.tried + 1 / others))
         if rate - main_rate < LEAST_GAP + STANDARD_ERRORS * chance:
             return None
-        return f"it failed {rate:.0%} of its last {own.tried:,.0f} requests, and {MAIN} {main_rate:.0%}"
+        rescues = f"{MAIN} served {own.rescued:,.0f} of those"
+        return f"it failed {rate:.0%} of its last {own.tried:,.0f} requests, and {rescues}"
 
     def forget(self, name: str) -> None:
         self._tallies.pop(name, None)

@@ -3,6 +3,7 @@
 - A request's route is its canary if it has one, then `main`, then the fallback. It is at one of them at a time.
 - It goes to the first that is usable. If none is, it waits for `main`.
 - A variant that has failed it, or could not serve it in time, is struck off. With none left, that is its outcome.
+- One that may be what crashes servers stays with `main`, where it is found guilty or served.
 """
 
 from collections import Counter, defaultdict
@@ -11,8 +12,9 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines, missed, time_left
+from inferbus.engine.decide.deadlines import Deadlines, Ignored, StepDeadlines, missed, time_left
 from inferbus.engine.decide.latency import Latency
+from inferbus.engine.decide.retry import CRASHES_TO_SUSPECT
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Batch, Failure, Request
 from inferbus.formats.format import Inference, Trail
@@ -70,16 +72,17 @@ class Router:
         return {self._stage: self._at_main[queue]}
 
     def deadlines_of(self, name: str) -> Deadlines:
-        policy = self._deadlines.of_model(self._stage) if name == MAIN else Deadlines()
+        plain = Deadlines() if self._deadlines.drops else Ignored()
+        policy = self._deadlines.of_model(self._stage) if name == MAIN else plain
         return _InTimeForTheNext(policy, self._latencies[name], self._must_leave)
 
     def open(self, request: Inference, now_ms: int) -> None:
         request.trail, request.variant = request.trail or Trail(), MAIN
-        canary, usual = self._traffic.canary_for(request.record.key or request.id), self._protocols[MAIN].target
+        canary, main = self._traffic.canary_for(request.record.key or request.id), self._protocols[MAIN]
         route = [
             name
             for name in (canary, MAIN, self._fallback)
-            if name == MAIN or (name and may_serve(self._protocols[name], request.query, usual))
+            if name == MAIN or (name and may_serve(self._protocols[name], request.query, main))
         ]
         trip = self._trips[request] = _Trip(request.query, route)
         if self._deadlines.admits(request, {self._stage: int(route[0] == MAIN)}, now_ms):
@@ -101,6 +104,8 @@ class Router:
             self._judge_canary(trip, now_ms)
         elif type(answer) is Failure:
             self._strike_off(trip, answer)
+        elif _is_suspect(request):
+            trip.route = [MAIN] if MAIN in trip.route else []
         if type(answer) is Body or not trip.route:
             self._tell(request, self._timing(request, name, answer, now_ms), None)
             self._end(request, answer if type(answer) is Body else trip.failure)
@@ -109,7 +114,9 @@ class Router:
 
     def has_another(self, request: Request) -> bool:
         """Whether a request need not wait for the variant that it is at."""
-        return (trip := self._trips.get(request)) is not None and self._choose(trip.route) != trip.at
+        if not (trip := self._trips.get(request)):
+            return False
+        return trip.at != MAIN if _is_suspect(request) else self._choose(trip.route) != trip.at
 
     def forget_revoked(self) -> None:
         for request in [request for request in self._trips if request.partition.revoked]:
@@ -147,10 +154,11 @@ class Router:
         # A fallback that may be broken must not turn an outage into errors.
         is_believed = name == self._fallback and not (is_error and self.is_broken(name))
         trip.route.remove(name)
+        before = f"{MAIN} is down. Also, " * (MAIN in trip.route and MAIN not in self.usable)
         if is_its_own or is_believed or failure.code is ErrorCode.CANCELLED:
             trip.route.clear()
         if name == self._fallback and is_error:
-            before = f"{trip.failure.message}. Also, " if trip.failure and trip.failed_at == MAIN else ""
+            before = f"{trip.failure.message}. Also, " if trip.failure and trip.failed_at == MAIN else before
             failure = replace(failure, message=f"{before}the fallback {name} failed: {failure.message}")
         trip.failure, trip.failed_at = failure, name if is_error else ""
 
@@ -163,7 +171,9 @@ class Router:
             self._tell(request, timing, answer if type(answer) is Failure and answer.status == "error" else None)
             trail.timings = trail.timings + [timing] * (request.batch_size > 0 or timing.missing == "failed")
             trail.attempts += request.failures + request.overloads
+            crashes = 0 if answer else request.crashes
             request.forget_calls()
+            request.crashes = crashes
         else:
             self._tell(request, timing, None)
         self._send(request, trip, now_ms)
@@ -204,12 +214,16 @@ class Router:
         _, later, calls = self._needs
         left, whole, own = time_left(request, now_ms) - later, request.deadline_ms - request.arrival_ms, calls[trip.at]
         if trip.at == self._fallback:
-            return left + later < self._latencies[trip.at].typical(1, now_ms)
+            return self._deadlines.drops and left + later < self._latencies[trip.at].typical(1, now_ms)
         if not (following := next((name for name in trip.route if name != trip.at and name in self.usable), None)):
             return False
         margin = min(whole / 10, own + MOST_MARGIN_MS)
         last_moment = min((calls[following] or own) + LOOK_MS + margin, whole / 2)
         return calls[following] <= left + later and left < max(own + margin, last_moment)
+
+
+def _is_suspect(request: Request) -> bool:
+    return request.crashes >= CRASHES_TO_SUSPECT
 
 
 class _InTimeForTheNext(Deadlines):

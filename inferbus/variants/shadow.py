@@ -12,7 +12,7 @@ from inferbus.flow.handler import StageHandler
 from inferbus.formats.format import Inference, Trail
 from inferbus.kafka.records import Record
 from inferbus.payload.media import Body
-from inferbus.protocols.base import ModelProtocol, Query, Target
+from inferbus.protocols.base import ModelProtocol, Query
 from inferbus.variants.traffic import Traffic, may_serve, prepared_for
 from inferbus_schemas import headers as h
 
@@ -21,16 +21,16 @@ NOT_COPIED = "not copied"
 
 class ShadowHandler(StageHandler):
     def __init__(
-        self, name: str, traffic: Traffic, protocol: ModelProtocol, usual: Target, *parts: Any, **options: Any
+        self, name: str, traffic: Traffic, protocol: ModelProtocol, main: ModelProtocol, *parts: Any, **options: Any
     ) -> None:
-        """`usual` is what `main` calls. The rest is for a stage's handler, whose decoder must not prepare."""
+        """The rest is for a stage's handler, whose decoder must not prepare."""
         super().__init__(*parts, **options)
-        self._name, self._protocol, self._usual = name, protocol, usual
+        self._name, self._protocol, self._main = name, protocol, main
         self._copies: Callable[[bytes], bool] = lambda key: traffic.copies(name, key)
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
         """It chooses before it decodes, so that the other records cost little."""
-        copied, passed, unread = [], [], Query(self._usual, b"", "")
+        copied, passed, unread = [], [], Query(self._main.target, b"", "")
         for record in records:
             if self._copies(record.key or h.find(record.headers, h.ID) or b"%d" % record.offset):
                 copied.append(record)
@@ -46,7 +46,7 @@ class ShadowHandler(StageHandler):
             request.deadline_ms = request.reply_to = request.reply_partition = None
             if request.stored_at or request.needs is not None:
                 continue
-            if request.answer or request.skipped_as or not may_serve(self._protocol, request.query, self._usual):
+            if request.answer or request.skipped_as or not may_serve(self._protocol, request.query, self._main):
                 request.answer, request.skipped_as, request.stored_body = None, NOT_COPIED, None
                 continue
             request.trail, request.variant = request.trail or Trail(), self._name

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable
 from hashlib import blake2b
 
-from inferbus.protocols.base import ModelProtocol, Query, Target
+from inferbus.protocols.base import ModelProtocol, Query
 from inferbus.variants.guard import Guard
 from inferbus_schemas.control import Share, Variant
 
@@ -59,15 +59,15 @@ class Traffic:
         self.guard.forget(name)
 
 
-def may_serve(variant: ModelProtocol, given: Query, usual: Target) -> bool:
+def may_serve(variant: ModelProtocol, given: Query, main: ModelProtocol) -> bool:
     """A request that names a model or a version of its own is only for `main`."""
-    return given.target[:2] == usual[:2] and given.target.method in variant.methods
+    is_usual = given.target[:2] == main.target[:2] and main.model_in(given.body) in (None, main.target.model)
+    return is_usual and given.target.method in variant.methods
 
 
 def prepared_for(variant: ModelProtocol, given: Query) -> Query:
     target = variant.target._replace(method=given.target.method)
-    is_renamed = target.model != given.target.model
-    body = variant.in_place_of(given.target.model, given.body) if is_renamed else given.body
+    body = given.body if variant.model_in(given.body) in (None, target.model) else variant.without_model(given.body)
     return variant.prepare(target, body, given.content_type)
 
 

@@ -1,5 +1,6 @@
 """Priorities and weights, on a fake clock."""
 
+import json
 from collections import Counter
 from random import Random
 
@@ -8,7 +9,7 @@ import pytest
 from inferbus.engine.decide.queues import Queue, Turns
 from inferbus.errors import ConfigError
 from tests.support.outcomes import statuses
-from tests.support.stub import rows
+from tests.support.stub import failure, rows
 
 RANKS = {"urgent": {"priority": 1}, "bulk": {"priority": -1}}
 
@@ -134,3 +135,39 @@ def test_a_source_has_the_rank_of_its_queue(sim, model):
 def test_queues_that_cannot_work_are_refused(sim, model, settings, words):
     with pytest.raises(ConfigError, match=words):
         sim.forwarder(model, **settings)
+
+
+def test_a_paused_queue_does_not_use_up_the_tries_that_end_an_outage(sim, model):
+    sim.forwarder(model, queues=RANKS, concurrency=2).wait_ready()
+    model.behaviour = lambda call: failure(503)
+    fill(sim, "bulk", 500)
+    sim.wait(10)
+    sim.pause("bulk")
+    fill(sim, "urgent", 1)
+    sim.wait(10)
+    model.behaviour = None
+    assert sim.results.by_id(1, timeout=10)["urgent 0"]["status"] == "ok"
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_a_stored_urgent_request_passes_a_stored_backlog(sim, model, monkeypatch, pauses):
+    class Store:
+        def is_needed_for(self, value):
+            return False
+
+        async def get(self, reference):
+            return json.dumps(rows(1) | {"padding": "x" * 100_000}).encode()
+
+    monkeypatch.setattr("inferbus.service.wiring.open_store", lambda _: Store())
+    model.latency = 0.1
+    sim.forwarder(model, queues=RANKS, concurrency=2, max_pending_bytes="1MB").wait_ready()
+    for n in range(300):
+        sim.send(b"", n, topic=f"{sim.requests}.bulk", headers={"inferbus-payload": "somewhere"})
+    sim.wait(1)
+    if pauses:
+        sim.pause("bulk")
+    sim.send(b"", "urgent", topic=f"{sim.requests}.urgent", headers={"inferbus-payload": "somewhere"})
+    sim.wait(5)
+    sim.resume()
+    results = sim.results.by_id(301)
+    assert statuses(results) == {"ok": 301} and took(results["urgent"]) < 500

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from tests.support.outcomes import statuses
 from tests.support.stub import failure, rows
@@ -76,3 +77,38 @@ def test_earlier_stages_leave_the_excess_to_a_later_stage_s_fallback(sim, models
         sim.wait(1 / 60)
 
     assert statuses(sim.results.by_id(480))["ok"] >= 475 and len(models["b"].calls) > 0.9 * 8 / 0.052
+
+
+def test_a_paused_queue_s_half_joined_answers_hold_up_no_other_queue(sim, models):
+    models["a"].behaviour = lambda call: web.json_response({"predictions": ["x" * 20_000]})
+    models["b"].latency = 0.2
+    stages = {"both": {"parallel": {"a": {}, "b": {"concurrency": 1}}, "max_pending_bytes": "200KB"}}
+    sim.pipeline(models, stages, queues=RANKS)["both"].wait_ready()
+    sim.send_all({n: rows(n) for n in range(100)})
+    sim.wait(1)
+    sim.pause("default")
+    sim.wait(1)
+    before = len(sim.results.poll())
+    sim.send(rows(1), "urgent", topic=f"{sim.requests}.urgent")
+    assert "urgent" in sim.results.by_id(before + 1, timeout=2)
+
+
+@pytest.mark.parametrize("queue", [None, "default"])
+def test_a_pause_does_not_count_against_an_optional_branch_s_wait(sim, models, queue):
+    models["b"].latency = 0.2
+    stages = {"both": {"parallel": {"a": {}, "b": {"concurrency": 1, "optional": True, "wait": "5s"}}}}
+    sim.pipeline(models, stages, queues=RANKS)["both"].wait_ready()
+    sim.send_all({n: rows(n) for n in range(10)})
+    sim.wait(0.3)
+    sim.pause(queue)
+    sim.wait(30)
+    models["b"].hold(9)
+    sim.resume()
+    assert [id for id, each in sim.results.by_id(10, timeout=10).items() if not each["output"]["b"]] == ["9"]
+
+
+def test_a_fallback_serves_a_late_request_where_none_is_dropped(sim, models):
+    models["a"].stop()
+    sim.pipeline(models, {"a": {"variants": {"b": {"fallback": True}}}}, drop="never", deadline="1s")
+    sim.send(rows(1), "late", timestamp=sim.now_ms - 5000)
+    assert statuses(sim.results.by_id(1)) == {"ok": 1} and models["b"].calls

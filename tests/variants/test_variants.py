@@ -30,6 +30,10 @@ def served_by(results):
     return Counter(result["variant"] for result in results.values() if result["status"] == "ok")
 
 
+def took(result):
+    return result["finished_ms"] - result["arrival_ms"]
+
+
 def trickle(sim, numbers, rate=100):
     for n in numbers:
         sim.send(rows(n), n)
@@ -80,6 +84,42 @@ def test_a_canary_in_trouble_holds_up_no_more_than_its_running_calls(sim, model,
     assert statuses(sim.results.by_id(800, timeout=120)) == {"ok": 800}
 
 
+@pytest.mark.parametrize(("share", "served_first"), [("50%", 20), ("100%", 0)])
+def test_a_canary_that_hangs_through_many_timeouts_holds_up_only_its_running_calls(
+    sim, model, other, share, served_first
+):
+    start(sim, model, other, {"share": share, "concurrency": 2}, timeout="10s")
+    trickle(sim, range(served_first))
+    other.behaviour = lambda call: asyncio.sleep(999)
+    trickle(sim, range(served_first, 800), rate=20)
+    assert sum(took(each) > 3000 for each in sim.results.by_id(800).values()) <= 10
+
+
+def test_main_serves_what_a_slow_canary_cannot_keep_up_with(sim, model, other):
+    other.latency = 1.0
+    start(sim, model, other, {"share": "5%", "concurrency": 2}, max_pending=100)
+    trickle(sim, range(3000))
+    assert "cannot keep up with its share" in sim.control().problems(sim.now_ms)[0].message
+    results = sim.results.by_id(3000)
+    assert sum(took(each) > 500 for each in results.values()) < 100 and served_by(results)["v2"] > 50
+
+
+@pytest.mark.parametrize("role", [{"fallback": True}, {"share": "100%"}])
+@pytest.mark.parametrize("max_batch", [1, 8])
+def test_a_request_that_crashes_every_variant_gets_an_error_and_no_other_does(sim, model, other, role, max_batch):
+    async def restart(server):
+        server.stop()
+        await asyncio.sleep(3)
+        server.start()
+
+    for each in (model, other):
+        each.behaviour = lambda call, server=each: sim.start(restart(server)) and None if -1 in call.rows else None
+    start(sim, model, other, role, max_batch=max_batch)
+    sim.send_all({n: rows(n) for n in range(-1, 7)})
+    trickle(sim, range(7, 100), rate=2)
+    assert [id for id, each in sim.results.by_id(101).items() if each["error"]] == ["-1"]
+
+
 def test_a_canary_that_is_back_gets_its_share_again(sim, model, other):
     other.stop()
     start(sim, model, other, {"share": "100%"})
@@ -125,6 +165,16 @@ def test_a_request_that_names_a_version_is_only_for_main(sim, model, other):
     assert sim.results.by_id(1)["a"]["variant"] == "main" and "/versions/7" in model.calls[0].path
 
 
+@pytest.mark.parametrize("role", ["share", "shadow"])
+def test_a_request_that_names_another_model_in_its_body_is_only_for_main(sim, model, other, role):
+    model.behaviour = lambda call: web.json_response({"choices": [{}]})
+    sim.forwarder(model, "openai", allow__models=["lora-*"], variants={"v2": {"double": other, role: "100%"}})
+    sim.wait(5)
+    sim.send({"model": "lora-a", "messages": []}, "a")
+    sim.wait(2)
+    assert statuses(sim.results.by_id(1)) == {"ok": 1} and not other.calls
+
+
 def test_a_variant_gets_its_own_model_s_name_in_place_of_main_s(sim, model, other):
     other.behaviour = lambda call: web.json_response({"choices": [{}], "model": call.json["model"]})
     sim.forwarder(model, "openai", model="large", variants={"v2": {"double": other, "share": "100%", "model": "new"}})
@@ -158,6 +208,11 @@ def test_the_fallback_gets_a_request_that_has_used_its_attempts_but_not_a_bad_on
     assert (results["500"]["variant"], results["500"]["attempts"]) == ("v2", 4)
     assert results["400"]["error"]["code"] == "invalid_request" and not other.times_called(400)
     assert results["408"]["error"]["message"] == "main's words. Also, the fallback v2 failed: its own words"
+    model.stop()
+    sim.wait(1)
+    sim.send(rows(408), "down")
+    assert sim.results.by_id(4)["down"]["error"]["message"].startswith("main is down. Also, the fallback v2 failed")
+    assert "the fallback v2 serves" in sim.until(lambda: sim.control().problems(sim.now_ms))[0].message
 
 
 @pytest.mark.parametrize("trouble", ["is down too", "refuses everything"])
@@ -213,6 +268,16 @@ def test_a_shadow_that_hangs_holds_up_nothing_and_obeys_cancels(sim, model, othe
     sim.cancel(1999)
     other.release()
     assert statuses(sim.watch(sim.topic("shadow")).by_id(2000)) == {"ok": 1999, "dropped": 1}
+
+
+def test_resume_reaches_a_shadow_that_bad_requests_have_paused(sim, model, other):
+    other.behaviour = lambda call: failure(500)
+    forwarder = start(sim, model, other, {"shadow": "100%"})
+    sim.send_all({n: rows(n) for n in range(100)})
+    sim.wait(30)
+    assert "inferbus resume" in forwarder.shadows[0].problem
+    sim.resume()
+    assert statuses(sim.watch(sim.topic("shadow")).by_id(100, timeout=120)) == {"error": 100}
 
 
 def test_a_cancel_and_a_rebalance_reach_requests_at_any_variant(sim, model, other):

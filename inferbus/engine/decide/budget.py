@@ -29,7 +29,7 @@ class SharedBudget:
         if len(of) > 1:
             counts = {queue: sum([each.pending for each in of[queue]]) for queue in of}
             sizes = {queue: sum([each.pending_bytes for each in of[queue]]) for queue in of}
-            most_counts, most_sizes = _most(counts, self._max_count), _most(sizes, self._max_bytes)
+            most_counts, most_sizes = allowances(counts, self._max_count), allowances(sizes, self._max_bytes)
             for queue, budget in self._budgets.items():
                 budget.max_count, budget.max_bytes = most_counts[queue], most_sizes[queue]
             of = {q: of[q] for q in sorted(of, key=lambda q: (-q.priority, counts[q] / q.weight))}
@@ -37,7 +37,7 @@ class SharedBudget:
         return [offer for offer in offers if offer[0]]
 
 
-def _most(held: Mapping[Queue, int], limit: int) -> dict[Queue, int]:
+def allowances(held: Mapping[Queue, int], limit: int) -> dict[Queue, int]:
     """How much each queue may hold: all that the others neither hold nor have set aside."""
     aside = max(1, limit // (2 * len(held)))
     taken = {queue: max(each, aside) for queue, each in held.items()}

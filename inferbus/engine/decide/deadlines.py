@@ -27,10 +27,16 @@ class Deadlines:
         """Learns from a call that succeeded, and from how many may now run at once."""
 
 
+class Ignored(Deadlines):
+    def is_hopeless(self, request: Request, now_ms: int) -> bool:
+        return False
+
+
 class StepDeadlines:
     """The same for a whole step, whose requests may be shared among branches."""
 
     held: Callable[[str], Mapping[str, int]]  # its backend's count of what each model has still to serve of a queue
+    drops = True
 
     def of_model(self, name: str) -> Deadlines:
         return Deadlines()

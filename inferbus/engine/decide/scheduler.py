@@ -4,7 +4,7 @@ A request is in exactly one place: in the batcher, among the repeats, parked whi
 It leaves through `done`, once, with its answer unless it is given back.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, filterfalse
 from operator import attrgetter
 from random import Random
@@ -185,12 +185,16 @@ class Scheduler:
             self.breaker.tick(now, holds_any=bool(self.running) or self.has_waiting, holds_failed=holds_failed)
 
     @property
+    def waiting(self) -> Iterator[Request]:
+        return chain(self._repeats, self._batcher)
+
+    @property
     def has_waiting(self) -> bool:
         return bool(self._repeats) or any(self._batcher)
 
     def held(self, queue: str) -> int:
         """The requests of that queue that wait or are in a call."""
-        requests = chain(self._repeats, self._batcher, *(call.batch for call in self.running))
+        requests = chain(self.waiting, *(call.batch for call in self.running))
         return sum([request.partition.queue.name == queue for request in requests])
 
     def give_back(self, unwanted: Callable[[Request], bool]) -> None:
@@ -198,7 +202,7 @@ class Scheduler:
         self.done += self._remove(unwanted)
 
     def give_back_surplus(self, keep: int) -> None:
-        self.give_back(set([*self._repeats, *self._batcher][keep:]).__contains__)
+        self.give_back(set(list(self.waiting)[keep:]).__contains__)
 
     def cancel(self, cancels: Cancels | None) -> list[Call]:
         """Gives the running calls that it has ended, since nobody wants their answers. They must be abandoned."""
@@ -230,7 +234,8 @@ class Scheduler:
         """Takes a request that has not failed yet, if there is one. Bad ones come in runs, so not the next in line."""
         if not self.breaker.may_probe(now):
             return None
-        waiting = [each for each in (*self._repeats, *self._batcher) if not oldest_only or self.is_awaited(each)]
+        unpaused = [each for each in self.waiting if not each.partition.queue.is_paused]
+        waiting = list(filter(self.is_awaited, unpaused)) if oldest_only else unpaused
         if not waiting:
             return None
         untried = [request for request in waiting if not request.suspected_at]

@@ -63,6 +63,7 @@ class Pace(StepDeadlines):
         stage, *later = pipeline.stages[index:]
         self._stage, self._replica, self._names = stage, replica, [each.name for each in pipeline.stages]
         self._drop = stage.drop or pipeline.drop
+        self.drops = self._drop != "never"
         passed, queues = [each.name for each in later if not each.when], (DEFAULT_QUEUE, *pipeline.queues)
         self._forecasts = {queue: Downstream(stage.name, passed, is_first=not index) for queue in queues}
         self._downstream = self._forecasts[DEFAULT_QUEUE]  # for what is the same in all
@@ -88,7 +89,7 @@ class Pace(StepDeadlines):
             if self._drop != "predictive" or model.speed(now_ms).ms_for(sizes.get(name, 0)) <= left:
                 model.note(sizes.get(name, 0))
         if self._drop != "predictive":
-            return self._drop == "never" or not request.is_late(now_ms)
+            return not (self.drops and request.is_late(now_ms))
         forecast = self._forecasts[request.partition.queue.name]
         held, queues, sizes = self.held(request.partition.queue.name), [], {} if self._has_fallback else sizes
         for name in sizes.keys() & self._required if self._stage.join == "all" else sizes:
@@ -100,7 +101,7 @@ class Pace(StepDeadlines):
         return left >= least_ms + forecast.needs(now_ms)[0] and forecast.admits(left, queue, now_ms)
 
     def spare_ms(self, request: Request, now_ms: int, *, safely: bool) -> float:
-        if self._drop == "never":
+        if not self.drops:
             return inf
         least, safe = self._downstream.needs(now_ms)
         later = safe + WRITING_MS if safely else least if self._drop == "predictive" else 0

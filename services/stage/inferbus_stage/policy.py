@@ -13,7 +13,7 @@ from collections.abc import Callable
 from itertools import islice
 from math import ceil, inf
 
-from inferbus.engine.decide.deadlines import Deadlines, time_left
+from inferbus.engine.decide.deadlines import Deadlines, Ignored, time_left
 from inferbus.engine.decide.latency import Latency
 from inferbus.engine.request import Batch, Request
 from inferbus_stage.downstream import Downstream
@@ -39,9 +39,8 @@ class Late(Deadlines):
         self.latency.observe(len(batch), first.end_ms - first.start_ms, first.start_ms - first.entered_ms, first.end_ms)
 
 
-class Never(Late):
-    def is_hopeless(self, request: Request, now_ms: int) -> bool:
-        return False
+class Never(Late, Ignored):
+    pass
 
 
 class Predictive(Late):
