@@ -161,7 +161,8 @@ def test_a_shadow_starts_where_its_model_is_and_is_compared_with_it(bus, stub):
 
 
 def test_compare_refuses_a_name_that_keeps_only_failures(bus, stub):
-    settings = {"results": "failures", "emit": [{"topic": bus.topic("scored")}]}
+    bus.create(orders := bus.topic("orders"))
+    settings = {"source": {"topic": orders}, "results": "failures", "emit": [{"topic": bus.topic("scored")}]}
     bus.forwarder(stub.url, variants={"v2": {"share": "5%"}}, **settings).wait_ready()
     wait_for(lambda: "v2" in str(status_of(bus)))
     assert "set `results: all`" in bus.run("compare", bus.name, "v2", status=1).stderr
