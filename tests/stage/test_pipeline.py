@@ -123,7 +123,7 @@ def test_check_send_and_status_show_each_branch(bus, pipeline):
 
     sent = bus.run("send", bus.name, json.dumps(rows(1, 2)), "--timeout=2m")
     assert json.loads(sent.stdout)["output"] == [{"predictions": [102]}, {"predictions": [103]}]
-    a, b, c, _ = sent.stderr.splitlines()
+    a, b, c, _ = sent.stderr.splitlines()[-4:]  # after a warning, if no stage had joined yet
     assert (a.split()[0], b.split()[0], c.split()[0]) == ("look/a", "look/b", "c")
     assert "█" in a and b.endswith("no answer (down)") and c.endswith("items: 2")
 
@@ -138,7 +138,7 @@ def test_check_send_and_status_show_each_branch(bus, pipeline):
         f"└─ {bus.topic('results')}",
     ]
     assert f"ok   {bus.name}/look/a: " in findings and f"FIX  {bus.name}/look/b: " in findings
-    assert 'model   a: {"instances":[1,2]}' in bus.run("check", bus.name, "--sample=1").stdout
+    assert 'model   a: {"instances": [1, 2]}' in bus.run("check", bus.name, "--sample=1").stdout
 
     status = wait_for(lambda: "it goes on without branch b" in (text := bus.run("status", bus.name).stdout) and text)
     assert "look/b gave no answer to 1 of the requests" in status
