@@ -65,11 +65,10 @@ def test_every_query_finds_data(bus, stub):
     stages = [{"name": "only", "url": stub.url, "protocol": "v1", "http_port": 0, "parallel": branches}]
     (bus.folder / "inferbus.yaml").write_text(json.dumps({"pipelines": {f"{bus.name}-chain": {"stages": stages}}}))
     prefix = {"INFERBUS_KAFKA__PREFIX": bus.name}
+    variants = {"v2": {"share": "50%"}, "v3": {"shadow": "100%"}}
     services = [
         bus.start("reloader", "--http-port=0", env=prefix),
-        bus.forwarder(
-            stub.url, hooks__custom={"quiet": "builtins:id"}, queues={"bulk": {}}, variants={"v2": {"share": "50%"}}
-        ),
+        bus.forwarder(stub.url, hooks__custom={"quiet": "builtins:id"}, queues={"bulk": {}}, variants=variants),
         bus.start("stage", f"{bus.name}-chain", "only"),
     ]
     services[0].wait_ready()
