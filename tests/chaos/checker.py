@@ -15,11 +15,12 @@ class Checker:
     def __init__(self, settings, name, acknowledged, *, stages=1, exactly_once):
         self._settings = settings
         self._results, self._dead_letters = f"inferbus.{name}.results", f"inferbus.{name}.dead-letter"
-        self._others = ()
+        self._inputs, self._others = [f"inferbus.{name}.requests"], []
         self._acknowledged = acknowledged
         self._stages = stages
         self._exactly_once = exactly_once
         self.outcomes, self.letters, self.errors = Counter(), Counter(), Counter()
+        self.copies = Counter()  # an idempotent producer writes a record again if it has to start a new epoch
         self._wrong, self._out_of_order = [], []
         self._latest = {}
 
@@ -29,7 +30,7 @@ class Checker:
         topics = consumer.list_topics(timeout=60).topics
         partitions = [
             TopicPartition(topic, number, OFFSET_BEGINNING)
-            for topic in (self._results, self._dead_letters, *self._others)
+            for topic in (*self._inputs, self._results, self._dead_letters, *self._others)
             for number in topics[topic].partitions
         ]
         consumer.assign(partitions)
@@ -58,6 +59,9 @@ class Checker:
         if message.topic() == self._dead_letters:
             self.letters[number] += 1
             return
+        if message.topic() in self._inputs:
+            self.copies[number] += 1
+            return
         result = json.loads(message.value())
         self.outcomes[number] += 1
         ok = result["status"] == "ok"
@@ -78,7 +82,7 @@ class Checker:
 
     @property
     def repeated(self):
-        return [number for number, count in self.outcomes.items() if count > 1]
+        return [number for number, count in self.outcomes.items() if count > max(1, self.copies[number])]
 
     def broken_promises(self):
         """Each with the requests that show it."""
@@ -108,6 +112,8 @@ class MixedChecker(Checker):
     def __init__(self, settings, acknowledged, *, exactly_once):
         super().__init__(settings, "mixed", acknowledged, exactly_once=exactly_once)
         self._others, self._shadow = ["inferbus.mixed.shadow"], Checker(settings, "", acknowledged, exactly_once=False)
+        self._inputs.append("inferbus.mixed.requests.bulk")
+        self._shadow.copies = self.copies
         self.cancelled, self.variants = Counter(), Counter()
 
     def see(self, message):
@@ -141,6 +147,7 @@ class EventChecker(Checker):
     def __init__(self, settings, acknowledged, *, exactly_once):
         super().__init__(settings, "enricher", acknowledged, exactly_once=exactly_once)
         self._results, self._others, self._flagged = "orders.scored", ["orders.flagged"], Counter()
+        self._inputs = ["orders"]
 
     def _number_of(self, message):
         value = json.loads(message.value())
@@ -156,8 +163,8 @@ class EventChecker(Checker):
             super().see(message)
 
     def broken_promises(self):
-        owed = Counter(number for number in self.outcomes - self.errors if is_flagged(number))
-        found = {"a record that was not emitted": sorted(owed - self._flagged)}
+        owed = Counter(number for number in (self.outcomes - self.errors).elements() if is_flagged(number))
+        found = {"a record that was not emitted": sorted(owed.keys() - self._flagged.keys())}
         if self._exactly_once:
             found["an emitted record too many"] = sorted(self._flagged - owed)
         return super().broken_promises() | {promise: numbers for promise, numbers in found.items() if numbers}

@@ -61,6 +61,10 @@ def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):
     assert checker.broken_promises() == {"lost": [3]}
 
 
+def request(number):
+    return SimpleNamespace(topic=lambda: "inferbus.m.requests", headers=lambda: [("inferbus-id", b"%d" % number)])
+
+
 def result(number, row=None, status="ok"):
     output = {"predictions": [row or row_of(number) + 1]} if status == "ok" else None
     return SimpleNamespace(
@@ -76,7 +80,8 @@ def result(number, row=None, status="ok"):
     [
         ([result(1), result(5001)], {}),
         ([result(5001), result(1)], {"out of key order": [1]}),
-        ([result(1), result(5001), result(1)], {"repeated": [1]}),
+        ([request(1), result(1), result(5001), result(1)], {"repeated": [1]}),
+        ([request(1), request(1), result(1), result(5001), result(1)], {}),
         ([result(1, row=7), result(5001)], {"not its request's outcome": [1]}),
         ([result(1, status="error"), result(5001)], {"an error with no dead letter": [1]}),
     ],
