@@ -2,21 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from aiokafka.errors import KafkaConnectionError
+from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
 
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.assignor import sticky_assignor
+from inferbus.kafka.errors import NO_BROKER, NO_COORDINATOR
 from inferbus.kafka.private import Admin as Admin
 from inferbus.kafka.private import Consumer as Consumer
 from inferbus.kafka.private import Producer as Producer
 from inferbus.kafka.security.options import diagnose, security_options
+from inferbus.runtime.waits import insist
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 BATCH_BYTES = 512 * 2**10
 CLOSE_TIMEOUT = 1.0
@@ -39,6 +43,11 @@ class Clients(NamedTuple):
 async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Clients]:
     async with open_admin(kafka) as admin, open_consumer(kafka, group) as consumer, open_producer(kafka) as producer:
         yield Clients(admin, consumer, producer)
+
+
+async def at_start(kafka: KafkaSettings, step: Callable[[], Awaitable[T]]) -> T:
+    """Takes a step of a service's start, and again for `connect_timeout` if a broker has gone away meanwhile."""
+    return await insist(step, kafka.connect_timeout, lambda error: isinstance(error, (*NO_BROKER, *NO_COORDINATOR)))
 
 
 def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Admin]:
@@ -118,7 +127,7 @@ async def _start(client: Any, kafka: KafkaSettings, security: dict[str, Any]) ->
             if "sasl_oauth_token_provider" in security:  # `start` succeeds with a token that is refused
                 diagnosis = await diagnose(kafka, security)
             while not (diagnosis and diagnosis.final):
-                with suppress(KafkaConnectionError):
+                with suppress(KafkaConnectionError, NodeNotReadyError):
                     await client.start()
                     return
                 diagnosis = await diagnose(kafka, security)

@@ -40,6 +40,11 @@ NO_BROKER = (
     errors.KafkaTimeoutError,
     TimeoutError,
 )
+NO_COORDINATOR = (
+    errors.GroupCoordinatorNotAvailableError,
+    errors.GroupLoadInProgressError,
+    errors.NotCoordinatorForGroupError,
+)
 # The fault lies with the record or its topic, so the same write would fail again.
 REFUSED = TOO_LARGE + INVALID + NO_SUCH_TOPIC
 # One topic cannot be written to for now, though others may be.

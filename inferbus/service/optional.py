@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from inferbus.config import KafkaSettings
 from inferbus.config.steps import CONTROL_CONFIG
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import Admin
+from inferbus.kafka.connect import Admin, at_start
 from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, explain
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
@@ -31,7 +31,7 @@ class OptionalTopics:
     async def offer(self, topic: str, config: Mapping[str, str], otherwise: str) -> bool:
         """Creates the topic if it can, and says whether it is there."""
         try:
-            await self._own.add(topic, config)
+            await at_start(self._kafka, lambda: self._own.add(topic, config))
         except InferbusError as error:
             self._do_without(topic, f"{otherwise}: {error}")
             return False
@@ -48,7 +48,7 @@ class OptionalTopics:
         return True
 
     async def has(self, topic: str) -> bool:
-        return await exists(self.admin, topic)
+        return await at_start(self._kafka, lambda: exists(self.admin, topic))
 
     async def listen(self, control: Control) -> None:
         """Reads the control topic for ever. The topic, or the right to it, may come later."""

@@ -15,7 +15,7 @@ from inferbus.config.steps import Step
 from inferbus.control.expiry import why_served_again
 from inferbus.engine import ports
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_admin, open_consumer, open_producer
+from inferbus.kafka.connect import at_start, open_admin, open_consumer, open_producer
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.member import GroupMember
 from inferbus.kafka.security.options import security_options
@@ -70,7 +70,7 @@ class Service:
             consumer.prefetch_promptly()
         producer = await self.enter(open_producer(kafka, fail_fast=True))
         own = OwnTopics(admin, kafka, own_topics)
-        await own.create()
+        await at_start(kafka, own.create)
         self.add_task(own.keep())
         if not self._assemblies:
             self.optional = OptionalTopics(admin, kafka, own)

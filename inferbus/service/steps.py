@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from inferbus.config import Config
 from inferbus.config.steps import Step
 from inferbus.engine.ports import Writer
+from inferbus.kafka.connect import at_start
 from inferbus.protocols.base import ModelProtocol
 from inferbus.service.announcer import Announcer
 from inferbus.service.hooks import add_hook, load_hooks
@@ -33,8 +34,9 @@ async def serving(
     if config.owner(step.model).track_started:
         parts.observers.append(announcer)
     async with open_service(config) as service:
-        if step.source:
-            parts = parts._replace(starts=await starting_offsets(config.kafka, step.group, step.source))
+        if source := step.source:
+            starts = await at_start(config.kafka, lambda: starting_offsets(config.kafka, step.group, source))
+            parts = parts._replace(starts=starts)
         writer = (await service.add_engine(parts)).writer
         for protocol in protocols.values():
             await service.add_protocol(protocol)
@@ -56,5 +58,5 @@ async def _add_shadow(service: Service, config: Config, step: Step, shadow: Part
     optional, otherwise = service.optional, f"running without the {shadow.label}"
     has_topic = await optional.offer(config.topics(step.model).shadow, {}, otherwise)
     if has_topic and await optional.may_join(step.reads, shadow.group, otherwise):
-        starts = await offsets_reached(optional.admin, step.group, step.inputs)
+        starts = await at_start(config.kafka, lambda: offsets_reached(optional.admin, step.group, step.inputs))
         await service.add_engine(shadow._replace(starts={**main.starts, **starts}))

@@ -8,6 +8,7 @@ import signal
 import sys
 
 import psutil
+import pytest
 from confluent_kafka.admin import NewPartitions
 
 from inferbus.local.broker import EmbeddedKafka
@@ -187,6 +188,36 @@ def test_a_broker_outage_loses_nothing_and_cannot_hang_a_stop(stub, tmp_path):
         broker.kill()
         stub.release()
         assert forwarder.stop() == 0
+
+
+# The group's coordinator is on a broker that has died, and the cluster takes a while to notice.
+COORDINATOR_AWAY = """
+from functools import cache
+from time import monotonic
+from aiokafka.errors import NodeNotReadyError
+from inferbus.cli.main import main
+from inferbus.kafka.private import Admin
+
+find, first_asked = Admin.find_coordinator, cache(lambda: monotonic())
+
+async def find_late(*arguments):
+    if monotonic() < first_asked() + 12:
+        raise NodeNotReadyError
+    return await find(*arguments)
+
+Admin.find_coordinator = find_late
+main()
+"""
+
+
+@pytest.mark.parametrize("setting", ["variants.copy.shadow=100%", "source={{topic: {topic}, start: latest}}"])
+def test_a_broker_that_dies_while_a_service_starts_is_waited_for(bus, stub, setting):
+    bus.create(topic := bus.topic("orders"))
+    bus.send(rows(1), 1)
+    flags = f"--url={stub.url}", "--protocol=v1", "--http-port=0", "--set=kafka.connect_timeout=2m"
+    command = sys.executable, "-c", COORDINATOR_AWAY, "forwarder", bus.name, *flags
+    bus.launch([*command, f"--set={setting.format(topic=topic)}"])
+    assert [result["status"] for result in bus.results.by_id(1).values()] == ["ok"]
 
 
 def test_metrics_count_what_happened_and_logs_can_be_json(bus, stub):

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 
 from inferbus.config import Config
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import open_admin
+from inferbus.kafka.connect import at_start, open_admin
 from inferbus.runtime.supervisor import say_started
 from inferbus.service.endpoints import OwnAnswers, serve_endpoints
 from inferbus.service.run import stop_on_signal
@@ -25,7 +25,7 @@ async def run_reloader(config: Config) -> None:
     if settings.use_tls:
         tls_context(settings.tls)  # only for its clear error
     async with open_admin(config.kafka) as admin:
-        await FleetTopics(config.kafka).ensure_all(admin)
+        await at_start(config.kafka, lambda: FleetTopics(config.kafka).ensure_all(admin))
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         data_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-reloader-"))

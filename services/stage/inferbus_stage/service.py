@@ -8,8 +8,8 @@ from typing import NamedTuple
 from inferbus.client.backlog import count_lag
 from inferbus.config import Config
 from inferbus.config.steps import stage_step
-from inferbus.kafka.connect import open_admin
-from inferbus.kafka.reader import open_reader
+from inferbus.kafka.connect import at_start, open_admin
+from inferbus.kafka.reader import Reader, open_reader
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
 from inferbus.service.handlers import native_format
@@ -56,11 +56,16 @@ async def run_stage(config: Config, name: str, index: int) -> None:
     log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(step.inputs), step.settings.answerer)
     async with serving(config, step, parts, protocols, calls_hooks=index == count - 1) as (service, writer):
         admin = await service.enter(open_admin(config.kafka))
-        reader = await service.enter(open_reader(admin, config.kafka, topics.latency))
-        service.add_task(reports.listen(await reader.stream(from_beginning=False, follow=True), pace, clocks))
+
+        async def reader_of(topic: str) -> Reader:
+            return await at_start(config.kafka, lambda: service.enter(open_reader(admin, config.kafka, topic)))
+
+        reader = await reader_of(topics.latency)
+        heard = await at_start(config.kafka, lambda: reader.stream(from_beginning=False, follow=True))
+        service.add_task(reports.listen(heard, pace, clocks))
         service.add_task(reports.tell(writer, topics.latency, pace, service.main.count_unread))
         if limit:
-            readers = {topic: await service.enter(open_reader(admin, config.kafka, topic)) for topic in next_stages}
+            readers = {topic: await reader_of(topic) for topic in next_stages}
 
             async def lag_of(topic: str) -> int:
                 return await count_lag(admin, readers[topic], topics.of_stage(next_stages[topic][0])[1])
