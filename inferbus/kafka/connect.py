@@ -6,12 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from aiokafka.errors import KafkaConnectionError, NodeNotReadyError
-
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.assignor import sticky_assignor
-from inferbus.kafka.errors import NO_BROKER, NO_COORDINATOR
+from inferbus.kafka.errors import NO_BROKER, NO_CONNECTION, NO_COORDINATOR
 from inferbus.kafka.private import Admin as Admin
 from inferbus.kafka.private import Consumer as Consumer
 from inferbus.kafka.private import Producer as Producer
@@ -127,7 +125,7 @@ async def _start(client: Any, kafka: KafkaSettings, security: dict[str, Any]) ->
             if "sasl_oauth_token_provider" in security:  # `start` succeeds with a token that is refused
                 diagnosis = await diagnose(kafka, security)
             while not (diagnosis and diagnosis.final):
-                with suppress(KafkaConnectionError, NodeNotReadyError):
+                with suppress(*NO_CONNECTION):
                     await client.start()
                     return
                 diagnosis = await diagnose(kafka, security)

@@ -32,9 +32,9 @@ TOO_LARGE = (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError)
 INVALID = (errors.CorruptRecordException, InvalidRecordError)
 MAY_NOT_USE_TOPIC = errors.TopicAuthorizationFailedError
 NO_SUCH_TOPIC = (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError, errors.InvalidTopicError)
+NO_CONNECTION = (errors.KafkaConnectionError, errors.NodeNotReadyError)
 NO_BROKER = (
-    errors.KafkaConnectionError,
-    errors.NodeNotReadyError,
+    *NO_CONNECTION,
     errors.LeaderNotAvailableError,
     errors.RequestTimedOutError,
     errors.KafkaTimeoutError,

@@ -29,7 +29,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from inferbus.errors import InferbusError
 from inferbus.kafka import batches
-from inferbus.kafka.errors import INVALID, TOO_LARGE, InvalidRecordError, OverRequestLimit
+from inferbus.kafka.errors import INVALID, NO_CONNECTION, TOO_LARGE, InvalidRecordError, OverRequestLimit
 from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.kafka.sequences import Numbering, Stamp
 from inferbus.runtime.waits import insist
@@ -38,7 +38,6 @@ log = logging.getLogger(__name__)
 
 ADMIN_PATIENCE = 10.0
 _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
-_AWAY = errors.KafkaConnectionError, errors.NodeNotReadyError
 
 USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
@@ -125,7 +124,9 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
         """Asks again if the broker that was picked is down, or hangs up because a login has expired."""
         question = partial(super()._send_request, request, node_id)
-        return await insist(question, ADMIN_PATIENCE if node_id is None else 0, lambda error: isinstance(error, _AWAY))
+        return await insist(
+            question, ADMIN_PATIENCE if node_id is None else 0, lambda error: isinstance(error, NO_CONNECTION)
+        )
 
     async def stop(self) -> None:
         await self.close()
