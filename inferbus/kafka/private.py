@@ -44,7 +44,7 @@ USED: dict[type, tuple[str, ...]] = {
     AIOKafkaConsumer: ("_fetcher",),
     AIOKafkaProducer: ("_sender", "_txn_manager", "_message_accumulator", "_serialize"),
     BatchBuilder: ("_builder", "_buffer", "_relative_offset", "_set_producer_state"),
-    MessageAccumulator: ("_pop_batch", "_batches", "reenqueue"),
+    MessageAccumulator: ("_pop_batch", "_batches", "_cluster", "reenqueue"),
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
@@ -293,6 +293,7 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
     create_builder = _using(MessageAccumulator, "create_builder", BatchBuilder=_Builder)
     numbering: Numbering | None = None
     request_size: int
+    fails_fast: bool
 
     def _pop_batch(self, at: TopicPartition) -> Any:
         batch = super()._pop_batch(at)
@@ -302,6 +303,9 @@ class _Accumulator(MessageAccumulator):  # type: ignore[misc]
         return batch
 
     def drain_by_nodes(self, *arguments: Any, **options: Any) -> Any:
+        # The topic was deleted while the batch waited, and aiokafka would look for its leader until it expires.
+        for at in [at for at in self._batches if self.fails_fast and self._cluster.leader_for_partition(at) is None]:
+            self._pop_batch(at).failure(errors.UnknownTopicOrPartitionError(at.topic))
         nodes, lacks_leaders = super().drain_by_nodes(*arguments, **options)
         for request in nodes.values():
             size = 0
@@ -387,7 +391,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
 
     def __init__(self, *, fail_fast: bool, shared_request_size: int, **options: Any) -> None:
         self._set_up(**options)
-        self.fails_fast = fail_fast
+        self.fails_fast = self._message_accumulator.fails_fast = fail_fast
         self.max_batch_bytes: int = options["max_request_size"]
         self._timeout: float = options["request_timeout_ms"] / 1000
         self._message_accumulator.request_size = shared_request_size
