@@ -15,7 +15,8 @@ tickets: $(BIN)/uv
 	$(BIN)/python examples/tickets/run.py
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadgroup --durations=10
+	$(BIN)/pytest -n 3 --dist loadgroup --durations=10 -m 'not (alone or heavy or llm)'
+	$(BIN)/pytest --durations=2 -m alone
 
 test-heavy: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup --durations=5 -m heavy

@@ -21,6 +21,8 @@ main()
 """
 
 
+@pytest.mark.alone
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
 def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     faults = [

@@ -193,7 +193,7 @@ class World:
 
     def _ask(self, request):
         def attempt():
-            with suppress(KafkaException):
+            with suppress(KafkaException, TimeoutError):
                 return [answer.result(30) for answer in request(self.bus.admin).values()]
 
         return wait_for(attempt, "the cluster to answer", 180)
