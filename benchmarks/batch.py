@@ -1,41 +1,66 @@
-"""`inferbus seldon-batch` beside the real seldon-batch-processor, and a job's memory: `make bench-batch`.
+"""Batch jobs beside the last release and the real seldon-batch-processor: `make bench-batch`.
 
 Times are of the whole command, start-up included, on a broker that is already running.
 """
 
+import argparse
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
+import numpy as np
 import psutil
+import pyarrow.csv
+import pyarrow.parquet
 
-from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, open_rig, print_table, tools_of
+from benchmarks.rig import INFERBUS, Rig, median_and_spread, open_rig, print_table, tools_of
 from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
+RELEASE = "e6bc5e2"
+MILLION = 1_000_000
 
 
-def timed(command: Sequence[str], output: Path, lines: int) -> tuple[float, float]:
-    """Seconds, and the most MB resident in the command's own process."""
-    started, resident = time.monotonic(), 0
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+class Job(NamedTuple):
+    seconds: float
+    resident_mb: float  # the most, in the command's own process
+    ledger_mb: float  # the most
+    output_mb: float
+
+
+def timed(command: Sequence[str], output: Path, lines: int) -> Job:
+    started, resident, ledger = time.monotonic(), 0, 0
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL, cwd=output.parent) as process:
         watched = psutil.Process(process.pid)
         while process.poll() is None:
+            with suppress(FileNotFoundError):
+                ledger = max(ledger, sum(each.stat().st_size for each in output.parent.glob(f"{output.name}.ledger*")))
             resident = max(resident, watched.memory_info().rss)
             time.sleep(0.05)
-    seconds = time.monotonic() - started
-    with output.open("rb") as written:
-        good = sum(b"FAILURE" not in line for line in written)
-    if process.returncode or good != lines:
-        sys.exit(f"{' '.join(command)} ended with status {process.returncode} and {good} good lines")
+    job = Job(time.monotonic() - started, resident / 1e6, ledger / 1e6, 0)
+    if process.returncode or (good := _good_rows(output)) != lines:
+        sys.exit(
+            f"{' '.join(command)} ended with status {process.returncode} and {process.returncode or good} good rows"
+        )
+    job = job._replace(output_mb=output.stat().st_size / 1e6)
     output.unlink()
-    return seconds, resident / 1e6
+    return job
 
 
-def beside_seldon(rig: Rig) -> None:
+def _good_rows(output: Path) -> int:
+    if output.suffix == ".parquet":
+        return int(pyarrow.parquet.read_metadata(output).num_rows)
+    with output.open("rb") as written:
+        return sum(b"FAILURE" not in line for line in written) - (output.suffix == ".csv")
+
+
+def beside_seldon(rig: Rig, runs: int) -> None:
     tools = tools_of("seldon")
     port = free_port()
     ports = f"--http-port={port}", f"--grpc-port={free_port()}", f"--metrics-port={free_port()}"
@@ -62,7 +87,7 @@ def beside_seldon(rig: Rig) -> None:
             "-s",
             str(size),
         )
-        return timed([*program, *flags, "-i", str(source), "-o", str(output)], output, lines)[0]
+        return timed([*program, *flags, "-i", str(source), "-o", str(output)], output, lines).seconds
 
     # The original imports TensorFlow if it is there. That is not held against it.
     start_up = median(seconds(original, 1, 1, 1) for _ in range(3))
@@ -71,7 +96,7 @@ def beside_seldon(rig: Rig) -> None:
         rates["one line a call"][workers, 1] = 2000 / (seconds(original, 2000, workers, 1) - start_up)
     for workers, size in ((2, 10), (2, 25), (4, 25), (2, 50), (2, 100)):
         rates["mini-batches"][workers, size] = 20_000 / (seconds(original, 20_000, workers, size) - start_up)
-    own = [200_000 / seconds(ours, 200_000, 2, 500) for _ in range(3)]
+    own = [200_000 / seconds(ours, 200_000, 2, 500) for _ in range(runs)]
     print(rates, file=sys.stderr)
     rows = [("inferbus seldon-batch, `-w 2 -s 500`", median_and_spread(own), "")]
     for name, tried in rates.items():
@@ -86,23 +111,59 @@ def beside_seldon(rig: Rig) -> None:
     print_table(("", "lines a second", "inferbus is"), rows)
 
 
-def memory(rig: Rig) -> None:
-    own = (
-        f"--bootstrap={rig.bootstrap}",
-        f"--url={rig.timed_model(0)}",
-        "--protocol=v1",
-        "--max-batch=256",
-        "--concurrency=4",
-    )
-    source, output, rows = rig.folder / "in.jsonl", rig.folder / "out.jsonl", []
-    for lines in (100_000, 1_000_000):
-        source.write_bytes((REQUEST + b"\n") * lines)
-        seconds, resident = timed([*INFERBUS, "batch", "m", "-i", str(source), "-o", str(output), *own], output, lines)
-        rows.append((f"{lines:,}", f"{seconds:.1f}", f"{resident:.0f}"))
-    print_table(("lines", "seconds", "most resident MB"), rows)
+class Tables:
+    """Jobs on a table of an id and eight numbers, each with its own forwarder at 64 a call."""
 
+    def __init__(self, rig: Rig) -> None:
+        self._folder = rig.folder
+        model = rig.serve(port := free_port(), sys.executable, "-m", "benchmarks.summing_model", str(port))
+        self._flags = f"--bootstrap={rig.bootstrap}", f"--url={model}", "--protocol=v1", "--max-batch=64", "--keep=id"
+
+    def write(self, form: str, rows: int, files: int = 1) -> str:
+        numbers = np.random.default_rng(1).normal(50, 20, (8, rows)).round(4)
+        table = pyarrow.table({"id": np.arange(rows)} | {f"x{at}": column for at, column in enumerate(numbers)})
+        shutil.rmtree(folder := self._folder / "in", ignore_errors=True)
+        folder.mkdir()
+        write = pyarrow.csv.write_csv if form == "csv" else pyarrow.parquet.write_table
+        for part in range(files):
+            write(table.slice(part * rows // files, rows // files), folder / f"part-{part:05}.{form}")
+        return "in" if files > 1 else f"in/part-00000.{form}"
+
+    def score(self, source: str, form: str, rows: int, program: Sequence[str] = INFERBUS) -> Job:
+        output = self._folder / f"out.{form}"
+        return timed([*program, "batch", "m", "-i", source, "-o", output.name, *self._flags], output, rows)
+
+
+def beside_release(rig: Rig, runs: int) -> None:
+    script = f"from tests.support.environments import released; print(released({RELEASE!r}, 'parquet')[0])"
+    release = subprocess.check_output([sys.executable, "-c", script], text=True).strip(), "-m", "inferbus"
+    tables, rows = Tables(rig), []
+    for form in ("parquet", "csv"):
+        source = tables.write(form, MILLION)
+        pairs = [[tables.score(source, form, MILLION, each) for each in (INFERBUS, release)] for _ in range(runs)]
+        ours, theirs = zip(*pairs, strict=True)
+        rates = [median_and_spread(MILLION / job.seconds for job in jobs) for jobs in (ours, theirs)]
+        ratio = median_and_spread((old.seconds / new.seconds for new, old in pairs), 2)
+        sizes = max(job.ledger_mb for job in ours), theirs[0].ledger_mb, ours[0].output_mb
+        rows.append((form, *rates, ratio, *(f"{size:.0f}" for size in sizes)))
+    print_table(("", "rows a second", "the release", "ratio", "ledger MB", "the release's", "output MB"), rows)
+
+
+def memory(rig: Rig, runs: int) -> None:
+    tables, rows = Tables(rig), []
+    for count, files in ((100_000, 10), (MILLION, 1), (MILLION, 10), (MILLION, 10_000)):
+        jobs = [tables.score(tables.write(form, count, files), form, count) for form in ("parquet", "csv")]
+        rows.append((f"{count:,}", f"{files:,}", *(f"{job.resident_mb:.0f} MB, {job.seconds:.0f} s" for job in jobs)))
+    print_table(("rows", "files", "Parquet", "CSV"), rows)
+
+
+PARTS = {"release": beside_release, "memory": memory, "seldon": beside_seldon}
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
+    parser.add_argument("--runs", type=int, default=3)
+    given = parser.parse_args()
     with open_rig() as rig:
-        memory(rig)
-        beside_seldon(rig)
+        for part in [given.only] if given.only else PARTS:
+            PARTS[part](rig, given.runs)

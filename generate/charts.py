@@ -136,7 +136,7 @@ class Stage(Step):
 
 class Batch(Pod):
     name: Text = key("", "The model or pipeline that scores the file.")
-    input: Text = key("", "A mounted path, or a URL such as s3://bucket/in.csv.")
+    input: Text = key("", "A mounted file, folder or glob, or a URL such as s3://bucket/days/.")
     output: Text = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
     function: str = key("", "A `module:name` that the job runs itself. Empty means that a service answers for `name`.")
     schedule: str = key("", "A cron schedule makes it a CronJob.")

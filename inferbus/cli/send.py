@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 @click.argument("name")
 @click.argument("body", required=False)
 @click.option("--file", "-f", type=click.File("rb"), help="Read the body from a file.")
+@click.option("--encoding", help="That of a file of text, such as cp1252. UTF-8 and UTF-16 need no mention.")
 @click.option("--content-type", help="The body's type.  [default: application/json]")
 @click.option("--key", help="The record's key.")
 @click.option("--id", "id", help="The request's id. Unset means a new one.")
@@ -28,7 +29,13 @@ if TYPE_CHECKING:
 @click.option("--timeout", type=duration, default="30s", show_default=True, help="How long to wait.")
 @click.option("--wait/--no-wait", default=True, help="With --no-wait, print the id and return.")
 def send(
-    invocation: Invocation, name: str, body: str | None, file: IO[bytes] | None, headers: list[str], **options: Any
+    invocation: Invocation,
+    name: str,
+    body: str | None,
+    file: IO[bytes] | None,
+    encoding: str | None,
+    headers: list[str],
+    **options: Any,
 ) -> None:
     """Send one request, and print its result.
 
@@ -43,7 +50,10 @@ def send(
         raise click.UsageError("""give a body, such as '{"instances": [[1, 2]]}', or --file""")
     if malformed := [header for header in headers if "=" not in header]:
         raise click.UsageError(f"write --header {malformed[0]} as NAME=VALUE")
-    value = _bytes(body) if body is not None and body != "-" else (file or sys.stdin.buffer).read()
+    if body is not None and body != "-":
+        value = _bytes(body)
+    else:
+        value = _as_saved((file or sys.stdin.buffer).read(), options["content_type"], encoding)
     options["headers"] = {key: _bytes(text) for key, _, text in (header.partition("=") for header in headers)}
     run(_send(invocation.config(), name, value, **options))
 
@@ -68,6 +78,23 @@ async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout:
         click.echo(waterfall(result), err=True)
     if result.error:
         raise click.ClickException(f"{result.error.code}: {result.error.message}")
+
+
+def _as_saved(content: bytes, content_type: str | None, encoding: str | None) -> bytes:
+    """A file of JSON or text in UTF-8, however it was saved. Any other, or one whose type names a charset, as it is."""
+    from inferbus.payload import media, textfile
+
+    if content_type and (media.kind_of(content_type) == "binary" or "charset" in content_type.lower()):
+        return content
+    encoding = textfile.encoding_of(content, encoding)
+    try:
+        return content.decode(textfile.codec_for(encoding)).encode()
+    except UnicodeError:
+        if textfile.is_binary(content.decode("latin-1")):
+            return content
+        raise click.ClickException(
+            f"cannot read the body: {textfile.not_in(encoding)}, or give --content-type"
+        ) from None
 
 
 def _bytes(argument: str) -> bytes:

@@ -27,15 +27,15 @@ from inferbus.protocols.base import (
 from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 
-_ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
+ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
 _METHOD_BY_FIELD = {"messages": "chat", "prompt": "completions", "input": "embeddings"}
 _ANSWERS = {"chat": Shape(("choices",)), "completions": Shape(("choices",)), "embeddings": Shape(("data",))}
-_A_ROUTE = re.compile(f"/({'|'.join(_ROUTES.values())})$")
+_A_ROUTE = re.compile(f"/({'|'.join(ROUTES.values())})$")
 _ITEMS = Decoder(list[dict[str, Raw]])
 
 
 class OpenAi(RestProtocol):
-    methods = ("predict", *_ROUTES)
+    methods = ("predict", *ROUTES)
     versioned = BUILT_IN["openai"].versioned
 
     def __init__(self, name: str, settings: StepSettings) -> None:
@@ -95,7 +95,7 @@ class OpenAi(RestProtocol):
         ]
 
     def path(self, target: Target) -> str:
-        return f"{self._root}/{_ROUTES[target.method]}"
+        return f"{self._root}/{ROUTES[target.method]}"
 
     async def describe(self, target: Target) -> Description:
         response = await self.http.ask("GET", f"{self._root}/models")

@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from openai.types import BatchError, Completion
+from openai.types.chat import ChatCompletion
 
 from tests.support.environments import SERVERS, cached, program
 from tests.support.servers import Server, answers
@@ -45,6 +47,27 @@ def test_a_language_model_chats_and_completes_and_a_prompt_that_is_too_long_fail
     assert "Paris" in results["chat"]["output"]["choices"][0]["message"]["content"]
     assert "Paris" in results["completion"]["output"]["choices"][0]["text"]
     assert "context size" in results["long"]["error"]["message"]
+
+
+def test_a_file_of_openais_batch_api_is_answered_in_the_sdks_types(bus):
+    question = {"messages": [{"role": "user", "content": "What is the capital of France?"}]}
+    asked = [
+        ("chat/completions", question),
+        ("completions", {"prompt": "The capital of France is"}),
+        ("completions", {"prompt": "word " * 2000}),
+    ]
+    short = {"model": "small", "max_tokens": 12, "temperature": 0}
+    lines = [
+        {"custom_id": route, "method": "POST", "url": f"/v1/{route}", "body": body | short} for route, body in asked
+    ]
+    with LlamaCpp(bus.folder, embeds=False) as server:
+        job = "-i", "-", "-o", "-", "--format=openai-batch", f"--url={server.http}", "--model=small"
+        done = bus.run("batch", bus.name, *job, input="\n".join(map(json.dumps, lines)), status=3)
+
+    chat, completion, long = map(json.loads, done.stdout.splitlines())
+    assert "Paris" in ChatCompletion.model_validate(chat["response"]["body"]).choices[0].message.content
+    assert "Paris" in Completion.model_validate(completion["response"]["body"]).choices[0].text
+    assert long["response"]["status_code"] == 400 and "context size" in BatchError.model_validate(long["error"]).message
 
 
 def test_merged_embeddings_equal_single_ones_and_share_the_usage(bus):

@@ -49,17 +49,17 @@ def environment(name, python=None):
     return cached(name, install, pins) / "bin"
 
 
-def released(commit):
+def released(commit, extra=None):
     """The command `inferbus` as it was at that commit, which must be in this clone's history."""
 
     def install(folder):
         subprocess.run([*UV, "venv", f"--python={sys.executable}", folder], check=True)
         archive = subprocess.check_output(["git", "archive", "--prefix=source/", commit], cwd=SERVERS.parents[1])
         subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
-        arguments = "pip", "install", f"--python={folder}", "-c", "constraints.txt", "."
+        arguments = "pip", "install", f"--python={folder}", "-c", "constraints.txt", f".[{extra}]" if extra else "."
         subprocess.run([*UV, *arguments], cwd=folder / "source", check=True)
 
-    return [cached(f"release-{commit}", install) / "bin" / "python", "-m", "inferbus"]
+    return [cached("-".join(filter(None, ("release", commit, extra))), install) / "bin" / "python", "-m", "inferbus"]
 
 
 def program(name):

@@ -1,7 +1,7 @@
 # Made by `make generate`. See ci/ for examples.
 # The model or pipeline that scores the file.
 name: ""
-# A mounted path, or a URL such as s3://bucket/in.csv.
+# A mounted file, folder or glob, or a URL such as s3://bucket/days/.
 input: ""
 # It is overwritten. `$(JOB_NAME)` in it gives each run its own.
 output: ""

@@ -17,9 +17,11 @@ def _names(context: click.Context, parameter: click.Parameter, value: str | None
 
 
 def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    value = "\t" if value in ("tab", "\\t") else value
+    from inferbus_batch.inputs.delimited import NO_DELIMITER
+
+    value = value and {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}.get(value, value)
     if value is not None and (len(value) != 1 or value in '"\r\n'):
-        raise click.BadParameter("give one character, or `tab`")
+        raise click.BadParameter("give one character, `tab` or `none`")
     return value
 
 
@@ -40,10 +42,19 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 
 @command(model_flags=MODEL_FLAGS)
 @click.argument("name")
+@click.argument("more", nargs=-1, metavar="")
 @click.option(
-    "--input", "-i", "source", required=True, metavar="IN", help="A path, a storage URL, or - for standard input."
+    "--input",
+    "-i",
+    "sources",
+    required=True,
+    multiple=True,
+    metavar="IN...",
+    help="Files, folders, globs or storage URLs, or - for standard input.",
 )
-@click.option("--output", "-o", "target", required=True, metavar="OUT", help="JSON Lines, or .csv, .tsv or .parquet.")
+@click.option("--output", "-o", "target", metavar="OUT", help="JSON Lines, or .csv, .tsv or .parquet.  [required]")
+@click.option("--dry-run", is_flag=True, help="Print how the input is read and its first requests, and stop.")
+@click.option("--typed", is_flag=True, help="In Parquet, give `prediction` and kept columns real types.")
 @click.option("--resume", is_flag=True, help="Finish a job that was stopped.")
 @click.option("--retry-failed", is_flag=True, help="Redo only the records that failed.")
 @click.option("--overwrite", is_flag=True, help="Replace the output.")
@@ -52,18 +63,27 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 )
 @click.option("--keep", callback=_names, metavar="A,B", help="Columns or JSON fields to carry to the output.")
 @click.option("--as", "shape", type=click.Choice(["v1", "v2", "seldon", "json"]), help="How a row becomes a request.")
+@click.option("--body", metavar="EXPR", help="In place of --as, an expression such as '{prompt: request.text}'.")
 @click.option("--input-name", default="input-0", show_default=True, help="The tensor's name, for v2.")
 @click.option("--datatype", help="The tensor's datatype, for v2. Unset means INT64 or FP64.")
 @click.option(
-    "--format", type=click.Choice(["jsonl", "json", "text", "csv", "tsv", "parquet"]), help="If IN's name does not say."
+    "--format",
+    type=click.Choice(["jsonl", "json", "text", "csv", "tsv", "parquet", "files", "openai-batch"]),
+    help="If IN's name does not say.",
 )
 @click.option("--encoding", help="Such as cp1252. UTF-8 and UTF-16 need no mention.")
-@click.option("--delimiter", callback=_delimiter, help="A table's delimiter. Unset means that it is detected.")
+@click.option(
+    "--delimiter", callback=_delimiter, help="A table's delimiter, `tab` or `none`. Unset means that it is detected."
+)
 @click.option(
     "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark. Unset means that it is detected."
 )
 @click.option("--header/--no-header", default=None, help="With no header, columns are named 1, 2, 3 and so on.")
 @click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines above a table to pass over.")
+@click.option("--skip-footer", type=click.IntRange(0, 10_000), help="Rows at a table's end to pass over.")
+@click.option("--quoting/--no-quoting", default=None, help="With no quoting, a quote in a table is plain text.")
+@click.option("--text", callback=_names, metavar="A,B", help="Columns to read as text, whatever they look like.")
+@click.option("--numbers", callback=_names, metavar="A,B", help="Columns to read as numbers. A word fails its row.")
 @click.option(
     "--max-record-bytes",
     callback=_size,
@@ -84,15 +104,23 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 @click.option(
     "--consumer-timeout", type=duration, default="20s", show_default=True, help="The same, if nothing serves NAME."
 )
-def batch(invocation: Invocation, name: str, **flags: Any) -> None:
-    """Score a file: one output row for each record, in order.
+def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: bool, **flags: Any) -> None:
+    """Score a file or a data set: one output row for each record, in order.
 
     With --url or --function, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
     status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
     """
     from inferbus_batch.inputs.item import ReadOptions
-    from inferbus_batch.score import Order, score
+    from inferbus_batch.order import Order
+    from inferbus_batch.score import preview, score
 
+    flags["sources"] += more  # as a shell expands a glob
+    if not (flags["target"] or dry_run):
+        raise click.UsageError("Missing option '--output' / '-o'.")
+    if flags["body"] and flags["shape"]:
+        raise click.UsageError("--body and --as both say what a row becomes; give one of them")
+    if flags["format"] == "openai-batch" and "url" in invocation.flags:
+        invocation.flags.setdefault("protocol", ("openai", "--format"))
     own = "url" in invocation.flags or "function" in invocation.flags
     stray = [place for flag, (_, place) in invocation.flags.items() if flag in MODEL_FLAGS and place.startswith("--")]
     if stray and not own:
@@ -108,6 +136,9 @@ def batch(invocation: Invocation, name: str, **flags: Any) -> None:
     )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
     order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
+    if dry_run:
+        preview(order)
+        return
     own_model = (
         config.models[name].model_dump(mode="json", by_alias=True, exclude={"variants", "queues"}) if own else None
     )

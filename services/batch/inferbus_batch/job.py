@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 from time import monotonic
 
 import msgspec
@@ -28,7 +28,8 @@ from inferbus_schemas.control import JOB_CANCELLED
 from inferbus_schemas.result import Error, ErrorCode, Result, Timing
 
 MAX_BYTES_IN_FLIGHT = 32 * 2**20
-MAX_SEND = 500
+MAX_SEND = 1000
+MAX_UNSAVED_BYTES = 2**19  # rows are also saved several times a second
 
 
 class Stopped(InferbusError):
@@ -65,17 +66,18 @@ class Job:
         self._pace = pace
         # The token keeps two jobs apart, even with the same batch id.
         self._id_prefix = f"{rows.batch_id}-{ledger.fact('token')}-".encode()
+        self._id_of = self._id_prefix.replace(b"%", b"%%") + b"%d"
         self._in_flight: dict[int, Item] = {}
         self._bytes_in_flight = 0
         self._early: dict[int, bytes] = {}  # results that came while the job was not running
         self._unsaved: list[SavedRow] = []
+        self._unsaved_bytes = 0
         self._offsets: dict[str, int] = {}
         self._room = WakeUp()
         self._store: PayloadStore | None = None
         self._new_failures = 0
         self._progress_at = monotonic()
         self.batch_id = rows.batch_id
-        self.read = 0
         self.done, self.failed = ledger.counts()
 
     @property
@@ -109,15 +111,14 @@ class Job:
             self._refuse(index, self._take(index), problem)
         for index, item in self._items:
             self._refuse(index, item, item.body if isinstance(item.body, Problem) else problem)
-            if len(self._unsaved) >= MAX_SEND:
-                self._save()
+            self._save_if_much()
         self._save()
 
     async def _catch_up(self, reader: Reader) -> dict[TopicPartition, int]:
         ends, saved = await reader.end_offsets(), self._ledger.fact("offsets") or {}
         starts = {at: min(end, saved.get(f"{at.topic}-{at.partition}", end)) for at, end in ends.items()}
         async for records in reader.between(starts, ends):
-            for index, record in self._ours(records):
+            for index, record, _ in self._ours(records):
                 # One whose output is stored is scored again: a window of those might not fit in memory.
                 if not self._ledger.had(index) and not _stored(record):
                     self._early[index] = record.value or b""
@@ -141,38 +142,33 @@ class Job:
                 await asyncio.sleep(next_at - monotonic())
                 next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
             await self._write(messages, writer)
-            self._save()
+            self._save_if_much()
             self._check_errors()
 
     def _next_messages(self, topic: str, room: int) -> list[Message] | None:
         """None at the end of the input. It returns now and then without a message, to let other tasks run."""
-        messages: list[Message] = []
-        before = self.read
-        if not self._in_flight:
+        messages, read = list[Message](), 0
+        had, in_flight, id_of, method = self._ledger.had, self._in_flight, self._id_of, self._pace.method
+        if not in_flight:
             self._progress_at = monotonic()
-        for index, item in self._items:
-            self.read += 1
-            if self._ledger.had(index):
-                pass
-            elif isinstance(item.body, Problem):
-                self._refuse(index, item, item.body)
+        for index, item in islice(self._items, MAX_SEND):
+            read += 1
+            if had(index):
+                continue
+            if isinstance(body := item.body, Problem):
+                self._refuse(index, item, body)
             elif index in self._early:
                 self._finish(index, item, self._early.pop(index))
             else:
-                self._in_flight[index] = item
-                self._bytes_in_flight += len(item.body)
-                messages.append(Message(topic, None, item.body, self._headers(index, item), origin=index))
-            if len(messages) >= room or self.read - before >= MAX_SEND or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
-                break
-        return messages if self.read > before else None
-
-    def _headers(self, index: int, item: Item) -> h.HeaderList:
-        headers: h.HeaderList = [(h.ID, b"%b%d" % (self._id_prefix, index))]
-        if item.content_type != media.JSON:
-            headers.append((h.CONTENT_TYPE, item.content_type.encode()))
-        if self._pace.method:
-            headers.append((h.METHOD, self._pace.method.encode()))
-        return headers
+                in_flight[index] = item
+                self._bytes_in_flight += len(body)
+                headers: h.HeaderList = [(h.ID, id_of % index)]
+                if method or item.method or item.content_type is not media.JSON:
+                    headers += _headers_for(item, method)
+                messages.append(Message(topic, None, body, headers, None, index))
+                if len(messages) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
+                    break
+        return messages if read else None
 
     async def _write(self, messages: list[Message], writer: Writer) -> None:
         await asyncio.sleep(0)
@@ -207,14 +203,7 @@ class Job:
 
     async def _collect(self, stream: AsyncIterator[list[Record]]) -> None:
         async for records in stream:
-            answered, latest = 0, None
-            for index, record in self._ours(records):
-                if index in self._in_flight:  # a repeat is not
-                    answered, latest = answered + 1, record.value or b""
-                    if stored := _stored(record):
-                        await self._finish_stored(index, stored)
-                    else:
-                        self._finish(index, self._take(index), latest, ok=h.find(record.headers, h.STATUS) == b"ok")
+            answered, latest = await self._take_results(records)
             if not self._early:  # those are not saved yet, so the offsets must not pass them
                 ends = {record.partition: record for record in records}.values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
@@ -222,26 +211,42 @@ class Job:
                 waited_ms = _waited_ms(jsontext.decode(latest, _SUMMARY).timings)
                 self._pace.window.observe(answered, waited_ms, len(self._in_flight) + answered)
                 self._progress_at = monotonic()
-                self._save()
+                self._save_if_much()
                 self._check_errors()
                 self._room.set()
             await asyncio.sleep(0)
 
+    async def _take_results(self, records: list[Record]) -> tuple[int, bytes | None]:
+        """Gives how many requests they answer, and the last result."""
+        answered, latest, in_flight = 0, None, self._in_flight
+        for index, record, is_ok in self._ours(records):
+            if index in in_flight:  # a repeat is not
+                answered, latest = answered + 1, record.value or b""
+                if b'"output_ref"' in latest and (stored := _stored(record)):
+                    await self._finish_stored(index, stored)
+                else:
+                    self._finish(index, self._take(index), latest, ok=is_ok)
+        return answered, latest
+
     async def _watch(self, watch: Callable[[float], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(0.25)
+            if self._unsaved:
+                self._save()
             await watch(monotonic() - self._progress_at if self._in_flight else 0)
 
-    def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record]]:
-        """A request that was cancelled with its job gets no row, so that a resumed job sends it again."""
+    def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record, bool]]:
+        """With each, its index and whether it is ok. One that was cancelled with its job is left to a resumed job."""
+        prefix, skip = self._id_prefix, len(self._id_prefix)
         for record in records:
-            request_id = h.find(record.headers, h.ID) or b""
+            headers = dict(record.headers)
+            request_id, is_ok = headers.get(h.ID) or b"", headers.get(h.STATUS) == b"ok"
             if (
-                request_id.startswith(self._id_prefix)
-                and (number := request_id[len(self._id_prefix) :]).isdigit()
-                and not _is_cancelled(record)
+                request_id[:skip] == prefix
+                and (number := request_id[skip:]).isdigit()
+                and (is_ok or not _is_cancelled(record))
             ):
-                yield int(number), record
+                yield int(number), record, is_ok
 
     def _take(self, index: int) -> Item:
         item = self._in_flight.pop(index)
@@ -252,20 +257,31 @@ class Job:
         self._finish(index, item, self._rows.refusal(f"{self._id_prefix.decode()}{index}", item, problem))
 
     def _finish(self, index: int, item: Item, result: bytes, *, ok: bool = False) -> None:
-        error = None if ok else jsontext.decode(result, _SUMMARY).error
-        gist = f"{error.code}: {_PARTICULARS.sub('', error.message)[:200]}" if error else None
-        self._unsaved.append(SavedRow(index, gist, self._rows.answered(index, item, result)))
+        gist = None
+        if not ok and (error := jsontext.decode(result, _SUMMARY).error):
+            gist = f"{error.code}: {_PARTICULARS.sub('', error.message)[:200]}"
+            self.failed += 1
+            self._new_failures += 1
+        self._unsaved.append((index, gist, row := self._rows.answered(index, item, result)))
+        self._unsaved_bytes += len(row)
         self.done += 1
-        self.failed += bool(error)
-        self._new_failures += bool(error)
 
     def _check_errors(self) -> None:
         if self._pace.max_errors is not None and self._new_failures > self._pace.max_errors:
             raise Stopped(f"{self._new_failures:,} records have failed, which is more than --max-errors")
 
+    def _save_if_much(self) -> None:
+        if self._unsaved_bytes >= MAX_UNSAVED_BYTES:
+            self._save()
+
     def _save(self) -> None:
         self._ledger.save(self._unsaved, offsets=self._offsets)
-        self._unsaved = []
+        self._unsaved, self._unsaved_bytes = [], 0
+
+
+def _headers_for(item: Item, method: str | None) -> h.HeaderList:
+    given = {h.CONTENT_TYPE: item.content_type != media.JSON and item.content_type, h.METHOD: item.method or method}
+    return [(name, value.encode()) for name, value in given.items() if value]
 
 
 def _is_cancelled(record: Record) -> bool:

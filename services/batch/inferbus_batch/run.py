@@ -19,7 +19,6 @@ from inferbus.kafka.writer import Writer
 from inferbus.payload.store import open_store
 from inferbus.runtime import loop
 from inferbus_batch.commands import Commands, listening
-from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.job import Cancelled, Job, Stopped
 from inferbus_batch.own_services import OwnServices, own_services
 from inferbus_batch.progress import ProgressReport
@@ -46,7 +45,7 @@ def window_for(config: Config, name: str, most: int) -> Window:
 
 def run_job(
     job: Job,
-    file: InputFile,
+    total: int,
     config: Config,
     name: str,
     patience: Patience,
@@ -57,12 +56,12 @@ def run_job(
     with ExitStack() as stack:
         own = stack.enter_context(own_services(config, name, own_model, token)) if own_model else None
         report = stack.enter_context(ProgressReport(job.done))
-        loop.run(_run(job, file, own.config if own else config, name, patience, own, report, queue))
+        loop.run(_run(job, total, own.config if own else config, name, patience, own, report, queue))
 
 
 async def _run(
     job: Job,
-    file: InputFile,
+    total: int,
     config: Config,
     name: str,
     patience: Patience,
@@ -74,7 +73,7 @@ async def _run(
     requests, commands = in_queue(topics.requests, queue), Commands(name, job.batch_id, queue)
 
     async def watch(idle: float) -> None:
-        report.update(job.done, job.failed, job.read / max(file.share_read, 1e-9), is_paused=commands.is_paused)
+        report.update(job.done, job.failed, total, is_paused=commands.is_paused)
         if commands.is_cancelled:
             raise Cancelled
         if own:

@@ -1,64 +1,58 @@
-"""Reads a file as people save it, into requests."""
+"""Reads files as people save them, into requests."""
 
-import re
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+from collections.abc import Callable, Iterable
 
 from inferbus.errors import InferbusError
-from inferbus.payload import jsontext
-from inferbus_batch.inputs import documents
+from inferbus_batch.inputs.detect import format_of
+from inferbus_batch.inputs.documents import JsonArray, JsonLines, TextLines
 from inferbus_batch.inputs.file import InputFile
-from inferbus_batch.inputs.item import Item, ReadOptions
-from inferbus_batch.inputs.tables import read_table
+from inferbus_batch.inputs.item import ReadOptions
+from inferbus_batch.inputs.openai import OpenAiLines
+from inferbus_batch.inputs.reader import Reader
+from inferbus_batch.inputs.sources import Sources
+from inferbus_batch.inputs.tables import Csv, Tsv
+from inferbus_batch.inputs.whole_files import WholeFiles
 
-_BY_SUFFIX = {".csv": "csv", ".tsv": "tsv", ".tab": "tsv", ".parquet": "parquet"}
+_READERS: dict[str, type[Reader]] = {
+    "csv": Csv,
+    "tsv": Tsv,
+    "json": JsonArray,
+    "jsonl": JsonLines,
+    "text": TextLines,
+    "files": WholeFiles,
+    "openai-batch": OpenAiLines,
+}
 
 
-def read_items(file: InputFile, options: ReadOptions) -> Iterator[Item]:
-    """What is wrong with the whole file is raised now. What is wrong with one record is in its item."""
-    form = options.format or _detect(file)
+def read_input(
+    sources: Sources, options: ReadOptions, track: Callable[[list[InputFile]], Iterable[InputFile]] = iter
+) -> Reader:
+    """Looks at all of the input, and raises what is wrong with it as a whole."""
+    # Spark writes a file with no bytes for a part with no rows.
+    files = [file for file in sources.files if file.size or options.format == "files"] or sources.files[:1]
+    form = options.format or format_of(files[0], options)
+    if (options.columns or options.text or options.numbers) and form not in ("csv", "tsv", "parquet"):
+        raise InferbusError(
+            f"--columns, --text and --numbers are for tables, and {files[0].name} is read as {form}; "
+            "give --format if it is one"
+        )
+    reader = _reader_of(form)(options)
+    for file in track(files):
+        if not options.format and file is not files[0] and (other := format_of(file, options)) != form:
+            raise InferbusError(
+                f"{files[0].name} is {form}, and {file.name} is {other}; pick files with a glob, or give --format"
+            )
+        reader.survey(file)
+    if reader.files:
+        reader.settle()
+    if sources.passed_over:
+        reader.facts.append(f"hidden files and markers such as _SUCCESS passed over: {sources.passed_over:,}")
+    return reader
+
+
+def _reader_of(form: str) -> type[Reader]:
     if form == "parquet":
-        from inferbus_batch.inputs.parquet import read_parquet  # pyarrow is an extra
+        from inferbus_batch.inputs.parquet import Parquet  # pyarrow is an extra
 
-        return read_parquet(file, options)
-    if form in ("csv", "tsv"):
-        return read_table(file, options, tabs=form == "tsv")
-    if options.columns:
-        raise InferbusError(f"--columns is for tables, and {file.name} is read as {form}; give --format if it is one")
-    if form == "text":
-        return documents.read_text(file, options)
-    return documents.read_json(documents.array_items(file) if form == "json" else file.lines(), options)
-
-
-def _detect(file: InputFile) -> str:
-    suffix = PurePosixPath(file.name.lower().removesuffix(".gz").removesuffix(".zst")).suffix
-    if file.starts_with(b"PAR1"):
-        return "parquet"
-    if suffix in _BY_SUFFIX:
-        return _BY_SUFFIX[suffix]
-    if file.starts_with(b"PK\x03\x04"):
-        raise InferbusError(f"{file.name} is a zip archive or a spreadsheet; unpack it, or save it as CSV")
-    opening = file.opening().lstrip()
-    first, *others = [line for line in opening.split("\n", 50) if line.strip()] or [""]
-    whole = [_is_json(line) for line in (first, *others[:1])]
-    # "[INFO] …" is text, and arrays that are whole on each of several lines are JSON Lines.
-    opens_array = re.match(r'\[\s*[\[{"]', opening) or (suffix == ".json" and opening.startswith("["))
-    if opens_array and first.rstrip().endswith(("[", ",")):
-        return "json"
-    if suffix in (".jsonl", ".ndjson"):
-        return "jsonl"
-    if opens_array and (not others or not any(whole)):
-        return "json"
-    if suffix == ".json" and first.strip() == "{":
-        raise InferbusError(f"{file.name} holds one JSON object; give an array of requests, or one on each line")
-    return (
-        "jsonl" if suffix == ".json" or opening.startswith("{") or (opening.startswith("[") and any(whole)) else "text"
-    )
-
-
-def _is_json(line: str) -> bool:
-    try:
-        jsontext.decode(line.encode(errors="replace"), jsontext.ANY)
-    except jsontext.NotJson:
-        return False
-    return True
+        return Parquet
+    return _READERS[form]

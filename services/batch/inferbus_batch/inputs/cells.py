@@ -2,16 +2,37 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
+from msgspec import DecodeError
+from msgspec.json import Decoder
+
+from inferbus.payload.exact import finite_or_named
+from inferbus_batch.inputs.fields import Field, Kind
+from inferbus_batch.inputs.item import Problem
+
+T = TypeVar("T")
+
+MOST_STRAY_WORDS = 0.1  # as a share of a column of numbers
+
+_SPECIAL = (
+    dict.fromkeys(("", "nan"), "empty")
+    | dict.fromkeys(("na", "n/a", "#n/a", "null", "none", "\\n"), "missing")
+    | dict.fromkeys(("true", "false"), "boolean")
+    | dict.fromkeys((sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")), "infinite")
+)
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})", re.ASCII)
 _PADDED = re.compile(r"0\d+", re.ASCII)
-_GROUPING = "  \u202f'’"  # a space, two that do not break, and Swiss marks
+_GROUPING = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"  # the last two are Swiss
+_SURE_POINT = re.compile(r"\.(?!\d{3}(,|$))|(^|[-,])0\.")  # one that groups no thousands
+_INTEGERS, _FLOATS = Decoder(list[int]), Decoder(list[float])
 
 
 def _number(decimal: str, thousands: str) -> re.Pattern[str]:
-    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{thousands}{_GROUPING}]\d{{3}})+"
+    marks = f"[{thousands}{_GROUPING}]"
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:{marks}\d{{3}})+|[1-9]\d?(?:{marks}\d\d)+{marks}\d{{3}}"  # the last is Indian
     return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d{{1,3}})?", re.ASCII)
 
 
@@ -19,70 +40,160 @@ _NUMBERS = {".": _number(".", ","), ",": _number(",", ".")}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _GROUPING), ",": str.maketrans(",", ".", "." + _GROUPING)}
 
 
+def kind_of(cell: str) -> str:
+    """A number that is no plain integer is known by the decimal marks with which it can be read."""
+    cell = _tidy(cell)
+    if kind := _SPECIAL.get(cell.lower()):
+        return kind
+    if cell[0].isalpha():
+        return "word"
+    if _INTEGER.fullmatch(cell):
+        return "integer"
+    if _PADDED.fullmatch(cell):
+        return "padded"
+    return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)) or "word"
+
+
+def is_number(cell: str) -> bool:
+    return kind_of(cell) in ("integer", "padded", ".", ",", ".,")
+
+
 @dataclass
 class Column:
-    """Counts a column's cells by what they could be."""
+    """Counts a column's cells by what they could be, and then reads them."""
 
     name: str
+    declared: str | None = None  # `text` or `numbers`
     counts: Counter[str] = field(default_factory=Counter)
-    doubtful: tuple[int, str] | None = None  # the first cell that reads differently with each decimal mark
+    examples: dict[str, str] = field(default_factory=dict)  # the first cell of each kind, and where it is
+    signs: set[str] = field(default_factory=set)  # the characters in its numbers, but for plain integers
+    kind: Kind = "text"
+    decimal: str = "."
 
-    def count(self, cell: str, line: int) -> None:
-        cell = _tidy(cell)
-        if _INTEGER.fullmatch(cell):
-            kind = "integer"
-        elif cell.lower() in _MISSING:
-            kind = "missing"
-        elif _PADDED.fullmatch(cell):
-            kind = "padded"
+    def count(self, cells: Sequence[str], lines: Sequence[int], file_name: str) -> None:
+        if self.declared == "text":
+            return
+        text = ",".join(cells)
+        if _as_json(text, len(cells), _INTEGERS):
+            self.counts["integer"] += len(cells)
+        elif _as_json(text, len(cells), _FLOATS) and _SURE_POINT.search(text):
+            self.counts.update({".": (points := text.count(".")), "integer": len(cells) - points})
+            self.signs.add(".")
         else:
-            kind = "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(cell)) or "text"
-            if kind == ".," and not self.doubtful and ("." in cell or "," in cell):
-                self.doubtful = line, cell
-        self.counts[kind] += 1
+            for cell, times in Counter(cells).items():
+                self.counts[kind := kind_of(cell)] += times
+                if kind in (".", ",", ".,", "infinite"):
+                    self.signs.update(cell.lower())
+                if kind not in self.examples and (kind != ".," or "." in cell or "," in cell):
+                    self.examples[kind] = f"{cell.strip()[:40]} ({file_name}, line {lines[cells.index(cell)]})"
 
     @property
-    def numeric(self) -> bool:
-        """A few stray words do not make a column text: they make their own rows fail. A leading zero does."""
-        numbers = self.counts.total() - self.counts["text"] - self.counts["missing"]
-        return not self.counts["padded"] and numbers >= self.counts["text"]
+    def numbers(self) -> int:
+        return sum(self.counts[kind] for kind in ("integer", "infinite", ".", ",", ".,"))
 
     @property
-    def integers(self) -> bool:
-        return self.counts.keys() <= {"integer", "text"}
+    def words(self) -> int:
+        return self.counts["word"] + self.counts["boolean"]
 
-    def value(self, cell: str, decimal: str, *, as_float: bool) -> int | float | str | None:
-        """Raises ValueError for a word among numbers."""
-        if not self.numeric:
-            return cell.strip()
+    @property
+    def may_be_numeric(self) -> bool:
+        """A leading zero, or more words than numbers, makes a column text."""
+        if self.declared:
+            return self.declared == "numbers"
+        return not self.counts["padded"] and self.numbers >= self.words
+
+    @property
+    def mark(self) -> str | None:
+        """The decimal mark, if its own cells show it."""
+        return None if self.counts["."] == self.counts[","] else max(".,", key=self.counts.__getitem__)
+
+    def settle(self, decimal: str) -> Field:
+        """Raises ValueError if the column may be text or numbers. A few stray words make their own rows fail."""
+        counts, self.decimal, self.kind = self.counts, decimal, "text"
+        nulls = counts["empty"] + counts["missing"]
+        if self.may_be_numeric:
+            self._check_is_clear()
+            self.kind = "number" if nulls or self.signs & {decimal, "e", "i"} else "integer"
+        elif counts["boolean"] and counts["boolean"] + nulls == counts.total():
+            self.kind = "boolean"
+        said: list[str] = [self.kind]
+        if self.kind != "text" and nulls:
+            said.append(f"{nulls:,} missing" + (f", such as {self.examples['missing']}" if counts["missing"] else ""))
+        if self.may_be_numeric and self.words:
+            said.append(f"{self.words:,} with a word, whose rows will fail unless you give --text")
+        if self.kind == "text" and self.numbers:
+            cause = f"{self.examples['padded']} has a leading zero" if counts["padded"] else "most cells are words"
+            said.append(f"since {cause}; --numbers would read it as numbers")
+        return Field(self.name, self.kind, ", ".join(said), has_nulls=bool(nulls))
+
+    def values(self, cells: Sequence[str], problems: dict[int, Problem]) -> list[Any]:
+        """A cell that is no number among numbers is put in `problems`, by its place."""
+        if self.kind == "text":
+            return list(map(str.strip, cells))
+        if self.kind == "boolean":
+            return [{"true": True, "false": False}.get(cell.strip().lower()) for cell in cells]
+        if self.kind == "integer" and (integers := _as_json(",".join(cells), len(cells), _INTEGERS)):
+            return integers
+        floats = self.kind == "number" and self.decimal == "." and _as_json(",".join(cells), len(cells), _FLOATS)
+        if floats and -1e15 < min(floats) <= max(floats) < 1e15:
+            return floats
+        read = {cell: self._number(cell) for cell in set(cells)}
+        values = [read[cell] for cell in cells]
+        for place in [place for place, value in enumerate(values) if type(value) is Problem]:
+            problems.setdefault(place, values[place])
+            values[place] = None
+        return values
+
+    def _number(self, cell: str) -> Any:
         cell = _tidy(cell)
-        if cell.lower() in _MISSING:
+        if (kind := _SPECIAL.get(cell.lower())) in ("empty", "missing"):
             return None
-        if not _NUMBERS[decimal].fullmatch(cell):
-            raise ValueError(f"column `{self.name}` holds numbers, but this is {cell[:40]!r}")
-        plain = cell.translate(_TO_PLAIN[decimal])
+        if kind != "infinite" and not _NUMBERS[self.decimal].fullmatch(cell):
+            return Problem(f"column `{self.name}` holds numbers, but this is {cell[:40]!r}")
+        plain = cell.translate(_TO_PLAIN[self.decimal])
         # Floats throughout, so that rows are alike and merge, but never at the cost of a digit.
-        if _INTEGER.fullmatch(plain) and (not as_float or len(plain) > 15):
-            return int(plain)
-        return float(plain)
+        if plain.lstrip("+-").isdigit() and (self.kind == "integer" or 15 < len(plain) <= 100):
+            return int(plain[:4000])
+        return finite_or_named(float(plain))
+
+    def _check_is_clear(self) -> None:
+        numbers, words = self.numbers, self.words
+        if self.declared:
+            return
+        if words and (words == numbers or (words > 1 and words > MOST_STRAY_WORDS * (words + numbers))):
+            example = self.examples.get("word") or self.examples["boolean"]
+            held, otherwise = f"{numbers:,} numbers and {words:,} words, such as {example}", "fail the rows with words"
+        elif self.counts["missing"] and not numbers:
+            held, otherwise = f"only words such as {self.examples['missing']}", "send them as missing numbers"
+        else:
+            return
+        raise ValueError(f"`{self.name}` holds {held}; name it with --text, or with --numbers to {otherwise}")
 
 
-def decimal_mark(columns: list[Column], delimiter: str) -> str:
-    """Raises ValueError if nothing in the file shows whether 1,234 is more or less than two."""
-    numeric = [column for column in columns if column.numeric]
-    points, commas = (sum(column.counts[mark] for column in numeric) for mark in ".,")
-    if points != commas:
-        return "." if points > commas else ","
-    for column in numeric:
+def decimal_mark(columns: Sequence[Column], delimiter: str) -> str:
+    """Raises ValueError if the table does not show whether 1,234 is more or less than two."""
+    numeric = [column for column in columns if column.may_be_numeric]
+    marks = {column.mark: column.name for column in numeric if column.mark}
+    if len(marks) > 1:
+        raise ValueError(
+            f"`{marks['.']}` has decimal points, and `{marks[',']}` has decimal commas; "
+            "give --decimal . or , and name a column that holds no numbers with --text"
+        )
+    for column in () if marks else numeric:
+        doubtful = column.examples.get(".,") or column.examples.get(",", "")
         # A point is taken as decimal, unless semicolons hint at a country where it is not.
-        if column.doubtful and ("," in column.doubtful[1] or delimiter == ";"):
-            line, cell = column.doubtful
-            raise ValueError(f"line {line}: {cell} in `{column.name}` could be read two ways; give --decimal . or ,")
-    return "."
+        if "," in doubtful.partition(" (")[0] or (doubtful and delimiter == ";"):
+            raise ValueError(f"{doubtful} in `{column.name}` could be read two ways; give --decimal . or ,")
+    return next(iter(marks), ".")
 
 
-def looks_like_number(cell: str) -> bool:
-    return any(pattern.fullmatch(_tidy(cell)) for pattern in _NUMBERS.values())
+def _as_json(text: str, count: int, decoder: Decoder[list[T]]) -> list[T] | None:
+    """Most columns hold plain numbers, which a JSON parser reads many times sooner than a look at each cell."""
+    try:
+        numbers = decoder.decode(f"[{text}]")
+    except DecodeError:
+        return None
+    return numbers if len(numbers) == count else None
 
 
 def _tidy(cell: str) -> str:

@@ -1,134 +1,110 @@
-"""An input as a local file that can be read more than once: unpacked, decoded, and in bounded lines."""
+"""One file of the input, which can be read more than once: unpacked, decoded, and in bounded lines."""
 
 import codecs
 import gzip
-import hashlib
 import io
-import json
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
-from pathlib import Path
-from typing import IO, cast
-
-import fsspec
+from dataclasses import dataclass
+from itertools import chain
+from typing import IO, Any, NamedTuple, cast
 
 from inferbus.errors import InferbusError
-from inferbus.payload import redact
+from inferbus.payload import redact, textfile
 from inferbus.payload.compression import zstd
 from inferbus_batch.inputs.item import Problem
 from inferbus_schemas.result import ErrorCode
 
 Lines = Iterator[tuple[int, str | Problem]]
 
+BLOCK = 2**16  # characters
 _UNREADABLE = "\udc80"  # no text holds a lone surrogate, so one marks bytes that did not decode
 
 codecs.register_error("inferbus-mark", lambda error: (_UNREADABLE, cast(UnicodeDecodeError, error).end))
 
 
+class LineBlock(NamedTuple):
+    first: int  # the number of its first line
+    lines: list[str | Problem]
+    text: str | None  # the same lines in one string, unless one of them needed care
+
+
+@dataclass(slots=True)
 class InputFile:
-    def __init__(self, path: Path, name: str, encoding: str | None, max_record_bytes: int) -> None:
-        self.path = path
-        self.name = name
-        self.max_record_bytes = max_record_bytes
-        self.share_read = 0.0  # kept by whatever is reading it
-        with self._unpacked() as stream:
-            self._head = stream.read(4)
-        self.encoding = encoding or json.detect_encoding(self._head).removesuffix("-sig")
+    storage: Any  # an fsspec file system
+    path: str
+    name: str
+    size: int
+    given_encoding: str | None
+    max_record_bytes: int
+    is_part: bool = False  # of a data set
+    folder_values: tuple[tuple[str, int | str | None], ...] = ()  # from folders such as day=2026-01-02
+    encoding: str = "utf-8"  # known once it has been read as text
+
+    @property
+    def label(self) -> str | None:
+        """What a row calls its file."""
+        return self.name if self.is_part else None
+
+    @contextmanager
+    def raw(self) -> Iterator[IO[bytes]]:
         try:
-            "".encode(self.encoding)
-        except LookupError:
-            raise InferbusError(f"there is no encoding {encoding}; try utf-8, cp1252, latin-1 or utf-16") from None
+            with self.storage.open(self.path, "rb", block_size=8 * 2**20) as stream:
+                yield stream
+        except InferbusError:
+            raise
+        except Exception as error:  # each storage and compression library has errors of its own
+            doubt = "" if isinstance(error, OSError) and error.errno else ", which may be damaged or cut short"
+            raise InferbusError(redact.urls(f"cannot read {self.name}{doubt}: {error}")) from None
 
-    def starts_with(self, magic: bytes) -> bool:
-        return self._head.startswith(magic)
-
-    def digest(self) -> str:
-        with self.path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    @cached_property
-    def length(self) -> int:
-        """In characters, and at least 1. Reading it all also finds a damaged archive before any work is done."""
-        with self.text() as text:
-            return sum(map(len, iter(lambda: text.read(2**20), ""))) or 1
+    @contextmanager
+    def text(self) -> Iterator[IO[str]]:
+        with self.raw() as raw, ExitStack() as stack:
+            stream, head = raw, _head(raw)
+            if head.startswith(b"\x1f\x8b"):
+                stream = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=raw)))
+            elif head == b"\x28\xb5\x2f\xfd":
+                stream = cast(IO[bytes], stack.enter_context(zstd.ZstdFile(raw)))
+            self.encoding = textfile.encoding_of(_head(stream), self.given_encoding)
+            yield io.TextIOWrapper(stream, textfile.codec_for(self.encoding), "inferbus-mark")
 
     def opening(self) -> str:
         with self.text() as text:
             return text.read(2**20)
 
-    @contextmanager
-    def text(self) -> Iterator[IO[str]]:
-        with self._unpacked() as stream:
-            utf8 = codecs.lookup(self.encoding).name == "utf-8"
-            yield io.TextIOWrapper(stream, "utf-8-sig" if utf8 else self.encoding, "inferbus-mark")
-
     def lines(self) -> Lines:
-        """Without their line ends. An over-long line is passed over in pieces, and never held."""
-        limit, length, position = self.max_record_bytes, self.length, 0
-        with self.text() as text:
-            for number, line in enumerate(iter(lambda: text.readline(limit + 1), ""), start=1):
-                position += len(line)
-                self.share_read = position / length
-                if len(line) > limit and not line.endswith("\n"):
-                    while (rest := text.readline(2**20)) and not rest.endswith("\n"):
-                        position += len(rest)
-                    yield number, self.too_long()
-                else:
-                    yield number, self.checked(line.removesuffix("\n"))
+        """Without their line ends."""
+        return chain.from_iterable(enumerate(block.lines, block.first) for block in self.blocks())
 
-    def checked(self, text: str) -> str | Problem:
-        if text.isascii():
-            return text
+    def blocks(self) -> Iterator[LineBlock]:
+        """An over-long line is passed over in pieces, and never held."""
+        limit, first = self.max_record_bytes, 1
+        with self.text() as stream:
+            while text := stream.read(BLOCK):
+                if not text.endswith("\n"):
+                    text += (rest := stream.readline(limit + 1))
+                    while rest and not rest.endswith("\n"):
+                        rest = stream.readline(2**20)
+                lines = (text := text.removesuffix("\n")).split("\n")
+                if _UNREADABLE in text or "\ufeff" in text or (len(text) > limit and max(map(len, lines)) > limit):
+                    yield LineBlock(first, [self.checked(line, len(line)) for line in lines], None)
+                else:
+                    yield LineBlock(first, cast(list[str | Problem], lines), text)
+                first += len(lines)
+
+    def checked(self, text: str, size: int) -> str | Problem:
+        if size > self.max_record_bytes:
+            return self.too_long()
         if _UNREADABLE in text:
-            return Problem(f"it is not {self.encoding.upper()}; name the file's encoding, such as --encoding cp1252")
+            return Problem(textfile.not_in(self.encoding))
         return text.removeprefix("\ufeff")  # left where files were joined
 
     def too_long(self) -> Problem:
-        message = f"it is over {self.max_record_bytes:,} bytes; raise --max-record-bytes and the topic's limit"
-        return Problem(message, ErrorCode.TOO_LARGE)
-
-    @contextmanager
-    def _unpacked(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.path.open("rb") as raw:
-                magic = raw.peek(4)
-                if magic.startswith(b"\x1f\x8b"):
-                    yield cast(IO[bytes], gzip.GzipFile(fileobj=raw))
-                elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-                    yield cast(IO[bytes], zstd.ZstdFile(raw))
-                else:
-                    yield raw
-        except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
-            raise InferbusError(f"cannot read {self.name}, which may be damaged or cut short: {error}") from None
+        fix = "raise --max-record-bytes and the topic's limit, or set payloads.store"
+        return Problem(f"it is over {self.max_record_bytes:,} bytes; {fix}", ErrorCode.TOO_LARGE)
 
 
-@contextmanager
-def open_input(source: str, encoding: str | None, max_record_bytes: int) -> Iterator[InputFile]:
-    """A stream or a remote file is first copied to disk."""
-    name = "standard input" if source == "-" else redact.urls(source)
-    with ExitStack() as stack:
-        try:
-            if Path(source).is_file():
-                path = Path(source)
-            else:
-                stream = sys.stdin.buffer if source == "-" else stack.enter_context(_open_stream(source))
-                copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="inferbus-input-"))
-                shutil.copyfileobj(stream, copy)
-                copy.flush()
-                path = Path(copy.name)
-        except Exception as error:  # each storage library has errors of its own
-            reason = "there is no such file" if isinstance(error, FileNotFoundError) else redact.urls(str(error))
-            raise InferbusError(f"cannot read {name}: {reason}") from None
-        yield InputFile(path, name, encoding, max_record_bytes)
-
-
-def _open_stream(source: str) -> IO[bytes]:
-    if "://" not in source:
-        return Path(source).open("rb")
-    files, path = fsspec.url_to_fs(source)
-    return cast(IO[bytes], files.open(path, "rb"))
+def _head(stream: IO[bytes]) -> bytes:
+    head = stream.read(4)
+    stream.seek(0)
+    return head

@@ -18,7 +18,9 @@ class Item(Struct, gc=False):
     line: int
     body: bytes | Problem
     kept: dict[str, Any] | None = None
+    file: str | None = None  # only in a data set
     content_type: str = media.JSON
+    method: str | None = None
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,9 @@ class ReadOptions:
     decimal: str | None = None
     header: bool | None = None
     skip_lines: int = 0
+    skip_footer: int | None = None
+    quoting: bool | None = None
+    text: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+    body: str | None = None
+    typed: bool = False

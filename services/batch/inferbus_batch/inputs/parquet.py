@@ -1,53 +1,128 @@
 """Parquet, a few rows at a time. A record's line is its row number."""
 
-from collections.abc import Iterator
-from datetime import date, time
-from decimal import Decimal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 from inferbus.errors import InferbusError, missing_extra
-from inferbus.payload import jsontext
 from inferbus_batch.inputs import shapes
+from inferbus_batch.inputs.fields import check_same, pick_columns
 from inferbus_batch.inputs.file import InputFile
-from inferbus_batch.inputs.item import Item, Problem, ReadOptions
+from inferbus_batch.inputs.item import Item, ReadOptions
+from inferbus_batch.inputs.reader import Reader
 
 try:
     import pyarrow
     import pyarrow.parquet
+
+    from inferbus_batch.inputs import arrow
 except ImportError:
     raise missing_extra("Parquet", "parquet") from None
 
+BATCH_ROWS, BATCH_BYTES = 2048, 2**20
 
-def read_parquet(file: InputFile, options: ReadOptions) -> Iterator[Item]:
-    try:
-        table = pyarrow.parquet.ParquetFile(file.path, buffer_size=2**20)
-    except (pyarrow.ArrowException, OSError) as error:
-        raise InferbusError(f"cannot read {file.name} as Parquet: {error}") from None
-    schema = table.schema_arrow
-    names = [name for name in schema.names if not name.startswith("__index_level_")]  # pandas' own
-    features = shapes.pick_columns(names, options, file.name)
-    types = [schema.field(name).type for name in features]
-    numeric = all(
-        pyarrow.types.is_integer(t) or pyarrow.types.is_floating(t) or pyarrow.types.is_decimal(t) for t in types
-    )
-    shaped = shapes.row_shaper(features, options, numeric=numeric, integers=all(map(pyarrow.types.is_integer, types)))
 
-    def items() -> Iterator[Item]:
-        batches = table.iter_batches(1024, columns=list({*features, *options.keep}))
-        for line, row in enumerate((row for batch in batches for row in batch.to_pylist()), start=1):
-            file.share_read = line / table.metadata.num_rows
-            kept = jsontext.loads(jsontext.encode({name: row[name] for name in options.keep})) or None
+class Parquet(Reader):
+    title = "Parquet"
+
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._features: list[str] = []
+        self._names: list[str] = []
+        self._types: dict[str, Any] = {}  # of the columns that are read, each wide enough for every file
+        if options.text or options.numbers:
+            raise InferbusError("Parquet's columns have types of their own; leave out --text and --numbers")
+
+    def survey(self, file: InputFile) -> None:
+        with _opened(file) as table:
+            schema = table.schema_arrow
+            self.count += sum(group.num_rows for group in _row_groups(table))
+            types = {name: pyarrow.scalar(value).type for name, value in file.folder_values}
+            types = dict(zip(schema.names, schema.types, strict=True)) | {
+                k: v for k, v in types.items() if k not in schema.names
+            }
+            names = [*schema.names, *(name for name in types if name not in schema.names)]
+            names = [name for name in names if not name.startswith("__index_level_")]  # pandas' own
+            if self.files:
+                check_same(names, file.name, self._names, self.files[0].name)
+            else:
+                self._names, self._features = names, pick_columns(names, self.options, file.name)
+            for name in (*self._features, *self.options.keep):
+                self._types[name] = self._widened(name, types[name], file)
+        self.files.append(file)
+
+    def settle(self) -> None:
+        fields = [arrow.field_of(name, self._types[name], has_nulls=False) for name in self._features]
+        # V2 has no null, so an integer column that holds one is sent as floats in every row.
+        is_v2 = shapes.shape_for(self.options) == "v2" and not self.options.body
+        doubtful = [field.name for field in fields if is_v2 and field.kind in ("integer", "text") and not field.is_list]
+        batches = chain.from_iterable(self.batches(file, doubtful) for file in self.files if doubtful)
+        with_nulls = {name for columns in batches for name, array in columns.items() if array.null_count}
+        self.fields = [field._replace(has_nulls=field.name in with_nulls) for field in fields]
+        for field in self.fields:
+            if field.has_nulls:
+                sent = "empty text" if field.kind == "text" else "NaN, and the column as floats"
+                self.note(field.name, f"V2 has no null, so those in `{field.name}` are sent as {sent}")
+        self._shaper = shapes.row_shaper(self.fields, self.options)
+
+    def items_of(self, file: InputFile) -> Iterator[Item]:
+        return chain.from_iterable(self._blocks(file))
+
+    def batches(self, file: InputFile, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Those columns, as arrays that have the same type in every file."""
+        with _opened(file) as table:
+            own = [name for name in dict.fromkeys(names) if name in table.schema_arrow.names]
+            in_folders = {name: value for name, value in file.folder_values if name in names and name not in own}
+            groups = [group for group in _row_groups(table) if group.num_rows]
+            widest = max((group.total_byte_size // group.num_rows for group in groups), default=0)
+            size = max(1, min(BATCH_ROWS, BATCH_BYTES // (widest + 1)))
+            for batch in table.iter_batches(size, columns=own, use_threads=False):
+                columns = {name: batch.column(name) for name in own}
+                columns |= {name: pyarrow.repeat(value, batch.num_rows) for name, value in in_folders.items()}
+                yield {name: _as(array, self._types[name]) for name, array in columns.items()}
+
+    def kept_type(self, name: str) -> Any:
+        return self._types[name]
+
+    def _blocks(self, file: InputFile) -> Iterator[Iterator[Item]]:
+        line = 1
+        for columns in self.batches(file, [*self._features, *self.options.keep]):
             try:
-                yield Item(line, shaped([_plain(row[name]) for name in features]), kept)
-            except (TypeError, ValueError, InferbusError) as error:
-                yield Item(line, Problem(str(error)), kept)
+                values = [arrow.sent_values(columns[name]) for name in self._features]
+                kept = {name: arrow.kept_values(columns[name]) for name in self.options.keep}
+            except (pyarrow.ArrowException, ValueError) as error:
+                raise InferbusError(f"cannot read {file.name} after row {line - 1:,}: {error}") from None
+            bodies = list(map(self._shaper, zip(*values, strict=True)))
+            yield shapes.table_items(range(line, line + len(bodies)), bodies, kept, file.label)
+            line += len(bodies)
 
-    return items()
+    def _widened(self, name: str, kind: Any, file: InputFile) -> Any:
+        if (before := self._types.get(name, kind)) == kind:
+            return kind
+        try:
+            plain = [each.value_type if pyarrow.types.is_dictionary(each) else each for each in (before, kind)]
+            schemas = [pyarrow.schema({name: each}) for each in plain]
+            return pyarrow.unify_schemas(schemas, promote_options="permissive").types[0]
+        except pyarrow.ArrowException:
+            raise InferbusError(
+                f"the files' columns disagree: `{name}` is {kind} in {file.name}, and {before} in the files before it; "
+                "score them apart, or leave it out with --columns"
+            ) from None
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
-    if isinstance(value, bytes):
-        return {"b64": jsontext.loads(jsontext.encode(value))}
-    return value.isoformat() if isinstance(value, date | time) else value
+@contextmanager
+def _opened(file: InputFile) -> Iterator[Any]:
+    """Spark's INT96 times are read as microseconds, as Spark does, since nanoseconds overflow after the year 2262."""
+    options = {"buffer_size": 2**18, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+    with file.raw() as stream, pyarrow.parquet.ParquetFile(stream, **options) as table:
+        yield table
+
+
+def _row_groups(table: Any) -> Iterator[Any]:
+    """Some writers leave the file's own count of rows at zero."""
+    return map(table.metadata.row_group, range(table.num_row_groups))
+
+
+def _as(array: Any, kind: Any) -> Any:
+    return array if array.type == kind else array.cast(kind)

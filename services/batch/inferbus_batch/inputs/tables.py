@@ -1,150 +1,221 @@
-"""CSV and TSV: finds the delimiter and the header, then reads the file once for its types and once for its rows."""
+"""CSV and TSV: reads every file once for its columns' types, and once for its rows."""
 
-import csv
-import re
 from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import islice
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
 
 from inferbus.errors import InferbusError
-from inferbus_batch.inputs import shapes
-from inferbus_batch.inputs.cells import Column, decimal_mark, looks_like_number
-from inferbus_batch.inputs.file import InputFile, Lines
+from inferbus_batch.inputs import footer, shapes
+from inferbus_batch.inputs.cells import Column, decimal_mark
+from inferbus_batch.inputs.delimited import NO_DELIMITER, Row, Rows, Splitter, is_filled
+from inferbus_batch.inputs.fields import check_same, pick_columns
+from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions
+from inferbus_batch.inputs.layout import Layout, find_layout
+from inferbus_batch.inputs.reader import Reader
 
-_NumberedCells = Iterator[tuple[int, list[str] | Problem]]
-
-SAMPLE_ROWS = 200
-
-csv.field_size_limit(2**31 - 1)  # rows are bounded before they reach it
+_DELIMITERS = {"\t": "tabs", NO_DELIMITER: "none"}
 
 
-class _Layout(NamedTuple):
-    delimiter: str
-    names: list[str]
-    first_line: int  # of data
-
-    def fits(self, cells: list[str]) -> bool:
-        return len(cells) >= len(self.names) and not any(map(str.strip, cells[len(self.names) :]))
+class _Block(NamedTuple):
+    lines: Sequence[int]
+    columns: list[Sequence[str]]  # the file's own, and then one for each value in its folders' names
+    bad: list[tuple[int, Row]]
 
 
-def read_table(file: InputFile, options: ReadOptions, *, tabs: bool) -> Iterator[Item]:
-    layout = _find_layout(file, options, tabs)
-    if not layout:
-        return iter(())
-    features = shapes.pick_columns(layout.names, options, file.name)
-    columns = {layout.names.index(name): Column(name) for name in features}
-    for line, cells in _data_rows(file, layout):
-        if not isinstance(cells, Problem) and layout.fits(cells):
-            for position, column in columns.items():
-                column.count(cells[position], line)
-    try:
-        decimal = options.decimal or decimal_mark(list(columns.values()), layout.delimiter)
-    except ValueError as error:
-        raise InferbusError(f"{file.name}, {error}") from None
-    numeric = all(column.numeric for column in columns.values())
-    integers = all(column.integers for column in columns.values())
-    shaped = shapes.row_shaper(features, options, numeric=numeric, integers=integers)
-    kept_at = {name: layout.names.index(name) for name in options.keep}
+class _Part(NamedTuple):
+    layout: Layout
+    end_line: int | None  # where its footer starts
 
-    def item(line: int, cells: list[str] | Problem) -> Item:
-        if isinstance(cells, Problem):
-            return Item(line, cells)
-        kept = {name: cells[position] for name, position in kept_at.items() if position < len(cells)} or None
-        if not layout.fits(cells):
-            return Item(line, Problem(f"it has {len(cells)} cells, and the header has {len(layout.names)}"), kept)
+
+class Csv(Reader):
+    title, has_tabs = "CSV", False
+
+    def __init__(self, options: ReadOptions) -> None:
+        super().__init__(options)
+        self._parts: dict[int, _Part] = {}  # by the id of each file
+        self._shared: dict[str, Layout] = {}  # parts are mostly laid out alike
+        self._columns: dict[str, Column] = {}
+        self._features: list[str] = []
+
+    def survey(self, file: InputFile) -> None:
+        options = self.options
+        if not (layout := find_layout(file, options, tabs=self.has_tabs)):
+            return
+        layout = self._shared.setdefault(repr(layout), layout)
+        names = _names(file, layout)
+        if self.files:
+            check_same(names, file.name, _names(self.files[0], self._first), self.files[0].name)
+        else:
+            self._choose_columns(names, layout, file)
+        splitter, passed = Splitter(file, layout.delimiter, options.quoting), Counter[str]()
+        part = self._parts[id(file)] = _Part(layout, self._footer_line(file, layout))
+        places, tail = [names.index(name) for name in self._columns], deque[tuple[int, Row]](maxlen=footer.ROWS)
+        for block in _blocks(file, part, splitter, passed):
+            for column, place in zip(self._columns.values(), places, strict=True) if block.lines else ():
+                column.count(block.columns[place], block.lines, file.name)
+            self.count += len(block.lines) + len(block.bad)
+            last = (column[-footer.ROWS :] for column in block.columns[: len(layout.names)])
+            good = zip(block.lines[-footer.ROWS :], map(list, zip(*last, strict=True)), strict=True)
+            tail.extend(sorted([*good, *block.bad[-footer.ROWS :]], key=lambda row: row[0]))
+        if options.skip_footer is None:
+            self._check_for_totals(file, part, list(tail))
+        self.files.append(file)
+        self._note_passed_over(file, layout, passed, splitter.spanning)
+
+    def settle(self) -> None:
+        layout, features = self._first, [self._columns[name] for name in self._features]
         try:
-            values = [column.value(cells[at], decimal, as_float=not column.integers) for at, column in columns.items()]
-            return Item(line, shaped(values), kept)
-        except (ValueError, InferbusError) as error:
-            return Item(line, Problem(str(error)), kept)
+            decimal = self.options.decimal or decimal_mark(features, layout.delimiter)
+            self.fields = [column.settle(decimal) for column in features]
+        except ValueError as error:
+            raise InferbusError(str(error)) from None
+        for column in self._columns.values():
+            if column.name not in self._features:
+                _settle_kept(column, self.options.decimal, decimal, layout.delimiter)
+        self._shaper = shapes.row_shaper(self.fields, self.options)
+        delimiter = _DELIMITERS.get(layout.delimiter, f"`{layout.delimiter}`")
+        header = f"header on line {layout.first_line - 1}" if layout.header else "no header"
+        self.facts += [self.files[0].encoding.upper(), f"delimiter {delimiter}", header, f"decimal mark `{decimal}`"]
 
-    return (item(line, cells) for line, cells in _data_rows(file, layout))
+    def items_of(self, file: InputFile) -> Iterator[Item]:
+        return chain.from_iterable(self._items_in(block, file) for block in self._read_again(file))
+
+    def kept_as_typed(self, name: str, values: list[Any]) -> list[Any]:
+        column = self._columns[name]
+        if column.kind == "text":
+            return values
+        return column.values(["" if value is None else value for value in values], {})
+
+    @property
+    def _first(self) -> Layout:
+        return self._parts[id(self.files[0])].layout
+
+    def _choose_columns(self, names: list[str], layout: Layout, file: InputFile) -> None:
+        options = self.options
+        self._features = pick_columns(names, options, file.name, unsent=[layout.index_column or ""])
+        texts = {*layout.quoted_as_text, *(name for name, value in file.folder_values if isinstance(value, str))}
+        declared = dict.fromkeys(texts, "text") | dict.fromkeys(options.numbers, "numbers")
+        declared |= dict.fromkeys(options.text, "text")
+        wanted = [*self._features, *(options.keep if options.typed else ())]
+        self._columns = {name: Column(name, declared.get(name)) for name in wanted}
+        if layout.index_column and layout.index_column not in (*self._features, *options.keep):
+            self.note(
+                "index", f"the first column, `{layout.index_column}`, is taken as an index; only --columns sends it"
+            )
+
+    def _read_again(self, file: InputFile, part: _Part | None = None) -> Iterator[_Block]:
+        part = part or self._parts[id(file)]
+        return _blocks(file, part, Splitter(file, part.layout.delimiter, self.options.quoting is not False), Counter())
+
+    def _items_in(self, block: _Block, file: InputFile) -> Iterator[Item] | list[Item]:
+        layout, keep = self._parts[id(file)].layout, self.options.keep
+        cells, problems = dict(zip(_names(file, layout), block.columns, strict=True)), dict[int, Problem]()
+        values = [self._columns[name].values(cells[name], problems) for name in self._features]
+        bodies = list(map(self._shaper, zip(*values, strict=True)))
+        for place, problem in problems.items():
+            bodies[place] = problem
+        items = shapes.table_items(block.lines, bodies, {name: cells[name] for name in keep}, file.label)
+        if not block.bad:
+            return items
+        bad = [_refused(line, row, layout, keep, file.label) for line, row in block.bad]
+        return sorted([*items, *bad], key=attrgetter("line"))
+
+    def _footer_line(self, file: InputFile, layout: Layout) -> int | None:
+        if not self.options.skip_footer:
+            return None
+        blocks = Splitter(file, layout.delimiter, self.options.quoting).rows(layout.first_line)
+        lines = (line for rows in blocks for line, row in zip(*rows, strict=True) if is_filled(row))
+        return next(iter(deque(lines, self.options.skip_footer)), None)
+
+    def _check_for_totals(self, file: InputFile, part: _Part, tail: list[tuple[int, Row]]) -> None:
+        for place, (line, row) in enumerate(tail):
+            upto = part._replace(end_line=line + 1)
+            columns = lambda upto=upto: (block.columns for block in self._read_again(file, upto))  # noqa: E731
+            if isinstance(row, list) and part.layout.fits(row) and footer.is_totals(row, columns):
+                raise InferbusError(
+                    f"{file.name}, line {line}: this seems to be a row of totals; "
+                    f"give --skip-footer {len(tail) - place} to pass over it, or --skip-footer 0 to score it"
+                )
+
+    def _note_passed_over(self, file: InputFile, layout: Layout, passed: Counter[str], spanning: int | None) -> None:
+        if layout.title_line:
+            where = f"the table starts on line {layout.first_line - bool(layout.header)} of {file.name}"
+            self.note(
+                "title", f"{where}, and what is above it, from line {layout.title_line}, is passed over as a title"
+            )
+        for what, count in passed.items():
+            self.note(what, f"rows of {file.name} that {what} are passed over: {count:,}")
+        if spanning:
+            self.note(
+                "spanning", f"a quoted cell spans lines on line {spanning} of {file.name}; --no-quoting would not"
+            )
 
 
-def _find_layout(file: InputFile, options: ReadOptions, tabs: bool) -> _Layout | None:
-    declared = re.match(r'"?sep=(.)"?\n', file.opening())  # Excel's hint
-    skipped = max(options.skip_lines, bool(declared))
-    given = options.delimiter or (declared and declared[1])
-    samples = {
-        delimiter: list(islice(_rows(file, delimiter, skipped + 1), SAMPLE_ROWS))
-        for delimiter in given or ("\t;,|" if tabs else ",\t;|")
-    }
-    delimiter = max(samples, key=lambda each: _fit(samples[each]))
-    _, width = _fit(samples[delimiter])
-    for line, cells in samples[delimiter]:
-        if isinstance(cells, Problem):
-            raise InferbusError(f"{file.name}, line {line}: {cells.message}")
-        filled = sum(bool(cell.strip()) for cell in cells)
-        # A title or a note above the header has one cell, or is padded with empty ones.
-        if filled > 1 or width < 2 or (width == 2 == len(cells) and not cells[0].strip()):
+class Tsv(Csv):
+    title, has_tabs = "TSV", True
+
+
+def _names(file: InputFile, layout: Layout) -> list[str]:
+    return [*layout.names, *(name for name, _ in file.folder_values if name not in layout.names)]
+
+
+def _blocks(file: InputFile, part: _Part, splitter: Splitter, passed: Counter[str]) -> Iterator[_Block]:
+    layout, width = part.layout, len(part.layout.names)
+    in_folders = ["" if value is None else str(value) for name, value in file.folder_values if name not in layout.names]
+    for rows in splitter.rows(layout.first_line):
+        lines, good, bad = _sorted_out(rows, part, passed)
+        columns = list[Sequence[str]](zip(*good, strict=False))[:width] if good else [()] * width
+        yield _Block(lines, [*columns, *([value] * len(lines) for value in in_folders)], bad)
+
+
+def _sorted_out(
+    rows: Rows, part: _Part, passed: Counter[str]
+) -> tuple[Sequence[int], list[list[str]], list[tuple[int, Row]]]:
+    """The lines and cells of the rows that fit the header, and the rows that do not."""
+    layout, cells = part.layout, cast(list[list[str]], rows.cells)
+    header = layout.header if len(layout.names) > 1 else None  # it comes again where files were joined
+    if (
+        not (part.end_line and rows.lines[-1] >= part.end_line)
+        and set(map(type, cells)) == {list}
+        and set(map(len, cells)) == {len(layout.names)}
+        and header not in cells
+        and all([row[0].strip() or is_filled(row) for row in cells])  # noqa: C419
+    ):
+        return rows.lines, cells, []
+    lines, good, bad = [], [], []
+    for line, row in zip(*rows, strict=True):
+        if part.end_line and line >= part.end_line:
             break
-    else:
-        return None
-    if options.header is False:
-        return _Layout(delimiter, [str(number) for number in range(1, width + 1)], line)
-    if options.header is None and any(map(looks_like_number, cells)):
-        raise InferbusError(
-            f"{file.name}, line {line}: these may be column names or data; give --header or --no-header"
-        )
-    while len(cells) > 1 and not cells[-1].strip():
-        cells.pop()
-    names = [cell.strip() or f"column-{number}" for number, cell in enumerate(cells, start=1)]
-    return _Layout(delimiter, names, line + 1 + sum(cell.count("\n") for cell in cells))
+        if row == header:
+            passed["repeat the header"] += 1
+        elif isinstance(row, Problem) or (is_filled(row) and not layout.fits(row)):
+            bad.append((line, row))
+        elif is_filled(row):
+            lines.append(line)
+            good.append(row)
+        elif len(row) > 1 or len(layout.names) == 1:
+            passed["are empty"] += 1
+    return lines, good, bad
 
 
-def _fit(sample: list[tuple[int, list[str] | Problem]]) -> tuple[int, int]:
-    """How many rows have the commonest width, if that is more than one cell, and that width."""
-    widths = Counter(len(cells) for _, cells in sample if not isinstance(cells, Problem))
-    width, rows = max(widths.items(), key=lambda pair: (pair[1], pair[0]), default=(1, 0))
-    # Decimal commas split the rows evenly too, but never give a header as wide as they are.
-    named = any(
-        len(cells) == width and not any(map(looks_like_number, cells)) for _, cells in sample if isinstance(cells, list)
-    )
-    return (rows + named * SAMPLE_ROWS if width > 1 else 0), width
+def _refused(line: int, row: Row, layout: Layout, keep: Sequence[str], file: str | None) -> Item:
+    if isinstance(row, Problem):
+        return Item(line, row, None, file)
+    cells, width = dict(zip(layout.names, row, strict=False)), len(layout.names)
+    fix = "; if a line is one cell, give --delimiter none" * (width == 1)
+    problem = Problem(f"it has {len(row)} cells, and the header has {width}{fix}")
+    return Item(line, problem, {name: cells[name] for name in keep if name in cells} or None, file)
 
 
-def _data_rows(file: InputFile, layout: _Layout) -> _NumberedCells:
-    for line, cells in _rows(file, layout.delimiter, layout.first_line):
-        if cells != layout.names:  # a header again, where files were joined
-            yield line, cells
-
-
-def _rows(file: InputFile, delimiter: str, first_line: int) -> _NumberedCells:
-    """Rows that are not empty, each with its first line."""
-    lines: Lines = islice(file.lines(), first_line - 1, None)
-    unread: deque[tuple[int, str | Problem]] = deque()
-    while entry := unread.popleft() if unread else next(lines, None):
-        line, text = entry
-        if isinstance(text, Problem):
-            yield line, text
-            continue
-        cells: list[str] | Problem = text.split(delimiter)
-        if '"' in text:
-            cells = _quoted_row(text, delimiter, lines, unread, file.max_record_bytes)
-        if isinstance(cells, Problem) or any(map(str.strip, cells)):
-            yield line, cells
-
-
-def _quoted_row(
-    first: str, delimiter: str, lines: Lines, unread: deque[tuple[int, str | Problem]], limit: int
-) -> list[str] | Problem:
-    """A quote that never closes fails its own row, and gives back the lines that it swallowed."""
-    taken: list[tuple[int, str | Problem]] = []
-
-    def feed() -> Iterator[str]:
-        yield first + "\n"
-        size = len(first)
-        while size <= limit and (entry := unread.popleft() if unread else next(lines, None)):
-            taken.append(entry)
-            if isinstance(entry[1], Problem):
-                return
-            size += len(entry[1]) + 1
-            yield entry[1] + "\n"
-
+def _settle_kept(column: Column, given: str | None, decimal: str, delimiter: str) -> None:
+    """A column that is only kept stops no job, and loses no cell: where it is in doubt, it is text."""
     try:
-        return next(csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter != " ", strict=True))
-    except csv.Error:
-        unread.extendleft(reversed(taken))
-        return Problem('its quotes do not match; inside a quoted cell, write a quote as ""')
+        mark = given or decimal_mark([column], delimiter)
+        column.settle(mark if given or column.mark else decimal)
+    except ValueError:
+        column.kind = "text"
+    if column.kind != "boolean" and (column.words or column.counts["," if column.decimal == "." else "."]):
+        column.kind = "text"

@@ -4,6 +4,7 @@ import asyncio
 import sys
 import tempfile
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,8 +14,8 @@ from pydantic import ValidationError
 
 from inferbus.config import Config, ModelSettings
 from inferbus.errors import InferbusError
-from inferbus_batch.inputs.file import open_input
 from inferbus_batch.inputs.item import Problem
+from inferbus_batch.inputs.sources import open_sources
 from inferbus_batch.job import Job, Pace, Stopped
 from inferbus_batch.ledger import open_ledger
 from inferbus_batch.outputs import Output
@@ -89,29 +90,31 @@ def process(
     stall_timeout: float,
 ) -> None:
     started, output = monotonic(), Output(target, form="jsonl")
-    if output.is_same_as(source):
-        raise InferbusError(f"{output.name} is the input, and would be destroyed; give another --output-data-path")
     model = server.as_model(requests.batch_size if requests.method == "predict" else 1)
     try:
         config = config.model_copy(update={"models": {NAME: ModelSettings.model_validate(model)}, "pipelines": {}})
     except ValidationError:
         raise InferbusError("give --host as host:port, and the token and names in plain ASCII") from None
     with (
-        open_input(source, encoding, 2**20) as file,
+        open_sources([source], encoding, 2**20) as sources,
         tempfile.TemporaryDirectory(prefix="inferbus-ledger-") as folder,
         open_ledger(Path(folder, "ledger")) as ledger,
     ):
+        if output.is_among(sources):
+            raise InferbusError(f"{output.name} is the input, and would be destroyed; give another --output-data-path")
+        total = sum(1 for file in sources.files for _, text in file.lines() if text)
+        lines = chain.from_iterable(file.lines() for file in sources.files)
         ledger.start_afresh()
         pace = Pace(window_for(config, NAME, 20_000), method=None if requests.method == "predict" else requests.method)
-        job, stopped = Job(requests.items(file.lines()), ledger, SeldonRows(requests), pace), None
+        job, stopped = Job(requests.items(lines), ledger, SeldonRows(requests), pace), None
         try:
             run_job(
-                job, file, config, NAME, Patience(stall_timeout, check_model=server.check), model, ledger.fact("token")
+                job, total, config, NAME, Patience(stall_timeout, check_model=server.check), model, ledger.fact("token")
             )
         except Stopped as stop:
             stopped = str(stop)
             job.fail_the_rest(Problem(stopped, ErrorCode.MODEL_ERROR))
-        output.write(ledger.rows())
+        output.write(ledger.batches)
         print(summary(ledger, monotonic() - started), file=sys.stderr)
     if stopped or 0 < job.done == job.failed:
         raise InferbusError(stopped or "every line failed")

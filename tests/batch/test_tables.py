@@ -1,0 +1,148 @@
+"""A text table gives the right rows, or a stop that names the flag to give."""
+
+import csv
+import io
+import json
+from math import inf
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inferbus.errors import InferbusError
+from inferbus_batch.inputs import file
+from inferbus_batch.inputs.delimited import NO_DELIMITER
+from tests.batch.reading import body_of, read, reader_of
+
+REVIEWS = ["Works well", "Late; and dented", "Cheap; loud", "Fine; for now", "No manual"]
+UNQUOTED = 'id\ttext\n1\t"open\n2\tclose"\n'
+TOTALS = "name,x\na,1\nb,2\n"
+
+
+def rows(content, name="in.csv", **options):
+    """Each as the JSON of its values, in which 1 is not 1.0."""
+    items = read(name, content, **{"shape": "json"} | options)
+    return json.dumps([list(body.values()) if isinstance(body, dict) else body for body in map(body_of, items)])
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("\n".join(["review", *REVIEWS]), {}, [[each] for each in REVIEWS]),
+        ("\n".join(["review", *REVIEWS]), {"header": True}, [[each] for each in REVIEWS]),
+        ("\n".join(REVIEWS), {"header": False}, [[each] for each in REVIEWS]),
+        ("review\nreview\ngood\n", {"header": True}, [["review"], ["good"]]),
+        ("review text\nCheap, loud\n", {"delimiter": NO_DELIMITER}, [["Cheap, loud"]]),
+        ("1,2\n3,4\n", {"header": False}, [[1, 2], [3, 4]]),
+        ("5,,\n3,4,1\n", {"header": False}, [[5, None, None], [3, 4.0, 1.0]]),
+        ("Export\nname,city\nAl,Rome\n", {}, [["Al", "Rome"]]),
+        *(
+            (f"a;b\n1{space}520,5;2\n3;4\n", {}, [[1520.5, 2], [3.0, 4]])
+            for space in " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
+        ),
+        ('a\tb\n1\t"Great" he said\n', {"quoting": False}, [[1, '"Great" he said']]),
+        (UNQUOTED, {"quoting": False}, [[1, '"open'], [2, 'close"']]),
+        (UNQUOTED, {"quoting": True}, [[1, "open\n2\tclose"]]),
+        ('id\ttext\n1\t"two\nlines"\n2\t"a ""b"""\n', {}, [[1, "two\nlines"], [2, 'a "b"']]),
+        ('id\ttext\n1\ta 5" nail\n', {}, [[1, 'a 5" nail']]),
+        ('id,flat\n1,"Apt 4"\n2,"12"\n', {}, [[1, "Apt 4"], [2, "12"]]),
+        ('"id","zip"\n1,"10115"\n', {}, [[1, "10115"]]),
+        ('"id","zip"\n"1","10115"\n', {}, [[1, 10115]]),
+        ("code,land\n1.10,NA\n12E3,\n", {"text": ("code", "land")}, [["1.10", "NA"], ["12E3", ""]]),
+        ("n,land\n1,NA\n2,DE\n", {}, [[1, "NA"], [2, "DE"]]),
+        ('a,b\n"1,200",2.5\n3,1e3\n', {}, [[1200, 2.5], [3, 1000.0]]),
+        ("a,b\n1,007\n", {"numbers": ("b",)}, [[1, 7]]),
+        (",a,vip\n0,1.5,True\n1,inf,False\n2,-inf,\n", {}, [[1.5, True], [inf, False], [-inf, None]]),
+        ("Unnamed: 0,a\n0,1.5\n", {}, [[1.5]]),
+        (",a\n7,1.5\n", {"columns": ("column-1", "a")}, [[7, 1.5]]),
+        ("a,b\n12345678901234567890,1\n0.5,2\n", {}, [[12345678901234567890, 1], [0.5, 2]]),
+        (TOTALS + "Total,3\nSource: us\n", {"skip_footer": 2}, [["a", 1], ["b", 2]]),
+        (TOTALS + "Total,3\n", {"skip_footer": 0}, [["a", 1], ["b", 2], ["Total", 3]]),
+        (TOTALS + ",4\n", {}, [["a", 1], ["b", 2], ["", 4]]),
+        ("Size,Mass\ncm,kg\n1,2\n", {"skip_lines": 1}, [[1, 2]]),
+        ("a,b\n1,2\na,b\n3,4\n", {}, [[1, 2], [3, 4]]),
+    ],
+)
+def test_the_rows_are_right(content, options, expected):
+    assert rows(content, **options) == json.dumps(expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("review\nLate; and dented\nCheap; loud\n", "--skip-lines 1 or --delimiter none"),
+        ("price\n1,5\n2,5\n", "--skip-lines 1 or --delimiter none"),
+        ("\n".join(REVIEWS), "--header or --no-header"),
+        ("It came late.\nIt broke.\n", "--header or --no-header"),
+        ("It came late.,bad\nGood.,good\n", "--header or --no-header"),
+        ("red,yes\nblue,no\ngreen,yes\n", "--header or --no-header"),
+        ("2026-01-02,red\n2026-01-03,blue\n", "--header or --no-header"),
+        ('id\ttext\n1\t"Great" he said\n', "line 2: .*--no-quoting"),
+        (UNQUOTED, "line 2: .*--no-quoting"),
+        ('id\ttext\n1\t"Great"\n2\the said "no"\n', "line 3: .*--no-quoting"),
+        ('"id","flat"\n"1","Apt 4"\n"2","12"\n', "`flat` holds 1 numbers and 1 words.*--text"),
+        ("id,flat\n1,7\n2,12\n3,3\n4,4a\n5,B\n", r"such as 4a \(in.csv, line 5\).*--text"),
+        ("id,land\n1,NA\n2,NA\n", "`land` holds only words such as NA.*--text"),
+        ("a\tb\n1.5\t2,5\n", "--decimal"),
+        (TOTALS + "Total,3\n", "line 4: .*--skip-footer 1"),
+        (TOTALS + "Grand total:,3\n\nSource: us\n", "line 4: .*--skip-footer 2"),
+        ("name;x\na;1,5\nb;2\n;3,5\n", "line 4: .*--skip-footer 1"),
+        ("size,weight\ncm,kg\n1,2\n3,4\n", "--skip-lines 1"),
+        ("Size,,Mass\nh,w,kg\n1,2,3\n", "--skip-lines 1"),
+        ("Exported by,me\na,b,c\n1,2,3\n4,5,6\n", "--skip-lines 1"),
+    ],
+)
+def test_what_could_be_read_two_ways_stops_and_names_its_flag(content, words):
+    with pytest.raises(InferbusError, match=words):
+        rows(content)
+
+
+def test_the_description_gives_the_dialect_each_type_and_all_that_was_passed_over():
+    content = "Parcels\n;id;kg;vip;zip\n0;a;1,5;TRUE;01\n;;;;\n1;b;NA;FALSE;12\n"
+    with reader_of({"in.csv": content.encode("utf-16")}, shape="json", keep=("id",)) as reader:
+        assert reader.describe("in.csv").splitlines() == [
+            "Input: in.csv, read as CSV: 2 records.",
+            "  UTF-16; delimiter `;`; header on line 2; decimal mark `,`",
+            "  kg: number, 1 missing, such as NA (in.csv, line 5)",
+            "  vip: boolean",
+            "  zip: text, since 01 (in.csv, line 3) has a leading zero; --numbers would read it as numbers",
+            "  kept: id",
+            "Note: the first column, `column-1`, is taken as an index; only --columns sends it.",
+            "Note: the table starts on line 2 of in.csv, and what is above it, from line 1, is passed over as a title.",
+            "Note: rows of in.csv that are empty are passed over: 1.",
+        ]
+
+
+def test_a_file_with_no_telling_name_is_a_table_text_or_a_question():
+    assert rows("a,b\n1,x\n2,y\n", "stream") == '[[1, "x"], [2, "y"]]'
+    assert rows("review\ngood\n", "stream", header=True) == '[["good"]]'
+    assert rows("Yes, it works\nNo, it broke\n", "stream") == '["Yes, it works", "No, it broke"]'
+    for name, content in (("stream", "name,city\nAl,Rome\n"), ("in.txt", "a\tb\n1\t2\n")):
+        with pytest.raises(InferbusError, match="--format csv or --format text"):
+            rows(content, name)
+
+
+def test_body_reads_only_its_columns_and_a_mistyped_one_is_refused():
+    content = "id,flat,text\n1,12,good\n2,B,bad\n"
+    items = read("in.csv", content, body="{prompt: request.text, n: request.id}", keep=("id",))
+    assert [(body_of(item), item.kept) for item in items][1] == ({"prompt": "bad", "n": 2}, {"id": "2"})
+    assert body_of(read("in.jsonl", '{"a": [1]}', body="{instances: request.a}")[0]) == {"instances": [1]}
+    assert "found nothing" in body_of(read("in.jsonl", '{"a": [1]}', body="request.b")[0])
+    with pytest.raises(InferbusError, match="did you mean `text`"):
+        read("in.csv", content, body="request.txet")
+
+
+table_rows = st.tuples(
+    st.integers(),
+    st.floats(allow_nan=False),
+    st.text('ab,;"\n é\t', min_size=1).map(lambda text: f"x{text}y"),
+    st.booleans(),
+)
+
+
+@given(st.lists(table_rows, min_size=1, max_size=8), st.sampled_from(",;\t"), st.sampled_from([7, 64, 2**16]))
+def test_what_the_csv_module_writes_is_read_back_wherever_a_block_ends(table, delimiter, block):
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows([("i", "f", "t", "b"), *table])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(file, "BLOCK", block)
+        assert rows(text.getvalue(), delimiter=delimiter, quoting=True, decimal=".") == json.dumps(table)
