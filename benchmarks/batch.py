@@ -151,7 +151,7 @@ def beside_release(rig: Rig, runs: int) -> None:
 
 def memory(rig: Rig, runs: int) -> None:
     tables, rows = Tables(rig), []
-    for count, files in ((100_000, 10), (MILLION, 1), (MILLION, 10), (MILLION, 10_000)):
+    for count, files in ((100_000, 10), (MILLION, 10), (MILLION, 10_000)):
         jobs = [tables.score(tables.write(form, count, files), form, count) for form in ("parquet", "csv")]
         rows.append((f"{count:,}", f"{files:,}", *(f"{job.resident_mb:.0f} MB, {job.seconds:.0f} s" for job in jobs)))
     print_table(("rows", "files", "Parquet", "CSV"), rows)
