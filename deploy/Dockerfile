@@ -37,6 +37,10 @@ FROM runtime AS stage
 COPY --from=light-install /opt/inferbus /opt/inferbus
 CMD ["stage", "--help"]
 
+FROM runtime AS gateway
+COPY --from=light-install /opt/inferbus /opt/inferbus
+CMD ["gateway", "--help"]
+
 FROM runtime AS batch
 COPY --from=batch-install /opt/inferbus /opt/inferbus
 CMD ["batch", "--help"]

@@ -1,5 +1,5 @@
 # docker compose -f deploy/compose.yaml up --build
-# Kafka is then at 127.0.0.1:9092, Prometheus at 127.0.0.1:9090 and Grafana at 127.0.0.1:3000.
+# Kafka is then at 127.0.0.1:9092, the console at 127.0.0.1:8700, Prometheus at 127.0.0.1:9090 and Grafana at 127.0.0.1:3000.
 name: inferbus
 
 x-service: &service
@@ -67,6 +67,12 @@ services:
     profiles: [reloader]
     build: {context: .., dockerfile: deploy/Dockerfile, target: reloader}
     command: [reloader, --set=reloader.http_host=0.0.0.0]
+
+  gateway:
+    <<: *service
+    build: {context: .., dockerfile: deploy/Dockerfile, target: gateway}
+    command: [gateway, --host=0.0.0.0, --no-auth, --set=gateway.http_host=0.0.0.0]
+    ports: ["127.0.0.1:8700:8700"]
 
   prometheus:
     image: prom/prometheus:v3.5.0

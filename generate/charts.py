@@ -110,11 +110,14 @@ class Pod(Values):
     topologySpreadConstraints: list[Object] = key([], "")
 
 
-class Service(Pod):
+class Replicated(Pod):
     replicas: Count = key(2, "")
     probes: Probes = Probes()
     podDisruptionBudget: Budget = Budget()
     serviceMonitor: ServiceMonitor = ServiceMonitor()
+
+
+class Service(Replicated):
     strimzi: Strimzi = Strimzi()
 
 
@@ -154,13 +157,25 @@ class Discovery(Values):
     resources: Object = key({"requests": {"cpu": "20m", "memory": "128Mi"}, "limits": {"memory": "256Mi"}}, "")
 
 
+class GatewayService(Values):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer"] = key("ClusterIP", "")
+    port: Count = key(80, "")
+    annotations: dict[str, Text] = key({}, "")
+
+
 class Reloader(Service):
     discovery: Discovery = Discovery()
 
 
+class Gateway(Replicated):
+    tokensSecret: Text = key("", "An existing Secret whose key `tokens.yaml` holds the tokens. Edits need no restart.")
+    noAuth: bool = key(False, "In place of tokens: anyone who can reach it may do anything.")
+    service: GatewayService = GatewayService()
+
+
 def files() -> dict[str, str]:
     made = {}
-    for values in (Forwarder, Stage, Batch, Reloader):
+    for values in (Forwarder, Stage, Batch, Reloader, Gateway):
         folder = f"deploy/helm/{values.__name__.lower()}"
         made[f"{folder}/values.yaml"] = "# Made by `make generate`. See ci/ for examples.\n" + "".join(
             _lines(values, "")

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
 from inferbus.config.forwarder import NameSettings, QueueSettings
+from inferbus.config.gateway import GatewaySettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
@@ -91,6 +92,7 @@ def files() -> dict[str, str]:
         "A stage or a branch": beyond(LinkSettings, StepSettings),
         "A stage only": beyond(StageSettings, LinkSettings, WithVariants),
         "A branch only, in a stage's `parallel`": beyond(BranchSettings, LinkSettings),
+        "The gateway, under `gateway`": keys(GatewaySettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (

@@ -9,6 +9,10 @@ class ConfigError(InferbusError):
     pass
 
 
+class BadUsage(InferbusError):
+    """Arguments that do not fit together. A command ends with status 2."""
+
+
 class ResultTimeout(InferbusError, TimeoutError):
     """No outcome came in time. Unless the message says otherwise, the request is on its topic and will get one."""
 

@@ -94,6 +94,12 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "The fleet {{ $labels.fleet }} does not serve what it should"}
+      - alert: InferbusGatewayUnavailable
+        expr: >-
+          sum(rate(inferbus_gateway_responses_total{status="503"}[5m])) / sum(rate(inferbus_gateway_responses_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "The gateway answers over 5% of its calls with 503"}
       - alert: InferbusDown
         # A service with no pod has no `up` series, so this also looks for what was there and is not.
         expr: >-

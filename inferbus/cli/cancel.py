@@ -15,7 +15,8 @@ def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: st
     Each is dropped with the code `cancelled` when its turn to be read comes. One that has finished stays
     as it is, and a later request with the same id is not affected.
     """
-    from inferbus.cli.control import commanding
+    from inferbus.cli.control import warn
+    from inferbus.client.steering import commanding
     from inferbus.control import topic
     from inferbus.runtime.loop import run
 
@@ -24,7 +25,7 @@ def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: st
     config = invocation.config()
 
     async def write() -> None:
-        async with commanding(config, name) as (admin, _):
+        async with commanding(config, name, warn) as (admin, _):
             await topic.cancel(admin, config, name, ids, batch_id)
 
     run(write())

@@ -7,7 +7,7 @@ from importlib.metadata import EntryPoints, distribution
 
 import click
 
-from inferbus.errors import InferbusError
+from inferbus.errors import BadUsage, InferbusError
 
 
 class _Program(click.Group):
@@ -24,6 +24,8 @@ class _Program(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
+        except BadUsage as error:
+            raise click.UsageError(str(error)) from None
         except InferbusError as error:
             raise click.ClickException(str(error)) from None
         except KeyboardInterrupt:

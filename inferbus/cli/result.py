@@ -59,14 +59,9 @@ def result(invocation: Invocation, name: str, request_id: str, since: float, wit
 
 
 def _with_request(line: bytes, request: Record | None) -> bytes:
-    from inferbus.formats.llm_engine import without_callback_secrets
-    from inferbus.formats.native import as_logged, passed_on
+    from inferbus.client.lookup import as_shown
     from inferbus.payload import jsontext
-    from inferbus.payload.redact import CREDENTIAL_HEADERS
 
     if request is None:
         click.echo("The request was not found: it has left its topic, or is older than --since.", err=True)
-    shown = request and as_logged(
-        request.key, passed_on(request.headers, CREDENTIAL_HEADERS), without_callback_secrets(request.value)
-    )
-    return b'%b,"request":%b}' % (line.rstrip().removesuffix(b"}"), jsontext.encode(shown))
+    return b'%b,"request":%b}' % (line.rstrip().removesuffix(b"}"), jsontext.encode(request and as_shown(request)))

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.control import warn
 from inferbus.cli.options import Invocation, command
 
 if TYPE_CHECKING:
     from inferbus.client.variants import VariantStatus
-    from inferbus.config import Config
 
 
 @command()
@@ -23,6 +23,7 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
 
     A change needs no restart. It lasts through restarts and changes to the config, until --reset.
     """
+    from inferbus.client.steering import change_shares
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
 
@@ -31,7 +32,7 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
     percents = dict(map(_parse, shares))
     if len(percents) < len(shares):
         raise click.UsageError("give each variant one share")
-    variants = run(_change(invocation.config(), name, percents, reset=reset))
+    variants = run(change_shares(invocation.config(), name, percents, warn, reset=reset))
     if as_json:
         click.echo(jsontext.encode(variants))
     else:
@@ -48,23 +49,6 @@ def _parse(assignment: str) -> tuple[str, float]:
         raise click.UsageError(
             str(error) if equals else f"write {assignment} as VARIANT=SHARE, such as v2=25%"
         ) from None
-
-
-async def _change(config: Config, name: str, percents: dict[str, float], *, reset: bool) -> list[VariantStatus]:
-    from inferbus.cli.control import commanding
-    from inferbus.client.variants import check_shares, in_force
-    from inferbus.control.topic import write_control
-    from inferbus.runtime.clock import epoch_ms
-    from inferbus_schemas.control import Share
-
-    async with commanding(config, name) as (admin, control):
-        # What runs counts, since a file may have changed since.
-        variants = control.layout.variants if control.layout else config.topics(name).variants
-        check_shares(name, in_force(variants, control.shares), percents)
-        changes = [Share(variant, percent, epoch_ms()) for variant, percent in percents.items()]
-        if entries := control.shares if reset else changes:
-            await write_control(admin, config, name, *entries, deletes=reset)
-    return in_force(variants, [] if reset else [*control.shares, *changes])
 
 
 def _lines(name: str, variants: list[VariantStatus]) -> list[str]:

@@ -25,8 +25,7 @@ def up(invocation: Invocation) -> None:
     config = invocation.config()
     steps = list(all_steps(config))
     services = {f"{step.command[0]} {step.label}": step.command for step in steps}
-    if "reloader" in config.model_fields_set:
-        services["reloader"] = ("reloader",)
+    services |= {each: (each,) for each in ("reloader", "gateway") if each in config.model_fields_set}
     if not services:
         raise ConfigError(
             "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"

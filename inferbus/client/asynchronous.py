@@ -62,7 +62,7 @@ class AsyncClient:
         self.config = config
         self._topics = cache(config.topics)  # asked for with every request
         self._store = open_store(config.payloads)
-        self._sending = _tracing_of(config)
+        self._sending = tracing_of(config, "inferbus-client")
         self._stack = AsyncExitStack()
         self._setting_up = asyncio.Lock()
         self._connections: tuple[Admin, Producer] | None = None
@@ -231,12 +231,12 @@ class AsyncClient:
         return f"nothing serves {name}; check the name, or start its forwarder or its stages"
 
 
-def _tracing_of(config: Config) -> Callable[[Message], AbstractContextManager[object]]:
+def tracing_of(config: Config, service: str) -> Callable[[Message], AbstractContextManager[object]]:
     """A program that uses OpenTelemetry gets its traces carried on without asking."""
     if not (config.tracing.enabled or "opentelemetry.trace" in sys.modules):
         return nullcontext
     from inferbus.telemetry import tracing
 
     if config.tracing.enabled:
-        tracing.start_exporting(config.tracing, "inferbus-client")
+        tracing.start_exporting(config.tracing, service)
     return tracing.sending

@@ -1,6 +1,6 @@
 """Groups dead letters by their cause, in bounded memory."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
@@ -29,6 +29,11 @@ class Cause(msgspec.Struct):
     example_id: str  # of the latest
     varies: bool = False  # the message is that of the example, and others differ from it
 
+    def includes(self, letter: Record) -> bool:
+        code, stage, message = _told_by(letter)
+        is_alike = gist(message) == gist(self.message) if self.varies else message == self.message
+        return is_alike and (code, stage) == (self.code, self.stage)
+
     def absorb(self, other: "Cause") -> None:
         self.count, self.first_ms = self.count + other.count, min(self.first_ms, other.first_ms)
         if other.last_ms >= self.last_ms:
@@ -41,14 +46,18 @@ class Causes:
 
     def add(self, letters: Iterable[Record]) -> None:
         for letter in letters:
-            code, stage = text_of(letter, h.ERROR_CODE)[:100], text_of(letter, h.ERROR_STAGE)[:250]
-            message, time = text_of(letter, h.ERROR_MESSAGE)[:MAX_MESSAGE], letter.timestamp
+            (code, stage, message), time = _told_by(letter), letter.timestamp
             if (key := (code, stage, gist(message))) not in self._kinds and len(self._kinds) >= MAX_KINDS:
                 code, stage, message = key = "", "", OTHERS
             _add(self._kinds.setdefault(key, []), Cause(code, message, stage, 1, time, time, text_of(letter, h.ID)))
 
     def most_common(self) -> list[Cause]:
         return sorted((cause for causes in self._kinds.values() for cause in causes), key=lambda cause: -cause.count)
+
+
+def _told_by(letter: Record) -> tuple[str, str, str]:
+    code, stage = text_of(letter, h.ERROR_CODE)[:100], text_of(letter, h.ERROR_STAGE)[:250]
+    return code, stage, text_of(letter, h.ERROR_MESSAGE)[:MAX_MESSAGE]
 
 
 def _add(wordings: list[Cause], new: Cause) -> None:
@@ -65,10 +74,17 @@ def _add(wordings: list[Cause], new: Cause) -> None:
 
 async def gather_causes(config: Config, name: str, selection: Selection, progress: Progress | None) -> list[Cause]:
     causes = Causes()
+    async for letters in chosen_letters(config, name, selection, progress):
+        causes.add(letters)
+    return causes.most_common()
+
+
+async def chosen_letters(
+    config: Config, name: str, selection: Selection, progress: Progress | None = None
+) -> AsyncIterator[Iterable[Record]]:
     async with open_admin(config.kafka) as admin:
         topic = selection.topic((await with_layout(admin, config, name)).topics(name))
         async with open_reader(admin, config.kafka, topic) as reader:
             starts, ends = await reader.offsets_at(selection.since_ms), await reader.end_offsets()
             async for letters in read_letters(reader, starts, ends, progress):
-                causes.add(filter(selection.includes, letters))
-    return causes.most_common()
+                yield filter(selection.includes, letters)

@@ -21,6 +21,7 @@ class Selection:
     since_ms: int = 0
     match: str = ""  # text within the error's message, in any case
     hook: str | None = None  # what this hook gave up on, in place of the model's dead letters
+    cause: Callable[[Record], bool] | None = None  # only those of one group of `errors`
 
     def includes(self, letter: Record) -> bool:
         return (
@@ -28,6 +29,7 @@ class Selection:
             and (not self.codes or text_of(letter, h.ERROR_CODE) in self.codes)
             and (not self.ids or text_of(letter, h.ID) in self.ids)
             and (not self.match or self.match.casefold() in text_of(letter, h.ERROR_MESSAGE).casefold())
+            and (not self.cause or self.cause(letter))
         )
 
     def topic(self, topics: Topics) -> str:

@@ -16,8 +16,10 @@ from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, parse_position
 from inferbus.kafka.topics import exists
 from inferbus.kafka.writer import partition_for
+from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
+from inferbus_schemas.hooks import LoggedRequest
 
 State = Literal["pending", "started", "ok", "error", "dropped"]
 
@@ -63,6 +65,15 @@ async def find_request(admin: Admin, config: Config, name: str, request_id: str,
     async with open_reader(admin, config.kafka, topics.dead_letter) as reader:
         letter = await _search(reader, request_id, oldest_ms, sent_ms)
     return letter if letter and not h.find(letter.headers, h.OMITTED) else None
+
+
+def as_shown(request: Record) -> LoggedRequest:
+    """A request or a dead letter as JSON, without its credentials."""
+    from inferbus.formats.llm_engine import without_callback_secrets  # a client seldom needs the formats
+    from inferbus.formats.native import as_logged, passed_on
+
+    headers = passed_on(request.headers, CREDENTIAL_HEADERS)
+    return as_logged(request.key, headers, without_callback_secrets(request.value))
 
 
 async def _time_of(request_id: str, admin: Admin, config: Config, requests: Collection[str]) -> int | None:

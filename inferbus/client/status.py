@@ -54,6 +54,7 @@ class ModelStatus(msgspec.Struct):
     reasons: list[str] = []  # what is wrong, in words
     queues: list[QueueStatus] = []  # only if it has more than the default one
     variants: list[VariantStatus] = []
+    needs_fix: bool = False  # one of the reasons is neither intended nor past
 
 
 class _Summary(msgspec.Struct):
@@ -138,6 +139,7 @@ async def examine(
     if not first.consumers and topics.dead_letter not in existing:
         reasons.append(Reason("nothing has ever served it", needs_fix=False))
     status.reasons = [reason.words for reason in reasons]
+    status.needs_fix = any(reason.needs_fix for reason in reasons)
     return status, reasons
 
 

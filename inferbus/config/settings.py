@@ -7,6 +7,7 @@ from pydantic import Field, FilePath, PrivateAttr, field_validator, model_valida
 
 from inferbus.config.events import RegistrySettings
 from inferbus.config.forwarder import ModelSettings
+from inferbus.config.gateway import GatewaySettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
@@ -102,6 +103,7 @@ class Config(Section):
     reloader: ReloaderSettings = ReloaderSettings()
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
+    gateway: GatewaySettings = GatewaySettings()
     _layouts: dict[str, Layout] = PrivateAttr(default_factory=dict)
 
     def topics(self, name: str) -> Topics:

@@ -25,6 +25,7 @@ class Topics:
     queues: tuple[str, ...] = (DEFAULT_QUEUE,)
     source_queue: str = DEFAULT_QUEUE
     variants: tuple[Variant, ...] = ()
+    dialect: str = "native"
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -62,6 +63,7 @@ class Topics:
         return Layout(
             self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
+            dialect=self.dialect,
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -103,7 +105,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
     if owner is None:
         return usual
     if isinstance(owner, ModelSettings):
-        usual = _in_dialect(usual, name, owner)
+        usual = replace(_in_dialect(usual, name, owner), dialect=owner.dialect)
     replies = owner.allow.reply_topics
     steps = {name: owner} if isinstance(owner, ModelSettings) else {stage.name: stage for stage in owner.stages}
     return replace(
@@ -128,7 +130,7 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     hooks = tuple((usual.hook(name), name) for name in layout.hooks)
     named = Topics(usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies)
     named = replace(named, queues=(DEFAULT_QUEUE, *layout.queues), source_queue=layout.source_queue)
-    named = replace(named, variants=tuple(layout.variants))
+    named = replace(named, variants=tuple(layout.variants), dialect=layout.dialect)
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 

@@ -47,6 +47,11 @@ async def write_control(admin: Admin, config: Config, name: str, *entries: Entry
 
 async def cancel(admin: Admin, config: Config, name: str, ids: Sequence[str], batch_id: str | None) -> None:
     """Cancels what has been sent so far. Whatever this host sends after it returns is not affected."""
+    await write_control(admin, config, name, *cancels_of(ids, batch_id))
+    await asyncio.sleep(0.002)  # into another millisecond
+
+
+def cancels_of(ids: Sequence[str], batch_id: str | None = None) -> list[Cancel]:
     if not (ids or batch_id):
         raise InferbusError("give the ids to cancel, or a batch id")
     if not all(isinstance(each, str) for each in ids):
@@ -58,5 +63,4 @@ async def cancel(admin: Admin, config: Config, name: str, ids: Sequence[str], ba
         raise InferbusError(f"an id has 1 to {h.MAX_ID_BYTES:,} characters")
     at_ms = epoch_ms()
     cancels = [Cancel(token_hex(8), at_ms, [*ids[at : at + IDS_A_RECORD]]) for at in range(0, len(ids), IDS_A_RECORD)]
-    await write_control(admin, config, name, *cancels, *[Cancel(token_hex(8), at_ms, [], batch_id)] * bool(batch_id))
-    await asyncio.sleep(0.002)  # into another millisecond
+    return cancels + [Cancel(token_hex(8), at_ms, [], batch_id)] * bool(batch_id)

@@ -12,6 +12,7 @@ from inferbus.kafka.assignor import sticky_assignor
 from inferbus.kafka.errors import NO_BROKER, NO_CONNECTION, NO_COORDINATOR
 from inferbus.kafka.private import Admin as Admin
 from inferbus.kafka.private import Consumer as Consumer
+from inferbus.kafka.private import GuestClient
 from inferbus.kafka.private import Producer as Producer
 from inferbus.kafka.security.options import diagnose, security_options
 from inferbus.runtime.waits import insist
@@ -50,6 +51,10 @@ async def at_start(kafka: KafkaSettings, step: Callable[[], Awaitable[T]]) -> T:
 
 def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Admin]:
     return _opened(kafka, Admin)
+
+
+def open_client(kafka: KafkaSettings) -> AbstractAsyncContextManager[GuestClient]:
+    return _opened(kafka, GuestClient)
 
 
 def open_producer(

@@ -155,7 +155,7 @@ class _Records(fetcher.PartitionRecords):  # type: ignore[misc]
         )  # fmt: skip
 
 
-class _Batches:
+class Batches:
     def __init__(self, data: bytes) -> None:
         self._batches = MemoryRecords(data)
         self._data = batches.each_batch(data)
@@ -171,7 +171,7 @@ class _Batches:
 
 
 class _Batch:
-    def __init__(self, batch: Any, data: memoryview, fetch: _Batches) -> None:
+    def __init__(self, batch: Any, data: memoryview, fetch: Batches) -> None:
         self._batch = batch
         self._data = data
         self._fetch = fetch
@@ -205,7 +205,7 @@ class _Batch:
 
 class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
     _proc_fetch_request = _using(
-        fetcher.Fetcher, "_proc_fetch_request", MemoryRecords=_Batches, PartitionRecords=_Records
+        fetcher.Fetcher, "_proc_fetch_request", MemoryRecords=Batches, PartitionRecords=_Records
     )
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -230,16 +230,17 @@ class _Coordinator(GroupCoordinator):  # type: ignore[misc]
         await super()._do_commit_offsets(assignment, offsets)
 
 
-class _GuestClient(_Client):
+class GuestClient(_Client):
     """Asks about a topic without letting the broker create it."""
 
     _metadata_update = _using(
         AIOKafkaClient, "_metadata_update", MetadataRequest=partial(MetadataRequest, allow_auto_topic_creation=False)
     )
+    start, stop = _Client.bootstrap, _Client.close
 
 
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_GuestClient)
+    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=GuestClient)
     start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher, GroupCoordinator=_Coordinator)
 
     def take_log_starts(self) -> dict[TopicPartition, int]:
@@ -254,7 +255,7 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
 def apply_to_whole_process() -> None:
     """Gives the same care to clients that a framework makes. Only for a service, whose process is all ours."""
-    fetcher.MemoryRecords, fetcher.PartitionRecords = _Batches, _Records
+    fetcher.MemoryRecords, fetcher.PartitionRecords = Batches, _Records
     conn.AIOKafkaConnection = _Connection
 
 

@@ -1,5 +1,6 @@
 """Reads a topic outside any consumer group, for clients and tools."""
 
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from time import monotonic
@@ -53,11 +54,11 @@ class Reader:
                 self._seek(dict.fromkeys(self.partitions, 0) | positions)
 
     def note_new_partitions(self) -> list[TopicPartition]:
-        """Gives the partitions that it had before, if the topic has more now."""
-        before, topic = self.partitions, self.partitions[0].topic
-        count = max(len(before), len(self._consumer.partitions_for_topic(topic) or ()))
-        self.partitions = [TopicPartition(topic, number) for number in range(count)]
-        return before if count > len(before) else []
+        """Gives the partitions that it had before, if its topics have more now."""
+        before, counts = self.partitions, Counter(at.topic for at in self.partitions)
+        counts |= Counter({topic: len(self._consumer.partitions_for_topic(topic) or ()) for topic in counts})
+        self.partitions = [TopicPartition(topic, number) for topic, count in counts.items() for number in range(count)]
+        return before if len(self.partitions) > len(before) else []
 
     async def record_at(self, position: Position) -> Record | None:
         at = TopicPartition(position.topic, position.partition)
@@ -100,10 +101,12 @@ class Reader:
 
 
 @asynccontextmanager
-async def open_reader(admin: AIOKafkaAdminClient, kafka: KafkaSettings, topic: str) -> AsyncIterator[Reader]:
-    partitions = [TopicPartition(topic, number) for number in await partitions_of(admin, topic)]
-    if not partitions:
-        raise InferbusError(f"the topic {topic} does not exist; check the name, or start its service first")
+async def open_reader(admin: AIOKafkaAdminClient, kafka: KafkaSettings, *topics: str) -> AsyncIterator[Reader]:
+    partitions: list[TopicPartition] = []
+    for topic in topics:
+        if not (numbers := await partitions_of(admin, topic)):
+            raise InferbusError(f"the topic {topic} does not exist; check the name, or start its service first")
+        partitions += [TopicPartition(topic, number) for number in numbers]
     async with open_consumer(kafka) as consumer:
         consumer.assign(partitions)
         yield Reader(consumer, partitions, 2 * kafka.request_timeout)

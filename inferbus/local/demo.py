@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.progress import track
@@ -28,29 +28,44 @@ To put your own model behind Kafka, run each of these in a terminal:
   inferbus send mine '{"instances": [[1, 2, 3]]}'
 
 For KServe, MLServer or Triton, give the server's address with --protocol v1 or v2,
-and --max-batch 64 to merge requests."""
+and --max-batch 64 to merge requests.
+
+To watch models in a browser, run `inferbus demo --console`."""
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
-def run_demo(bootstrap: str | None) -> None:
+class Setting(NamedTuple):
+    folder: Path
+    bootstrap: str
+    url: str  # of the classifier
+    servers: Children
+
+
+def set_the_scene(stack: ExitStack, bootstrap: str | None) -> Setting:
+    """Starts the model's server, and Kafka unless there is one."""
     if not find_spec("sklearn"):
         raise missing_extra("the demo", "local")
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-demo-")))
+    servers = stack.enter_context(Children(grace=2))
+    port = free_port()
+    model = sys.executable, "-P", "-m", "inferbus.local.digits", str(port)
+    servers.start("the model server", *model, stdout=subprocess.DEVNULL)
+    if not bootstrap:
+        console.print(f"Starting Apache Kafka {KAFKA_VERSION}, a digit classifier and a forwarder…")
+        broker = stack.enter_context(EmbeddedKafka(folder / "kafka"))
+        stack.callback(broker.kill)  # its data is about to be deleted
+        bootstrap = broker.bootstrap
+    return Setting(folder, bootstrap, f"http://127.0.0.1:{port}", servers)
+
+
+def run_demo(bootstrap: str | None) -> None:
     with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-demo-")))
-        servers = stack.enter_context(Children(grace=2))
-        port = free_port()
-        model = sys.executable, "-P", "-m", "inferbus.local.digits", str(port)
-        servers.start("the model server", *model, stdout=subprocess.DEVNULL)
-        if not bootstrap:
-            console.print(f"Starting Apache Kafka {KAFKA_VERSION}, a digit classifier and a forwarder…")
-            broker = stack.enter_context(EmbeddedKafka(folder / "kafka"))
-            stack.callback(broker.kill)  # its data is about to be deleted
-            bootstrap = broker.bootstrap
+        folder, bootstrap, url, servers = set_the_scene(stack, bootstrap)
         services = stack.enter_context(Children(grace=10))
         services.start_inferbus(
             "the forwarder",
-            *("forwarder", NAME, f"--bootstrap={bootstrap}", f"--url=http://127.0.0.1:{port}", "--model=digits"),
+            *("forwarder", NAME, f"--bootstrap={bootstrap}", f"--url={url}", "--model=digits"),
             *("--protocol=v1", "--concurrency=4", "--max-batch=64", "--log-level=error"),
             # Away from the user's own config file and variables.
             cwd=folder,

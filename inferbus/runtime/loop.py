@@ -1,6 +1,7 @@
 """Runs a coroutine on uvloop, and ends on time even if a library's task will not."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -41,6 +42,12 @@ def run(main: Coroutine[Any, Any, T]) -> T:
         close_loop(loop)
         for each in taken:
             signal.signal(each, signal.default_int_handler)
+
+
+def collect_garbage_rarely() -> None:
+    """For a service that has started up. Thousands of live records would set off a collection every few fetches."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def close_loop(loop: asyncio.AbstractEventLoop) -> None:

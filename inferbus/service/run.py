@@ -1,7 +1,6 @@
 """Runs engines as a service, from connecting to a clean stop."""
 
 import asyncio
-import gc
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine, Mapping
@@ -23,6 +22,7 @@ from inferbus.kafka.topics import OwnTopics
 from inferbus.kafka.transactor import Transactor
 from inferbus.kafka.writer import Writer
 from inferbus.protocols.base import ModelProtocol
+from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
 from inferbus.runtime.waits import until
 from inferbus.service.control import Control
@@ -122,9 +122,7 @@ class Service:
             await until(lambda: stop.is_set() or not control.is_awaited, CONTROL_PATIENCE)
             if control.is_awaited and not stop.is_set():
                 log.warning("cannot read %s yet, so serving without knowing of any pause until it can", control.topic)
-        # Thousands of live records would set off a collection every few fetches, for no garbage.
-        gc.freeze()
-        gc.set_threshold(20_000)
+        collect_garbage_rarely()
         async with asyncio.TaskGroup() as tasks:
             for assembly in self._assemblies:
                 tasks.create_task(assembly.engine.run(stop))

@@ -88,6 +88,10 @@ RELOADS = counter("reloads", "Configs pushed to replicas.", "fleet")
 REPLICAS = gauge("fleet_replicas", "A fleet's replicas that are `in_step`, `updating` or `failed`.", "fleet", "state")
 HALTED = gauge("halted_rollouts", "Models whose last rollout failed on its first replica.", "fleet")
 MALFORMED = counter("malformed", "Discovery events and commands that were dead-lettered.", "topic")
+RESPONSES = counter(
+    "gateway_responses", "The gateway's answers. 499 stands for a caller that hung up.", "route", "status"
+)
+WAITING = gauge("gateway_waiting", "Callers that are waiting for a result.", "model")
 HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
 HOOK_OUTCOMES = counter(
     "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"

@@ -78,6 +78,7 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     queues: list[str] = []  # but for the default one
     source_queue: str = DEFAULT_QUEUE
     variants: list[Variant] = []
+    dialect: str = "native"
 
     @property
     def key(self) -> str:

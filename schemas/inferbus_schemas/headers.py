@@ -20,6 +20,10 @@ PAYLOAD = "inferbus-payload"  # where the body is, for a record with no value
 
 ON_REQUESTS = ID, ARRIVAL, DEADLINE, REPLY_TO, METHOD, VERSION, CALLBACK, CONTENT_TYPE, PAYLOAD
 
+# Added to a request by the gateway, and passed on to its result.
+OWNER = "inferbus-owner"  # the name of the token that sent it
+DIGEST = "inferbus-digest"  # with an Idempotency-Key, of what was asked
+
 # How Spring Kafka and FastStream ask for a reply. Their correlation ids come back like any header.
 SPRING_REPLY_TOPIC = "kafka_replyTopic"
 SPRING_REPLY_PARTITION = "kafka_replyPartition"

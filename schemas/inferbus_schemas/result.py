@@ -24,12 +24,27 @@ class ErrorCode(StrEnum):
         return "dropped" if self in (ErrorCode.DEADLINE_EXCEEDED, ErrorCode.CANCELLED) else "error"
 
 
+_HTTP_STATUSES: dict[str, int] = {
+    ErrorCode.INVALID_REQUEST: 400,
+    ErrorCode.CANCELLED: 409,
+    ErrorCode.TOO_LARGE: 413,
+    ErrorCode.OVERLOADED: 429,
+    ErrorCode.TIMEOUT: 504,
+    ErrorCode.DEADLINE_EXCEEDED: 504,
+}
+
+
 class Error(Struct, frozen=True):
     # Text, not an ErrorCode, so that a reader accepts codes that are newer than it is.
     code: str
     message: str
     stage: str
     http_status: int | None = None
+
+    @property
+    def status_for_caller(self) -> int:
+        """The HTTP status that fits. The server's own is kept only where it speaks of the request's content."""
+        return self.http_status if self.http_status in (400, 413, 415, 422) else _HTTP_STATUSES.get(self.code, 502)
 
 
 def label_of(stage: str, branch: str | None) -> str:

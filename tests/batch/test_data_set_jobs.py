@@ -17,6 +17,7 @@ from tests.support.stub import failure
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
+@pytest.mark.xdist_group("s3")
 def test_a_remote_data_set_is_resumed_across_its_files_into_typed_parquet(bus, stub, s3):
     root = f"{s3.bucket}/{bus.name}"
     for day in range(3):

@@ -66,7 +66,12 @@ def start_pods(bus, manifests, secret=None, probes=("startup", "liveness", "read
 
         def local(text, mounts=mounts, port=port):
             text = re.sub(r"^/[\w/-]+$|/[\w/-]+(?=/)", lambda path: str(mounts.get(path[0], path[0])), text)
-            return text.replace("$(JOB_NAME)", "demo-1").replace("=0.0.0.0", "=127.0.0.1").replace("=9464", f"={port}")
+            return (
+                text.replace("$(JOB_NAME)", "demo-1")
+                .replace("=0.0.0.0", "=127.0.0.1")
+                .replace("=9464", f"={port}")
+                .replace("=8700", "=0")
+            )
 
         assert container["command"] == ["inferbus"]
         env = {each["name"]: local(each["value"]) for each in container["env"] if "value" in each}

@@ -16,7 +16,9 @@ from tests.deploy.rendering import config_in, helm, made, of_kind, render, start
 from tests.support.kubernetes import CUSTOM_KINDS, pods
 from tests.support.stub import rows
 
-EXAMPLES = [(chart, size) for chart in ("forwarder", "stage", "batch", "reloader") for size in ("simple", "full")]
+EXAMPLES = [
+    (chart, size) for chart in ("forwarder", "stage", "batch", "reloader", "gateway") for size in ("simple", "full")
+]
 EXAMPLES += [("forwarder", "events"), ("stage", "events")]
 
 
@@ -211,3 +213,18 @@ def test_the_rendered_reloader_hears_from_its_discovery(bus, kafka_values):
     start_pods(bus, render("reloader", None, {"config": {"kafka": kafka_values}, "discovery": discovery}))
 
     assert bus.watch(f"{bus.name}.fleets.status").wait(1)[0].json["replicas"] == ["127.0.0.1:1"]
+
+
+def test_the_rendered_gateway_is_ready_and_is_never_open_by_accident(bus, kafka_values):
+    assert "set tokensSecret" in helm("template", "gateway", None).stderr
+    manifests = render("gateway", "simple", {"config": {"kafka": kafka_values}})
+    (bus.folder / "tokens").mkdir()
+    (bus.folder / "tokens/tokens.yaml").write_text("[]")
+    (gateway,) = start_pods(bus, manifests)
+
+    ((service,), (pod,)) = of_kind(manifests, "Service"), pods(manifests)
+    assert {"name": service["spec"]["ports"][0]["targetPort"], "containerPort": 8700} in pod["spec"]["containers"][0][
+        "ports"
+    ]
+    gateway.url = gateway.wait_for_log(r"console and health are at (\S+)")[1]
+    assert gateway.get("/v1/models")[0] == 401

@@ -9,7 +9,7 @@ from tests.support.kubernetes import CHARTS, ApiServer, Etcd, pods
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("kubernetes")]
 
-EVERY_CHART = "forwarder", "stage", "batch", "reloader"
+EVERY_CHART = "forwarder", "stage", "batch", "reloader", "gateway"
 TEXT, COUNT = {"type": "string"}, {"type": "integer"}
 
 
@@ -160,6 +160,7 @@ def test_numbers_and_booleans_become_text_where_kubernetes_wants_it(cluster, cha
         "stage": watched | {"stages": {"Rank_2": {"keda": keda, "podLabels": {"rank": 2}}}},
         "batch": {"name": big, "ledgerClaim": big, "backoffLimit": big},
         "reloader": watched | {"discovery": {"kubernetes": {"search/spelling": big}}},
+        "gateway": {"noAuth": False, "tokensSecret": big, "service": {"annotations": {"weight": big}}},
     }[chart]
     release = Release(cluster, chart, "full").run("install", "--set=podLabels.shard=3", **values)
     reused = cluster.helm(release.namespace, "upgrade", "demo", CHARTS / chart, "--reuse-values")

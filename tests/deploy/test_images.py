@@ -36,6 +36,7 @@ def steps(stage):
     [
         ("forwarder", "inferbus_forwarder.service"),
         ("stage", "inferbus_stage.service"),
+        ("gateway", "inferbus_gateway.service"),
         ("batch", "inferbus_batch.inputs.parquet, inferbus_batch.own_services"),
         ("example", "inferbus.local.digits"),
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),

@@ -32,7 +32,7 @@ PASSWORD = "pass-w0rd"
 MODULE = "org.apache.kafka.common.security.{} required {};"
 LISTENERS = {"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "OAUTH": "SASL_PLAINTEXT"}
 LIMITED = "old", "operator", "forwarder", "reloader", "client", "stage", "job", "viewer", "replayer", "nobody"
-LIMITED += ("guest",)
+LIMITED += "guest", "gateway"
 
 
 def token(life):

@@ -8,6 +8,7 @@ import secrets
 import time
 from pathlib import Path
 
+import httpx
 import pytest
 from aiohttp import web
 from aiokafka import TopicPartition
@@ -99,6 +100,20 @@ def grant_as_documented(broker, bus, user, who):
         for operation in operations.split(", "):
             for name in re.findall(r"`(.*?)`", names):
                 broker.grant(user, operation, kind, name.replace("NAME", bus.name))
+
+
+def test_a_gateway_needs_only_its_documented_rights(bus, broker, stub):
+    log_in(bus, broker, "gateway")
+    for kind in ("requests", "results", "control"):
+        bus.create(bus.topic(kind))
+    grant_as_documented(broker, bus, "gateway", "gateway")
+    gateway = bus.start(
+        "gateway", "--port=0", f"--set=models.{bus.name}.url={stub.url}", "--set=gateway.max_lag=9"
+    ).wait_ready()
+    with httpx.Client(base_url=gateway.url, timeout=60, trust_env=False) as http:
+        place = http.post(f"/models/{bus.name}/requests", json=rows(1)).headers["location"]
+        assert [http.request(verb, place).status_code for verb in ("GET", "DELETE")] == [202, 202]
+    assert "warning" not in gateway.log
 
 
 @pytest.mark.parametrize("way", WAYS)

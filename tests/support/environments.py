@@ -27,8 +27,8 @@ PACKAGES = {
     "python3.11": "python 3.11.*",
     "weed": "seaweedfs ==4.18",
 }
-# From the system's packages, since conda-forge has no promtool.
-SYSTEM_PROGRAMS = {"prometheus": "prometheus", "promtool": "prometheus"}
+# From the system's packages, since conda-forge has neither promtool nor Chromium.
+SYSTEM_PROGRAMS = {"prometheus": "prometheus", "promtool": "prometheus", "chromium": "chromium"}
 
 
 def cached(name, fill, *inputs):

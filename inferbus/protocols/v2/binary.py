@@ -2,25 +2,33 @@
 
 import base64
 import re
+from typing import Any
 
 from inferbus.payload import jsontext, media
 from inferbus.protocols.v2 import codec, tensors
-from inferbus_schemas.protos.v2_pb2 import InferRequest
+from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse
 
 _WHITE_SPACE = re.compile(rb"\s+")
 
 
 def request_to_binary(request: InferRequest) -> tuple[bytes, int]:
     """The body, and the length of its header. It asks for binary outputs, too."""
-    with codec.blaming_the_request("a V2 request"):
-        raws = [codec.raw_of(request, index) for index in range(len(request.tensors))]
-    inputs = [
-        codec.outline_of(tensor, {codec.BINARY_SIZE: len(raw)})
-        for tensor, raw in zip(request.tensors, raws, strict=True)
-    ]
     fields = codec.request_fields(request)
     fields["parameters"] = {**fields.get("parameters", {}), "binary_data_output": True}
-    header = jsontext.encode({**fields, "inputs": inputs})
+    with codec.blaming_the_request("a V2 request"):
+        return _to_binary(request, fields, "inputs")
+
+
+def response_to_binary(response: InferResponse) -> tuple[bytes, int]:
+    return _to_binary(response, codec.response_fields(response), "outputs")
+
+
+def _to_binary(message: codec.Message, fields: dict[str, Any], side: str) -> tuple[bytes, int]:
+    raws = [codec.raw_of(message, index) for index in range(len(message.tensors))]
+    sized = zip(message.tensors, raws, strict=True)
+    header = jsontext.encode(
+        fields | {side: [codec.outline_of(each, {codec.BINARY_SIZE: len(raw)}) for each, raw in sized]}
+    )
     return b"".join([header, *raws]), len(header)
 
 

@@ -71,11 +71,13 @@ def parse_response(body: bytes) -> InferResponse:
         return InferResponse.FromString(body)
 
 
-def request_from_json(body: bytes) -> InferRequest:
+def request_from_json(body: bytes, header_length: str | None = None) -> InferRequest:
+    """With a length, the JSON is a header, and binary tensors follow it."""
     with blaming_the_request(EXAMPLE):
-        given = jsontext.decode(body, _REQUEST)
+        end = len(body) if header_length is None else int(header_length)
+        given = jsontext.decode(body[:end], _REQUEST)
         request = InferRequest(id=given.id)
-        _fill(request, given.inputs, given.parameters)
+        _fill(request, given.inputs, given.parameters, BytesIO(body[end:]) if header_length else None)
         for output in given.outputs or ():
             _set_parameters(request.wanted.add(name=output.name).parameters, output.parameters)
         return request
@@ -98,9 +100,13 @@ def response_from_json(body: bytes, header_length: str | None = None) -> InferRe
 
 def response_to_json(response: InferResponse) -> bytes:
     with _blaming_the_model():
-        names = _present(model_name=response.model_name, model_version=response.model_version, id=response.id)
-        parameters = _present(parameters=_parameters(response.parameters))
-        return jsontext.encode({**names, **parameters, "outputs": _tensors_to_json(response)})
+        return jsontext.encode({**response_fields(response), "outputs": _tensors_to_json(response)})
+
+
+def response_fields(response: InferResponse) -> dict[str, Any]:
+    """Its JSON, but for the outputs."""
+    names = _present(model_name=response.model_name, model_version=response.model_version, id=response.id)
+    return names | _present(parameters=_parameters(response.parameters))
 
 
 def response_as_request(response: InferResponse) -> bytes:

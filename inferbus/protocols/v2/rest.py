@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 ANSWER = Shape(("outputs",))
 
-_HEADER_LENGTH = "inference-header-content-length"
+HEADER_LENGTH = "inference-header-content-length"
 _MAY_NEED_BINARY = re.compile(rb'"(?:FP16|BF16|base64)"')
 
 
@@ -59,11 +59,11 @@ class V2Rest(RestProtocol):
 
     def read(self, response: Response) -> Reply:
         """A reply with binary tensors becomes JSON."""
-        if _HEADER_LENGTH not in response.headers:
+        if HEADER_LENGTH not in response.headers:
             return super().read(response)
         from inferbus.protocols.v2 import codec
 
-        parsed = codec.response_from_json(response.body, response.headers[_HEADER_LENGTH])
+        parsed = codec.response_from_json(response.body, response.headers[HEADER_LENGTH])
         return Reply(codec.response_to_json(parsed), media.JSON)
 
     def merge(self, queries: Sequence[Query]) -> Query:
@@ -107,7 +107,7 @@ class V2Rest(RestProtocol):
             response = await self._send_binary(query.target, request)
         else:
             response = await self.exchange(query.target, codec.request_to_json(request), media.JSON)
-        length = response.headers.get(_HEADER_LENGTH)
+        length = response.headers.get(HEADER_LENGTH)
         parsed = codec.response_from_json(response.body if length else self.read(response).body, length)
         return Reply(parsed.SerializeToString(), media.PROTOBUF)
 
@@ -115,7 +115,7 @@ class V2Rest(RestProtocol):
         from inferbus.protocols.v2 import binary
 
         body, length = binary.request_to_binary(request)
-        return await self.exchange(target, body, media.BINARY, {_HEADER_LENGTH: str(length)})
+        return await self.exchange(target, body, media.BINARY, {HEADER_LENGTH: str(length)})
 
     async def _ask(self, kind: Kind, target: Target) -> Any:
         model = self._model_path(target)

@@ -6,15 +6,7 @@ from msgspec import Raw
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus_batch.inputs.item import Item, Problem
-from inferbus_schemas.result import Error, ErrorCode, Result
-
-_STATUSES: dict[str, int] = {
-    ErrorCode.INVALID_REQUEST: 400,
-    ErrorCode.TOO_LARGE: 413,
-    ErrorCode.OVERLOADED: 429,
-    ErrorCode.TIMEOUT: 504,
-    ErrorCode.DEADLINE_EXCEEDED: 504,
-}
+from inferbus_schemas.result import Error, Result
 
 
 class Rows:
@@ -50,10 +42,7 @@ class OpenAiRows(Rows):
 
     def answered(self, index: int, item: Item, result: bytes) -> bytes:
         outcome = jsontext.decode(result, _OUTCOME)
-        status = 200
-        if error := outcome.error:
-            given = error.http_status or 0
-            status = given if given >= 400 else _STATUSES.get(error.code, 500)
+        status = error.status_for_caller if (error := outcome.error) else 200
         line = {
             "id": f"batch_req_{outcome.id}",
             "custom_id": Raw(jsontext.dumps((item.kept or {}).get("custom_id", ""))),

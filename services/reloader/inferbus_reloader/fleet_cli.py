@@ -132,8 +132,7 @@ def _read(invocation: Invocation, fleet: str | None) -> Fleets:
             return fleets
 
     known = run(read())
-    # A refused command leaves a record that holds only its verdict.
-    known.fleets = {name: each for name, each in known.fleets.items() if each.revision or each.replicas}
+    known.fleets = known.in_use
     if fleet and fleet not in known.fleets:
         raise InferbusError(
             f"no fleet is named {fleet}; {nearest(fleet, known.fleets) if known.fleets else 'none is known'}"

@@ -1,12 +1,13 @@
 """Sends commands and follows what comes of them, from the status topic alone."""
 
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from time import monotonic
 from typing import TypeVar
 
 import msgspec
 
+from inferbus.client.fleets import FleetStates
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin, open_producer
@@ -15,27 +16,22 @@ from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus_reloader.desired import on_trial
 from inferbus_reloader.topics import FleetTopics
-from inferbus_schemas.fleets import Command, DiscoveryEvent, Fleet, Replica
+from inferbus_schemas.fleets import Command, DiscoveryEvent
 
 T = TypeVar("T")
 
-_STATUS: msgspec.json.Decoder[Fleet | Replica] = msgspec.json.Decoder(Fleet | Replica)
 
-
-class Fleets:
-    """The latest state of every fleet and replica."""
-
+class Fleets(FleetStates):
     def __init__(self, topics: FleetTopics, writer: Writer) -> None:
+        super().__init__()
         self._topics = topics
         self._writer = writer
         self._news: AsyncIterator[list[Record]]
-        self.fleets: dict[str, Fleet] = {}
-        self.replicas: dict[tuple[str, str], Replica] = {}
 
     async def catch_up(self, reader: Reader) -> None:
         ends = await reader.end_offsets()
         async for records in reader.between(await reader.first_offsets(), ends):
-            self._read(records)
+            self.read(records)
         self._news = reader.follow(ends)
 
     async def send(self, *records: Command | DiscoveryEvent) -> None:
@@ -47,7 +43,7 @@ class Fleets:
     async def wait(self, find: Callable[[], T | None], timeout: float) -> T | None:
         give_up_at = monotonic() + timeout
         while (found := find()) is None and monotonic() < give_up_at:
-            self._read(await anext(self._news))
+            self.read(await anext(self._news))
         return found
 
     def halts(self, name: str, since_revision: int) -> list[str]:
@@ -71,18 +67,6 @@ class Fleets:
                 problems.append(f"{address}: it has not finished")
                 unfinished = True
         return None if unfinished and not final else problems
-
-    def _read(self, records: list[Record]) -> None:
-        for record in records:
-            with suppress(ValueError, RecursionError):
-                status = _STATUS.decode(record.value or b"")
-                if isinstance(status, Replica):
-                    self.replicas[status.fleet, status.address] = status
-                else:
-                    self.fleets[status.name] = status
-            if record.value is None:
-                fleet, _, address = (record.key or b"").decode(errors="replace").partition(" ")
-                self.replicas.pop((fleet, address), None)
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 """The reloader's topics."""
 
+from inferbus.client.fleets import status_topic
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.topics import ensure_topics
@@ -15,7 +16,7 @@ class FleetTopics:
         self.group = f"{kafka.prefix}.fleets"
         self.discovery = f"{self.group}.discovery"
         self.commands = f"{self.group}.commands"
-        self.status = f"{self.group}.status"
+        self.status = status_topic(kafka)
         self.dead_letter = f"{self.group}.dead-letter"
         self.by_fleet = f"{self.group}.by-fleet"
         self.changelog = f"{self.group}-{TABLE}-changelog"  # Faust's name for it

@@ -66,7 +66,7 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- dict "env" (concat $kept $values.env) "mounts" (concat $mounts $values.volumeMounts) "volumes" (concat $volumes $values.volumes) | toJson -}}
 {{- end -}}
 
-{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, `function`, and `env` and `folders`. */}}
+{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, `function`, and `env`, `folders` and `ports`. */}}
 {{- define "inferbus.pod" -}}
 {{- $values := .values -}}
 {{- $lists := include "inferbus.podLists" . | fromJson -}}
@@ -106,7 +106,7 @@ spec:
       envFrom: [{secretRef: {name: {{ quote . }}}}]
       {{- end }}
       {{- if .serves }}
-      ports: [{name: metrics, containerPort: 9464}]
+      ports: {{ prepend (.ports | default list) (dict "name" "metrics" "containerPort" 9464) | toJson }}
       {{- range $probe, $path := dict "startup" "/healthz" "liveness" "/healthz" "readiness" "/readyz" }}
       {{- $given := get $values.probes $probe | deepCopy }}
       {{- $usual := pick $given "exec" "tcpSocket" "grpc" | empty | ternary (dict "httpGet" (dict "path" $path "port" "metrics")) dict }}

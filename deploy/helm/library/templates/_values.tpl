@@ -20,7 +20,7 @@ This mends the values in place, so every template file calls it first. Takes the
 {{- define "inferbus.mend" -}}
 {{- $isText := or .isText (has .key (list
   "cluster" "dns" "existingSecret" "extraArgs" "input" "kubernetes" "ledgerClaim" "output" "podAnnotations" "podLabels"
-  "propertiesKey" "skip"
+  "propertiesKey" "skip" "tokensSecret"
   "annotations" "args" "claimName" "command" "containerName" "image" "key" "labels" "matchLabels" "metadata" "name"
   "namespace" "namespaces" "nodeSelector" "path" "prefix" "secretName" "storageClassName" "subPath" "value" "values"
   "volumeAttributes" "volumeName")) -}}

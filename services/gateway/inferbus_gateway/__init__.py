@@ -1,0 +1,1 @@
+"""HTTP in front of the topics, and a console."""

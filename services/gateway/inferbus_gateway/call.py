@@ -1,0 +1,136 @@
+"""One HTTP call as a route sees it, with its body read within the limits."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from inferbus.client.records import RequestOptions
+from inferbus.config.values import parse_duration
+from inferbus.payload import jsontext, media
+from inferbus_gateway.desk import Desk, Ticket
+from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.tokens import Caller
+from inferbus_gateway.watch import Watch
+
+T = TypeVar("T")
+
+MAX_TEXT = 1024  # of a parameter, or of a header that is passed on
+# What curl and browsers say of a body when they are told nothing.
+_UNMEANT_TYPES = "", "application/x-www-form-urlencoded", "text/plain;charset=UTF-8", media.JSON
+_TRACE_HEADERS = "traceparent", "tracestate"
+_GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+
+@dataclass
+class Room:
+    """For bodies in memory."""
+
+    largest: int
+    most: int
+    taken: int = 0
+
+
+@dataclass(slots=True)
+class Call:
+    request: web.BaseRequest
+    desk: Desk
+    room: Room
+    caller: Caller
+    path: dict[str, str]
+    held: int = 0  # of the room
+
+    def text(self, name: str) -> str | None:
+        """A parameter of the query."""
+        if (value := self.request.query.get(name)) and len(value) > MAX_TEXT:
+            raise Refusal(400, f"`{name}` is over {MAX_TEXT:,} characters")
+        return value or None
+
+    def seconds(self, name: str) -> float | None:
+        try:
+            return parse_duration(value) if (value := self.text(name)) else None
+        except ValueError as error:
+            raise Refusal(400, f"`{name}`: {error}") from None
+
+    @property
+    def wait(self) -> float:
+        return min(self.seconds("wait") or 0, self.desk.settings.max_wait)
+
+    @property
+    def queue(self) -> str | None:
+        """Clients of model servers can set a header more easily than a parameter."""
+        return self.text("queue") or self.request.headers.get("Inferbus-Queue")
+
+    @property
+    def content_type(self) -> str | None:
+        """None for JSON."""
+        given = self.request.headers.get("Content-Type", "")
+        return None if given in _UNMEANT_TYPES else given[:MAX_TEXT]
+
+    @property
+    def is_repeatable(self) -> bool:
+        return "Idempotency-Key" in self.request.headers
+
+    async def submit(self, watch: Watch, body: bytes, **given: Any) -> Ticket:
+        """No header of the caller's reaches Kafka but its trace's."""
+        headers = self.request.headers
+        if not body:
+            raise Refusal(400, "the body is empty; send what the model expects")
+        trace = {name: headers[name][:MAX_TEXT] for name in _TRACE_HEADERS if name in headers}
+        options: RequestOptions = {"queue": self.queue, "headers": trace}
+        if self.request.query_string:
+            options |= {"deadline": self.seconds("deadline"), "key": self.text("key")}
+        try:
+            return await self.desk.submit(self.caller, watch, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
+        finally:
+            self.release()
+
+    async def body(self) -> bytes:
+        request, room, timeout = self.request, self.room, self.desk.settings.read_timeout
+        self._check_size(request.content_length or 0)
+        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        pieces, began = [], asyncio.get_running_loop().time()
+        try:
+            while not request.content.at_eof():
+                if not (piece := request.content.read_nowait(2**18)):
+                    async with asyncio.timeout_at(began + timeout * (1 + self.held // 10**6)):
+                        piece = await request.content.read(2**18)
+                self._check_size(self.held + len(piece))
+                pieces.append(piece)
+                self.held += len(piece)
+                room.taken += len(piece)
+        except TimeoutError:
+            raise Refusal(408, f"the body came too slowly; send at least 1MB in {timeout:g}s") from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise Refusal(400, "the body does not fit its Content-Encoding or its length") from None
+        return b"".join(pieces)
+
+    async def fields(self, kind: type[T]) -> T:
+        """The body, which is a JSON object."""
+        try:
+            return jsontext.decode(await self.body() or b"{}", msgspec.json.Decoder(kind))
+        except jsontext.NotJson as error:
+            raise Refusal(400, f"the body is not the JSON object that this route takes: {error}") from None
+
+    def release(self) -> None:
+        self.room.taken -= self.held
+        self.held = 0
+
+    def _check_size(self, size: int) -> None:
+        room = self.room
+        if size > room.largest:
+            fix = "raise gateway.max_body_bytes, and for a body over 1MB, set payloads.store"
+            raise Refusal(413, f"the body is over {room.largest:,} bytes; {fix}")
+        if (others := room.taken - self.held) and others + size > room.most:
+            raise Refusal(429, "the gateway holds too many bodies at once; try again soon")
+
+
+def answer(body: Any, status: int = 200, content_type: str = media.JSON, **headers: str) -> web.Response:
+    """Bytes are sent as they are, and anything else as JSON."""
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    text = body if type(body) is bytes else jsontext.encode(body)
+    return web.Response(body=text, status=status, headers={"Content-Type": content_type, **_GUARDS, **named})

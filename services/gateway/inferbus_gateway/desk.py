@@ -1,0 +1,222 @@
+"""What callers can do with a request: submit it, look it up, wait for it and cancel it. No route knows Kafka."""
+
+import asyncio
+import hashlib
+import logging
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NamedTuple, TypeVar
+
+from inferbus.client.records import RequestOptions, request_message
+from inferbus.client.stored import store_if_large
+from inferbus.config import Config
+from inferbus.config.steps import CONTROL_CONFIG
+from inferbus.control.state import MAX_CANCELS, message_for
+from inferbus.control.topic import cancels_of
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.probe import Probe
+from inferbus.kafka.records import Message, Record
+from inferbus.kafka.topics import ensure_topics
+from inferbus.payload.store import open_store
+from inferbus_gateway.directory import Directory
+from inferbus_gateway.index import Entry
+from inferbus_gateway.publisher import Publisher
+from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.shared import Shared, in_background
+from inferbus_gateway.tokens import Caller
+from inferbus_gateway.watch import OUTCOMES, Watch
+from inferbus_schemas import headers as h
+from inferbus_schemas.control import DEFAULT_QUEUE
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PATIENCE = 4.0  # with Kafka
+
+
+class Ticket(NamedTuple):
+    """A request that Kafka has."""
+
+    watch: Watch
+    id: str
+
+
+class State(NamedTuple):
+    status: str  # `pending`, `started`, or the outcome's
+    result: Record | None = None
+
+
+class Desk:
+    def __init__(
+        self,
+        config: Config,
+        admin: Admin,
+        probe: Probe,
+        publisher: Publisher,
+        tracing: Callable[[Message], AbstractContextManager[object]],
+    ) -> None:
+        self.settings = config.gateway
+        self.directory = Directory(config, admin, probe)
+        self.store = open_store(config.payloads)
+        self.admin = admin
+        self._probe, self._publisher, self._tracing = probe, publisher, tracing
+        self._waiting = 0
+        self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
+        self._to_cancel: dict[Watch, list[str]] = {}
+        self._cancelling: dict[Watch, Shared[None]] = {}
+
+    async def admit(self, caller: Caller, name: str, queue: str | None) -> Watch:
+        """Refuses what can be refused before the body is read."""
+        queue = queue or DEFAULT_QUEUE
+        caller.check(name, queue)
+        if not ((watch := self.directory.watches.get(name)) and queue in watch.topics.queues):
+            watch = await _in_time(self.directory.watch_of(name, caller, queue))
+        return watch
+
+    async def submit(
+        self, caller: Caller, watch: Watch, body: bytes, options: RequestOptions, key: str | None
+    ) -> Ticket:
+        """Returns once the broker has the request. Those with one caller, name and `key` are one request."""
+        marks = {h.OWNER: caller.name} if caller.name else {}
+        if key:
+            options["id"] = _digest(repr((caller.name, watch.name, key)).encode())
+            asked = [options.get(each) for each in ("queue", "method", "version", "key")]
+            marks[h.DIGEST] = _digest(repr(asked).encode() + body)
+        options["headers"] = {**(options.get("headers") or {}), **marks}
+        request_id, message = request_message(watch.topics.requests, body, options)
+        if key:
+            await self._submit_once(watch, request_id, message, options.get("queue"))
+        else:
+            await self._send(watch, message, options.get("queue"), PATIENCE)
+        return Ticket(watch, request_id)
+
+    async def find(self, caller: Caller, name: str, request_id: str) -> Ticket:
+        if not caller.operator:
+            caller.check(name)
+        watch = self.directory.watches.get(name) or await _in_time(self.directory.watch_of(name, caller))
+        if not _may_see(caller, await _in_time(watch.find(_as_bytes(request_id)))):
+            raise Refusal(404, f"{name} has no request {request_id[:100]!r}: it was never sent, or has left its topics")
+        return Ticket(watch, request_id)
+
+    async def search(self, caller: Caller, request_id: str) -> list[Ticket]:
+        """Among all names."""
+        watches = [each for each in self.directory.watches.values() if caller.operator or caller.may_use(each.name)]
+        wanted, doubts = _as_bytes(request_id), list[object]()
+        if not any(watch.known(wanted) for watch in watches):
+            doubts += await asyncio.gather(*(_in_time(watch.find(wanted)) for watch in watches), return_exceptions=True)
+        tickets = [Ticket(watch, request_id) for watch in watches if _may_see(caller, watch.known(wanted))]
+        if not tickets and (doubt := next((each for each in doubts if isinstance(each, Exception)), None)):
+            raise doubt
+        return tickets
+
+    async def state(self, ticket: Ticket, wait: float = 0) -> State:
+        with ticket.watch.expecting(_as_bytes(ticket.id)) as news:
+            state = await self._state_now(ticket)
+            if wait and not state.result:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(wait):
+                        record = await news
+                    return State(h.as_text(h.find(record.headers, h.STATUS) or b"error"), record)
+                return await self._state_now(ticket)
+        return state
+
+    async def request_of(self, ticket: Ticket) -> Record | None:
+        requests = [entry for entry in ticket.watch.known(_as_bytes(ticket.id)) if entry.kind == "request"]
+        return await _in_time(self._probe.record_at(requests[-1].position)) if requests else None
+
+    @contextmanager
+    def seat(self) -> Iterator[None]:
+        """For a caller that will wait. It is taken first, so that one who is refused has sent nothing."""
+        if self._waiting >= self.settings.max_waiting:
+            raise Refusal(429, f"{self._waiting:,} callers are waiting already; poll with no `wait`, or try again soon")
+        self._waiting += 1
+        try:
+            yield
+        finally:
+            self._waiting -= 1
+
+    async def cancel(self, ticket: Ticket) -> None:
+        """Cancels that come together share a record."""
+        watch = ticket.watch
+        self._to_cancel.setdefault(watch, []).append(ticket.id)
+        if watch not in self._cancelling:
+            self._cancelling[watch] = Shared(lambda: self._write_cancels(watch))
+        await _in_time(self._cancelling[watch].next())
+
+    def abandon(self, ticket: Ticket) -> None:
+        """Cancels a request whose caller has gone."""
+
+        async def cancel() -> None:
+            try:
+                await self.cancel(ticket)
+            except Exception as error:
+                log.warning("the caller of %s has gone, but it could not be cancelled: %s", ticket.id, error)
+
+        in_background(cancel())
+
+    async def _send(self, watch: Watch, message: Message, queue: str | None, patience: float | None) -> None:
+        if self.settings.max_lag and (lag := watch.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
+            raise Refusal(429, f"{lag:,} requests are waiting for {watch.name} in this queue; try again later")
+        if self.store:
+            message = await store_if_large(self.store, message)
+        with self._tracing(message):
+            await _in_time(self._publisher.publish(message), patience)
+
+    async def _submit_once(self, watch: Watch, request_id: str, message: Message, queue: str | None) -> None:
+        """The write goes on if its caller gives up, and a retry waits for its fate before it looks."""
+
+        async def submit() -> None:
+            try:
+                if not (entries := await watch.find(request_id.encode())):
+                    await self._send(watch, message, queue, None)
+                elif {entry.digest for entry in entries} - {None, h.find(message.headers, h.DIGEST)}:
+                    raise Refusal(422, "this Idempotency-Key was used for another request; give each its own")
+            finally:
+                del self._submitting[request_id]
+
+        while earlier := self._submitting.get(request_id):
+            await _in_time(asyncio.wait([earlier]))
+        task = self._submitting[request_id] = in_background(submit())
+        await _in_time(asyncio.shield(task))
+
+    async def _state_now(self, ticket: Ticket) -> State:
+        entries = ticket.watch.known(_as_bytes(ticket.id))
+        kinds = [entry.kind for entry in entries]
+        results = [entry for entry in entries if entry.kind == "ok"] or [e for e in entries if e.kind in OUTCOMES]
+        # A failure is not the last word on a request that has been replayed since.
+        if not results or ("ok" not in kinds and kinds.count("request") > len(results)):
+            return State("started" if kinds.count("started") > len(results) else "pending")
+        found = [await _in_time(self._probe.record_at(entry.position)) for entry in results[-3:]]
+        records = [each for each in found if each and h.find(each.headers, h.ID) == _as_bytes(ticket.id)]
+        if not records:
+            raise Refusal(404, f"the result of {ticket.id[:100]!r} has left its topic")
+        newest = max(records, key=lambda record: record.timestamp)
+        return State(h.as_text(h.find(newest.headers, h.STATUS) or b"error"), newest)
+
+    async def _write_cancels(self, watch: Watch) -> None:
+        if ids := self._to_cancel.pop(watch, [])[-MAX_CANCELS:]:
+            topic = watch.topics.control
+            await ensure_topics(self.admin, self.directory.config.kafka, [topic], {topic: CONTROL_CONFIG})
+            await asyncio.gather(*(self._publisher.publish(message_for(topic, each)) for each in cancels_of(ids)))
+
+
+async def _in_time(work: Awaitable[T], patience: float | None = PATIENCE) -> T:
+    try:
+        async with asyncio.timeout(patience):
+            return await work
+    except TimeoutError:
+        advice = "What was submitted may still arrive, so send it again with an Idempotency-Key"
+        raise Refusal(503, f"Kafka has not answered for {PATIENCE:g}s. {advice}") from None
+
+
+def _may_see(caller: Caller, entries: list[Entry]) -> bool:
+    return any(caller.operator or entry.owner == caller.name.encode() for entry in entries)
+
+
+def _as_bytes(request_id: str) -> bytes:
+    return request_id.encode(errors="surrogateescape")
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

@@ -1,0 +1,99 @@
+"""KServe's V1 protocol, and the Open Inference Protocol that Triton and MLServer speak."""
+
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from inferbus.payload import media
+from inferbus.protocols.v2.rest import HEADER_LENGTH
+from inferbus_gateway.call import Call, answer
+from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.routes.results import reply_to
+from inferbus_gateway.routing import SUBMITTING, Routes
+from inferbus_gateway.watch import Watch
+
+if TYPE_CHECKING:
+    from inferbus_schemas.protos.v2_pb2 import InferRequest
+
+routes = Routes("KServe, Triton and MLServer", "caller", lambda refusal: {"error": str(refusal)})
+
+_REPLY = {200: "The model's own reply."}
+_V1 = "/v1/models/{name}", "/v1/models/{name}/versions/{version}"
+_V2 = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+
+
+@routes.add(
+    "POST", *(f"{path}:{verb}" for verb in ("predict", "explain") for path in _V1), query=SUBMITTING, answers=_REPLY
+)
+async def predict(call: Call) -> web.Response:
+    """Call a model in the V1 protocol."""
+    watch = await call.desk.admit(call.caller, call.path["name"], call.queue)
+    asked = {
+        "method": "explain" if call.request.path.endswith(":explain") else None,
+        "version": call.path.get("version"),
+    }
+    reply = await reply_to(call, watch, await call.body(), content_type=call.content_type, **asked)
+    return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
+
+
+@routes.add("POST", *(f"{path}/infer" for path in _V2), query=SUBMITTING, answers=_REPLY)
+async def infer(call: Call) -> web.Response:
+    """Call a model in the V2 protocol, with JSON or binary tensors."""
+    watch = await call.desk.admit(call.caller, call.path["name"], call.queue)
+    body, content_type, length = await call.body(), None, call.request.headers.get(HEADER_LENGTH)
+    if length is not None:
+        from inferbus.protocols.v2 import codec  # numpy and protobuf are slow to import
+
+        request = codec.request_from_json(body, length)
+        takes_protobuf = _takes_protobuf(call, watch)
+        body = request.SerializeToString() if takes_protobuf else codec.request_to_json(request)
+        content_type = media.PROTOBUF if takes_protobuf else None
+    reply = await reply_to(call, watch, body, content_type=content_type, version=call.path.get("version"))
+    if not media.is_protobuf(reply.content_type):
+        return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
+    from inferbus.protocols.v2 import binary, codec
+
+    response = codec.parse_response(reply.body)
+    if length is None or not _wants_binary(request):
+        return answer(codec.response_to_json(response), Inferbus_Id=reply.request_id)
+    body, size = binary.response_to_binary(response)
+    return answer(body, 200, media.BINARY, Inferbus_Id=reply.request_id, **{HEADER_LENGTH: str(size)})
+
+
+@routes.add("GET", *_V1, *(f"{path}/ready" for path in _V2))
+async def model_is_ready(call: Call) -> web.Response:
+    """Ask whether a name takes requests. It does while its model is down, since they wait in Kafka."""
+    call.caller.check(call.path["name"])
+    watch = await call.desk.directory.watch_of(call.path["name"], call.caller)
+    return answer({"name": watch.name, "ready": True})
+
+
+@routes.add("GET", *_V2, *(f"{path}/config" for path in _V2), answers={501: "Only the model's server knows."})
+async def model_metadata(call: Call) -> web.Response:
+    """A model's tensors are not known to the gateway."""
+    await model_is_ready(call)
+    raise Refusal(501, "the gateway reaches models only through topics; ask the model's own server for its metadata")
+
+
+@routes.add("GET", "/v2")
+async def server_metadata(call: Call) -> web.Response:
+    """Name the server."""
+    return answer({"name": "inferbus", "version": version("inferbus"), "extensions": ["binary_tensor_data"]})
+
+
+def _takes_protobuf(call: Call, watch: Watch) -> bool:
+    """Expressions and functions read JSON. A name that the config does not hold is taken to be a V2 model."""
+    config = call.desk.directory.config
+    if not (step := config.first_step(watch.name)):
+        return True
+    model = config.models.get(watch.name)
+    return bool(model and step.protocol == "v2" and not (step.function or model.input or model.output or model.emit))
+
+
+def _wants_binary(request: "InferRequest") -> bool:
+    marks = [
+        request.parameters.get("binary_data_output"),
+        *(each.parameters.get("binary_data") for each in request.wanted),
+    ]
+    return any(mark and mark.bool_param for mark in marks)

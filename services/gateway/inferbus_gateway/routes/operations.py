@@ -1,0 +1,229 @@
+"""What the console shows and does. Each operation is the one that the command line runs."""
+
+import asyncio
+import heapq
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from inferbus.client import steering
+from inferbus.client.causes import Cause, chosen_letters, gather_causes
+from inferbus.client.fleets import FleetStates, status_topic
+from inferbus.client.letters import Selection, text_of
+from inferbus.client.lookup import as_shown
+from inferbus.client.replay import Manner, replay_dead_letters
+from inferbus.client.status import gather_status
+from inferbus.errors import InferbusError
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.records import Record
+from inferbus.kafka.topics import exists
+from inferbus.payload import jsontext
+from inferbus.runtime.clock import epoch_ms
+from inferbus.service.endpoints import OwnAnswers
+from inferbus_gateway.call import Call, answer
+from inferbus_gateway.directory import Directory
+from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.routes.results import whole_result
+from inferbus_gateway.routing import Routes
+from inferbus_gateway.shared import Shared, in_background
+from inferbus_schemas import headers as h
+
+routes = Routes("Operators", "operator", is_strict=True)
+
+WINDOW = 15.0  # of the outcomes that a status counts
+FRESH = 1.0
+STATUS_PATIENCE = 20.0
+EXAMPLES = 20
+SHOWN_BYTES = 20_000
+
+
+class _Pause(msgspec.Struct, forbid_unknown_fields=True):
+    queue: str | None = None
+    reason: str = ""
+
+
+class _Traffic(msgspec.Struct, forbid_unknown_fields=True):
+    percents: dict[str, Annotated[float, msgspec.Meta(ge=0, le=100)]] = {}
+    reset: bool = False
+
+
+@routes.add("GET", "/api/status")
+async def status(call: Call) -> web.Response:
+    """What `inferbus status --json` says of every name."""
+    if problem := call.desk.directory.problem:
+        raise Refusal(503, problem)
+    return answer(await _status_of(call.desk.directory).recent(FRESH))
+
+
+@routes.add("GET", "/api/models/{name}/failures", query=("since",))
+async def failures(call: Call) -> web.Response:
+    """Dead letters grouped by their cause, as `inferbus errors --json` lists them."""
+    async with _about(call) as name:
+        config = call.desk.directory.config
+        if not await exists(call.desk.admin, config.topics(name).dead_letter):
+            return answer([])
+        return answer(await gather_causes(config, name, _selection(call), None))
+
+
+@routes.add("POST", "/api/models/{name}/failures/examples", query=("since",))
+async def examples(call: Call) -> web.Response:
+    """The latest requests that failed with the cause in the body, each with its error."""
+    latest: list[Record] = []
+    async with _about(call) as name:
+        async for letters in chosen_letters(
+            call.desk.directory.config, name, _selection(call, await call.fields(Cause))
+        ):
+            latest = heapq.nlargest(EXAMPLES, (*latest, *letters), key=lambda letter: letter.timestamp)
+    return answer(
+        [
+            {
+                "id": text_of(each, h.ID),
+                "failed_ms": each.timestamp,
+                "message": text_of(each, h.ERROR_MESSAGE),
+                **_shown(each),
+            }
+            for each in latest
+        ]
+    )
+
+
+@routes.add("POST", "/api/models/{name}/failures/replay", query=("since",))
+async def replay(call: Call) -> web.Response:
+    """Replay the requests that failed with the cause in the body, unless they were replayed before."""
+    warnings: list[str] = []
+    async with _about(call) as name:
+        selection, manner = _selection(call, await call.fields(Cause)), Manner(warn=warnings.append)
+        count = await _to_its_end(
+            replay_dead_letters(
+                call.desk.directory.config, name, selection, dry_run=False, report=lambda _: None, manner=manner
+            )
+        )
+    words = f"Replayed {count:,} dead letter{'s' * (count != 1)}." if count else "These were all replayed before."
+    return answer({"message": words, "count": count, "warnings": warnings})
+
+
+@routes.add("POST", "/api/models/{name}/pause")
+async def pause(call: Call) -> web.Response:
+    """Pause a name, or its `queue`, with a `reason`."""
+    asked, warnings = await call.fields(_Pause), list[str]()
+    async with _about(call) as name:
+        words = await _to_its_end(
+            steering.pause(call.desk.directory.config, name, asked.queue, asked.reason, warnings.append)
+        )
+    return answer({"message": words, "warnings": warnings})
+
+
+@routes.add("POST", "/api/models/{name}/resume")
+async def resume(call: Call) -> web.Response:
+    """Resume a name, or its `queue`."""
+    asked, warnings = await call.fields(_Pause), list[str]()
+    async with _about(call) as name:
+        words = await _to_its_end(steering.resume(call.desk.directory.config, name, asked.queue, warnings.append))
+    return answer({"message": words, "warnings": warnings})
+
+
+@routes.add("POST", "/api/models/{name}/traffic")
+async def traffic(call: Call) -> web.Response:
+    """Set the variants' `percents`, or `reset` them to the config's."""
+    asked, warnings, config = await call.fields(_Traffic), list[str](), call.desk.directory.config
+    async with _about(call) as name:
+        variants = await _to_its_end(
+            steering.change_shares(config, name, asked.percents, warnings.append, reset=asked.reset)
+        )
+    return answer({"message": "The shares are changed.", "variants": variants, "warnings": warnings})
+
+
+@routes.add("GET", "/api/requests/{id}")
+async def search(call: Call) -> web.Response:
+    """Find a request among all names, with its result."""
+    found = []
+    for ticket in await call.desk.search(call.caller, call.path["id"]):
+        state, request = await call.desk.state(ticket), await call.desk.request_of(ticket)
+        result = state.result and (await whole_result(call, state.result)).decode(errors="replace")
+        found.append(
+            {
+                "name": ticket.watch.name,
+                "status": state.status,
+                "result": result,
+                **(_shown(request) if request else {}),
+            }
+        )
+    return answer(found)
+
+
+@routes.add("GET", "/api/fleets")
+async def fleets(call: Call) -> web.Response:
+    """The reloader's fleets and their replicas."""
+    known, admin, kafka = FleetStates(), call.desk.admin, call.desk.directory.config.kafka
+    if await exists(admin, status_topic(kafka)):
+        async with open_reader(admin, kafka, status_topic(kafka)) as reader:
+            async for records in await reader.stream(from_beginning=True, follow=False):
+                known.read(records)
+    return answer(
+        {"fleets": [each for _, each in sorted(known.in_use.items())], "replicas": [*known.replicas.values()]}
+    )
+
+
+@routes.add("GET", "/metrics")
+async def metrics(call: Call) -> web.Response:
+    """Metrics, for Prometheus. `gateway.http_port` serves them with no token."""
+    return answer(await OwnAnswers(call.desk.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
+
+
+@cache
+def _status_of(directory: Directory) -> Shared[Any]:
+    async def gather() -> Any:
+        try:
+            async with asyncio.timeout(STATUS_PATIENCE):
+                models = await gather_status(directory.config, (), WINDOW)
+        except TimeoutError:
+            raise Refusal(503, f"Kafka has not answered for {STATUS_PATIENCE:g}s") from None
+        return {
+            "at_ms": epoch_ms(),
+            "window_seconds": WINDOW,
+            "models": [each for each in models if ".batch." not in each.name],
+        }
+
+    return Shared(gather)
+
+
+@asynccontextmanager
+async def _about(call: Call) -> AsyncIterator[str]:
+    """Gives the name, once it is known to be one. What an operation then finds wrong is the operator's to mend."""
+    name, directory = call.path["name"], call.desk.directory
+    if directory.problem:
+        raise Refusal(503, directory.problem)
+    if not directory.config.knows(name):
+        await directory.watch_of(name, call.caller)
+    try:
+        yield name
+    except InferbusError as error:
+        raise error if isinstance(error, Refusal) else Refusal(400, str(error)) from None
+
+
+async def _to_its_end(operation: Awaitable[Any]) -> Any:
+    """A closed tab does not stop an operation half way."""
+
+    async def run() -> Any:
+        return await operation
+
+    return await asyncio.shield(in_background(run()))
+
+
+def _selection(call: Call, cause: Cause | None = None) -> Selection:
+    since = call.seconds("since")
+    return Selection(
+        since_ms=max(0, epoch_ms() - round(since * 1000)) if since else 0, cause=cause.includes if cause else None
+    )
+
+
+def _shown(request: Record) -> dict[str, Any]:
+    """Its body is text, since a browser would round its numbers."""
+    shown = as_shown(request)
+    body = jsontext.encode(shown.body).decode(errors="replace")
+    return {"headers": shown.headers, "body": body[:SHOWN_BYTES] + "…" * (len(body) > SHOWN_BYTES)}

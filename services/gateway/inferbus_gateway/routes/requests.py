@@ -1,0 +1,53 @@
+"""The gateway's own API: submit, wait, poll and cancel."""
+
+from contextlib import nullcontext
+from urllib.parse import quote
+
+from aiohttp import web
+
+from inferbus_gateway.call import Call, answer
+from inferbus_gateway.desk import State, Ticket
+from inferbus_gateway.routes.results import outcome_of, whole_result
+from inferbus_gateway.routing import SUBMITTING, Routes
+
+routes = Routes("Requests", "caller", is_strict=True)
+
+_STATES = {200: "The result, whose `status` is ok, error or dropped.", 202: "It is `pending` or `started`."}
+
+
+@routes.add("POST", "/models/{name}/requests", query=("wait", *SUBMITTING, "method", "version"), answers=_STATES)
+async def submit(call: Call) -> web.Response:
+    """Submit a request, whose body is what the model expects."""
+    watch, wait = await call.desk.admit(call.caller, call.path["name"], call.queue), call.wait
+    with call.desk.seat() if wait else nullcontext():
+        asked = {"method": call.text("method"), "version": call.text("version"), "content_type": call.content_type}
+        ticket = await call.submit(watch, await call.body(), **asked)
+        state = await outcome_of(call, ticket, wait) if wait else State("pending")
+    return await _told(call, ticket, state)
+
+
+@routes.add("GET", "/models/{name}/requests/{id}", query=("wait",), answers=_STATES | {404: "It was never sent."})
+async def poll(call: Call) -> web.Response:
+    """Get a request's result, or wait for it."""
+    with call.desk.seat() if call.wait else nullcontext():
+        ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
+        state = await call.desk.state(ticket, call.wait)
+    return await _told(call, ticket, state)
+
+
+@routes.add("DELETE", "/models/{name}/requests/{id}", answers={202: "It is dropped, unless it has an outcome already."})
+async def cancel(call: Call) -> web.Response:
+    """Cancel a request."""
+    ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
+    if not (state := await call.desk.state(ticket)).result:
+        await call.desk.cancel(ticket)
+    return _pointer(ticket, state.status)
+
+
+async def _told(call: Call, ticket: Ticket, state: State) -> web.Response:
+    return answer(await whole_result(call, state.result)) if state.result else _pointer(ticket, state.status)
+
+
+def _pointer(ticket: Ticket, status: str) -> web.Response:
+    place = f"/models/{ticket.watch.name}/requests/{quote(ticket.id, safe='', errors='surrogateescape')}"
+    return answer({"id": ticket.id.encode(errors="replace").decode(), "status": status}, 202, Location=place)

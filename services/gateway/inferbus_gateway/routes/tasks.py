@@ -1,0 +1,62 @@
+"""The async tasks of Scale's LLM Engine."""
+
+from typing import Any
+
+from aiohttp import web
+from msgspec import Raw
+
+from inferbus.payload import jsontext
+from inferbus_gateway.call import Call, answer
+from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.routes.results import OUTCOME, whole_result
+from inferbus_gateway.routing import SUBMITTING, Routes
+
+routes = Routes("LLM Engine", "caller", lambda refusal: {"detail": str(refusal)})
+
+_ONLY_IN_DIALECT = "callback_url", "callback_auth", "cloudpickle"
+
+
+@routes.add("POST", "/v1/async-tasks", query=("model_endpoint_id", *SUBMITTING), answers={200: "It has `task_id`."})
+async def create(call: Call) -> web.Response:
+    """Submit a task, whose `args` are for the model."""
+    if not (name := call.text("model_endpoint_id")):
+        raise Refusal(422, "give the model's name as ?model_endpoint_id=NAME")
+    watch = await call.desk.admit(call.caller, name, call.queue)
+    task = {key: value for key, value in (await call.fields(dict[str, Raw])).items() if bytes(value) != b"null"}
+    body: Any = task
+    if watch.topics.dialect != "llm-engine":
+        for key in set(_ONLY_IN_DIALECT) & task.keys():
+            raise Refusal(400, f"`{key}` needs a forwarder with `dialect: llm-engine`, which {name} does not have")
+        body = task.get("args", task)
+    return answer({"task_id": (await call.submit(watch, jsontext.encode(body))).id})
+
+
+@routes.add(
+    "GET", "/v1/async-tasks/{id}", answers={200: "PENDING, STARTED, SUCCESS or FAILURE.", 404: "It was never sent."}
+)
+async def get(call: Call) -> web.Response:
+    """Get a task."""
+    if not (tickets := await call.desk.search(call.caller, call.path["id"])):
+        raise Refusal(404, "there is no such task: it was never sent, or has left its topics")
+    state = await call.desk.state(ticket := tickets[0])
+    task = {
+        "task_id": ticket.id,
+        "status": state.status.upper(),
+        "result": None,
+        "traceback": None,
+        "status_code": None,
+    }
+    if not state.result:
+        return answer(task)
+    result = await whole_result(call, state.result)
+    if ticket.watch.topics.dialect == "llm-engine":
+        return answer(result)
+    outcome = jsontext.decode(result, OUTCOME)
+    if error := outcome.error:
+        return answer(
+            task
+            | {"status": "FAILURE", "traceback": f"{error.code}: {error.message}", "status_code": error.http_status}
+        )
+    return answer(
+        task | {"status": "SUCCESS", "result": {"result": jsontext.encode(outcome.output).decode()}, "status_code": 200}
+    )

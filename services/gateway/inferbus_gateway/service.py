@@ -1,0 +1,67 @@
+"""Runs the gateway until it is told to stop."""
+
+import asyncio
+import logging
+import resource
+from contextlib import AsyncExitStack, suppress
+
+from inferbus.client.asynchronous import tracing_of
+from inferbus.config import Config
+from inferbus.kafka.connect import open_admin, open_client, open_producer
+from inferbus.kafka.probe import Probe
+from inferbus.kafka.writer import Writer
+from inferbus.runtime.loop import collect_garbage_rarely
+from inferbus.runtime.supervisor import say_started
+from inferbus.service.endpoints import OwnAnswers, serve_endpoints
+from inferbus.service.run import stop_on_signal
+from inferbus_gateway.call import Room
+from inferbus_gateway.desk import Desk
+from inferbus_gateway.publisher import Publisher
+from inferbus_gateway.routes import ROUTES
+from inferbus_gateway.server import Server
+from inferbus_gateway.tokens import Tokens
+
+log = logging.getLogger(__name__)
+
+LARGEST_INLINE = 10**6  # what a topic takes by default, less some room for headers
+SPARE_FILES = 1000
+
+
+async def run_gateway(config: Config) -> None:
+    settings, kafka, payloads = config.gateway, config.kafka, config.payloads
+    settings.check_is_guarded()
+    tokens = Tokens(settings.tokens_file) if settings.tokens_file else None
+    _allow_open_files(settings.max_waiting + SPARE_FILES)
+    room = Room(
+        settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE),
+        settings.max_pending_bytes,
+    )
+    async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        admin, probe = await enter(open_admin(kafka)), Probe(await enter(open_client(kafka)))
+        publisher = Publisher(Writer(await enter(open_producer(kafka, fail_fast=True))))
+        desk = Desk(config, admin, probe, publisher, tracing_of(config, "inferbus-gateway"))
+        for work in (
+            desk.directory.keep_looking(),
+            desk.directory.keep_sweeping(),
+            *([tokens.keep_fresh()] if tokens else []),
+        ):
+            stack.callback(tasks.create_task(work).cancel)
+        stop = stop_on_signal()
+        if settings.http_port is not None:
+            await enter(serve_endpoints(OwnAnswers(desk.directory), settings.http_host, settings.http_port))
+        url = await enter(Server(desk, ROUTES, room, tokens).listening())
+        log.info("the API, the console and health are at %s", url)
+        say_started()
+        collect_garbage_rarely()
+        await stop.wait()
+    log.info("stopped")
+
+
+def _allow_open_files(wanted: int) -> None:
+    """Each caller is an open file, and the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
+    if 0 <= (allowed := resource.getrlimit(resource.RLIMIT_NOFILE)[0]) < wanted:
+        log.warning("this process may open only %d files; raise that limit, or lower gateway.max_waiting", allowed)

@@ -1,0 +1,99 @@
+"""Bearer tokens, and what the holder of each may do."""
+
+import asyncio
+import base64
+import hashlib
+import logging
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import yaml
+
+from inferbus.errors import ConfigError
+from inferbus_gateway.refusal import Refusal
+from inferbus_schemas.control import DEFAULT_QUEUE
+
+log = logging.getLogger(__name__)
+
+CHECK_INTERVAL = 1.0
+
+
+class Caller(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]  # what it sends is marked with this
+    names: tuple[str, ...] = ()  # patterns
+    queues: tuple[str, ...] = (DEFAULT_QUEUE,)  # patterns
+    operator: bool = False
+
+    def may_use(self, name: str) -> bool:
+        return self is ANYONE or any(fnmatchcase(name, each) for each in self.names)
+
+    def check(self, name: str, queue: str | None = None) -> None:
+        if not self.may_use(name):
+            raise Refusal(403, f"this token may not use {name[:100]!r}; add that to its `names`")
+        if queue and self is not ANYONE and not any(fnmatchcase(queue, each) for each in self.queues):
+            raise Refusal(403, f"this token may not use the queue {queue[:100]!r}; add that to its `queues`")
+
+
+class _Entry(Caller, frozen=True, kw_only=True):
+    token: Annotated[str, msgspec.Meta(pattern=r"^[!-9;-~]{16,}\Z")]
+
+
+ANYONE = Caller("", operator=True)  # where there are no tokens
+
+
+def read_tokens(path: Path) -> dict[bytes, Caller]:
+    """By each token's digest. No message repeats what the file holds."""
+    try:
+        entries = msgspec.convert(yaml.load(path.read_bytes(), yaml.BaseLoader) or [], list[_Entry], strict=False)
+    except OSError as error:
+        raise ConfigError(f"cannot read the tokens in {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise ConfigError(f"{path} is not YAML{f', at line {mark.line + 1}' if mark else ''}") from None
+    except msgspec.ValidationError as error:
+        place = str(error).partition(" - at ")[2] or "its top"
+        raise ConfigError(
+            f"{path} is wrong at {place}: it must be a list whose entries have a `name`, a `token` of 16 or more "
+            "characters with no space or colon, and at most the lists `names` and `queues`, and `operator: true`"
+        ) from None
+    callers = {_digest(each.token): Caller(each.name, each.names, each.queues, each.operator) for each in entries}
+    if len(callers) < len(entries):
+        raise ConfigError(f"two entries of {path} have the same token; give each its own")
+    return callers
+
+
+class Tokens:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._callers = read_tokens(path)
+
+    def caller_of(self, authorization: str) -> Caller:
+        """LLM Engine's clients send their key as the user name of Basic."""
+        scheme, _, token = authorization.partition(" ")
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                token = base64.b64decode(token).decode().partition(":")[0]
+        if scheme.lower() in ("bearer", "basic") and (caller := self._callers.get(_digest(token.strip()))):
+            return caller
+        raise Refusal(401, "give a token of this gateway, as the header `Authorization: Bearer TOKEN`")
+
+    async def keep_fresh(self) -> None:
+        complaint = ""
+        while True:
+            await asyncio.sleep(CHECK_INTERVAL)
+            try:
+                callers = await asyncio.to_thread(read_tokens, self._path)
+            except ConfigError as error:
+                if complaint != (complaint := str(error)):
+                    log.warning("%s. The tokens that were read before still hold", error)
+                continue
+            if callers != self._callers or complaint:
+                log.info("read the tokens again: %d", len(callers))
+            self._callers, complaint = callers, ""
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()
