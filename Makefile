@@ -5,7 +5,7 @@ RELEASE := e6bc5e2
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tickets test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-reloader generate protos constraints
+.PHONY: demo tickets test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
@@ -48,6 +48,9 @@ bench-pipeline: .venv/installed
 
 bench-batch: .venv/installed
 	$(BIN)/python -m benchmarks.batch
+
+bench-gateway: .venv/installed
+	$(BIN)/python -m benchmarks.gateway
 
 bench-reloader: .venv/installed
 	$(BIN)/python -m benchmarks.reloader
