@@ -7,7 +7,8 @@ from math import inf, nan
 import pyarrow as pa
 import pytest
 
-from tests.batch.reading import body_of, parquet, read
+from inferbus.errors import InferbusError
+from tests.batch.reading import body_of, parquet, read, reader_of
 
 NANOS = 1_767_323_045_123_456_789
 MOMENT = "2026-01-02T03:04:05.123456789"
@@ -90,3 +91,9 @@ def test_a_value_that_no_tensor_can_hold_fails_its_row_alone():
         "the lists in `grid` differ in length",
         "`grid` holds a null",
     ]
+
+
+def test_a_value_that_fits_no_common_type_stops_the_job_before_any_row():
+    files = {"a.parquet": parquet({"x": [0.5]}), "b.parquet": parquet({"x": [2**60 + 1]})}
+    with pytest.raises(InferbusError, match=r"`x` in b\.parquet does not fit"), reader_of(files, shape="json"):
+        pass

@@ -61,6 +61,20 @@ def rows(content, name="in.csv", **options):
         (TOTALS + ",4\n", {}, [["a", 1], ["b", 2], ["", 4]]),
         ("Size,Mass\ncm,kg\n1,2\n", {"skip_lines": 1}, [[1, 2]]),
         ("a,b\n1,2\na,b\n3,4\n", {}, [[1, 2], [3, 4]]),
+        ('"","id","x"\n"1",1,0.5\n"2",2,3\n', {}, [[1, 0.5], [2, 3.0]]),
+        ('"id","x"\n"1",1,0.5\n"2",2,3\n', {}, [[1, 0.5], [2, 3.0]]),
+        ('a\tb\n"1,200"\t2.5\n', {}, [[1200, 2.5]]),
+        ("a,b,\n1,2,3\n", {}, [[1, 2, 3]]),
+        ("a\x01b\n1\x012\n", {}, [[1, 2]]),
+        ("1,5;2,5\n3,5;4,5\n", {"header": False}, [[1.5, 2.5], [3.5, 4.5]]),
+        ("a, b\t1\nc, d\t2\n", {"header": False}, [["a, b", 1], ["c, d", 2]]),
+        ("1,red\n2,a|b\n3,blue\n4,c|d\n", {"header": False}, [[1, "red"], [2, "a|b"], [3, "blue"], [4, "c|d"]]),
+        ("Order No.,city\nA7,Rome\n", {}, [["A7", "Rome"]]),
+        ("n,code\n1,003.1\n2,250.0\n", {}, [[1, "003.1"], [2, "250.0"]]),
+        ('n,t\n1,"say \\"hi\\", C:\\\\"\n2,"5\\""\n3,a\\b\n', {}, [[1, 'say "hi", C:\\'], [2, '5"'], [3, "a\\b"]]),
+        ('n,t\n1,"C:\\"\n2,"a \\""b\\"""\n', {}, [[1, "C:\\"], [2, 'a \\"b\\"']]),
+        ("name,x\na,0\nb,1\n,1\n", {}, [["a", 0], ["b", 1], ["", 1]]),
+        (TOTALS + "Total Recall,9\n", {}, [["a", 1], ["b", 2], ["Total Recall", 9]]),
     ],
 )
 def test_the_rows_are_right(content, options, expected):
@@ -87,6 +101,14 @@ def test_the_rows_are_right(content, options, expected):
         (TOTALS + "Total,3\n", "line 4: .*--skip-footer 1"),
         (TOTALS + "Grand total:,3\n\nSource: us\n", "line 4: .*--skip-footer 2"),
         ("name;x\na;1,5\nb;2\n;3,5\n", "line 4: .*--skip-footer 1"),
+        (TOTALS + "Total sales,3\n", "line 4: .*--skip-footer 1"),
+        (TOTALS + "All,3\n", "line 4: .*--skip-footer 1"),
+        ("genres\nDrama|Comedy\nAction|Crime\n", "--skip-lines 1 or --delimiter none"),
+        ("review\nGood, 5\nBad, 3\n", "--delimiter none"),
+        ("https://a.example/1\nhttps://a.example/2\n", "--header or --no-header"),
+        ("al@a.example,Rome\nbo@a.example,Oslo\n", "--header or --no-header"),
+        ("red,NA\nblue,1\ngreen,2\n", "--header or --no-header"),
+        ("这个产品非常好用我很喜欢\n不好\n", "--header or --no-header"),
         ("size,weight\ncm,kg\n1,2\n3,4\n", "--skip-lines 1"),
         ("Size,,Mass\nh,w,kg\n1,2,3\n", "--skip-lines 1"),
         ("Exported by,me\na,b,c\n1,2,3\n4,5,6\n", "--skip-lines 1"),
@@ -120,6 +142,23 @@ def test_a_file_with_no_telling_name_is_a_table_text_or_a_question():
     for name, content in (("stream", "name,city\nAl,Rome\n"), ("in.txt", "a\tb\n1\t2\n")):
         with pytest.raises(InferbusError, match="--format csv or --format text"):
             rows(content, name)
+
+
+def test_with_no_header_two_delimiters_that_fit_alike_stop_the_job():
+    with pytest.raises(InferbusError, match="give --delimiter"):
+        rows("1,a|b\n2,c|d\n", header=False)
+
+
+def test_skip_lines_holds_where_the_format_is_detected():
+    assert rows("Export\nby me\ntoday\na,b\n1,x\n2,y\n", "stream", skip_lines=3) == '[[1, "x"], [2, "y"]]'
+    assert rows("review\ngood\n", "in.txt", skip_lines=1) == '["good"]'
+
+
+def test_a_kept_column_is_typed_only_where_no_cell_would_change():
+    content, keep = "id,phone,code,x\n1,+4930,7,1\n,+4931,8,2\n3,+4932,B\n", ("id", "phone", "code")
+    with reader_of({"in.csv": content}, shape="json", keep=keep, typed=True) as reader:
+        assert "--typed writes `id` as integer, `phone` as text, `code` as text" in reader.describe("in.csv")
+        assert json.dumps(reader.kept_as_typed("id", ["1", ""])) == "[1, null]"
 
 
 def test_body_reads_only_its_columns_and_a_mistyped_one_is_refused():

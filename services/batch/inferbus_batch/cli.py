@@ -13,7 +13,7 @@ SOME_ROWS_FAILED = 3
 
 
 def _names(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[str, ...]:
-    return tuple(name.strip() for name in value.split(",")) if value else ()
+    return tuple(dict.fromkeys(name.strip() for name in value.split(","))) if value else ()
 
 
 def _delimiter(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
@@ -79,7 +79,7 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
     "--decimal", type=click.Choice([".", ","]), help="A table's decimal mark. Unset means that it is detected."
 )
 @click.option("--header/--no-header", default=None, help="With no header, columns are named 1, 2, 3 and so on.")
-@click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines above a table to pass over.")
+@click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines at a file's start to pass over.")
 @click.option("--skip-footer", type=click.IntRange(0, 10_000), help="Rows at a table's end to pass over.")
 @click.option("--quoting/--no-quoting", default=None, help="With no quoting, a quote in a table is plain text.")
 @click.option("--text", callback=_names, metavar="A,B", help="Columns to read as text, whatever they look like.")

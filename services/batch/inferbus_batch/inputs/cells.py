@@ -24,7 +24,7 @@ _SPECIAL = (
     | dict.fromkeys((sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")), "infinite")
 )
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})", re.ASCII)
-_PADDED = re.compile(r"0\d+", re.ASCII)
+_PADDED = re.compile(r"0\d+([.,]\d+)?", re.ASCII)
 _GROUPING = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"  # the last two are Swiss
 _SURE_POINT = re.compile(r"\.(?!\d{3}(,|$))|(^|[-,])0\.")  # one that groups no thousands
 _INTEGERS, _FLOATS = Decoder(list[int]), Decoder(list[float])
@@ -67,6 +67,7 @@ class Column:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first cell of each kind, and where it is
     signs: set[str] = field(default_factory=set)  # the characters in its numbers, but for plain integers
+    has_plus: bool = False
     kind: Kind = "text"
     decimal: str = "."
 
@@ -84,6 +85,7 @@ class Column:
                 self.counts[kind := kind_of(cell)] += times
                 if kind in (".", ",", ".,", "infinite"):
                     self.signs.update(cell.lower())
+                self.has_plus |= cell.lstrip().startswith("+")
                 if kind not in self.examples and (kind != ".," or "." in cell or "," in cell):
                     self.examples[kind] = f"{cell.strip()[:40]} ({file_name}, line {lines[cells.index(cell)]})"
 
@@ -107,13 +109,17 @@ class Column:
         """The decimal mark, if its own cells show it."""
         return None if self.counts["."] == self.counts[","] else max(".,", key=self.counts.__getitem__)
 
+    @property
+    def is_whole(self) -> bool:
+        return not self.signs & {self.decimal, "e", "i"}
+
     def settle(self, decimal: str) -> Field:
         """Raises ValueError if the column may be text or numbers. A few stray words make their own rows fail."""
         counts, self.decimal, self.kind = self.counts, decimal, "text"
         nulls = counts["empty"] + counts["missing"]
         if self.may_be_numeric:
             self._check_is_clear()
-            self.kind = "number" if nulls or self.signs & {decimal, "e", "i"} else "integer"
+            self.kind = "number" if nulls or not self.is_whole else "integer"
         elif counts["boolean"] and counts["boolean"] + nulls == counts.total():
             self.kind = "boolean"
         said: list[str] = [self.kind]

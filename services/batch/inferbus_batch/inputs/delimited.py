@@ -1,6 +1,7 @@
 """Cuts the lines of a text table into rows of cells."""
 
 import csv
+import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,6 +14,9 @@ from inferbus_batch.inputs.item import Problem
 Row = list[str] | Problem
 
 NO_DELIMITER = "\x1f"  # one that no text holds
+
+# Spark writes a quote inside a quoted cell as \". Where quotes are doubled, only a cell's end or a quote follows that.
+_BACKSLASHED = re.compile(r'\\"[^,;\t|\x01\n" ]')
 
 csv.field_size_limit(2**31 - 1)  # rows are bounded before they reach it
 
@@ -36,6 +40,8 @@ class Splitter:
 
     def rows(self, first_line: int) -> Iterator[Rows]:
         blocks = _from_line(self._file.blocks(), first_line)
+        if self._quoting:
+            blocks = _with_doubled_quotes(blocks, self._delimiter)
         for block in blocks:
             if cells := self._one_row_a_line(block):
                 yield Rows(range(block.first, block.first + len(cells)), cells)
@@ -117,6 +123,22 @@ class Splitter:
 
 def is_filled(row: Row) -> bool:
     return isinstance(row, Problem) or any(map(str.strip, row))
+
+
+def _with_doubled_quotes(blocks: Iterator[LineBlock], delimiter: str) -> Iterator[LineBlock]:
+    mark, is_backslashed = re.escape(delimiter), False
+    quoted = re.compile(rf'(?<![^{mark}])"(?:[^"\\]|\\.)*"(?![^{mark}])')
+
+    def doubled(cell: re.Match[str]) -> str:
+        return re.sub(r'\\(["\\])', lambda each: each[1].replace('"', '""'), cell[0])
+
+    for block in blocks:
+        if is_backslashed := is_backslashed or bool(_BACKSLASHED.search(block.text or "")):
+            yield block._replace(
+                lines=[quoted.sub(doubled, each) if isinstance(each, str) else each for each in block.lines]
+            )
+        else:
+            yield block
 
 
 def _from_line(blocks: Iterator[LineBlock], first: int) -> Iterator[LineBlock]:

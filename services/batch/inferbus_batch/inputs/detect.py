@@ -38,7 +38,7 @@ def format_of(file: InputFile, options: ReadOptions) -> str:
         return form
     if options.columns or options.delimiter or options.header is not None:
         return "csv"
-    is_table = looks_like_table(file)
+    is_table = looks_like_table(file, options)
     if is_table is None or (is_table and suffix):
         raise InferbusError(f"{file.name} may be a table or lines of text; give --format csv or --format text")
     return "csv" if is_table else "text"

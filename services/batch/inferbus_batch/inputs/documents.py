@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from inferbus.payload import exact, jsontext, media
@@ -15,6 +16,7 @@ from inferbus_batch.inputs.reader import Reader
 
 _FRAMES = {"v1": b'{"instances":[%b]}', "seldon": b'{"data":{"ndarray":[%b]}}'}
 _WIDEST_FIRST: tuple[Kind, ...] = "object", "text", "number", "integer", "boolean"
+_UNFIT = {"text": {"number", "integer", "boolean"}, "number": {"boolean"}, "integer": {"boolean"}}
 
 
 class Records(Reader):
@@ -25,7 +27,7 @@ class Records(Reader):
         self._body = body_expression(options)
 
     def pieces(self, file: InputFile) -> Lines:
-        return file.lines()
+        return islice(file.lines(), self.options.skip_lines, None)
 
     def records(self, file: InputFile) -> Lines:
         return (record for record in self.pieces(file) if type(record[1]) is not str or record[1].strip())
@@ -83,7 +85,11 @@ class JsonLines(Records):
         self.fields = list(self._tensors.values())
         if self.files[0].folder_values and not (self.options.shape or self._body):
             self.note("folders", "records are sent as written, so only --keep sees the values in their folders' names")
-        if not self.options.format and '"custom_id"' in self.files[0].opening().partition("\n")[0]:
+        opening, in_folders = self.files[0].opening(), dict(self.files[0].folder_values)
+        for name in self.options.keep:
+            if name not in in_folders and f'"{name}"' not in opening and name.isascii():
+                self.note(name, f"the first records have no field `{name}`, so --keep gives null for them")
+        if not self.options.format and '"custom_id"' in opening.partition("\n")[0]:
             self.note("openai", "if these are lines of OpenAI's batch API, give --format openai-batch")
 
     def items_of(self, file: InputFile) -> Iterator[Item]:
@@ -109,8 +115,9 @@ class JsonLines(Records):
         values = self._as_row(body, file)
         tensors = [self._tensors[name]._replace(is_list=isinstance(value, list)) for name, value in values.items()]
         for field in tensors:
-            if field.kind == "text" and shapes.kinds_in(values[field.name]) - {"text", None}:
-                return Problem(f"`{field.name}` is text in other records, and a V2 tensor has one datatype")
+            if shapes.kinds_in(values[field.name]) & _UNFIT.get(field.kind, set()):
+                kind = "text" if field.kind == "text" else "a number"
+                return Problem(f"`{field.name}` is {kind} in other records, and a V2 tensor has one datatype")
         return shapes.v2_request(tensors, list(values.values()), self.options)
 
     def _as_row(self, body: bytes, file: InputFile) -> dict[str, Any]:

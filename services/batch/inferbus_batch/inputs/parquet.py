@@ -21,6 +21,7 @@ except ImportError:
     raise missing_extra("Parquet", "parquet") from None
 
 BATCH_ROWS, BATCH_BYTES = 2048, 2**20
+_INDEXES = "__index_level_", "__null_dask_index__"
 
 
 class Parquet(Reader):
@@ -31,6 +32,7 @@ class Parquet(Reader):
         self._features: list[str] = []
         self._names: list[str] = []
         self._types: dict[str, Any] = {}  # of the columns that are read, each wide enough for every file
+        self._differing: set[str] = set()  # those whose type is not the same in every file
         if options.text or options.numbers:
             raise InferbusError("Parquet's columns have types of their own; leave out --text and --numbers")
 
@@ -43,7 +45,9 @@ class Parquet(Reader):
                 k: v for k, v in types.items() if k not in schema.names
             }
             names = [*schema.names, *(name for name in types if name not in schema.names)]
-            names = [name for name in names if not name.startswith("__index_level_")]  # pandas' own
+            if indexes := [name for name in names if name.startswith(_INDEXES)]:
+                self.note("index", f"`{indexes[0]}` is a data frame's index, and is passed over")
+                names = [name for name in names if name not in indexes or name in self.options.keep]
             if self.files:
                 check_same(names, file.name, self._names, self.files[0].name)
             else:
@@ -57,8 +61,9 @@ class Parquet(Reader):
         # V2 has no null, so an integer column that holds one is sent as floats in every row.
         is_v2 = shapes.shape_for(self.options) == "v2" and not self.options.body
         doubtful = [field.name for field in fields if is_v2 and field.kind in ("integer", "text") and not field.is_list]
-        batches = chain.from_iterable(self.batches(file, doubtful) for file in self.files if doubtful)
-        with_nulls = {name for columns in batches for name, array in columns.items() if array.null_count}
+        read = [*doubtful, *self._differing]  # a value that does not fit its wider type stops the job here
+        batches = chain.from_iterable(self.batches(file, read) for file in self.files if read)
+        with_nulls = {name for columns in batches for name in doubtful if columns[name].null_count}
         self.fields = [field._replace(has_nulls=field.name in with_nulls) for field in fields]
         for field in self.fields:
             if field.has_nulls:
@@ -80,7 +85,7 @@ class Parquet(Reader):
             for batch in table.iter_batches(size, columns=own, use_threads=False):
                 columns = {name: batch.column(name) for name in own}
                 columns |= {name: pyarrow.repeat(value, batch.num_rows) for name, value in in_folders.items()}
-                yield {name: _as(array, self._types[name]) for name, array in columns.items()}
+                yield {name: _as(array, self._types[name], name, file) for name, array in columns.items()}
 
     def kept_type(self, name: str) -> Any:
         return self._types[name]
@@ -100,6 +105,7 @@ class Parquet(Reader):
     def _widened(self, name: str, kind: Any, file: InputFile) -> Any:
         if (before := self._types.get(name, kind)) == kind:
             return kind
+        self._differing.add(name)
         try:
             plain = [each.value_type if pyarrow.types.is_dictionary(each) else each for each in (before, kind)]
             schemas = [pyarrow.schema({name: each}) for each in plain]
@@ -124,5 +130,9 @@ def _row_groups(table: Any) -> Iterator[Any]:
     return map(table.metadata.row_group, range(table.num_row_groups))
 
 
-def _as(array: Any, kind: Any) -> Any:
-    return array if array.type == kind else array.cast(kind)
+def _as(array: Any, kind: Any, name: str, file: InputFile) -> Any:
+    try:
+        return array if array.type == kind else array.cast(kind)
+    except pyarrow.ArrowException as error:
+        cause = f"`{name}` in {file.name} does not fit the other files' {kind} ({error})"
+        raise InferbusError(f"the files' columns disagree: {cause}; score them apart") from None

@@ -16,7 +16,7 @@ from inferbus_batch.inputs.item import Item, Problem, ReadOptions
 from inferbus_batch.inputs.layout import Layout, find_layout
 from inferbus_batch.inputs.reader import Reader
 
-_DELIMITERS = {"\t": "tabs", NO_DELIMITER: "none"}
+_DELIMITERS = {"\t": "tabs", "\x01": "Ctrl-A", NO_DELIMITER: "none"}
 
 
 class _Block(NamedTuple):
@@ -56,6 +56,10 @@ class Csv(Reader):
         for block in _blocks(file, part, splitter, passed):
             for column, place in zip(self._columns.values(), places, strict=True) if block.lines else ():
                 column.count(block.columns[place], block.lines, file.name)
+            for line, row in block.bad:  # a refused row keeps its cells too
+                for name, cell in zip(layout.names, row, strict=False) if isinstance(row, list) else ():
+                    if name in self._columns and name not in self._features:
+                        self._columns[name].count([cell], [line], file.name)
             self.count += len(block.lines) + len(block.bad)
             last = (column[-footer.ROWS :] for column in block.columns[: len(layout.names)])
             good = zip(block.lines[-footer.ROWS :], map(list, zip(*last, strict=True)), strict=True)
@@ -64,17 +68,24 @@ class Csv(Reader):
             self._check_for_totals(file, part, list(tail))
         self.files.append(file)
         self._note_passed_over(file, layout, passed, splitter.spanning)
+        if part.end_line:
+            self.note("footer", f"--skip-footer passes over the end of {file.name}, from line {part.end_line}")
 
     def settle(self) -> None:
         layout, features = self._first, [self._columns[name] for name in self._features]
+        separator = ";" if any(each.delimiter == ";" for each in self._shared.values()) else layout.delimiter
         try:
-            decimal = self.options.decimal or decimal_mark(features, layout.delimiter)
+            decimal = self.options.decimal or decimal_mark(features, separator)
             self.fields = [column.settle(decimal) for column in features]
         except ValueError as error:
             raise InferbusError(str(error)) from None
         for column in self._columns.values():
             if column.name not in self._features:
-                _settle_kept(column, self.options.decimal, decimal, layout.delimiter)
+                _settle_kept(column, self.options.decimal, decimal, separator)
+        if self.options.typed and (kept := [self._columns[name] for name in self.options.keep]):
+            self.note("kept", f"--typed writes {', '.join(f'`{each.name}` as {each.kind}' for each in kept)}")
+        if layout.header and self.options.header is None and all(field.kind == "text" for field in self.fields):
+            self.note("header", "the first row is taken as the header; --no-header would score it")
         self._shaper = shapes.row_shaper(self.fields, self.options)
         delimiter = _DELIMITERS.get(layout.delimiter, f"`{layout.delimiter}`")
         header = f"header on line {layout.first_line - 1}" if layout.header else "no header"
@@ -138,6 +149,8 @@ class Csv(Reader):
                 raise InferbusError(
                     f"{file.name}, line {line}: this seems to be a row of totals; "
                     f"give --skip-footer {len(tail) - place} to pass over it, or --skip-footer 0 to score it"
+                    + ". The flag holds for every file"
+                    * file.is_part
                 )
 
     def _note_passed_over(self, file: InputFile, layout: Layout, passed: Counter[str], spanning: int | None) -> None:
@@ -219,3 +232,5 @@ def _settle_kept(column: Column, given: str | None, decimal: str, delimiter: str
         column.kind = "text"
     if column.kind != "boolean" and (column.words or column.counts["," if column.decimal == "." else "."]):
         column.kind = "text"
+    elif column.kind in ("integer", "number") and column.is_whole:
+        column.kind = "text" if column.has_plus and not column.declared else "integer"  # as a telephone number
