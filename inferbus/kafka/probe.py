@@ -17,14 +17,15 @@ T = TypeVar("T")
 
 PATIENCE = 3.0
 _FIRST, _END = -2, -1
-_COMMITTED = 1
+_UNCOMMITTED, _COMMITTED = 0, 1
 
 
 class Probe:
     def __init__(self, client: GuestClient) -> None:
         self._client = client
 
-    async def end_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+    async def high_watermarks(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
+        """Where the partitions end, with their open transactions."""
         return await self._insist(lambda: self._offsets(partitions, _END))
 
     async def first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
@@ -56,7 +57,8 @@ class Probe:
         for at in partitions:
             questions[await self._leader(at)].setdefault(at.topic, []).append((at.partition, which))
         asked = (
-            self._client.send(node, OffsetRequest(-1, _COMMITTED, [*each.items()])) for node, each in questions.items()
+            self._client.send(node, OffsetRequest(-1, _UNCOMMITTED, [*each.items()]))
+            for node, each in questions.items()
         )
         offsets = {}
         for topic, answers in (each for answer in await asyncio.gather(*asked) for each in answer.topics):

@@ -63,6 +63,44 @@ def test_submits_with_one_idempotency_key_are_one_request(bus, stub):
     assert len(topic(bus, "requests").to_the_end()) == 2
 
 
+def test_a_request_behind_an_open_transaction_is_never_said_to_be_unknown(bus, stub):
+    bus.create(requests := f"{bus.name}.m.requests")
+    configure(bus, models={"m": {"url": stub.url}})
+    gateway, producer = start_gateway(bus), bus.new_producer(**{"transactional.id": bus.name})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(requests, b"{}")
+    producer.flush()
+    place = gateway.http.post(SUBMIT, json=rows(1)).headers["location"]
+    assert "a transaction is open" in gateway.http.get(place).text
+    producer.commit_transaction()
+    wait_for_status(lambda: gateway.http.get(place), 202)
+
+
+def test_a_key_is_free_again_once_its_topic_has_been_made_anew(bus, stub):
+    configure(bus, models={"m": {"url": stub.url}})
+    gateway = start_gateway(bus)
+    place = gateway.http.post(SUBMIT, json=rows(1), headers={"Idempotency-Key": "k"}).headers["location"]
+    assert gateway.http.get(place).status_code == 202
+    bus.delete(f"{bus.name}.m.requests")
+    wait_for_status(lambda: gateway.http.get(place), 404)
+    wait_for_status(lambda: gateway.http.post(SUBMIT, json=rows(2), headers={"Idempotency-Key": "k"}), 202)
+    assert [json.loads(each.value) for each in topic(bus, "requests").to_the_end()] == [rows(2)]
+
+
+def test_a_replica_that_stops_answers_those_who_wait(bus, stub):
+    stub.hold("slow")
+    gateway = serve(bus, stub.url)
+    with ThreadPoolExecutor(2) as pool:
+        paths = f"{SUBMIT}?wait=80s", "/v1/models/m:predict"
+        calls = [pool.submit(gateway.http.post, path, json=rows("slow")) for path in paths]
+        gateway.wait_metric("inferbus_gateway_waiting", 2)
+        assert gateway.stop() == 0
+    assert [call.result().status_code for call in calls] == [202, 503]
+    results = topic(bus, "results")
+    assert [each.id for each in wait_for(results.poll)] == [calls[1].result().headers["inferbus-id"]]
+
+
 def test_a_name_is_found_once_it_is_served_and_an_unknown_one_creates_nothing(bus, stub):
     gateway = start_gateway(bus)
     assert gateway.http.post("/models/scorer/requests", json=rows(1)).status_code == 404

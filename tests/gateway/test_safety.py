@@ -49,6 +49,8 @@ def test_a_token_uses_only_its_names_and_queues_and_sees_only_its_own_requests(b
     assert {call: ask(*call).status_code for call in expected} == expected
     assert gateway.http.get(f"/v1/async-tasks/{own}", auth=(WEB, "")).status_code == 200
 
+    assert answer_to(gateway, f"GET / HTTP/1.1\r\nAuthorization : Bearer {WEB}\r\n\r\n").endswith(b" 400")
+
     file.write_text(f"- {{name: web, token: {WEB}")
     gateway.wait_for_log("is not YAML")
     assert ask(WEB, "GET", f"{SUBMIT}/{own}").status_code == 200

@@ -83,10 +83,7 @@ class Call:
         options: RequestOptions = {"queue": self.queue, "headers": trace}
         if self.request.query_string:
             options |= {"deadline": self.seconds("deadline"), "key": self.text("key")}
-        try:
-            return await self.desk.submit(self.caller, watch, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
-        finally:
-            self.release()
+        return await self.desk.submit(self.caller, watch, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
 
     async def body(self) -> bytes:
         request, room, timeout = self.request, self.room, self.desk.settings.read_timeout

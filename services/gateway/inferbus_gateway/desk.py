@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from inferbus.client.records import RequestOptions, request_message
 from inferbus.client.stored import store_if_large
@@ -18,21 +20,20 @@ from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.topics import ensure_topics
 from inferbus.payload.store import open_store
+from inferbus.runtime.clock import epoch_ms
 from inferbus_gateway.directory import Directory
-from inferbus_gateway.index import Entry
+from inferbus_gateway.index import Entry, last_results
 from inferbus_gateway.publisher import Publisher
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import Shared, in_background
+from inferbus_gateway.shared import KAFKA_PATIENCE, Shared, from_store, in_background, in_time
 from inferbus_gateway.tokens import Caller
-from inferbus_gateway.watch import OUTCOMES, Watch
+from inferbus_gateway.watch import Watch, outcome_in
 from inferbus_schemas import headers as h
 from inferbus_schemas.control import DEFAULT_QUEUE
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
-PATIENCE = 4.0  # with Kafka
+CLOCK_SKEW_MS = 60_000
 
 
 class Ticket(NamedTuple):
@@ -61,6 +62,7 @@ class Desk:
         self.store = open_store(config.payloads)
         self.admin = admin
         self._probe, self._publisher, self._tracing = probe, publisher, tracing
+        self.is_closing = False
         self._waiting = 0
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
         self._to_cancel: dict[Watch, list[str]] = {}
@@ -70,9 +72,7 @@ class Desk:
         """Refuses what can be refused before the body is read."""
         queue = queue or DEFAULT_QUEUE
         caller.check(name, queue)
-        if not ((watch := self.directory.watches.get(name)) and queue in watch.topics.queues):
-            watch = await _in_time(self.directory.watch_of(name, caller, queue))
-        return watch
+        return await self.directory.watch_of(name, caller, queue)
 
     async def submit(
         self, caller: Caller, watch: Watch, body: bytes, options: RequestOptions, key: str | None
@@ -87,24 +87,31 @@ class Desk:
         request_id, message = request_message(watch.topics.requests, body, options)
         if key:
             await self._submit_once(watch, request_id, message, options.get("queue"))
-        else:
-            await self._send(watch, message, options.get("queue"), PATIENCE)
+            return Ticket(watch, request_id)
+        try:
+            await self._send(watch, message, options.get("queue"), KAFKA_PATIENCE)
+        except asyncio.CancelledError:  # its caller has hung up, and the broker may have it all the same
+            self.abandon(Ticket(watch, request_id))
+            raise
         return Ticket(watch, request_id)
 
     async def find(self, caller: Caller, name: str, request_id: str) -> Ticket:
         if not caller.operator:
             caller.check(name)
-        watch = self.directory.watches.get(name) or await _in_time(self.directory.watch_of(name, caller))
-        if not _may_see(caller, await _in_time(watch.find(_as_bytes(request_id)))):
+        watch = await self.directory.watch_of(name, caller)
+        if not _may_see(caller, await in_time(watch.find(_as_bytes(request_id)))):
             raise Refusal(404, f"{name} has no request {request_id[:100]!r}: it was never sent, or has left its topics")
         return Ticket(watch, request_id)
 
     async def search(self, caller: Caller, request_id: str) -> list[Ticket]:
         """Among all names."""
-        watches = [each for each in self.directory.watches.values() if caller.operator or caller.may_use(each.name)]
-        wanted, doubts = _as_bytes(request_id), list[object]()
-        if not any(watch.known(wanted) for watch in watches):
-            doubts += await asyncio.gather(*(_in_time(watch.find(wanted)) for watch in watches), return_exceptions=True)
+        wanted = _as_bytes(request_id)
+        watches = [watch for watch in self._watches_for(caller) if watch.known(wanted)]
+        if not watches:
+            await self.directory.look()
+            watches = self._watches_for(caller)
+        doubts = await asyncio.gather(*(in_time(watch.find(wanted)) for watch in watches), return_exceptions=True)
+        watches = [watch for watch, doubt in zip(watches, doubts, strict=True) if not isinstance(doubt, Exception)]
         tickets = [Ticket(watch, request_id) for watch in watches if _may_see(caller, watch.known(wanted))]
         if not tickets and (doubt := next((each for each in doubts if isinstance(each, Exception)), None)):
             raise doubt
@@ -113,17 +120,23 @@ class Desk:
     async def state(self, ticket: Ticket, wait: float = 0) -> State:
         with ticket.watch.expecting(_as_bytes(ticket.id)) as news:
             state = await self._state_now(ticket)
-            if wait and not state.result:
+            if wait and not state.result and not self.is_closing:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(wait):
-                        record = await news
-                    return State(h.as_text(h.find(record.headers, h.STATUS) or b"error"), record)
+                        if record := await news:
+                            return State(outcome_in(record.headers), record)
                 return await self._state_now(ticket)
         return state
 
     async def request_of(self, ticket: Ticket) -> Record | None:
         requests = [entry for entry in ticket.watch.known(_as_bytes(ticket.id)) if entry.kind == "request"]
-        return await _in_time(self._probe.record_at(requests[-1].position)) if requests else None
+        return await in_time(self._probe.record_at(requests[-1].position)) if requests else None
+
+    def close(self) -> None:
+        """Ends every wait, so that each caller still gets an answer."""
+        self.is_closing = True
+        for watch in self.directory.watches.values():
+            watch.wake_all()
 
     @contextmanager
     def seat(self) -> Iterator[None]:
@@ -142,7 +155,7 @@ class Desk:
         self._to_cancel.setdefault(watch, []).append(ticket.id)
         if watch not in self._cancelling:
             self._cancelling[watch] = Shared(lambda: self._write_cancels(watch))
-        await _in_time(self._cancelling[watch].next())
+        await in_time(self._cancelling[watch].next())
 
     def abandon(self, ticket: Ticket) -> None:
         """Cancels a request whose caller has gone."""
@@ -155,13 +168,16 @@ class Desk:
 
         in_background(cancel())
 
+    def _watches_for(self, caller: Caller) -> list[Watch]:
+        return [each for each in self.directory.watches.values() if caller.operator or caller.may_use(each.name)]
+
     async def _send(self, watch: Watch, message: Message, queue: str | None, patience: float | None) -> None:
         if self.settings.max_lag and (lag := watch.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
             raise Refusal(429, f"{lag:,} requests are waiting for {watch.name} in this queue; try again later")
         if self.store:
-            message = await store_if_large(self.store, message)
+            message = await from_store(store_if_large(self.store, message))
         with self._tracing(message):
-            await _in_time(self._publisher.publish(message), patience)
+            await in_time(self._publisher.publish(message), patience)
 
     async def _submit_once(self, watch: Watch, request_id: str, message: Message, queue: str | None) -> None:
         """The write goes on if its caller gives up, and a retry waits for its fate before it looks."""
@@ -176,38 +192,30 @@ class Desk:
                 del self._submitting[request_id]
 
         while earlier := self._submitting.get(request_id):
-            await _in_time(asyncio.wait([earlier]))
+            await in_time(asyncio.wait([earlier]))
         task = self._submitting[request_id] = in_background(submit())
-        await _in_time(asyncio.shield(task))
+        await in_time(asyncio.shield(task))
 
     async def _state_now(self, ticket: Ticket) -> State:
         entries = ticket.watch.known(_as_bytes(ticket.id))
-        kinds = [entry.kind for entry in entries]
-        results = [entry for entry in entries if entry.kind == "ok"] or [e for e in entries if e.kind in OUTCOMES]
-        # A failure is not the last word on a request that has been replayed since.
-        if not results or ("ok" not in kinds and kinds.count("request") > len(results)):
-            return State("started" if kinds.count("started") > len(results) else "pending")
-        found = [await _in_time(self._probe.record_at(entry.position)) for entry in results[-3:]]
+        if not (results := last_results(entries)):
+            newest = max(entries, key=lambda entry: (entry.at_ms, entry.kind == "started"), default=None)
+            return State("started" if newest and newest.kind == "started" else "pending")
+        found = [await in_time(self._probe.record_at(entry.position)) for entry in results[-3:]]
         records = [each for each in found if each and h.find(each.headers, h.ID) == _as_bytes(ticket.id)]
         if not records:
             raise Refusal(404, f"the result of {ticket.id[:100]!r} has left its topic")
-        newest = max(records, key=lambda record: record.timestamp)
-        return State(h.as_text(h.find(newest.headers, h.STATUS) or b"error"), newest)
+        return State(outcome_in(records[-1].headers), records[-1])
 
     async def _write_cancels(self, watch: Watch) -> None:
         if ids := self._to_cancel.pop(watch, [])[-MAX_CANCELS:]:
-            topic = watch.topics.control
+            topic, now = watch.topics.control, epoch_ms()
+            # A cancel is for what came before it, and another replica's clock may be ahead.
+            sent = [entry.at_ms for each in ids for entry in watch.known(_as_bytes(each)) if entry.kind == "request"]
+            at_ms = max([now, *(each for each in sent if each < now + CLOCK_SKEW_MS)])
+            cancels = [message_for(topic, replace(each, at_ms=at_ms)) for each in cancels_of(ids)]
             await ensure_topics(self.admin, self.directory.config.kafka, [topic], {topic: CONTROL_CONFIG})
-            await asyncio.gather(*(self._publisher.publish(message_for(topic, each)) for each in cancels_of(ids)))
-
-
-async def _in_time(work: Awaitable[T], patience: float | None = PATIENCE) -> T:
-    try:
-        async with asyncio.timeout(patience):
-            return await work
-    except TimeoutError:
-        advice = "What was submitted may still arrive, so send it again with an Idempotency-Key"
-        raise Refusal(503, f"Kafka has not answered for {PATIENCE:g}s. {advice}") from None
+            await asyncio.gather(*map(self._publisher.publish, cancels))
 
 
 def _may_see(caller: Caller, entries: list[Entry]) -> bool:

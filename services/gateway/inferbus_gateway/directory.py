@@ -16,7 +16,7 @@ from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
 from inferbus_gateway.index import Index
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import Shared
+from inferbus_gateway.shared import Shared, in_time
 from inferbus_gateway.tokens import Caller
 from inferbus_gateway.watch import Watch
 
@@ -42,7 +42,7 @@ class Directory:
     async def watch_of(self, name: str, caller: Caller, queue: str | None = None) -> Watch:
         """Looks at the cluster again before it says that there is no such name or queue."""
         if not ((watch := self.watches.get(name)) and (queue is None or queue in watch.topics.queues)):
-            await self._looking.next()
+            await self.look()
         if not (watch := self.watches.get(name)):
             if is_name(name) and self.config.knows(name):
                 raise Refusal(
@@ -54,6 +54,9 @@ class Directory:
         if queue is not None and queue not in watch.topics.queues:
             raise Refusal(404, f"{name} has no queue {queue[:100]!r}; it has: {', '.join(watch.topics.queues)}")
         return watch
+
+    async def look(self) -> None:
+        await in_time(self._looking.next())
 
     def why_not_ready(self) -> str | None:
         """A name that comes later, or whose topics cannot be read, takes no replica out of service."""
@@ -112,7 +115,7 @@ class Directory:
             if is_there and own.dialect in DIALECTS:
                 if name not in self.watches:
                     self.watches[name] = Watch(name, self.config, self._admin, self._probe, self._index)
-                self.watches[name].follow(own, has_started=own.started in topics)
+                self.watches[name].follow(own, topics)
             elif gone := self.watches.pop(name, None):
                 gone.stop()
         for name in [

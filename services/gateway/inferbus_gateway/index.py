@@ -1,21 +1,36 @@
 """Where in the topics each id has a record. It is a cache on disk, made anew at each start."""
 
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from inferbus.kafka.records import Position, TopicPartition
 
 SWEEP_ROWS = 5000
+OUTCOMES = "ok", "error", "dropped"
+_ALL = 2**63  # past every offset
 
-Row = tuple[bytes, int, int, str, bytes | None, bytes | None]  # id, partition's number, offset, kind, owner, digest
+Row = tuple[
+    bytes, int, int, int, str, bytes | None, bytes | None
+]  # an id, its partition's number, its offset, and so on
 
 
 class Entry(NamedTuple):
     position: Position
+    at_ms: int
     kind: str  # `request`, `started`, or a result's status
     owner: bytes | None
     digest: bytes | None
+
+
+def last_results(entries: list[Entry]) -> list[Entry]:
+    """Oldest first. A failure is not the last word on a request that has been sent again since."""
+    entries = sorted(entries, key=lambda entry: (entry.at_ms, entry.kind in OUTCOMES))
+    if successes := [entry for entry in entries if entry.kind == "ok"]:
+        return successes
+    kinds = [entry.kind for entry in entries if entry.kind != "started"]
+    failures = [entry for entry in entries if entry.kind in OUTCOMES]
+    return [] if kinds.count("request") > len(failures) and kinds[-1] == "request" else failures
 
 
 class Index:
@@ -24,7 +39,7 @@ class Index:
         self._database = sqlite3.connect("")
         self._database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;"
-            "CREATE TABLE records (id BLOB, place INTEGER, offset INTEGER, kind TEXT, owner BLOB, digest BLOB,"
+            "CREATE TABLE records (id BLOB, place INT, offset INT, at_ms INT, kind TEXT, owner BLOB, digest BLOB,"
             "PRIMARY KEY (id, place, offset)) WITHOUT ROWID"
         )
         self._places: list[TopicPartition] = []
@@ -40,19 +55,24 @@ class Index:
 
     def add(self, rows: Iterable[Row]) -> None:
         with self._database:
-            self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def find(self, request_id: bytes) -> list[Entry]:
-        query = "SELECT place, offset, kind, owner, digest FROM records WHERE id = ?"
+        query = "SELECT place, offset, at_ms, kind, owner, digest FROM records WHERE id = ?"
         return [
-            Entry(Position._make((*self._places[place], offset)), kind, owner, digest)
-            for place, offset, kind, owner, digest in self._database.execute(query, (request_id,))
+            Entry(Position._make((*self._places[place], offset)), *rest)
+            for place, offset, *rest in self._database.execute(query, (request_id,))
             if offset >= self._firsts.get(place, 0)
         ]
 
     def note_firsts(self, firsts: Mapping[TopicPartition, int]) -> None:
         """What lies before those offsets has been deleted."""
         self._firsts |= {self.number_of(*at): first for at, first in firsts.items()}
+
+    def forget(self, topics: Collection[str]) -> None:
+        """For topics that have been made anew, whose offsets start again."""
+        for at in [at for at in self._numbers if at[0] in topics]:
+            self._firsts[self._numbers.pop(at)] = _ALL
 
     def sweep(self) -> bool:
         """Forgets some of what has been deleted, and says whether there is more to look at."""

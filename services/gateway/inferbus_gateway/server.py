@@ -9,22 +9,27 @@ from functools import cache
 from urllib.parse import unquote
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from inferbus.config.values import nearest
 from inferbus.errors import BadUsage, InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.errors import KafkaError, explain
+from inferbus.payload.jsontext import NotJson
 from inferbus.telemetry.metrics import RESPONSES
 from inferbus_gateway import origins
 from inferbus_gateway.call import Call, Room, answer
 from inferbus_gateway.desk import Desk
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routing import Route, plain_error
+from inferbus_gateway.shared import finish_background
 from inferbus_gateway.tokens import ANYONE, Caller, Tokens
 
 log = logging.getLogger(__name__)
+# aiohttp would quote a line that it cannot parse, which may hold a token. Its sender gets a 400.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
-DRAIN_TIMEOUT = 10.0
+DRAIN_TIMEOUT = 5.0  # for results to come, and then again for the last answers
 KEEP_ALIVE = 75.0  # longer than a load balancer's usual 60 s
 
 
@@ -39,7 +44,9 @@ class Server:
     async def listening(self) -> AsyncIterator[str]:
         """Gives its URL. At the end, calls under way get some time to finish."""
         settings, loop = self._desk.settings, asyncio.get_running_loop()
-        server = web.Server(self._handle, handler_cancellation=True, access_log=None, keepalive_timeout=KEEP_ALIVE)
+        server = web.Server(
+            self._handle, handler_cancellation=True, access_log=None, logger=log, keepalive_timeout=KEEP_ALIVE
+        )
 
         def connect() -> web.RequestHandler:
             connection = server()
@@ -59,7 +66,9 @@ class Server:
         finally:
             listener.close()
             server.pre_shutdown()
-            await server.shutdown(DRAIN_TIMEOUT / 2)  # it waits twice
+            loop.call_later(DRAIN_TIMEOUT, self._desk.close)
+            await server.shutdown(2 * DRAIN_TIMEOUT)
+            await finish_background(DRAIN_TIMEOUT)
 
     def _hang_up_on(self, connection: web.RequestHandler) -> None:
         del self._silent[connection]
@@ -123,7 +132,7 @@ class Server:
 def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
-    if isinstance(error, InvalidRequest | BadUsage):
+    if isinstance(error, InvalidRequest | BadUsage | NotJson):
         return Refusal(413 if isinstance(error, TooLarge) else 400, str(error))
     if isinstance(error, KafkaError):
         return Refusal(503, explain(error))

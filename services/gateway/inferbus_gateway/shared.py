@@ -1,11 +1,16 @@
-"""Work that many callers want done, and that is done once for all of them."""
+"""Work that is done once for many callers, that outlives its caller, or that a caller waits for only so long."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from inferbus_gateway.refusal import Refusal
+
 T = TypeVar("T")
+
+KAFKA_PATIENCE = 4.0
+STORE_PATIENCE = 30.0
 
 
 class Shared(Generic[T]):
@@ -47,3 +52,21 @@ def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     task.add_done_callback(_TASKS.discard)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
     return task
+
+
+async def finish_background(patience: float) -> None:
+    if _TASKS:
+        await asyncio.wait(_TASKS, timeout=patience)
+
+
+async def in_time(work: Awaitable[T], patience: float | None = KAFKA_PATIENCE, who: str = "Kafka") -> T:
+    try:
+        async with asyncio.timeout(patience):
+            return await work
+    except TimeoutError:
+        advice = "What was submitted may still arrive, so send it again with an Idempotency-Key"
+        raise Refusal(503, f"{who} has not answered for {patience:g}s. {advice}") from None
+
+
+async def from_store(work: Awaitable[T]) -> T:
+    return await in_time(work, STORE_PATIENCE, "the payload store")

@@ -18,7 +18,9 @@ from inferbus.client.letters import Selection, text_of
 from inferbus.client.lookup import as_shown
 from inferbus.client.replay import Manner, replay_dead_letters
 from inferbus.client.status import gather_status
+from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
+from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
 from inferbus.kafka.topics import exists
@@ -30,7 +32,7 @@ from inferbus_gateway.directory import Directory
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import whole_result
 from inferbus_gateway.routing import Routes
-from inferbus_gateway.shared import Shared, in_background
+from inferbus_gateway.shared import Shared, in_background, in_time
 from inferbus_schemas import headers as h
 
 routes = Routes("Operators", "operator", is_strict=True)
@@ -159,11 +161,7 @@ async def search(call: Call) -> web.Response:
 @routes.add("GET", "/api/fleets")
 async def fleets(call: Call) -> web.Response:
     """The reloader's fleets and their replicas."""
-    known, admin, kafka = FleetStates(), call.desk.admin, call.desk.directory.config.kafka
-    if await exists(admin, status_topic(kafka)):
-        async with open_reader(admin, kafka, status_topic(kafka)) as reader:
-            async for records in await reader.stream(from_beginning=True, follow=False):
-                known.read(records)
+    known = await in_time(_read_fleets(call.desk.admin, call.desk.directory.config.kafka))
     return answer(
         {"fleets": [each for _, each in sorted(known.in_use.items())], "replicas": [*known.replicas.values()]}
     )
@@ -175,14 +173,19 @@ async def metrics(call: Call) -> web.Response:
     return answer(await OwnAnswers(call.desk.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
 
 
+async def _read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
+    known = FleetStates()
+    if await exists(admin, status_topic(kafka)):
+        async with open_reader(admin, kafka, status_topic(kafka)) as reader:
+            async for records in await reader.stream(from_beginning=True, follow=False):
+                known.read(records)
+    return known
+
+
 @cache
 def _status_of(directory: Directory) -> Shared[Any]:
     async def gather() -> Any:
-        try:
-            async with asyncio.timeout(STATUS_PATIENCE):
-                models = await gather_status(directory.config, (), WINDOW)
-        except TimeoutError:
-            raise Refusal(503, f"Kafka has not answered for {STATUS_PATIENCE:g}s") from None
+        models = await in_time(gather_status(directory.config, (), WINDOW), STATUS_PATIENCE)
         return {
             "at_ms": epoch_ms(),
             "window_seconds": WINDOW,

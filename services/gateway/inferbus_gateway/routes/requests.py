@@ -22,6 +22,7 @@ async def submit(call: Call) -> web.Response:
     with call.desk.seat() if wait else nullcontext():
         asked = {"method": call.text("method"), "version": call.text("version"), "content_type": call.content_type}
         ticket = await call.submit(watch, await call.body(), **asked)
+        call.release()
         state = await outcome_of(call, ticket, wait) if wait else State("pending")
     return await _told(call, ticket, state)
 

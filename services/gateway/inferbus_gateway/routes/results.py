@@ -13,6 +13,7 @@ from inferbus.payload import jsontext, media
 from inferbus_gateway.call import Call
 from inferbus_gateway.desk import State, Ticket
 from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.shared import from_store
 from inferbus_gateway.watch import Watch
 from inferbus_schemas.result import Error
 
@@ -49,7 +50,7 @@ async def whole_result(call: Call, record: Record) -> bytes:
     value = record.value or b"{}"
     if b'"output_ref"' not in value or b'"task_id"' in value[:12] or not (result := parse_result(record)).output_ref:
         return value
-    result.output, result.output_ref = msgspec.Raw(await stored_output(call.desk.store, result)), None
+    result.output, result.output_ref = msgspec.Raw(await from_store(stored_output(call.desk.store, result))), None
     return msgspec.json.encode(result)
 
 
@@ -59,11 +60,12 @@ async def reply_to(call: Call, watch: Watch, body: bytes, **asked: Any) -> Reply
         raise Refusal(400, f"{watch.name} answers in the `{watch.topics.dialect}` dialect; call /v1/async-tasks")
     with call.desk.seat():
         ticket = await call.submit(watch, body, **asked)
-        del body
         state = await outcome_of(call, ticket, longest := call.desk.settings.max_wait)
     if not state.result:
         if not call.is_repeatable:
             call.desk.abandon(ticket)
+        if call.desk.is_closing:
+            raise Refusal(503, "this replica is stopping; send the request again", request_id=ticket.id)
         words = f"{watch.name} has not answered in {longest:g}s; `inferbus status {watch.name}` says why"
         raise Refusal(504, words, request_id=ticket.id)
     outcome = jsontext.decode(await whole_result(call, state.result), OUTCOME)
