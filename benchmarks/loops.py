@@ -1,8 +1,8 @@
 """Hand-written forwarders to compare with: `loops KIND BOOTSTRAP GROUP IN OUT URL CONCURRENCY BATCH`.
 
 - `floor` is aiokafka and aiohttp with no guarantees. It commits on a timer, checks nothing, retries
-  nothing, and writes each bare reply with `send`.
-- `tuned` is the floor with `send_batch`, and with rows spliced as text and never parsed.
+  nothing, and writes each bare reply with `send`, under its request's key and headers.
+- `tuned` is the floor with `send_batch`, and with rows spliced as text and never parsed. It hashes no key.
 - `plain` is the loop that teams write first, on httpx.
 """
 
@@ -17,7 +17,9 @@ import httpx
 import msgspec
 import orjson
 import uvloop
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord
+
+Records = list[ConsumerRecord]
 
 JSON = {"content-type": "application/json"}
 ROWS = msgspec.json.Decoder(dict[str, list[msgspec.Raw]])
@@ -33,26 +35,28 @@ class Loop:
     size: int
 
     async def floor(self) -> None:
-        async def serve(session: aiohttp.ClientSession, values: list[bytes]) -> None:
+        async def serve(session: aiohttp.ClientSession, records: Records) -> None:
             if self.size == 1:
-                replies = [await self._post(session, values[0])]
+                replies = [await self._post(session, records[0].value)]
             else:
-                body = orjson.dumps({"instances": [orjson.loads(value)["instances"][0] for value in values]})
+                body = orjson.dumps({"instances": [orjson.loads(each.value)["instances"][0] for each in records]})
                 predictions = orjson.loads(await self._post(session, body))["predictions"]
-                replies = [orjson.dumps({"predictions": [row]}) for row in predictions[: len(values)]]
-            for reply in replies:
-                await self.producer.send(self.topic, reply, partition=0)
+                replies = [orjson.dumps({"predictions": [row]}) for row in predictions]
+            for record, reply in zip(records, replies, strict=False):
+                await self.producer.send(self.topic, reply, record.key, headers=list(record.headers))
 
         await self._feed(serve)
 
     async def tuned(self) -> None:
         filling, filled = self.producer.create_batch(), asyncio.Event()
 
-        async def serve(session: aiohttp.ClientSession, values: list[bytes]) -> None:
-            body = msgspec.json.encode({"instances": [ROWS.decode(value)["instances"][0] for value in values]})
-            for row in ROWS.decode(await self._post(session, body))["predictions"][: len(values)]:
-                if not filling.append(key=None, value=b'{"predictions":[%b]}' % bytes(row), timestamp=None):
-                    raise RuntimeError("the producer's batch is too small")
+        async def serve(session: aiohttp.ClientSession, records: Records) -> None:
+            body = msgspec.json.encode({"instances": [ROWS.decode(each.value)["instances"][0] for each in records]})
+            for record, row in zip(records, ROWS.decode(await self._post(session, body))["predictions"], strict=False):
+                value = b'{"predictions":[%b]}' % bytes(row)
+                while not filling.append(key=record.key, value=value, timestamp=None, headers=list(record.headers)):
+                    filled.set()
+                    await asyncio.sleep(0.001)
             filled.set()
 
         async def write() -> None:
@@ -68,7 +72,7 @@ class Loop:
         async def work(client: httpx.AsyncClient) -> None:
             async for record in self.consumer:
                 response = await client.post(self.url, content=record.value, headers=JSON)
-                await self.producer.send(self.topic, response.content)
+                await self.producer.send(self.topic, response.content, record.key, headers=list(record.headers))
 
         async with httpx.AsyncClient(trust_env=False) as client:
             await asyncio.gather(*(work(client) for _ in range(self.calls)))
@@ -76,8 +80,8 @@ class Loop:
     async def _post(self, session: aiohttp.ClientSession, body: bytes) -> bytes:
         return await (await session.post(self.url, data=body, headers=JSON)).read()
 
-    async def _feed(self, serve: Callable[[aiohttp.ClientSession, list[bytes]], Awaitable[None]]) -> None:
-        batches: asyncio.Queue[list[bytes]] = asyncio.Queue(max(2 * self.calls, 512 // self.size))
+    async def _feed(self, serve: Callable[[aiohttp.ClientSession, Records], Awaitable[None]]) -> None:
+        batches: asyncio.Queue[Records] = asyncio.Queue(max(2 * self.calls, 512 // self.size))
 
         async def work() -> None:
             while True:
@@ -93,7 +97,7 @@ class Loop:
             while True:
                 for records in (await self.consumer.getmany(timeout_ms=100, max_records=512)).values():
                     for start in range(0, len(records), self.size):
-                        await batches.put([record.value for record in records[start : start + self.size]])
+                        await batches.put(records[start : start + self.size])
 
 
 async def main(kind: str, bootstrap: str, group: str, reads: str, writes: str, url: str, calls: str, size: str) -> None:

@@ -15,6 +15,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import psutil
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
@@ -111,7 +112,8 @@ class Rig:
     ) -> None:
         producer = Producer({**self.settings, "linger.ms": 20, "batch.size": 65536})
         for number in range(requests):
-            producer.produce(topic, value, partition=number % partitions, headers=dict(headers))
+            key, own = new_key_and_id()
+            producer.produce(topic, value, key, partition=number % partitions, headers={**own, **headers})
             if len(producer) * len(value) > 8_000_000 or len(producer) > 50_000:
                 producer.flush()
         producer.flush()
@@ -158,6 +160,11 @@ def open_rig() -> Iterator[Rig]:
         with rig.cleanup:
             yield rig
         broker.kill()
+
+
+def new_key_and_id() -> tuple[str, dict[str, str]]:
+    """Every request has both, of 36 bytes each."""
+    return str(uuid4()), {"inferbus-id": str(uuid4())}
 
 
 def _kill_with_workers(child: Child) -> None:

@@ -38,7 +38,7 @@ def one_a_call(rig: Rig, runs: int) -> list[Score]:
     }
     floor, inferbus, once, _, celery, plain = compare("one request a call", workers, runs).values()
     return [
-        Score("CPU against the floor, one a call", ratios(inferbus, floor, "cpu_us"), 1.3, True),
+        Score("CPU against the floor, one a call", ratios(inferbus, floor, "cpu_us"), 0.4, True),
         Score("rate against Celery", ratios(inferbus, celery, "rate"), 8, False),
         Score("rate against the plain loop", ratios(inferbus, plain, "rate"), 8, False),
         Score("exactly-once rate, one a call", ratios(once, inferbus, "rate"), 0.7, False),
@@ -57,8 +57,8 @@ def merged(rig: Rig, runs: int) -> list[Score]:
     }
     floor, _, inferbus, once, spread = compare("64 requests a call", workers, runs).values()
     return [
-        Score("CPU against the floor, 64 a call", ratios(inferbus, floor, "cpu_us"), 1.5, True),
-        Score("exactly-once rate, 64 a call", ratios(once, inferbus, "rate"), 0.7, False),
+        Score("CPU against the floor, 64 a call", ratios(inferbus, floor, "cpu_us"), 0.5, True),
+        Score("exactly-once rate, 64 a call", ratios(once, inferbus, "rate"), 0.85, False),
         Score("CPU at 100 partitions against 1", ratios(spread, inferbus, "cpu_us"), 1.2, True),
     ]
 

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from benchmarks.forwarder.cost import loop
 from benchmarks.forwarder.report import Score, in_turn, ratios
-from benchmarks.rig import INFERBUS, REQUEST, Command, Rig, median_and_spread, print_table
+from benchmarks.rig import INFERBUS, REQUEST, Command, Rig, median_and_spread, new_key_and_id, print_table
 
 
 class Trips(NamedTuple):
@@ -30,8 +30,8 @@ def round_trip(rig: Rig, runs: int) -> list[Score]:
         with rig.running(command(topic, url)(name, results)):
             for _ in range(1100):
                 time.sleep(0.004)
-                sent = time.perf_counter()
-                producer.produce(topic, REQUEST)
+                (key, headers), sent = new_key_and_id(), time.perf_counter()
+                producer.produce(topic, REQUEST, key, headers={**headers})
                 if not consumer.poll(60):
                     raise TimeoutError("a request got no result")
                 took.append((time.perf_counter() - sent) * 1000)
@@ -47,7 +47,7 @@ def round_trip(rig: Rig, runs: int) -> list[Score]:
     print_table(("round trip, one at a time", "p50 ms", "p99 ms"), rows)
     floor, ours = measured.values()
     return [
-        Score("round trip p50 against the floor", ratios(ours, floor, "p50"), 1.3, True),
+        Score("round trip p50 against the floor", ratios(ours, floor, "p50"), 1, True),
         Score("round trip p99 against the floor", ratios(ours, floor, "p99"), 2, True),
     ]
 
