@@ -1,19 +1,17 @@
 """The bytes of Kafka's record batches: where each ends, its producer's stamp, and its records up to a limit."""
 
 import struct
-import zlib
-from collections.abc import Callable, Iterator
-from mmap import mmap
+from collections.abc import Iterator
 from typing import Any
 
-import cramjam
 from aiokafka.codec import snappy_decode
 from aiokafka.record.util import calc_crc32c
 
 from inferbus.kafka.sequences import Stamp
-from inferbus.payload.compression import zstd
+from inferbus.payload import compression
 
 GZIP, SNAPPY, LZ4, ZSTD = 1, 2, 3, 4
+_CODINGS = {GZIP: "gzip", LZ4: "lz4", ZSTD: "zstd"}
 
 MAX_INFLATED_BYTES = 64 * 2**20  # of one batch
 ENOUGH_BYTES = 16 * 2**20  # of one partition's batches in a fetch; the rest is fetched again
@@ -68,26 +66,8 @@ def decompressed(batch: memoryview) -> bytes | None:
 
 
 def inflate(codec: int, data: bytes, limit: int) -> bytes | None:
-    """None if there is more than `limit`. Little more than that is ever held."""
-    if codec == GZIP:
-        inflated = _frames(lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), data, limit)
-    elif codec == ZSTD:
-        inflated = _frames(zstd.ZstdDecompressor, data, limit)
-    elif codec == LZ4:
-        with mmap(-1, limit) as room:  # pages that are not touched cost nothing
-            try:
-                inflated = room[: cramjam.lz4.decompress_into(data, room)]
-            except cramjam.DecompressionError:
-                return None
-    else:
-        inflated = snappy_decode(data)  # it cannot grow more than about twenty times
+    """None if there is more than `limit`."""
+    if codec != SNAPPY:
+        return compression.inflate(_CODINGS[codec], data, limit)
+    inflated = snappy_decode(data)  # it cannot grow more than about twenty times
     return inflated if len(inflated) <= limit else None
-
-
-def _frames(begin_frame: Callable[[], Any], data: bytes, limit: int) -> bytes:
-    inflated = bytearray()
-    while data and len(inflated) <= limit:
-        frame = begin_frame()
-        inflated += frame.decompress(data, limit + 1 - len(inflated))
-        data = frame.unused_data
-    return bytes(inflated)

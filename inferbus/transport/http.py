@@ -1,35 +1,34 @@
-"""HTTP to a model server: aiohttp for calls, where its low cost matters, and httpx for the rest."""
+"""HTTP to a model server: kept connections for calls, where cost matters, and httpx for the rest."""
 
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import cached_property, lru_cache
+from string import punctuation
 from urllib.parse import quote, urlsplit
 
-import aiohttp
 import httpx
-from msgspec import Struct
-from yarl import URL
 
 from inferbus.config import StepSettings
 from inferbus.payload import redact
+from inferbus.payload.compression import CODINGS, inflate
 from inferbus.transport.addresses import Addresses
+from inferbus.transport.connection import BrokenReply
+from inferbus.transport.connection import Response as Response
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
+from inferbus.transport.pool import NotConnected, Pool
 
-CONNECT_TIMEOUT = 5.0
 PROBE_TIMEOUT = 5.0
 SAFE_IN_URL = "%/?&=:@!$'()*+,;"
 
-_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
-
-
-class Response(Struct, gc=False):
-    status: int
-    headers: Mapping[str, str]
-    body: bytes
+_USUAL_HEADERS = {"user-agent": "inferbus", "accept": "*/*", "accept-encoding": "identity"}
+_FRAMING = "content-length", "transfer-encoding"
+_HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9a-z]+")
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class HttpTransport:
@@ -46,15 +45,7 @@ class HttpTransport:
         # Protocols put the URL's own path before their routes, so a server may sit behind a gateway.
         self.base_path = url.path.rstrip("/")
         self._query = quote(url.query, safe=SAFE_IN_URL)
-
-    @cached_property
-    def _session(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or False),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-            headers={"host": self._authority, "user-agent": "inferbus", "accept-encoding": "identity"},
-        )
+        self._pool = Pool(self._tls if secure else None, self._server_name, settings.max_reply_bytes)
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:
@@ -62,35 +53,24 @@ class HttpTransport:
         return httpx.AsyncClient(verify=self._tls or False, trust_env=False, timeout=PROBE_TIMEOUT)
 
     async def post(self, path: str, body: bytes, content_type: str, extra: Mapping[str, str] = {}) -> Response:
-        headers = {"content-type": content_type, **extra, **self._credentials.headers()}
+        headers = ("content-type", content_type), *extra.items(), *self._credentials.headers().items()
+        request = b"%b%d\r\n\r\n%b" % (_head(self._authority, path, self._query, *headers), len(body), body)
         while True:
             address = await self._addresses.next()
             try:
-                # Not `async with`, which costs more: a reply that is read to its end frees its connection.
-                response = await self._session.request(
-                    "POST",
-                    _url(self._scheme, address, path, self._query),
-                    data=body,
-                    headers=headers,
-                    allow_redirects=False,
-                    server_hostname=self._server_name,
-                )
-                if response.status in (404, 502, 503):  # this replica may still be loading
-                    self._addresses.avoid(address)
-                content = response.content
-                is_here = content.is_eof() and content.total_bytes <= self._settings.max_reply_bytes
-                return Response(
-                    response.status, response.headers, content.read_nowait() if is_here else await self._read(response)
-                )
-            except _NOT_CONNECTED as error:
+                response = await self._pool.exchange(address, request)
+            except NotConnected as error:
                 if not self._addresses.set_aside(address):
-                    raise Fault(
-                        Cause.UNREACHABLE, f"cannot connect to {self._authority}: {in_plain_words(error)}"
-                    ) from None
-            except (aiohttp.ClientError, OSError) as error:
+                    words = f"cannot connect to {self._authority}: {in_plain_words(error)}"
+                    raise Fault(Cause.UNREACHABLE, words) from None
+            except (BrokenReply, OSError) as error:
                 if "ALERT" in str(error):  # TLS 1.3 refuses a client certificate after the handshake
                     raise Fault(Cause.DENIED, f"{self._authority} refused the TLS session: {error}") from None
                 raise Fault(Cause.LOST, f"the connection to {self._authority} broke: {in_plain_words(error)}") from None
+            else:
+                if response.status in (404, 502, 503):  # this replica may still be loading
+                    self._addresses.avoid(address)
+                return self._inflated(response) if "content-encoding" in response.headers else response
 
     async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
         """A readiness or management request."""
@@ -98,7 +78,10 @@ class HttpTransport:
             return await self._ask_at(method, path_or_url, {}, {}, timeout)
         while True:
             address = await self._addresses.next()
-            url, names = str(_url(self._scheme, address, path_or_url, self._query)), {"sni_hostname": self._server_name}
+            url, names = (
+                f"{self._scheme}://{address}{_target(path_or_url, self._query)}",
+                {"sni_hostname": self._server_name},
+            )
             try:
                 return await self._ask_at(method, url, {"host": self._authority}, names, timeout)
             except Fault as fault:
@@ -117,30 +100,43 @@ class HttpTransport:
         return Response(response.status_code, response.headers, response.content)
 
     async def close(self) -> None:
-        if "_session" in vars(self):
-            await self._session.close()
+        self._pool.close()
         if "_client" in vars(self):
             await self._client.aclose()
 
-    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
-        limit, size, chunks = self._settings.max_reply_bytes, 0, []
-        async with response:
-            while chunk := await response.content.readany():
-                size += len(chunk)
-                if size > limit:
-                    raise reply_too_large(limit)
-                chunks.append(chunk)
-        return b"".join(chunks)
+    def _inflated(self, response: Response) -> Response:
+        coding, limit = response.headers["content-encoding"].lower(), self._settings.max_reply_bytes
+        try:
+            body = inflate(coding, response.body, limit) if coding in CODINGS and response.body else response.body
+        except ValueError as error:
+            raise Fault(Cause.FAILED, f"the model's reply cannot be decompressed: {error}") from None
+        if body is None:
+            raise reply_too_large(limit)
+        return Response(response.status, response.headers, body)
 
 
 @lru_cache(maxsize=1024)
-def _url(scheme: str, address: str, route: str, query: str) -> URL:
+def _head(authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
+    """A request up to the number of its Content-Length."""
+    fields = {"host": authority, **_USUAL_HEADERS, **{name.lower(): value for name, value in headers}}
+    lines = [f"POST {_target(route, query)} HTTP/1.1"]
+    for name, value in fields.items():
+        if not _HEADER_NAME.fullmatch(name) or _CONTROL_CHARACTER.search(value):
+            raise Fault(
+                Cause.REJECTED, f"the header {name!r:.100} has a line break, or another character that HTTP forbids"
+            )
+        if name not in _FRAMING:
+            lines.append(f"{name}: {value}")
+    return "\r\n".join([*lines, "content-length: "]).encode(errors="surrogateescape")
+
+
+def _target(route: str, query: str) -> str:
     """The query goes on every route, but for the parameters that the route sets itself."""
     path, _, own = route.partition("?")
     names = {each.partition("=")[0] for each in own.split("&")}
     parameters = [own, *(each for each in query.split("&") if each.partition("=")[0] not in names)]
     joined = "&".join(filter(None, parameters))
-    return URL(f"{scheme}://{address}{path}{joined and '?'}{joined}", encoded=True)
+    return quote(f"{path or '/'}{joined and '?'}{joined}", safe=punctuation, errors="surrogateescape")
 
 
 _TIMEOUTS = TimeoutError, httpx.TimeoutException
@@ -150,7 +146,7 @@ def in_plain_words(error: Exception) -> str:
     """The system's own words, from under the libraries' wrappers."""
     cause: BaseException = error
     while not isinstance(cause, _TIMEOUTS):  # beneath a timeout is only the cancellation that it used
-        inner = getattr(cause, "os_error", None) or cause.__cause__ or cause.__context__
+        inner = cause.__cause__ or cause.__context__
         if isinstance(inner, ExceptionGroup):
             inner = inner.exceptions[0]
         if not isinstance(inner, Exception):

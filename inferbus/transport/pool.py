@@ -1,0 +1,78 @@
+"""Keeps HTTP connections open between calls."""
+
+import asyncio
+import ssl
+from collections import defaultdict, deque
+from time import monotonic
+
+from inferbus.transport.connection import Connection, Response
+
+CONNECT_TIMEOUT = 5.0
+IDLE_TIMEOUT = 15.0
+
+
+class NotConnected(Exception):
+    """Nothing was sent. Its cause says why."""
+
+
+class Pool:
+    """Idle connections take turns, so that calls spread over whatever is behind one address."""
+
+    def __init__(self, tls: ssl.SSLContext | None, server_name: str | None, max_body_bytes: int) -> None:
+        self._tls = tls
+        self._server_name = server_name
+        self._max_body_bytes = max_body_bytes
+        self._idle: defaultdict[str, deque[Connection]] = defaultdict(deque)  # by address, longest idle first
+        self._sweeper: asyncio.TimerHandle | None = None
+
+    async def exchange(self, address: str, request: bytes) -> Response:
+        connection = self._take(address) or await self._connect(address)
+        try:
+            response = await connection.exchange(request)
+        except BaseException:
+            connection.close()
+            raise
+        if connection.is_reusable:
+            connection.idle_since = monotonic()
+            self._idle[address].append(connection)
+            self._sweeper = self._sweeper or asyncio.get_running_loop().call_later(1, self._sweep)
+        else:
+            connection.close()
+        return response
+
+    def close(self) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+        self._sweep(everything=True)
+
+    def _take(self, address: str) -> Connection | None:
+        idle = self._idle[address]
+        while idle:
+            if (connection := idle.popleft()).is_reusable and connection.is_open:
+                return connection
+        return None
+
+    async def _connect(self, address: str) -> Connection:
+        host, _, port = address.rpartition(":")
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: Connection(self._max_body_bytes),
+                    host.strip("[]"),
+                    int(port),
+                    ssl=self._tls,
+                    server_hostname=self._server_name,
+                )
+        except OSError as error:
+            raise NotConnected from error
+        if not connection.is_open:
+            raise ConnectionResetError("it closed the connection")
+        return connection
+
+    def _sweep(self, *, everything: bool = False) -> None:
+        for address, idle in list(self._idle.items()):
+            while idle and (everything or monotonic() >= idle[0].idle_since + IDLE_TIMEOUT):
+                idle.popleft().close()
+            if not idle:
+                del self._idle[address]
+        self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep) if self._idle else None
