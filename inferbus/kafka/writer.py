@@ -17,7 +17,7 @@ from aiokafka.errors import (
     TopicAuthorizationFailedError,
     UnknownTopicOrPartitionError,
 )
-from aiokafka.partitioner import murmur2
+from murmurhash2 import murmurhash2
 
 from inferbus.kafka.connect import SHARED_REQUEST_BYTES
 from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried, OverRequestLimit
@@ -30,6 +30,7 @@ from inferbus.runtime.waits import tries
 Unwritten = list[tuple[Message, Exception]]
 
 MAX_TOPICS = 500
+_JAVAS_SEED = 0x9747B28C
 _TOPIC = attrgetter("topic")
 
 
@@ -47,7 +48,7 @@ class _Parcel:
 
 def partition_for(key: bytes, partitions: int) -> int:
     """The partition that Java's producer would choose."""
-    return int(murmur2(key) & 0x7FFFFFFF) % partitions
+    return int(murmurhash2(key, _JAVAS_SEED) & 0x7FFFFFFF) % partitions
 
 
 def too_large_for(topic: str, error: Exception) -> str:
