@@ -75,6 +75,9 @@ class StageHandler:
         return plan
 
     def _end(self, requests: list[Inference], now_ms: int) -> Plan:
+        writes = self._encoder.encode_plain(requests, now_ms) if self._passes_on_as_is else None
+        if writes and not (self._must_store and any([self._must_store(each.value) for each in writes])):  # noqa: C419
+            return Plan({}, [*requests], writes)
         plan = Plan()
         for request in requests:
             request.finished_ms = now_ms

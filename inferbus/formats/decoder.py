@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
@@ -113,8 +114,16 @@ class Decoder:
     def _read(self, request: Inference, value: bytes | None) -> None:
         target, content_type = self._protocol.target, media.JSON
         try:
-            if request.record.headers or self._read_headers:
-                target, content_type = self._read_fields(request, dict(request.record.headers))
+            headers = request.record.headers
+            if (
+                len(headers) == 1
+                and headers[0][0] == h.ID
+                and not self._read_headers
+                and _is_id(given := headers[0][1])
+            ):
+                request.id = given
+            elif headers or self._read_headers:
+                target, content_type = self._read_fields(request, dict(headers))
                 if value and request.trail:
                     value = value[request.trail.stored_bytes :]
             if self._deadline_ms is not None and request.deadline_ms is None:
@@ -156,7 +165,7 @@ class Decoder:
 
     def _read_address(self, request: Inference, fields: Fields) -> None:
         given = fields.get(h.ID)
-        if given and len(given) <= MAX_ID_BYTES:
+        if _is_id(given):
             request.id = given
         if h.REPLY_TO in fields:
             request.reply_to = self._reply_topic(text_of(fields, h.REPLY_TO))
@@ -189,6 +198,10 @@ class Decoder:
         return Target(model, version, method)
 
 
+def _is_id(value: bytes | None) -> TypeGuard[bytes]:
+    return 0 < len(value or b"") <= MAX_ID_BYTES
+
+
 def _checked_json(value: bytes) -> bytes:
     try:
         jsontext.check_depth(value)
@@ -206,6 +219,8 @@ def _why_empty(fields: Fields) -> InvalidRequest:
 
 
 def _read_content_type(fields: Fields) -> str:
+    if h.CONTENT_TYPE not in fields and "Content-Type" not in fields:
+        return media.JSON
     content_type = text_of(fields, h.CONTENT_TYPE) or text_of(fields, "Content-Type")
     if len(content_type) > 256 or not content_type.isprintable() or "\\" in content_type or not content_type.isascii():
         raise InvalidRequest(f"the {h.CONTENT_TYPE} header must be a media type, such as image/png")

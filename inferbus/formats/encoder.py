@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from inferbus.engine.request import NOTHING, Failure, Write
 from inferbus.formats.format import FollowUp, Format, Inference
 from inferbus.formats.native import NOT_IN_RESULTS, Native, url_without_secrets
+from inferbus.formats.plain import PlainResults
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.kafka.writer import explain_unwritten, too_large_for
 from inferbus.payload.media import Body
@@ -28,6 +29,12 @@ class Encoder:
         self._has_all_results = native.topics.has_all_results
         self._instead = self._instead_of_outcome  # bound once, not for each write
         self._instead_of_emitted = self._refuse_emitted
+        only_results = format.result == native.result_write and not (follow_ups or emit)
+        self._plain = PlainResults(native) if only_results else None
+
+    def encode_plain(self, requests: Sequence[Inference], now_ms: int) -> list[Write] | None:
+        """A write for each, at half the cost of `encode`, if all have plain results and nothing else."""
+        return self._plain.writes(requests, now_ms, self._instead) if self._plain else None
 
     def encode(self, request: Inference) -> Write | None:
         """The first of the request's writes, if it has any. The others follow that.

@@ -27,8 +27,8 @@ NOT_IN_RESULTS = CREDENTIAL_HEADERS | {
 }
 _NOT_IN_HOPS = NOT_IN_RESULTS | {h.ARRIVAL, h.DEADLINE}
 _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID, h.EVENT}
-_JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
-_OK = h.STATUS, b"ok"
+JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
+OK = h.STATUS, b"ok"
 _TIMINGS = msgspec.json.Decoder(list[Timing])
 _encode, _encode_into = msgspec.json.Encoder().encode, msgspec.json.Encoder().encode_into
 
@@ -82,8 +82,8 @@ class Native:
     def result_write(self, request: Inference, value: bytes | None = None) -> Write:
         """The result's record, with its value replaced if another is given."""
         record, answer = request.record, request.answer
-        status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else _OK
-        headers: h.HeaderList = [(h.ID, request.id), status, _JSON_TYPE]
+        status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else OK
+        headers: h.HeaderList = [(h.ID, request.id), status, JSON_TYPE]
         if record.headers:
             headers = passed_on(record.headers, NOT_IN_RESULTS) + headers
         partition = request.reply_partition

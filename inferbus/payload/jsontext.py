@@ -97,6 +97,11 @@ def unmask(text: bytes) -> bytes:
     return _MASKED.sub(lambda match: match[1] or rb"\u" + match[2], text)
 
 
+def is_surely_strict_line(text: bytes) -> bool:
+    """Whether `strict_line` would have nothing to look at."""
+    return not (_N in text or _I in text or _LINE_FEED in text or _RETURN in text)
+
+
 def strict_line(text: bytes) -> bytes:
     """Valid JSON on one line, with bare NaN and Infinity turned into strings."""
     if _N in text or _I in text:

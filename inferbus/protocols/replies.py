@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Reply
@@ -21,6 +21,15 @@ class Shape(NamedTuple):
 
     fields: tuple[str, ...]
     is_open: bool = False  # its servers also let a model answer in a form of its own
+
+
+def is_plain_answer(body: bytes, shape: Shape) -> bool:
+    """Tells with one parse, of most replies, that `checked_reply` and `as_answer` would leave them as they are."""
+    try:
+        jsontext.check_depth(body)
+        return body.isascii() and jsontext.OBJECT.decode(body).get(shape.fields[0], _NULL) != _NULL
+    except (DecodeError, jsontext.NotJson):
+        return False
 
 
 def checked_reply(body: bytes, content_type: str | None) -> Reply:

@@ -6,9 +6,10 @@ from typing import Any
 from urllib.parse import quote
 
 from inferbus.config import StepSettings
+from inferbus.payload import media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.protocols.causes import cause_of
-from inferbus.protocols.replies import Shape, as_answer
+from inferbus.protocols.replies import Shape, as_answer, is_plain_answer
 from inferbus.protocols.replies import checked_reply as checked_reply
 from inferbus.protocols.replies import server_words as server_words
 from inferbus.transport.faults import Cause, Fault
@@ -59,7 +60,10 @@ class RestProtocol(ModelProtocol):
         return response
 
     def read(self, response: Response) -> Reply:
-        reply = checked_reply(response.body, response.headers.get("content-type"))
+        content_type = response.headers.get("content-type")
+        if self.shape and content_type == media.JSON and is_plain_answer(response.body, self.shape):
+            return Reply(response.body, media.JSON)
+        reply = checked_reply(response.body, content_type)
         return as_answer(reply, self.shape) if self.shape else reply
 
     def fault(self, response: Response) -> Fault:

@@ -60,7 +60,7 @@ def stage_handler(
     owner, pipeline = config.owner(step.model), config.pipelines.get(step.model)
     native, flow = native_format(config, step), Flow(step.model, owner)
     protocol = Unsent(step.stage, step.settings) if step.forks else protocols[step.stage]
-    format, index, topics = _format_of(config, step, protocol), flow.names.index(step.stage), native.topics
+    format, index, topics = _format_of(config, native, protocol), flow.names.index(step.stage), native.topics
     late_answers: LateAnswers = "deliver"
     if pipeline:
         late_answers = "mark" if (pipeline.stages[index].drop or pipeline.drop) == "never" else "drop"
@@ -106,8 +106,8 @@ def shadow_handler(
     )
 
 
-def _format_of(config: Config, step: Step, protocol: ModelProtocol) -> Format:
-    native, model = native_format(config, step), config.models.get(step.model)
+def _format_of(config: Config, native: Native, protocol: ModelProtocol) -> Format:
+    model = config.models.get(native.model)
     return DIALECTS[model.dialect](native, model, protocol) if model else native.as_format()
 
 
@@ -121,7 +121,11 @@ def _decoder(
     has_store: bool,
     prepares: bool,
 ) -> Decoder:
-    owner, topics, format = config.owner(step.model), config.topics(step.model), _format_of(config, step, protocol)
+    owner, topics, format = (
+        config.owner(step.model),
+        config.topics(step.model),
+        _format_of(config, native_format(config, step), protocol),
+    )
     is_later, entrance = step.stage != flow.names[0], Entrance(flow, owner.source, schemas)
     reshapes = format.unwrap, None if is_later or flow.starts_as_is else entrance.enter_request
     return Decoder(

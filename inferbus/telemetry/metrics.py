@@ -1,5 +1,6 @@
 """The one catalogue of metrics. The reference page is made from it."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,17 @@ class Entry(NamedTuple):
 CATALOGUE: list[Entry] = []
 
 
+class BulkHistogram(Histogram):
+    def observe_all(self, values: Sequence[float]) -> None:
+        """As `observe` for each, at a tenth of the cost."""
+        ordered, below = sorted(values), 0
+        self._sum.inc(sum(ordered))
+        for bucket, bound in zip(self._buckets, self._upper_bounds, strict=True):
+            if (within := bisect_right(ordered, bound)) > below:
+                bucket.inc(within - below)
+            below = within
+
+
 def counter(name: str, meaning: str, *labels: str) -> Counter:
     CATALOGUE.append(Entry(f"inferbus_{name}_total", "counter", labels, meaning))
     return Counter(f"inferbus_{name}", meaning, labels, registry=REGISTRY)
@@ -33,9 +45,9 @@ def gauge(name: str, meaning: str, *labels: str) -> Gauge:
     return Gauge(f"inferbus_{name}", meaning, labels, registry=REGISTRY)
 
 
-def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> Histogram:
+def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> BulkHistogram:
     CATALOGUE.append(Entry(f"inferbus_{name}", "histogram", labels, meaning))
-    return Histogram(f"inferbus_{name}", meaning, labels, registry=REGISTRY, buckets=buckets)
+    return BulkHistogram(f"inferbus_{name}", meaning, labels, registry=REGISTRY, buckets=buckets)
 
 
 _STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's or a variant's is STAGE/NAME

@@ -6,7 +6,7 @@ behind it. So no reply can reach a later request.
 
 import asyncio
 from collections.abc import Iterator, Mapping
-from typing import cast
+from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from msgspec import Struct
@@ -25,7 +25,13 @@ class Headers(Mapping[str, str]):
         self.raw = raw  # with its names in lower case
 
     def __getitem__(self, name: str) -> str:
-        return self.raw[name.lower().encode()].strip().decode(errors="surrogateescape")
+        if name not in self:
+            raise KeyError(name)
+        return str(self.get(name))
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.raw.get(name.lower().encode())
+        return default if value is None else value.strip().decode("utf-8", "surrogateescape")
 
     def __contains__(self, name: object) -> bool:
         return str(name).lower().encode() in self.raw

@@ -4,7 +4,18 @@ import json
 
 import pytest
 from aiohttp import web
+from hypothesis import example, given
+from hypothesis import strategies as st
+from msgspec.structs import astuple
 
+from inferbus.config import Config
+from inferbus.formats.format import Inference
+from inferbus.formats.native import Native
+from inferbus.formats.plain import PlainResults
+from inferbus.payload import media
+from inferbus.payload.media import Body
+from inferbus_schemas import headers as h
+from tests.support.requests import make_record
 from tests.support.stub import rows
 
 
@@ -101,3 +112,31 @@ def test_schema_registrys_prefix_is_taken_off(sim, model, framing, prefix, body,
         (body, content_type),
         (b"[1]", "application/json"),
     ]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.none() | st.binary(min_size=1, max_size=3) | st.just(b"a-1"),
+            st.lists(st.tuples(st.sampled_from([h.ID, "Authorization", "x"]), st.none() | st.just(b"v")), max_size=2),
+            st.sampled_from([b"1", b'{"a":\r\n"%d"}', b"[NaN]", '"é"'.encode()]),
+        ),
+        max_size=3,
+    ),
+    st.booleans(),
+)
+@example([(b"a-1", [(h.ID, b"a-1")], b"[NaN]"), (None, [("x", None)], b"1")], True)
+def test_results_from_the_template_are_those_that_are_written_one_by_one(cases, keep_partition):
+    native = Native("50%", "st\0ge", Config().topics("m"), keep_partition=keep_partition)
+    requests = [
+        Inference(
+            make_record(7, b"{}", key=key, headers=headers), None, key or b"id", 5, None, Body(output, media.JSON)
+        )
+        for key, headers, output in cases
+    ]
+    for request in requests:
+        request.start_ms, request.end_ms, request.batch_size = 6, 8, 3
+    if (writes := PlainResults(native).writes(requests, 9, None)) is None:
+        assert not all(request.id.replace(b"-", b"").isalnum() for request in requests)
+    else:
+        assert [astuple(each)[:5] for each in writes] == [astuple(native.result_write(each))[:5] for each in requests]

@@ -13,7 +13,7 @@ from inferbus.protocols.base import Readiness
 from inferbus.telemetry.metrics import SHARE, TAKEN_OUT, CallMetrics, StepMetrics
 from inferbus_schemas.result import label_of
 
-CALLS_AT_ONCE = 64  # a histogram costs less in a tight loop
+CALLS_AT_ONCE = 256  # a histogram takes many for little more than one
 
 
 class CallMeter(Observer):
@@ -48,10 +48,10 @@ class CallMeter(Observer):
         self._of_calls.paused.set(backend.problem is not None)
 
     def _observe_calls(self) -> None:
-        for size, waited_ms, seconds in self._calls:
-            self._of_calls.batch_size.observe(size)
-            self._of_calls.queue_time.observe(max(0, waited_ms) / 1000)
-            self._of_calls.model_time.observe(seconds)
+        calls, metrics = self._calls, self._of_calls
+        metrics.batch_size.observe_all([size for size, _, _ in calls])
+        metrics.queue_time.observe_all([waited_ms / 1000 if waited_ms > 0 else 0 for _, waited_ms, _ in calls])
+        metrics.model_time.observe_all([seconds for _, _, seconds in calls])
         self._calls.clear()
 
 
