@@ -130,6 +130,7 @@ class Step(Service):
 
 class Forwarder(Step):
     name: Text = key("", "The model under config.models to serve. Empty means the only one.")
+    names: list[Text] = key([], "Several models for each pod to serve, in place of `name`.")
 
 
 class Stage(Step):

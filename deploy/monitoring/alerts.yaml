@@ -100,6 +100,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The gateway answers over 5% of its calls with 503"}
+      - alert: InferbusRestarting
+        expr: sum by (model) (increase(inferbus_restarts_total[5m])) > 2
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.model }} keeps failing, in a process that serves several models"}
       - alert: InferbusDown
         # A service with no pod has no `up` series, so this also looks for what was there and is not.
         expr: >-

@@ -52,16 +52,17 @@ class Invocation:
 
         return load_config(self.file, self._overrides(None))
 
-    def config_for_model(self, name: str) -> Config:
-        """The config, with the command's flags applied to the named model."""
+    def config_for_model(self, name: str, *others: str) -> Config:
+        """The config, with the command's flags applied to each named model."""
         from inferbus.config import load_config
         from inferbus.config.values import nearest
 
-        config = load_config(self.file, self._overrides(("models", name)))
-        if name not in config.models:
-            hint = f"; {nearest(name, config.models)}" if config.models else ""
+        names = name, *others
+        config = load_config(self.file, [override for each in names for override in self._overrides(("models", each))])
+        for unknown in (each for each in names if each not in config.models):
+            hint = f"; {nearest(unknown, config.models)}" if config.models else ""
             raise ConfigError(
-                f"no model is named {name}: give --url or --function, or add it under `models` in the config{hint}"
+                f"no model is named {unknown}: give --url or --function, or add it under `models` in the config{hint}"
             )
         return config
 

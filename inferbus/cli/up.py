@@ -12,11 +12,11 @@ from inferbus.errors import ConfigError
 def up(invocation: Invocation) -> None:
     """Run every service in a config file, until Ctrl-C.
 
-    Each is a process of its own, and one that dies after a good start is started again. With no
+    One that dies after a good start is started again. Models share up to four processes. With no
     bootstrap set, they use port 9092, where the other commands look too. Embedded Kafka is started
     there if nothing else is.
     """
-    from inferbus.config.steps import all_steps
+    from inferbus.config.steps import all_steps, commands_for
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
     from inferbus.runtime.processes import Children, is_listening
@@ -24,7 +24,7 @@ def up(invocation: Invocation) -> None:
 
     config = invocation.config()
     steps = list(all_steps(config))
-    services = {f"{step.command[0]} {step.label}": step.command for step in steps}
+    services = commands_for(steps)
     services |= {each: (each,) for each in ("reloader", "gateway") if each in config.model_fields_set}
     if not services:
         raise ConfigError(

@@ -5,8 +5,11 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
+from inferbus.kafka.batches import SIEVE
 from inferbus.kafka.records import Record
 from inferbus_schemas import headers as h
+
+MOST_SOUGHT = 32  # with more ids, taking a batch apart costs less than searching it for each
 
 
 class Waiters:
@@ -32,7 +35,13 @@ class Waiters:
         self._task.cancel()
         await asyncio.wait([self._task], timeout=1)
 
+    def _may_be_awaited(self, batch: bytes) -> bool:
+        # A backslash may stand for a byte that is not UTF-8.
+        ids = self._waiting
+        return len(ids) > MOST_SOUGHT or any("\\" in each or each.encode() in batch for each in ids)
+
     async def _listen(self, stream: AsyncIterator[list[Record]]) -> None:
+        SIEVE.set(self._may_be_awaited)
         try:
             async for records in stream:
                 for record in records:

@@ -1,14 +1,16 @@
 """A step is a forwarder or a stage: one engine's settings, with its place in Kafka."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from inferbus.config import Config, StepSettings, Topics
+from inferbus.config import Config, ModelSettings, StepSettings, Topics
 from inferbus.config.events import SourceSettings
+from inferbus.config.protocols import BUILT_IN
 from inferbus.config.stage import StageSettings
 from inferbus.config.variants import WithVariants
 from inferbus_schemas.result import label_of
 
+SHARED_PROCESSES = 4
 ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
 # inferbus reads `partitions` itself, and does not pass it on to Kafka.
 CONTROL_CONFIG = {"partitions": "1", "cleanup.policy": "compact", "segment.ms": "3600000"}
@@ -35,6 +37,16 @@ class Step(NamedTuple):
     @property
     def label(self) -> str:
         return "/".join(self.command[1:])
+
+    @property
+    def may_share_process(self) -> bool:
+        """A forwarder may, unless it has a port or processes of its own, or runs its owner's code in its process."""
+        settings = self.settings
+        return (
+            isinstance(settings, ModelSettings)
+            and not (settings.http_port is not None or self.processes > 1 or settings.hooks.custom)
+            and all(each.protocol in BUILT_IN for each in self.models.values())
+        )
 
     @property
     def forks(self) -> StageSettings | None:
@@ -103,3 +115,16 @@ def all_steps(config: Config) -> Iterator[Step]:
     for name, pipeline in config.pipelines.items():
         for index in range(len(pipeline.stages)):
             yield stage_step(config, name, index)
+
+
+def commands_for(steps: Iterable[Step]) -> dict[str, tuple[str, ...]]:
+    """The processes that serve those steps: what to call each, and its arguments."""
+    commands, sharing = {}, []
+    for step in steps:
+        if step.may_share_process:
+            sharing.append(step.model)
+        else:
+            commands[f"{step.command[0]} {step.label}"] = step.command
+    for names in filter(None, (sharing[at::SHARED_PROCESSES] for at in range(SHARED_PROCESSES))):
+        commands[f"forwarder {' '.join(names)}"] = "forwarder", *names
+    return commands

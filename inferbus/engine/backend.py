@@ -23,7 +23,7 @@ from inferbus.transport.faults import Cause, Fault, timed_out
 
 log = logging.getLogger(__name__)
 
-TICK = 0.05
+TICK, IDLE_TICK = 0.05, 2.0
 MAX_CHECK_INTERVAL = 1.0  # while the server is down
 LOG_INTERVAL = 5.0  # a server's words may differ every time
 
@@ -64,7 +64,7 @@ class ServerBackend:
         if is_up:
             self._breaker.heard(Health(None), monotonic())
         self._workers: dict[asyncio.Task[None], Call] = {}
-        self._may_call, self._went_down = WakeUp(), WakeUp()
+        self._may_call, self._went_down, self._has_work = WakeUp(), WakeUp(), WakeUp()
         self.wake = self._may_call.set
         self._called_at = 0.0
         self._logged, self._logged_at = self._breaker.problem, -LOG_INTERVAL
@@ -93,6 +93,7 @@ class ServerBackend:
     def submit(self, requests: Batch) -> None:
         self.scheduler.submit(requests, monotonic(), epoch_ms())
         self._may_call.set()
+        self._has_work.set()
 
     def take_done(self) -> Batch:
         done, self.scheduler.done = self.scheduler.done, []
@@ -216,6 +217,8 @@ class ServerBackend:
 
     async def _tick(self) -> None:
         while True:
+            if not (self._workers or self.scheduler.has_waiting or self.scheduler.parked or self._breaker.has_streak):
+                await self._has_work.sleep(IDLE_TICK)
             await asyncio.sleep(TICK)
             self._cancel_overdue(monotonic() - self._timeout)
             had_parked = bool(self.scheduler.parked)

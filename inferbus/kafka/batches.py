@@ -1,7 +1,8 @@
 """The bytes of Kafka's record batches: where each ends, its producer's stamp, and its records up to a limit."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 from aiokafka.codec import snappy_decode
@@ -18,6 +19,9 @@ ENOUGH_BYTES = 16 * 2**20  # of one partition's batches in a fetch; the rest is 
 TOO_LARGE_TO_READ = (
     f"its batch decompresses to over {MAX_INFLATED_BYTES:,} bytes; use smaller batches, or the payload store"
 )
+
+# A task that reads may set this. A batch whose bytes it turns down is passed over, without being taken apart.
+SIEVE: ContextVar[Callable[[bytes], bool] | None] = ContextVar("sieve", default=None)
 
 # Places in a batch's header.
 _LENGTH, _CODEC, _COUNT = slice(8, 12), 22, slice(57, 61)

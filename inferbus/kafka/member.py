@@ -21,13 +21,17 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 LOOKUP_TIMEOUT = 2.0
+LEAST_FETCH_BYTES, RECORDS_A_FETCH = 2**20, 12
 
 # Pausing would throw away what is prefetched, so a partition that does not exist is asked for.
 _NONE = (TopicPartition("", -1),)
 
 
 class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: Consumer, admin: Admin, kafka: KafkaSettings, group: str) -> None:
+    def __init__(self, consumer: Consumer, admin: Admin, kafka: KafkaSettings, group: str, memory: int = 0) -> None:
+        """Large records are fetched several at a time, within half of `memory` for all partitions."""
+        self._memory = memory
+        self._most_bytes = LEAST_FETCH_BYTES
         self._kafka = kafka
         self._consumer = consumer
         self._admin = admin
@@ -46,6 +50,8 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         await self._on_revoked()
 
     def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
+        self._most_bytes = max(LEAST_FETCH_BYTES, self._memory // 2 // max(1, len(assigned)))
+        self._consumer.fetch_at_most(LEAST_FETCH_BYTES)
         self._consumer.pause(*assigned)
         self._on_assigned(sorted(assigned))
 
@@ -60,6 +66,10 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         fetched: Mapping[TopicPartition, list[Record]] = await self._consumer.getmany(
             *partitions or _NONE, timeout_ms=seconds * 1000, max_records=max_records or 1
         )
+        for records in fetched.values():
+            # A fetch ends with part of a record, which the next one reads again.
+            wanted = RECORDS_A_FETCH * records[-1].serialized_value_size
+            self._consumer.fetch_at_most(min(max(wanted, LEAST_FETCH_BYTES), self._most_bytes))
         return fetched
 
     async def position(self, at: TopicPartition) -> int | None:

@@ -17,11 +17,13 @@ from typing import Any, NoReturn
 import aiokafka
 from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, conn, errors
 from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.client import ConnectionGroup
 from aiokafka.consumer import fetcher
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from aiokafka.producer import sender
 from aiokafka.producer.message_accumulator import BatchBuilder, MessageAccumulator
 from aiokafka.producer.transaction_manager import TransactionManager
+from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.transaction import InitProducerIdRequest
 from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy, _DefaultRecordPy
@@ -37,6 +39,7 @@ from inferbus.runtime.waits import insist
 log = logging.getLogger(__name__)
 
 ADMIN_PATIENCE = 10.0
+IDLE_AFTER, IDLE_WAIT_MS = 3.0, 2000
 _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
 
 USED: dict[type, tuple[str, ...]] = {
@@ -48,7 +51,10 @@ USED: dict[type, tuple[str, ...]] = {
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
-    fetcher.Fetcher: ("_proc_offset_request", "_prefetch_backoff"),
+    fetcher.Fetcher: (
+        *("_proc_offset_request", "_prefetch_backoff", "_get_actions_per_node"),
+        *("_records", "_fetch_max_wait_ms", "_max_partition_fetch_bytes"),
+    ),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
     sender.AddPartitionsToTxnHandler: ("handle_response",),
     sender.SendProduceReqHandler: ("handle_response", "_batches", "_to_reenqueue"),
@@ -188,6 +194,8 @@ class _Batch:
                 yield from self._stand_ins()
                 return
             batch, data = DefaultRecordBatch(plain), memoryview(plain)
+        if (may_matter := batches.SIEVE.get()) and not may_matter(bytes(data)):
+            return
         try:
             yield from batch
         except (UnicodeDecodeError, errors.CorruptRecordException):
@@ -208,9 +216,19 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         fetcher.Fetcher, "_proc_fetch_request", MemoryRecords=Batches, PartitionRecords=_Records
     )
 
+    _fetch_max_wait_ms: int
+
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.log_starts: dict[TopicPartition, int] = {}
         super().__init__(*arguments, **options)
+        self._busy_wait_ms, self._busy_at = self._fetch_max_wait_ms, monotonic()
+
+    def _get_actions_per_node(self, assignment: Any) -> Any:
+        """With nothing at hand, a fetch is for every partition and any record ends it, so it may as well wait long."""
+        if self._records or not all(assignment.state_value(at).has_valid_position for at in assignment.tps):
+            self._busy_at = monotonic()
+        self._fetch_max_wait_ms = IDLE_WAIT_MS if monotonic() > self._busy_at + IDLE_AFTER else self._busy_wait_ms
+        return super()._get_actions_per_node(assignment)
 
     async def _proc_offset_request(self, node_id: int, topic_data: Mapping[str, list[tuple[int, int]]]) -> Any:
         """Notes where each log starts, since aiokafka moves there in silence if its position has been deleted."""
@@ -239,14 +257,24 @@ class GuestClient(_Client):
     start, stop = _Client.bootstrap, _Client.close
 
 
+class _FetchingClient(GuestClient):
+    """Fetches have a connection of their own, since a broker reads no other request while one waits."""
+
+    def send(self, node_id: int, request: Any, *, group: object = ConnectionGroup.DEFAULT) -> Any:
+        return super().send(node_id, request, group="fetches" if isinstance(request, FetchRequest) else group)
+
+
 class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
-    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=GuestClient)
+    __init__ = _using(AIOKafkaConsumer, "__init__", AIOKafkaClient=_FetchingClient)
     start = _using(AIOKafkaConsumer, "start", Fetcher=_Fetcher, GroupCoordinator=_Coordinator)
 
     def take_log_starts(self) -> dict[TopicPartition, int]:
         starts: dict[TopicPartition, int] = self._fetcher.log_starts
         self._fetcher.log_starts = {}
         return starts
+
+    def fetch_at_most(self, bytes_a_partition: int) -> None:
+        self._fetcher._max_partition_fetch_bytes = bytes_a_partition
 
     def prefetch_promptly(self) -> None:
         """aiokafka asks a broker for nothing while records that it gave in the last 100 ms are unread."""
@@ -384,9 +412,19 @@ class _Sender(sender.Sender):  # type: ignore[misc]
             )
 
 
+class _ProducingClient(_Client):
+    """One connection to each broker, since each partition has a producer, whose steps come one after another."""
+
+    def ready(self, node_id: int, *, group: object = None) -> Any:
+        return super().ready(node_id)
+
+    def send(self, node_id: int, request: Any, *, group: object = None) -> Any:
+        return super().send(node_id, request)
+
+
 class Producer(AIOKafkaProducer):  # type: ignore[misc]
     _set_up = _using(
-        AIOKafkaProducer, "__init__", AIOKafkaClient=_Client, Sender=_Sender, MessageAccumulator=_Accumulator
+        AIOKafkaProducer, "__init__", AIOKafkaClient=_ProducingClient, Sender=_Sender, MessageAccumulator=_Accumulator
     )
     _serialize = _using(AIOKafkaProducer, "_serialize", MessageSizeTooLargeError=OverRequestLimit)
 

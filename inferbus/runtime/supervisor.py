@@ -24,6 +24,11 @@ def say_started() -> None:
         Path(path).touch()
 
 
+def next_wait(last_wait: float, ran_for: float) -> float:
+    """How long to wait before starting something again."""
+    return FIRST_WAIT if ran_for >= STEADY_AFTER else min(max(2 * last_wait, FIRST_WAIT), LONGEST_WAIT)
+
+
 @dataclass
 class _Service:
     label: str
@@ -31,7 +36,7 @@ class _Service:
     started_file: Path
     child: Child | None = None
     start_at: float = 0.0
-    wait: float = FIRST_WAIT
+    wait: float = 0.0
 
 
 def supervise(children: Children, services: Mapping[str, Sequence[str]], *checks: Callable[[], None]) -> NoReturn:
@@ -60,7 +65,7 @@ def _keep_running(children: Children, service: _Service, now: float) -> None:
     if status >= 0 and not service.started_file.exists():
         raise InferbusError(f"{service.label} ended with status {status}; its own message says why")
     service.child.stop(0)
-    wait = FIRST_WAIT if now >= service.start_at + STEADY_AFTER else service.wait
-    service.child, service.start_at, service.wait = None, now + wait, min(2 * wait, LONGEST_WAIT)
+    wait = next_wait(service.wait, now - service.start_at)
+    service.child, service.start_at, service.wait = None, now + wait, wait
     how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
     print(f"{service.label} {how}; starting it again in {wait:g}s", file=sys.stderr, flush=True)

@@ -6,7 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from inferbus.config import Config, Topics
 from inferbus.config.step import EndpointSettings
@@ -28,6 +28,9 @@ from inferbus.runtime.waits import until
 from inferbus.service.control import Control
 from inferbus.service.optional import OptionalTopics
 from inferbus.service.wiring import Assembly, Connections, Parts
+
+if TYPE_CHECKING:
+    from inferbus.service.host import Tenant
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +63,7 @@ class Service:
         *,
         in_order: bool = False,
         has_queues: bool = False,
+        memory: int = 0,
     ) -> Connections:
         """Opens what one engine needs of Kafka, and keeps its topics in being."""
         kafka = self._config.kafka
@@ -75,7 +79,7 @@ class Service:
         if not self._assemblies:
             self.optional = OptionalTopics(admin, kafka, own)
         return Connections(
-            GroupMember(consumer, admin, kafka, group),
+            GroupMember(consumer, admin, kafka, group, memory),
             Writer(producer, in_order=in_order, own=own),
             # One TLS context and one token serve the producers of all partitions.
             partial(Transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
@@ -84,7 +88,13 @@ class Service:
     async def add_engine(self, parts: Parts) -> Connections:
         """The first engine speaks for the service's readiness."""
         in_order, has_queues = parts.settings.ordering != "none", len(set(parts.inputs.values())) > 1
-        connections = await self.connect(parts.group, parts.own_topics, in_order=in_order, has_queues=has_queues)
+        connections = await self.connect(
+            parts.group,
+            parts.own_topics,
+            in_order=in_order,
+            has_queues=has_queues,
+            memory=parts.settings.max_pending_bytes,
+        )
         self._assemblies.append(Assembly(self._config, parts, connections))
         return connections
 
@@ -109,24 +119,29 @@ class Service:
         """The task is cancelled once the engines have stopped. If it fails, the service ends."""
         self._stack.callback(self._tasks.create_task(work).cancel)
 
-    async def serve(self, settings: EndpointSettings) -> None:
-        """Returns after SIGTERM or SIGINT, once every engine has drained."""
-        stop = stop_on_signal()
-        if settings.http_port is not None:
-            from inferbus.service.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
-
-            answers = OwnAnswers(*self._assemblies)
-            await self.enter(serve_endpoints(answers, settings.http_host, settings.http_port))
-        say_started()
+    async def serve(self, settings: EndpointSettings, tenant: "Tenant | None" = None) -> None:
+        """Returns after SIGTERM or SIGINT, once every engine has drained. A tenant shares its process."""
+        stop = tenant.stop if tenant else stop_on_signal()
+        if tenant:
+            tenant.started(self._assemblies)
+        else:
+            await self._take_process(settings)
         if control := self._control:
             await until(lambda: stop.is_set() or not control.is_awaited, CONTROL_PATIENCE)
             if control.is_awaited and not stop.is_set():
                 log.warning("cannot read %s yet, so serving without knowing of any pause until it can", control.topic)
-        collect_garbage_rarely()
         async with asyncio.TaskGroup() as tasks:
             for assembly in self._assemblies:
                 tasks.create_task(assembly.engine.run(stop))
         log.info("stopped")
+
+    async def _take_process(self, settings: EndpointSettings) -> None:
+        if settings.http_port is not None:
+            from inferbus.service.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
+
+            await self.enter(serve_endpoints(OwnAnswers(*self._assemblies), settings.http_host, settings.http_port))
+        say_started()
+        collect_garbage_rarely()
 
 
 @asynccontextmanager

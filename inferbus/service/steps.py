@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 from inferbus.config import Config
 from inferbus.config.steps import Step
@@ -14,6 +15,9 @@ from inferbus.service.hooks import add_hook, load_hooks
 from inferbus.service.run import Service, open_service
 from inferbus.service.source import offsets_reached, starting_offsets
 from inferbus.service.wiring import Parts, shadow_parts
+
+if TYPE_CHECKING:
+    from inferbus.service.host import Tenant
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +31,7 @@ async def serving(
     *,
     calls_hooks: bool,
     obeys: bool = True,
+    tenant: "Tenant | None" = None,
 ) -> AsyncIterator[tuple[Service, Writer]]:
     """The block may add to the service, which then runs until it is told to stop."""
     topics, hooks = config.topics(step.model), load_hooks(config, step.model) if calls_hooks else {}
@@ -50,7 +55,7 @@ async def serving(
         await service.warn_if_offsets_expired(step)
         if obeys:
             service.add_control(topics, writer)
-        await service.serve(step.settings)
+        await service.serve(step.settings, tenant)
 
 
 async def _add_shadow(service: Service, config: Config, step: Step, shadow: Parts, main: Parts) -> None:

@@ -2,12 +2,15 @@
 
 import json
 import logging
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from inferbus.config.settings import LogSettings
 from inferbus.payload import redact
 
 QUIET_SECONDS = 30
+
+SERVICE: ContextVar[str] = ContextVar("service")  # in a process that serves several
 
 
 class _Formatter(logging.Formatter):
@@ -20,10 +23,11 @@ class _Formatter(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         level, message = record.levelname.lower(), redact.urls(record.getMessage())
         trace = redact.urls(self.formatException(record.exc_info) if record.exc_info else getattr(record, "trace", ""))
+        service = SERVICE.get(self._service)
         if self._as_json:
-            fields = {"time": time, "level": level, "service": self._service, "logger": record.name}
+            fields = {"time": time, "level": level, "service": service, "logger": record.name}
             return json.dumps(fields | {"message": message} | ({"traceback": trace} if trace else {}))
-        return f"{time} {level:7} {self._service}: {' '.join(message.splitlines())}\n{trace}".rstrip()
+        return f"{time} {level:7} {service}: {' '.join(message.splitlines())}\n{trace}".rstrip()
 
 
 class _KafkaNoise(logging.Filter):

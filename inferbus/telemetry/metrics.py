@@ -52,6 +52,7 @@ def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -
 
 _STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's or a variant's is STAGE/NAME
 
+RESTARTS = counter("restarts", "Times that a model failed and was started again, in a process with several.", "model")
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
 SKIPPED = counter("skipped_events", "Events that were no requests: a `tombstone`, or `filtered`.", *_STEP, "reason")

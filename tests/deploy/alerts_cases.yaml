@@ -30,6 +30,8 @@ tests:
       - {series: 'inferbus_branch_outcomes_total{model="fast", stage="s/b", status="unneeded"}', values: 0+10x20}
       - {series: 'inferbus_items_total{model="blurred", stage="s"}', values: 0+100x20}
       - {series: 'inferbus_failed_items_total{model="blurred", stage="s"}', values: 0+10x20}
+      - {series: 'inferbus_restarts_total{model="looping"}', values: 0+2x20}
+      - {series: 'inferbus_restarts_total{model="fast"}', values: 1x20}
       - {series: 'inferbus_gateway_responses_total{status="503"}', values: 0+10x20}
       - {series: 'inferbus_gateway_responses_total{status="202"}', values: 0+100x20}
       - {series: 'inferbus_fleet_replicas{fleet="astray", state="failed"}', values: 1x20}
@@ -54,6 +56,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="InferbusLag", model="behind"}', value: 1}
+          - {labels: '{alertname="InferbusRestarting", model="looping"}', value: 1}
           - {labels: '{alertname="InferbusGatewayUnavailable"}', value: 1}
           - {labels: '{alertname="InferbusErrors", model="failing"}', value: 1}
           - {labels: '{alertname="InferbusDrops", model="late"}', value: 1}

@@ -134,6 +134,21 @@ def test_keda_watches_each_topic_that_the_forwarder_and_its_hooks_read(url, allo
         assert (trigger["metadata"]["tls"], trigger["authenticationRef"]) == ("enable", {"name": "demo"})
 
 
+def test_one_forwarder_serves_several_models(tmp_path):
+    models = {name: {"url": "http://model", "hooks": {"request_log": "log"}} for name in ("a", "b")}
+    models["b"]["drain_timeout"] = "5m"
+    changes = {"names": ["a", "b"], "config": {"models": models}, "keda": {"enabled": True}}
+    manifests = render("forwarder", "simple", changes | {"strimzi": {"enabled": True}})
+
+    (pod,), topics = pods(manifests), [config_in(manifests, tmp_path).topics(name) for name in models]
+    assert pod["spec"]["containers"][0]["args"][:3] == ["forwarder", "a", "b"]
+    assert pod["spec"]["terminationGracePeriodSeconds"] == 320
+    assert watched(manifests) == {(each.requests, each.group) for each in topics}
+    assert made(manifests) > {"log", *(each.results for each in topics)}
+    assert len(made(manifests)) == len(of_kind(manifests, "KafkaTopic"))
+    assert "config.models has no c" in helm("template", "forwarder", "simple", {"names": ["c"]}).stderr
+
+
 def test_a_topic_given_to_keda_replaces_only_that_of_the_requests():
     keda = {"metadata": {"topic": "given", "consumerGroup": "own"}}
 

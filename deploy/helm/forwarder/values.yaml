@@ -1,6 +1,8 @@
 # Made by `make generate`. See ci/ for examples.
 # The model under config.models to serve. Empty means the only one.
 name: ""
+# Several models for each pod to serve, in place of `name`.
+names: []
 # The whole inferbus.yaml. `${VAR}` in it reads the environment.
 config: {}
 # Small text files by name, such as schemas. Each is mounted at /etc/inferbus/NAME.

@@ -5,31 +5,40 @@ import sys
 import click
 
 from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
+from inferbus.errors import BadUsage
 
 
 @command(model_flags=FORWARDER_FLAGS)
-@click.argument("name")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
 @click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
-def forwarder(invocation: Invocation, name: str, process: str | None) -> None:
+def forwarder(invocation: Invocation, names: tuple[str, ...], process: str | None) -> None:
     """Send a topic's requests to a model server or a function.
 
     Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
-    also a key under models.NAME in the config file, and --set reaches the other keys.
+    also a key under models.NAME in the config file, and --set reaches the other keys. With several
+    names, one process serves them all, and a flag holds for each.
     """
     from inferbus.runtime.loop import run
     from inferbus.telemetry.logs import set_up_logging
 
-    config = invocation.config_for_model(name)
-    set_up_logging(config.log, f"forwarder {name}{f' #{process}' if process else ''}")
-    if config.models[name].processes > 1:
+    names = tuple(dict.fromkeys(names))
+    config = invocation.config_for_model(*names)
+    has_port = any(config.models[name].http_port is not None for name in names)
+    for key in ("processes", *("http_port", "http_host") * has_port):
+        if len({getattr(config.models[name], key) for name in names}) > 1:
+            raise BadUsage(f"these models differ in `{key}`; give --{key.replace('_', '-')}, or run them apart")
+    label = f" {names[0]}" * (len(names) == 1) + f" #{process}" * bool(process)
+    set_up_logging(config.log, f"forwarder{label}")
+    if config.models[names[0]].processes > 1:
         from inferbus.config.steps import forwarder_step
         from inferbus.service.processes import run_processes
 
-        run(run_processes(forwarder_step(config, name), sys.argv[1:]))
+        slowest = max(names, key=lambda name: config.models[name].stop_timeout)
+        run(run_processes(forwarder_step(config, slowest), sys.argv[1:]))
     else:
-        from inferbus_forwarder.service import run_forwarder
+        from inferbus_forwarder.service import run_forwarder, run_forwarders
 
-        run(run_forwarder(config, name))
+        run(run_forwarders(config, names) if names[1:] else run_forwarder(config, names[0]))
 
 
 @command(model_flags=("url", "model"))

@@ -1,4 +1,4 @@
-{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, and may have `queues`, `source`, and `hooks` with `stem` and `groupSuffix`. */}}
+{{/* A part that keeps running. With KEDA, it also needs `topic` and `group`, or `readers` from `inferbus.reader`. */}}
 {{- define "inferbus.service" -}}
 {{- $scaled := dig "keda" "enabled" false .values }}
 ---
@@ -64,9 +64,11 @@ spec:
 {{- if or (not $brokers) (contains "${" (toString $brokers)) -}}
 {{- fail "KEDA needs the brokers in plain text; set keda.bootstrapServers or config.kafka.bootstrap" -}}
 {{- end -}}
+{{- $triggers := list -}}
+{{- range $reader := .readers | default (list .) -}}
 {{- $trigger := dict "bootstrapServers" (join "," $brokers) "consumerGroup" .group "topic" .topic -}}
 {{- $_ := merge $trigger (dict "lagThreshold" (int $keda.lagThreshold | toString) "activationLagThreshold" "0" "offsetResetPolicy" "earliest") -}}
-{{- $triggers := list (mergeOverwrite $trigger $keda.metadata) -}}
+{{- $triggers = append $triggers (mergeOverwrite $trigger $keda.metadata) -}}
 {{- range .queues -}}
 {{- $triggers = append $triggers (merge (dict "topic" (print $trigger.topic .)) (omit $trigger "partitionLimitation")) -}}
 {{- end -}}
@@ -82,10 +84,11 @@ spec:
 {{- $triggers = append $triggers (merge $own (omit $trigger "partitionLimitation")) -}}
 {{- end -}}
 {{- range .hooks -}}
-{{- $own := dict "topic" (print $.stem ".hook." .) "consumerGroup" (print (trimSuffix $.groupSuffix $trigger.consumerGroup) ".hook." .) -}}
+{{- $own := dict "topic" (print $reader.stem ".hook." .) "consumerGroup" (print (trimSuffix $reader.groupSuffix $trigger.consumerGroup) ".hook." .) -}}
 {{- /* KEDA cannot fill in a variable, and would find no such topic. */ -}}
 {{- if not (contains "${" (toJson $own)) -}}
 {{- $triggers = append $triggers (merge $own (omit $trigger "partitionLimitation")) -}}
+{{- end -}}
 {{- end -}}
 {{- end -}}
 ---
@@ -124,6 +127,10 @@ spec:
 {{- $name := regexMatch "^[a-z0-9]+([.-][a-z0-9]+)*$" . | ternary . (include "inferbus.dnsName" .) }}
 {{- /* Only the service can fill in a variable, so it makes that topic itself. */}}
 {{- if or (contains "${" .) (has . ($strimzi.skip | default list)) }}{{ continue }}{{ end }}
+{{- /* Models may share a topic. */}}
+{{- $made := $release._topics | default list }}
+{{- if has . $made }}{{ continue }}{{ end }}
+{{- $_ := set $release "_topics" (append $made .) }}
 {{- /* Helm refuses a resource that is not this release's, so a shared topic is left to whoever made it. */}}
 {{- with lookup "kafka.strimzi.io/v1" "KafkaTopic" $namespace $name }}
 {{- $owner := .metadata.annotations | default dict }}

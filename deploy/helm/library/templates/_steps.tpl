@@ -21,21 +21,29 @@
 {{- end -}}
 
 {{/*
-A forwarder or a stage. It also takes a part's `values`, `component` and `args`, the `step`'s own settings, and
-`isFirst` and `isLast`. The first step reads the source, and the last calls the hooks.
+As JSON, what one step reads. It also takes its `component`, the `step`'s own settings, and `isFirst` and `isLast`.
+The first step reads the source, and the last calls the hooks.
 */}}
-{{- define "inferbus.step" -}}
+{{- define "inferbus.reader" -}}
 {{- $suffix := ternary "" (print ".stage." .component) .isFirst -}}
-{{- $function := .step.function -}}
-{{- range concat (.step.parallel | default list) (values (.step.variants | default dict)) }}{{ $function = or $function .function }}{{ end -}}
+{{- dict "topic" (ternary .topics.requests (print .topics.stem $suffix) .isFirst)
+  "group" (print .topics.group $suffix) "groupSuffix" $suffix "stem" .topics.stem
+  "queues" (include "inferbus.queues" . | fromJsonArray) "source" (ternary .settings.source dict .isFirst)
+  "hooks" (ternary (include "inferbus.hooks" . | fromJson).read list .isLast) | toJson -}}
+{{- end -}}
+
+{{/* A forwarder or a stage. It also takes a part's `values` and `args`, and may have `others` that its pods serve too. */}}
+{{- define "inferbus.step" -}}
+{{- $function := "" }}{{ $grace := 0 }}{{ $readers := list -}}
+{{- range prepend (.others | default list) . -}}
+{{- range concat (list .step) (.step.parallel | default list) (values (.step.variants | default dict)) }}{{ $function = or $function .function }}{{ end -}}
+{{- $grace = include "inferbus.grace" .step | atoi | max $grace -}}
+{{- $readers = include "inferbus.reader" . | fromJson | append $readers -}}
+{{- end -}}
 {{- include "inferbus.service" (dict
   "root" .root "values" .values "component" .component "serves" true
   "args" (concat .args (list "--http-host=0.0.0.0" "--http-port=9464"))
-  "grace" (include "inferbus.grace" .step) "function" $function
-  "topic" (ternary .topics.requests (print .topics.stem $suffix) .isFirst)
-  "group" (print .topics.group $suffix) "groupSuffix" $suffix "stem" .topics.stem
-  "queues" (include "inferbus.queues" . | fromJsonArray) "source" (ternary .settings.source dict .isFirst)
-  "hooks" (ternary (include "inferbus.hooks" . | fromJson).read list .isLast)) -}}
+  "grace" $grace "function" $function "readers" $readers) -}}
 {{- end -}}
 
 {{/* The KafkaTopics. It may also take `more` request topics, of later stages. */}}
