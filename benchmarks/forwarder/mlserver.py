@@ -102,7 +102,10 @@ def images(rig: Rig, runs: int) -> list[Score]:
             "through Kafka and inferbus": partial(rig.meter, ours, requests),
         }
         direct, through = compare("600 KB tensors over gRPC", workers, runs).values()
-    return [Score("600 KB tensors, against direct calls", ratios(through, direct, "rate"), 0.8, False)]
+    return [
+        Score("600 KB tensors, rate against direct calls", ratios(through, direct, "rate"), 0.8, False),
+        Score("600 KB tensors, CPU against direct calls", ratios(through, direct, "cpu_us"), 2.2, True),
+    ]
 
 
 async def _call_directly(port: int, requests: int) -> Run:

@@ -70,7 +70,8 @@ class Engine:
         """Serves until `stop` is set, then waits for running calls, writes their outcomes and commits."""
         async with asyncio.TaskGroup() as tasks:
             backends = [backend.run(self._calls_allowed, self._may_finish.set) for backend in self._backends.values()]
-            loops = self._sink.run(self._after_delivery), self._fetch(), self._finish(), *backends
+            delivery = self._sink.run(self._after_delivery, lambda: self._source.is_idle)
+            loops = delivery, self._fetch(), self._finish(), *backends
             loops += self._source.survey(), self._watch()
             running = [tasks.create_task(loop) for loop in loops]
             await stop.wait()

@@ -39,7 +39,8 @@ from inferbus.runtime.waits import insist
 log = logging.getLogger(__name__)
 
 ADMIN_PATIENCE = 10.0
-IDLE_AFTER, IDLE_WAIT_MS = 3.0, 2000
+IDLE_AFTER = 3.0
+_IDLE_WAITS = 2000, 3.0  # of a fetch, in ms, and of the task that sends it, in seconds
 _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
 
 USED: dict[type, tuple[str, ...]] = {
@@ -53,7 +54,7 @@ USED: dict[type, tuple[str, ...]] = {
     conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
     fetcher.Fetcher: (
         *("_proc_offset_request", "_prefetch_backoff", "_get_actions_per_node"),
-        *("_records", "_fetch_max_wait_ms", "_max_partition_fetch_bytes"),
+        *("_records", "_fetch_max_wait_ms", "_fetcher_timeout", "_max_partition_fetch_bytes"),
     ),
     fetcher.PartitionRecords: ("_consumer_record", "_records_iterator"),
     sender.AddPartitionsToTxnHandler: ("handle_response",),
@@ -217,17 +218,19 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
     )
 
     _fetch_max_wait_ms: int
+    _fetcher_timeout: float
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.log_starts: dict[TopicPartition, int] = {}
         super().__init__(*arguments, **options)
-        self._busy_wait_ms, self._busy_at = self._fetch_max_wait_ms, monotonic()
+        self._busy_waits, self._busy_at = (self._fetch_max_wait_ms, self._fetcher_timeout), monotonic()
 
     def _get_actions_per_node(self, assignment: Any) -> Any:
         """With nothing at hand, a fetch is for every partition and any record ends it, so it may as well wait long."""
         if self._records or not all(assignment.state_value(at).has_valid_position for at in assignment.tps):
             self._busy_at = monotonic()
-        self._fetch_max_wait_ms = IDLE_WAIT_MS if monotonic() > self._busy_at + IDLE_AFTER else self._busy_wait_ms
+        is_idle = monotonic() > self._busy_at + IDLE_AFTER
+        self._fetch_max_wait_ms, self._fetcher_timeout = _IDLE_WAITS if is_idle else self._busy_waits
         return super()._get_actions_per_node(assignment)
 
     async def _proc_offset_request(self, node_id: int, topic_data: Mapping[str, list[tuple[int, int]]]) -> Any:

@@ -43,11 +43,11 @@ class Reader:
         starts = await self.first_offsets() if from_beginning else ends
         return self.follow(starts) if follow else self.between(starts, ends)
 
-    async def follow(self, starts: Offsets) -> AsyncIterator[list[Record]]:
-        """Never ends. It yields an empty list now and then, so that its reader can keep time."""
+    async def follow(self, starts: Offsets, beat: float = 0.2) -> AsyncIterator[list[Record]]:
+        """Never ends. It yields at least every `beat` seconds, so that its reader can keep time."""
         self._seek(starts)
         while True:
-            fetched = await self._consumer.getmany(timeout_ms=200, max_records=1000)
+            fetched = await self._consumer.getmany(timeout_ms=1000 * beat, max_records=1000)
             yield [record for records in fetched.values() for record in records]
             if known := self.note_new_partitions():
                 positions = {at: await self._consumer.position(at) for at in known}

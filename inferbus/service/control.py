@@ -19,7 +19,7 @@ from inferbus_schemas.control import Cancel, Loss, Pause, Problem
 
 log = logging.getLogger(__name__)
 
-REPORT_INTERVAL = 0.25
+REPORT_INTERVAL = 0.5
 LAYOUT_REPEAT = 600.0  # in case the topic was made anew
 RETRY_INTERVAL = 5.0
 

@@ -78,7 +78,7 @@ class OptionalTopics:
                 control.hear(records)
             control.caught_up()
             furthest = sum(ends.values())
-            async for records in reader.follow(ends):
+            async for records in reader.follow(ends, beat=2):
                 control.hear(records)
                 if (position := sum((await reader.positions()).values())) < furthest:
                     return

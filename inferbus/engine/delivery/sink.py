@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 RETRY_INTERVAL = 0.2
 FLUSH_TIMEOUT = 3.0  # for the writes, and as much again for the commit
 LOG_INTERVAL = 30.0
+IDLE_COMMIT_INTERVAL = 2.0
 
 
 @dataclass(slots=True)
@@ -37,8 +38,7 @@ class Sink:
         self._commit_interval = commit_interval
         self._observers = observers
         self._queues: dict[Hashable, _Queue] = {}  # each has a task, for as long as it is here
-        self._commit_due = WakeUp()
-        self.commit_soon = self._commit_due.set
+        self._commit_due, self._has_news = WakeUp(), WakeUp()
         self._logged: dict[str, float] = {}
         self._has_skipped = False
         self.held_bytes = 0  # of all writes that are not finished, wherever they wait
@@ -47,15 +47,21 @@ class Sink:
     def problem(self) -> str | None:
         return next((queue.problem for queue in self._queues.values() if queue.problem), None)
 
-    async def run(self, after_delivery: Callable[[Sequence[Request]], None]) -> None:
+    async def run(self, after_delivery: Callable[[Sequence[Request]], None], is_idle: Callable[[], bool]) -> None:
         self._after_delivery = after_delivery
         try:
             async with asyncio.TaskGroup() as self._tasks:
                 while True:
+                    if is_idle():
+                        await self._has_news.sleep(IDLE_COMMIT_INTERVAL)
                     await self._commit_due.sleep(self._commit_interval)
                     await self._commit()
         finally:
             await self._commits.close()
+
+    def commit_soon(self) -> None:
+        self._has_news.set()
+        self._commit_due.set()
 
     def add(self, ended: Sequence[Request], writes: list[Write]) -> None:
         for write in writes:
@@ -148,6 +154,7 @@ class Sink:
         failures = [(each, each.answer) for each in served if type(each.answer) is Failure]
         for observer in self._observers:
             observer.delivered(served, failures)
+        self._has_news.set()
         self._after_delivery(finished)
 
     def _is_drained(self) -> bool:

@@ -20,6 +20,7 @@ from inferbus.runtime.waits import WakeUp
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+IDLE_AFTER, IDLE_POLL_SECONDS = 3.0, 1.0
 BRIEF_POLL_SECONDS = 0.01  # while a queue is left out, since it may soon have room
 SURVEY_INTERVAL = 5.0
 
@@ -44,12 +45,20 @@ class Source:
         self.queues = list(dict.fromkeys(topics.values()))
         self._partitions: dict[TopicPartition, PartitionOffsets] = {}
         self._assignment: list[TopicPartition] | None = None
+        self._busy_at = monotonic()
         self._had_turn: set[TopicPartition] = set()
         self.is_assigned = False  # whether `partitions` matches the group's assignment
 
     @property
     def partitions(self) -> Collection[PartitionOffsets]:
         return self._partitions.values()
+
+    @property
+    def is_idle(self) -> bool:
+        """It has had no record and no rebalance for a while, and nothing is pending."""
+        if any(each.pending for each in self.partitions) or self._assignment is None or not self.is_assigned:
+            self._busy_at = monotonic()
+        return monotonic() > self._busy_at + IDLE_AFTER
 
     def join(
         self,
@@ -124,6 +133,8 @@ class Source:
             not (each.queue in offered or each.queue.is_paused) for each in self.partitions
         )
         seconds = 0 if not wanted else BRIEF_POLL_SECONDS if is_brief else POLL_SECONDS
+        if len(wanted) == len(self._partitions) > 0 and self.is_idle:
+            seconds = IDLE_POLL_SECONDS
         return await self._fetch_in_turn(wanted, min([count for _, count in offers], default=0), seconds)
 
     async def _fetch_in_turn(
@@ -136,6 +147,8 @@ class Source:
             self._had_turn.difference_update(wanted)
             fetched = await self._member.fetch(wanted, max_records, seconds)
         self._had_turn.update(fetched)
+        if fetched:
+            self._busy_at = monotonic()
         return fetched
 
     async def _take_up(self, assignment: list[TopicPartition]) -> None:
