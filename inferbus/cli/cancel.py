@@ -2,11 +2,12 @@
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.argument("ids", nargs=-1, metavar="[ID]...")
 @click.option("--batch-id", help="Cancel a whole batch job, and stop it if it is running.")
 def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: str | None) -> None:

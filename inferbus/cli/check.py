@@ -2,11 +2,12 @@
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
 
 
 @command(model_flags=FORWARDER_FLAGS)
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=known_names)
 @click.option("--offline", is_flag=True, help="Check only the config, and connect to nothing.")
 @click.option(
     "--sample",
@@ -15,10 +16,11 @@ from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
     help="Only show NAME's newest N events, each with the body that its model would get.",
 )
 def check(invocation: Invocation, name: str | None, offline: bool, sample: int | None) -> None:
-    """Try a config's broker, topics and models, or only NAME's, and draw each pipeline.
+    """Try a config's broker, topics and models.
 
-    Each line that starts with FIX says what is wrong and what to do. The exit status is 1 if
-    there is one. No topic is created, and a model is sent nothing but its probe_file.
+    With NAME, only that model or pipeline is tried. Each pipeline is drawn. Each line that starts
+    with FIX says what is wrong and what to do, and the exit status is 1 if there is one. No topic
+    is created, and a model is sent nothing but its probe_file.
     """
     from inferbus.cli.graph import graph
     from inferbus.client.check import LOAD_PATIENCE, Caution, check_config, check_surroundings

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.argument("variant")
 @click.option("--since", type=duration, default="1h", show_default=True, help="The window for outcomes.")
 @click.option("--on", metavar="EXPR", help="Compare only this part of each output, such as output.predictions[0].")
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 def compare(
     invocation: Invocation, name: str, variant: str, since: float, on: str | None, tolerance: float, as_json: bool
 ) -> None:
-    """Set a variant's errors and latency beside main's.
+    """Compare a variant's errors and latency with main's.
 
     For a shadow, it also says how often the two outputs agree, and shows some that differ.
     """

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.letters import ProgressLine, choosing_letters, selection_of
 from inferbus.cli.options import Invocation, command
 
@@ -11,7 +12,7 @@ SHOWN = 20
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @choosing_letters
 def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> None:
     """Group a name's dead letters by their cause.

@@ -7,7 +7,19 @@ from importlib.metadata import EntryPoints, distribution
 
 import click
 
+from inferbus.cli.jobs import EXAMPLES, JOBS
 from inferbus.errors import BadUsage, InferbusError
+
+
+def summary(command: click.Command) -> str:
+    return command.get_short_help_str(limit=200)
+
+
+def _with_example(command: click.Command, path: str) -> click.Command:
+    command.epilog = f"\b\nExample:\n  {EXAMPLES[path]}"
+    for name, each in getattr(command, "commands", {}).items():
+        _with_example(each, f"{path} {name}")
+    return command
 
 
 class _Program(click.Group):
@@ -19,7 +31,14 @@ class _Program(click.Group):
         return sorted(self._entries.names)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return next((entry.load() for entry in self._entries.select(name=cmd_name)), None)
+        return next((_with_example(entry.load(), cmd_name) for entry in self._entries.select(name=cmd_name)), None)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self._entries.names))
+        for job, paths in JOBS.items():
+            commands = {path: command for path in paths if (command := self.get_command(ctx, path))}
+            with formatter.section(job):
+                formatter.write_dl([(name.ljust(width), summary(command)) for name, command in commands.items()])
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -38,7 +57,7 @@ class _Program(click.Group):
             raise click.ClickException(explain(error)) from None
 
 
-@click.group(cls=_Program)
+@click.group(cls=_Program, epilog="`inferbus COMMAND --help` gives a command's flags and an example.")
 @click.version_option(package_name="inferbus", message="inferbus %(version)s")
 def main() -> None:
     """Put model servers behind Kafka. Try `inferbus demo`."""

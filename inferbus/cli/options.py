@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from inferbus.config import Config
     from inferbus.config.load import Override
 
+PATH = click.Path(readable=False)  # only so that shells complete it; whoever opens it has the better error
 _COMMON = {
     "bootstrap": ("kafka", "bootstrap"),
     "kafka_properties": ("kafka", "properties"),
@@ -52,7 +53,7 @@ class Invocation:
 
         return load_config(self.file, self._overrides(None))
 
-    def config_for_model(self, name: str, *others: str) -> Config:
+    def config_for_model(self, name: str, others: Sequence[str] = ()) -> Config:
         """The config, with the command's flags applied to each named model."""
         from inferbus.config import load_config
         from inferbus.config.values import nearest
@@ -142,7 +143,7 @@ class _Command(click.Command):
         set_help = "Set any config key, such as kafka.partitions=8. May be repeated."
         return [
             *options,
-            click.Option(["--config"], metavar="FILE", envvar="INFERBUS_CONFIG", help=config_help),
+            click.Option(["--config"], type=PATH, metavar="FILE", envvar="INFERBUS_CONFIG", help=config_help),
             click.Option(["--set", "assignments"], metavar="KEY=VALUE", multiple=True, help=set_help),
         ]
 
@@ -202,6 +203,7 @@ def _option(name: str, declared: Any) -> click.Option:
         [_flag(name)],
         metavar="|".join(choices) or "VALUE",
         envvar=_variable(name),
+        shell_complete=lambda _ctx, _option, begun: [choice for choice in choices if choice.startswith(begun)],
         help=declared.description.replace("`", "") + default,
     )
 

@@ -2,12 +2,13 @@
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.control import warn
 from inferbus.cli.options import Invocation, command
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.option("--reason", default="", help="Shown by status, and in the services' logs.")
 @click.option("--queue", help="Pause only this queue.")
 def pause(invocation: Invocation, name: str, reason: str, queue: str | None) -> None:
@@ -23,7 +24,7 @@ def pause(invocation: Invocation, name: str, reason: str, queue: str | None) -> 
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.option("--queue", help="End only this queue's pause.")
 def resume(invocation: Invocation, name: str, queue: str | None) -> None:
     """End a pause, and those of all queues.

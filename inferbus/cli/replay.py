@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.letters import ProgressLine, choosing_letters, selection_of
 from inferbus.cli.options import Invocation, command
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @choosing_letters
 @click.option("--id", "ids", multiple=True, help="Only the request with this id, even if it was replayed before.")
 @click.option("--all", "again", is_flag=True, help="Include those that an earlier replay sent.")

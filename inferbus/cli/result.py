@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ UNFINISHED = 3
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.argument("request_id", metavar="ID")
 @click.option(
     "--since",

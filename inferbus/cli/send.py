@@ -7,6 +7,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.argument("body", required=False)
 @click.option("--file", "-f", type=click.File("rb"), help="Read the body from a file.")
 @click.option("--encoding", help="That of a file of text, such as cp1252. UTF-8 and UTF-16 need no mention.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
@@ -15,11 +16,11 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("names", nargs=-1)
+@click.argument("names", nargs=-1, shell_complete=known_names)
 @click.option("--since", type=duration, default="5m", show_default=True, help="The window for outcomes.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
-    """Show each model's lag, consumers and outcomes, and say what is wrong."""
+    """Show each model's lag and outcomes, and say what is wrong."""
     from inferbus.client.status import gather_status
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run

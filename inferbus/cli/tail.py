@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.option("--from-beginning", is_flag=True, help="Start with the oldest result, not the next new one.")
 @click.option("--status", type=click.Choice(["ok", "error", "dropped"]), help="Show only these.")
 @click.option("--count", "-n", type=click.IntRange(1), help="Stop after this many.")

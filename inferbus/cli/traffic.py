@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.control import warn
 from inferbus.cli.options import Invocation, command
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @command()
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 @click.argument("shares", nargs=-1, metavar="[VARIANT=SHARE]...")
 @click.option("--reset", is_flag=True, help="Go back to the config's shares, even for a canary that was taken out.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")

@@ -11,6 +11,7 @@ from inferbus.config.settings import Config
 from inferbus.config.source import GivenValues, KeyPath
 from inferbus.config.values import nearest
 
+_INDENT = "; if this key belongs to the one above it, indent it further"
 _EXAMPLES = {
     "source": ", such as {topic: orders}",
     "queues": ", such as {urgent: {priority: 1}, bulk: {priority: -1}}",
@@ -38,7 +39,8 @@ def _fault(details: ErrorDetails, path: KeyPath) -> str:
         case "missing":
             return "this key is required"
         case "model_type" | "dict_type":
-            return "expected keys with values here" + "".join(_EXAMPLES.get(key, "") for key in path[-1:])
+            hint = next((_EXAMPLES[key] for key in path[-1:] if key in _EXAMPLES), _INDENT)
+            return f"expected keys with values here{hint}"
         case "path_not_file" if isinstance(details["input"], str) and path[-1].endswith("schema"):
             return f"there is no file {details['input']} in the working folder"
         case "list_type":

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from inferbus.cli.options import Invocation, command, duration
+from inferbus.cli.completion import known_names
+from inferbus.cli.options import PATH, Invocation, command, duration
 
 MODEL_FLAGS = "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
 SOME_ROWS_FAILED = 3
@@ -41,18 +42,21 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 
 
 @command(model_flags=MODEL_FLAGS)
-@click.argument("name")
-@click.argument("more", nargs=-1, metavar="")
+@click.argument("name", shell_complete=known_names)
+@click.argument("more", nargs=-1, type=PATH, metavar="")
 @click.option(
     "--input",
     "-i",
     "sources",
+    type=PATH,
     required=True,
     multiple=True,
     metavar="IN...",
     help="Files, folders, globs or storage URLs, or - for standard input.",
 )
-@click.option("--output", "-o", "target", metavar="OUT", help="JSON Lines, or .csv, .tsv or .parquet.  [required]")
+@click.option(
+    "--output", "-o", "target", type=PATH, metavar="OUT", help="JSON Lines, or .csv, .tsv or .parquet.  [required]"
+)
 @click.option("--dry-run", is_flag=True, help="Print how the input is read and its first requests, and stop.")
 @click.option("--typed", is_flag=True, help="In Parquet, give `prediction` and kept columns real types.")
 @click.option("--resume", is_flag=True, help="Finish a job that was stopped.")

@@ -4,14 +4,16 @@ import sys
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import FORWARDER_FLAGS, Invocation, command
 from inferbus.errors import BadUsage
 
 
 @command(model_flags=FORWARDER_FLAGS)
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.argument("name", shell_complete=known_names)
+@click.argument("others", nargs=-1, metavar="[NAME]...", shell_complete=known_names)
 @click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
-def forwarder(invocation: Invocation, names: tuple[str, ...], process: str | None) -> None:
+def forwarder(invocation: Invocation, name: str, others: tuple[str, ...], process: str | None) -> None:
     """Send a topic's requests to a model server or a function.
 
     Reads inferbus.NAME.requests and writes every outcome to inferbus.NAME.results. Each flag is
@@ -21,28 +23,29 @@ def forwarder(invocation: Invocation, names: tuple[str, ...], process: str | Non
     from inferbus.runtime.loop import run
     from inferbus.telemetry.logs import set_up_logging
 
-    names = tuple(dict.fromkeys(names))
-    config = invocation.config_for_model(*names)
-    has_port = any(config.models[name].http_port is not None for name in names)
+    names = tuple(dict.fromkeys((name, *others)))
+    config = invocation.config_for_model(name, names[1:])
+    models = [config.models[each] for each in names]
+    has_port = any(model.http_port is not None for model in models)
     for key in ("processes", *("http_port", "http_host") * has_port):
-        if len({getattr(config.models[name], key) for name in names}) > 1:
+        if len({getattr(model, key) for model in models}) > 1:
             raise BadUsage(f"these models differ in `{key}`; give --{key.replace('_', '-')}, or run them apart")
-    label = f" {names[0]}" * (len(names) == 1) + f" #{process}" * bool(process)
+    label = f" {name}" * (len(names) == 1) + f" #{process}" * bool(process)
     set_up_logging(config.log, f"forwarder{label}")
-    if config.models[names[0]].processes > 1:
+    if models[0].processes > 1:
         from inferbus.config.steps import forwarder_step
         from inferbus.service.processes import run_processes
 
-        slowest = max(names, key=lambda name: config.models[name].stop_timeout)
+        slowest = max(names, key=lambda each: config.models[each].stop_timeout)
         run(run_processes(forwarder_step(config, slowest), sys.argv[1:]))
     else:
         from inferbus_forwarder.service import run_forwarder, run_forwarders
 
-        run(run_forwarders(config, names) if names[1:] else run_forwarder(config, names[0]))
+        run(run_forwarders(config, names) if names[1:] else run_forwarder(config, name))
 
 
 @command(model_flags=("url", "model"))
-@click.argument("name")
+@click.argument("name", shell_complete=known_names)
 def unregister(invocation: Invocation, name: str) -> None:
     """Remove a model from its TorchServe.
 

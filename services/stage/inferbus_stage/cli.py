@@ -4,11 +4,12 @@ import sys
 
 import click
 
+from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command
 
 
 @command(model_flags=("delivery", "processes", "http_port", "http_host"))
-@click.argument("pipeline")
+@click.argument("pipeline", shell_complete=known_names)
 @click.argument("stage")
 @click.option("--process", hidden=True, help="Which of several processes this is, for the log.")
 def stage(invocation: Invocation, pipeline: str, stage: str, process: str | None) -> None:
