@@ -183,6 +183,6 @@ def main(seconds: float, picture: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=8, help="measured time for each point")
-    parser.add_argument("--picture", type=Path, default=Path("docs/goodput.png"))
+    parser.add_argument("--picture", type=Path, default=Path("docs/images/goodput.png"))
     arguments = parser.parse_args()
     main(arguments.seconds, arguments.picture)

@@ -101,4 +101,4 @@ def files() -> dict[str, str]:
     metrics = (
         f"| `{entry.name}` | {entry.kind} | {', '.join(entry.labels)} | {entry.meaning} |\n" for entry in CATALOGUE
     )
-    return {"docs/configuration.md": CONFIGURATION + "".join(sections), "docs/metrics.md": METRICS + "".join(metrics)}
+    return {"docs/reference/configuration.md": CONFIGURATION + "".join(sections), "docs/reference/metrics.md": METRICS + "".join(metrics)}

@@ -19,7 +19,7 @@ from tests.support.servers import TfServing, saved_models
 from tests.support.stub import failure, rows
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
@@ -95,31 +95,31 @@ def test_the_readme_serves_a_model_and_sinks_its_results(bus):
     }
     assert '"digit":8' in run_block(bus, "README.md", changes, index=1)
     assert run_python(bus, "README.md").startswith("ok {'predictions': [{'digit': ")
-    run_block(bus, "docs/sinks.md", {"digits": "quick"})
+    run_block(bus, "docs/reference/sinks.md", {"digits": "quick"})
     assert [json.loads(line)["status"] for line in (bus.folder / "quick.jsonl").read_text().splitlines()] == ["ok"] * 2
 
 
 @pytest.mark.xdist_group("mlserver")
 def test_the_batch_and_client_pages_score_flowers(bus, stub, mlserver):
     (bus.folder / "flowers.csv").write_text("id,a,b,c,d\nfirst,5.1,3.5,1.4,0.2\nsecond,6.7,3.0,5.2,2.3\n")
-    run_block(bus, "docs/batch.md", {"http://127.0.0.1:8080": mlserver.http})
+    run_block(bus, "docs/reference/batch.md", {"http://127.0.0.1:8080": mlserver.http})
     scored = list(csv.DictReader((bus.folder / "scored.csv").read_text().splitlines()))
     assert [(row["id"], row["status"]) for row in scored] == [("first", "ok"), ("second", "ok")]
 
     bus.start("forwarder", "digits", f"--url={stub.url}", "--protocol=v1", "--max-batch=64")
-    assert run_python(bus, "docs/client.md").count(" ok\n") == 1001
+    assert run_python(bus, "docs/reference/client.md").count(" ok\n") == 1001
 
 
 def test_the_reloaders_page_rolls_a_version_out_and_back(bus):
     (bus.folder / "server").mkdir()
     with TfServing(bus.folder / "server") as replica:
-        log = run_block(bus, "docs/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()})
+        log = run_block(bus, "docs/reference/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()})
         assert f"{replica.address}  in step  1:stable  2:canary" in log
     assert 'key: "stable"\n      value: 1' in bus.run("fleet", "config", "risk/fraud").stdout
 
 
 def test_the_hook_and_the_protocol_of_ones_own_work(bus, stub):
-    examples = [blocks(ROOT / "docs" / page, "python")[0] for page in ("servers.md", "hooks.md")]
+    examples = [blocks(ROOT / "docs/reference" / page, "python")[0] for page in ("servers.md", "hooks.md")]
     (bus.folder / "mine.py").write_text("".join(examples))
     stub.behaviour = lambda call: failure(400, "not today")
     bus.send(rows(1), "a")

@@ -19,7 +19,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--runs", type=int, default=5)
-parser.add_argument("--picture", type=Path, default=Path("docs/targets.png"), help="drawn after a whole run")
+parser.add_argument("--picture", type=Path, default=Path("docs/images/targets.png"), help="drawn after a whole run")
 given = parser.parse_args()
 with open_rig() as rig:
     scores = [score for part in given.only or PARTS for score in PARTS[part](rig, given.runs)]

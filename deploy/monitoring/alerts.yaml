@@ -1,4 +1,4 @@
-# docs/operating.md says what each means, and what to do.
+# docs/reference/operating.md says what each means, and what to do.
 groups:
   - name: inferbus
     rules:

@@ -54,7 +54,7 @@ def test_promtool_accepts_the_rules(arguments):
 
 
 def test_every_alert_is_explained():
-    page = (MONITORING.parents[1] / "docs/operating.md").read_text()
+    page = (MONITORING.parents[1] / "docs/reference/operating.md").read_text()
     assert set(re.findall(r"`(Inferbus\w+)`", page)) == {rule["alert"] for rule in RULES}
 
 

@@ -93,7 +93,7 @@ def log_in(bus, broker, user):
 
 
 def grant_as_documented(broker, bus, user, who):
-    page = (Path(__file__).parents[2] / "docs/security.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/security.md").read_text()
     granted = re.findall(rf"^\| {who} \| ([\w, ]+) \| ([a-z ]+) \| (.*?) \|", page, re.MULTILINE)
     assert granted
     for operations, kind, names in granted:
