@@ -1,10 +1,13 @@
 """The reference pages of the manual."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+import click
 from pydantic import BaseModel
 
+from inferbus.cli.jobs import EXAMPLES, JOBS
+from inferbus.cli.main import main, summary
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
 from inferbus.config.forwarder import NameSettings, QueueSettings
@@ -26,7 +29,7 @@ models:
   digits: {url: "grpc://127.0.0.1:8081", protocol: v2, concurrency: 8, max_batch: 64}
 ```
 
-The file is `--config`, or `./inferbus.yaml`. Flags beat variables, which beat the file.
+The file is `--config`, or `./inferbus.yaml`. Flags override variables, which override the file.
 
 - `--set kafka.partitions=8` sets any key. For `forwarder` and `stage`, a key of the model or stage needs no prefix.
 - A flag's variable is its name: `INFERBUS_MAX_BATCH`. Any key has one too: `INFERBUS_KAFKA__SESSION_TIMEOUT`.
@@ -37,6 +40,13 @@ The file is `--config`, or `./inferbus.yaml`. Flags beat variables, which beat t
 - Top-level keys that start with `x-` are ignored, so they can hold YAML anchors.
 """
 
+COMMANDS = """\
+# Commands
+
+`inferbus COMMAND --help` lists a command's flags. All but `completion` take `--bootstrap`, `--kafka-properties`,
+`--config` and `--set`. `inferbus completion --help` says how to have your shell complete commands, flags and names.
+"""
+
 METRICS = """\
 # Metrics
 
@@ -44,7 +54,7 @@ METRICS = """\
 
 | route | answers 200 |
 |---|---|
-| `/healthz` | while the event loop turns, whatever the broker and the model do |
+| `/healthz` | while the process responds, whatever the broker and the model do |
 | `/readyz` | while it is in its group, its model is up and its outcomes are being written; a 503 gives the reason |
 | `/metrics` | with the metrics below, for Prometheus |
 
@@ -70,6 +80,21 @@ def keys(section: type[BaseModel], prefix: str = "") -> Iterator[str]:
 def beyond(section: type[BaseModel], *others: type[BaseModel]) -> list[str]:
     shared = {row for other in others for row in keys(other)}
     return [row for row in keys(section) if row not in shared]
+
+
+def command_rows(paths: Iterable[str]) -> Iterator[str]:
+    for path in paths:
+        command: click.Command | None = main
+        for word in path.split():
+            assert isinstance(command, click.Group)
+            command = command.get_command(click.Context(main), word)
+        assert command
+        yield f"| `{path}` | {summary(command)} | `{EXAMPLES[path]}` |\n"
+
+
+def commands() -> str:
+    heading = "| command | does | example |\n|---|---|---|\n"
+    return COMMANDS + "".join(f"\n## {job}\n\n{heading}{''.join(command_rows(paths))}" for job, paths in JOBS.items())
 
 
 def files() -> dict[str, str]:
@@ -101,4 +126,8 @@ def files() -> dict[str, str]:
     metrics = (
         f"| `{entry.name}` | {entry.kind} | {', '.join(entry.labels)} | {entry.meaning} |\n" for entry in CATALOGUE
     )
-    return {"docs/reference/configuration.md": CONFIGURATION + "".join(sections), "docs/reference/metrics.md": METRICS + "".join(metrics)}
+    return {
+        "docs/reference/commands.md": commands(),
+        "docs/reference/configuration.md": CONFIGURATION + "".join(sections),
+        "docs/reference/metrics.md": METRICS + "".join(metrics),
+    }

@@ -50,6 +50,7 @@ def test_values_keep_their_meaning_however_the_file_was_saved(write, encoding, l
         ("  other: {url: 'http://a', max_batch: 8}", "max_batch needs a protocol with rows"),
         ("  other: {protocol: v1}", "inferbus.yaml:9: models.other: give `url` for a model server or `function`"),
         ("  other: {url: 'http://a', protocol: KServe}", "use `v1` or `v2`"),
+        ("  max_batch: 8", "models.max_batch: expected keys with values here; if this key belongs to the one above it"),
         ("  a/b: {url: 'http://a'}", "not a valid name"),
         ("x-loop: &a [*a]", "check the aliases"),
     ],

@@ -21,6 +21,7 @@ PACKAGES = {
     "etcd": "etcd 3.*",
     "helm": "kubernetes-helm ==4.2.0",
     "javac": java.PACKAGE,
+    "kcat": "kafkacat ==1.7.1",
     "kube-apiserver": "kubernetes-server ==1.34.3",
     "llama-server": "llama.cpp ==9222 cpu*",
     "postgres": "postgresql ==18.6",

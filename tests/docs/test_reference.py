@@ -18,12 +18,17 @@ from inferbus.runtime.processes import free_port
 from tests.support.servers import TfServing, saved_models
 from tests.support.stub import failure, rows
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+ROOT = Path(__file__).parents[2]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_generated_files_are_up_to_date():
@@ -33,8 +38,10 @@ def test_the_generated_files_are_up_to_date():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere_and_configs_load(page, tmp_path, monkeypatch):
-    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / link).exists()
+    for link, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CALLBACK_SECRET", "secret")
     (tmp_path / "file").touch()
@@ -94,9 +101,21 @@ def test_the_readme_serves_a_model_and_sinks_its_results(bus):
         " send ": " send --timeout 3m ",
     }
     assert '"digit":8' in run_block(bus, "README.md", changes, index=1)
-    assert run_python(bus, "README.md").startswith("ok {'predictions': [{'digit': ")
     run_block(bus, "docs/reference/sinks.md", {"digits": "quick"})
-    assert [json.loads(line)["status"] for line in (bus.folder / "quick.jsonl").read_text().splitlines()] == ["ok"] * 2
+    assert [json.loads(line)["status"] for line in (bus.folder / "quick.jsonl").read_text().splitlines()] == ["ok"]
+
+
+def test_the_readme_enriches_a_topic_and_scores_a_file(bus):
+    (bus.folder / "triage.py").write_text(blocks(ROOT / "docs/tutorial.md", "python")[0])
+    (bus.folder / "tickets.csv").write_text("id,text\n7,Where is my refund?\n")
+    run_block(bus, "README.md", {}, index=3)
+    (row,) = csv.DictReader((bus.folder / "scored.csv").read_text().splitlines())
+    assert (row["id"], row["prediction"]) == ("7", '{"team": "billing"}')
+
+    bus.send({"text": "My password"}, topic=bus.name)
+    run_block(bus, "README.md", {"tickets": bus.name, "output)'": "output)' &"}, index=2)
+    (scored,) = bus.watch(f"{bus.name}.scored").wait(1)
+    assert scored.json == {"text": "My password", "team": "accounts"}
 
 
 @pytest.mark.xdist_group("mlserver")
@@ -113,7 +132,9 @@ def test_the_batch_and_client_pages_score_flowers(bus, stub, mlserver):
 def test_the_reloaders_page_rolls_a_version_out_and_back(bus):
     (bus.folder / "server").mkdir()
     with TfServing(bus.folder / "server") as replica:
-        log = run_block(bus, "docs/reference/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()})
+        log = run_block(
+            bus, "docs/reference/reloader.md", {"127.0.0.1:8500": replica.address, "/models/scorer": saved_models()}
+        )
         assert f"{replica.address}  in step  1:stable  2:canary" in log
     assert 'key: "stable"\n      value: 1' in bus.run("fleet", "config", "risk/fraud").stdout
 
