@@ -31,5 +31,5 @@ class TooLarge(InvalidRequest):
 
 def missing_extra(feature: str, extra: str) -> InferbusError:
     return InferbusError(
-        f"{feature} needs the `{extra}` extra; install inferbus again with it: pip install '.[{extra}]'"
+        f"{feature} needs the `{extra}` extra; install it from your clone of inferbus: pip install '.[{extra}]'"
     )

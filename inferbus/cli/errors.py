@@ -30,7 +30,7 @@ def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> N
         click.echo(jsontext.encode(causes))
         return
     total = sum(cause.count for cause in causes)
-    click.echo(f"{name} has {total:,} dead letter{'s' * (total != 1)}{' that match' * any(choice.values())}.")
+    click.echo(f"{name} has {total:,} dead letter{'s' * (total != 1)}{' among those chosen' * any(choice.values())}.")
     for cause in causes[:SHOWN]:
         at = f" at {cause.stage}" if cause.stage not in (name, "") else ""
         click.echo(f"\n{cause.count:>9,}  {one_line(f'{cause.code}{at}: {cause.message}', 2000)}")

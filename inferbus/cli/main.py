@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from difflib import get_close_matches
 from functools import cached_property
 from importlib.metadata import EntryPoints, distribution
 
@@ -33,6 +34,14 @@ class _Program(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return next((_with_example(entry.load(), cmd_name) for entry in self._entries.select(name=cmd_name)), None)
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in self._entries.names and not ctx.resilient_parsing:
+            for close in get_close_matches(args[0], self._entries.names, 1):
+                ctx.fail(f"there is no command {args[0]}; did you mean `{close}`?")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self._entries.names))
         for job, paths in JOBS.items():
@@ -60,7 +69,7 @@ class _Program(click.Group):
 @click.group(cls=_Program, epilog="`inferbus COMMAND --help` gives a command's flags and an example.")
 @click.version_option(package_name="inferbus", message="inferbus %(version)s")
 def main() -> None:
-    """Put model servers behind Kafka. Try `inferbus demo`."""
+    """Put model servers and Python functions behind Kafka. Try `inferbus demo`."""
     # A command that started other processes must get to stop them.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())

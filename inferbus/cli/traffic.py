@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: bool, as_json: bool) -> None:
     """Show the variants' shares, or change them, as in v2=25%.
 
-    A change needs no restart. It lasts through restarts and changes to the config, until --reset.
+    A change needs no restart. It lasts through restarts and overrides the config, until --reset, or
+    until a shadow is made a canary or the other way round.
     """
     from inferbus.client.steering import change_shares
     from inferbus.payload import jsontext
@@ -37,7 +38,8 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
     if as_json:
         click.echo(jsontext.encode(variants))
     else:
-        click.echo("\n".join(_lines(name, variants)) or f"{name} has no variants.")
+        empty = f"Cleared the shares of {name}." if reset else f"{name} has no variants."
+        click.echo("\n".join(_lines(name, variants)) or empty)
 
 
 def _parse(assignment: str) -> tuple[str, float]:

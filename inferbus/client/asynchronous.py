@@ -228,7 +228,7 @@ class AsyncClient:
             return "Kafka does not answer"
         if members:
             return f"the model is down or busy; see `inferbus status {name}` and the service's log"
-        return f"nothing serves {name}; check the name, or start its forwarder or its stages"
+        return f"nothing serves {name}; check the name, or start its service, as with `inferbus up`"
 
 
 def tracing_of(config: Config, service: str) -> Callable[[Message], AbstractContextManager[object]]:

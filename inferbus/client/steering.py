@@ -52,7 +52,7 @@ async def resume(config: Config, name: str, queue: str | None, warn: Warn) -> st
         return f"Resumed {_subject(name, queue)}."
     if entries[0].blames_requests:
         return f"{name} had no pause of yours. If its calls keep failing, those requests now end as errors."
-    return f"Resumed {name}. If bad requests hold it up, resume it again after a minute to let them fail."
+    return f"Resumed {name}. If it stays held up, `inferbus status {name}` says why."
 
 
 async def change_shares(
@@ -63,7 +63,8 @@ async def change_shares(
         # What runs counts, since a file may have changed since.
         variants = control.layout.variants if control.layout else config.topics(name).variants
         check_shares(name, in_force(variants, control.shares), percents)
-        changes = [Share(variant, percent, epoch_ms()) for variant, percent in percents.items()]
+        roles = {each.name: each.role for each in variants}
+        changes = [Share(variant, percent, epoch_ms(), role=roles[variant]) for variant, percent in percents.items()]
         if entries := control.shares if reset else changes:
             await write_control(admin, config, name, *entries, deletes=reset)
     return in_force(variants, [] if reset else [*control.shares, *changes])

@@ -23,7 +23,7 @@ def in_force(variants: Iterable[Variant], shares: Iterable[Share]) -> list[Varia
     changed, statuses = {share.variant: share for share in shares}, []
     for each in variants:
         status = VariantStatus(each.name, each.stage, each.role, each.percent, each.percent)
-        if each.role != "fallback" and (share := changed.get(each.name)):
+        if each.role != "fallback" and (share := changed.get(each.name)) and share.holds_for(each):
             status.percent, status.taken_out = share.percent, share.taken_out
         statuses.append(status)
     return statuses

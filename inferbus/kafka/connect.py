@@ -139,7 +139,7 @@ async def _start(client: Any, kafka: KafkaSettings, security: dict[str, Any]) ->
         diagnosis.message
         if diagnosis
         else f"no Kafka broker answered at {kafka.servers} within {kafka.connect_timeout:g}s; "
-        "set --bootstrap or INFERBUS_BOOTSTRAP, or start one with `inferbus kafka`"
+        "set --bootstrap or INFERBUS_BOOTSTRAP, or start one with `inferbus kafka` or `inferbus up`"
     )
 
 

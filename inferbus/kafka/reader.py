@@ -105,7 +105,7 @@ async def open_reader(admin: AIOKafkaAdminClient, kafka: KafkaSettings, *topics:
     partitions: list[TopicPartition] = []
     for topic in topics:
         if not (numbers := await partitions_of(admin, topic)):
-            raise InferbusError(f"the topic {topic} does not exist; check the name, or start its service first")
+            raise InferbusError(f"the topic {topic} does not exist; check the name, and start or restart its service")
         partitions += [TopicPartition(topic, number) for number in numbers]
     async with open_consumer(kafka) as consumer:
         consumer.assign(partitions)

@@ -28,7 +28,7 @@ To put your own model behind Kafka, run each of these in a terminal:
   inferbus send mine '{"instances": [[1, 2, 3]]}'
 
 For KServe, MLServer or Triton, give the server's address with --protocol v1 or v2,
-and --max-batch 64 to merge requests.
+and --max-batch 64 to merge requests. To serve a Python function, follow docs/tutorial.md.
 
 To watch models in a browser, run `inferbus demo --console`."""
 

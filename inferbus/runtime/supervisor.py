@@ -43,12 +43,16 @@ def supervise(children: Children, services: Mapping[str, Sequence[str]], *checks
     """Ends only by raising: when a service fails before its first good start, or when a check fails."""
     with tempfile.TemporaryDirectory(prefix="inferbus-up-") as folder:
         kept = [_Service(label, each, Path(folder, str(n))) for n, (label, each) in enumerate(services.items())]
+        is_starting = True
         try:
             while True:
                 for service in kept:
                     _keep_running(children, service, time.monotonic())
                 for check in checks:
                     check()
+                if is_starting and all(service.started_file.exists() for service in kept):
+                    is_starting = False
+                    print("Everything has started. Ctrl-C stops it.", file=sys.stderr, flush=True)
                 time.sleep(0.2)
         finally:
             children.stop()  # while they can still touch their files

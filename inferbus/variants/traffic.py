@@ -30,7 +30,7 @@ class Traffic:
 
     def obey(self, shares: Iterable[Share]) -> list[str]:
         """Gives the variants whose entry is new. Only those change, so one that was just taken out stays out."""
-        latest = {share.variant: share for share in shares}
+        latest = {share.variant: share for share in shares if any(map(share.holds_for, self._configured.values()))}
         changed = [name for name, heard in self._heard.items() if latest.get(name) != heard]
         for name in changed:
             share = self._heard[name] = latest.get(name)
@@ -39,7 +39,7 @@ class Traffic:
 
     def take_out(self, name: str, why: str, now_ms: int) -> None:
         log.error("the canary %s is taken out, until `inferbus traffic` gives it a share: %s", name, why)
-        self.unreported.append(share := Share(name, 0, now_ms, why))
+        self.unreported.append(share := Share(name, 0, now_ms, why, role="canary"))
         self._set(name, share)
 
     def canary_for(self, key: bytes) -> str | None:

@@ -49,6 +49,11 @@ class Share(Struct, tag="share", tag_field="kind"):
     at_ms: int
     taken_out: str = ""  # why, if a service has set it to 0
     format: int = 1
+    role: str = ""  # the variant's at the time
+
+    def holds_for(self, variant: "Variant") -> bool:
+        """A shadow's share must not become its share of real requests when it is made a canary."""
+        return variant.name == self.variant and self.role in ("", variant.role)
 
     @property
     def key(self) -> str:

@@ -39,6 +39,10 @@ def test_a_commands_help_has_an_example_that_it_takes(path):
     command.make_context(command.name, arguments).close()
 
 
+def test_a_misspelt_command_gets_a_suggestion():
+    assert "did you mean `status`?" in CliRunner().invoke(main, ["stauts"]).output
+
+
 def complete(folder, line):
     """What bash offers for a tab at the end of the line."""
     words = line.split(" ")

@@ -83,10 +83,13 @@ def test_deleted_requests_are_counted_with_the_service_stopped_and_with_it_runni
     assert bus.results.by_id(30).keys() == {str(n) for n in range(70, 100)}
     stub.stop()
     forwarder.wait_metric("inferbus_paused", 1)
-    bus.send_all({n: rows(n) for n in range(100, 200)})
-    bus.delete_records(200)
-    forwarder.wait_metric("inferbus_lost_total", 170)
-    wait_for(lambda: status_of(bus)["lost"] == 170)
+    bus.send_all({n: rows(n) for n in range(100, 700)})
+    bus.delete_records(700)
+    forwarder.wait_metric("inferbus_lost_total", 71)
+    lost = int(forwarder.metric("inferbus_lost_total"))
+    wait_for(lambda: status_of(bus)["lost"] == lost)
+    stub.start()  # a fetch that was under way may have saved some
+    assert len(bus.results.by_id(700 - lost)) == len(bus.results.to_the_end()) == 700 - lost
 
 
 def test_a_request_that_nears_its_topics_retention_is_warned_of(bus, stub):

@@ -10,6 +10,7 @@ from tests.support.kubernetes import CHARTS, ApiServer, Etcd, pods
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("kubernetes")]
 
 EVERY_CHART = "forwarder", "stage", "batch", "reloader", "gateway"
+LIKE_NUMBERS = "123", "true", "1e3", "010", "0x1f"
 TEXT, COUNT = {"type": "string"}, {"type": "integer"}
 
 
@@ -121,7 +122,7 @@ def test_the_profile_refuses_a_pod_that_may_gain_privileges(cluster):
     assert 'violates PodSecurity "restricted' in refusal and "allowPrivilegeEscalation" in refusal
 
 
-@pytest.mark.parametrize(("chart", "namespace"), list(zip(EVERY_CHART, ["123", "true", "1e3", "010"], strict=True)))
+@pytest.mark.parametrize(("chart", "namespace"), list(zip(EVERY_CHART, LIKE_NUMBERS, strict=True)))
 def test_names_may_look_like_numbers(cluster, chart, namespace):
     cluster.namespace(namespace)
     for name in ("2024", "3d-seg"):

@@ -11,16 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from inferbus.runtime.processes import free_port, is_listening
+from inferbus.runtime.processes import free_port
 from tests.support.environments import program
 from tests.support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
 TUTORIAL = ROOT / "docs/tutorial.md"
 # These change nothing, so a reader who was too quick for the service can run them again.
-ONLY_LOOKS = re.compile(
-    r"(inferbus (status|errors|compare|result|tail|traffic \w+\n)|kcat .* -C|inferbus send .*REFUND)"
-)
+ONLY_LOOKS = re.compile(r"(inferbus (status|errors|compare|result|tail|traffic \w+\n)|inferbus send .*REFUND)")
 
 
 def blocks(text):
@@ -63,11 +61,8 @@ class Reader:
 
     def restart(self):
         assert not self.up or self.up.stop() == 0
-        config = (self.bus.folder / "inferbus.yaml").read_text()
         self.up = self.bus.start("up")
-        services = config.count("- name:") or 1 + config.count("shadow:")
-        self.up.wait_for_log(r"(?s)" + r".*serving \S+, partitions" * services)
-        wait_for(lambda: "gateway" not in config or is_listening(self.port), "the gateway")
+        self.up.wait_for_log("Everything has started")
 
     def run(self, script, expected):
         def attempt():

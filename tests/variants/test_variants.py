@@ -57,6 +57,14 @@ def test_a_key_stays_with_one_variant_also_when_the_share_grows(sim, model, othe
     assert forwarder.metric("inferbus_variant_share") == 0.5
 
 
+def test_a_share_that_was_given_to_a_shadow_does_not_hold_for_it_as_a_canary(sim, model, other):
+    start(sim, model, other, {"share": "0%"})
+    sim.command(Share("v2", 100, sim.now_ms, role="shadow"))
+    for n in range(20):
+        sim.send(rows(n), str(n))
+    assert served_by(sim.results.by_id(20)) == {"main": 20}
+
+
 def test_main_serves_what_a_canary_fails_and_the_result_tells_of_both(sim, model, other):
     other.behaviour = lambda call: failure(500, "out of memory")
     start(sim, model, other, {"share": "100%"})

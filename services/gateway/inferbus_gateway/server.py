@@ -58,7 +58,8 @@ class Server:
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise InferbusError(
-                f"cannot listen on {settings.host}:{settings.port} ({reason}); choose another --port"
+                f"cannot listen on {settings.host}:{settings.port} ({reason}); stop what is there, such as an earlier "
+                "`inferbus up`, or change `gateway.port` or --port"
             ) from None
         try:
             host, port, *_ = listener.sockets[0].getsockname()
