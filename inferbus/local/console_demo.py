@@ -8,7 +8,7 @@ from itertools import count
 from typing import Any
 
 from inferbus.client import Client
-from inferbus.config import load_config
+from inferbus.config import Config
 from inferbus.local.demo import NAME, console, set_the_scene
 from inferbus.runtime.processes import Children, environment_without_settings, free_port, is_listening
 
@@ -20,10 +20,11 @@ def run_console_demo(bootstrap: str | None, port: int) -> None:
     with ExitStack() as stack:
         folder, bootstrap, url, servers = set_the_scene(stack, bootstrap)
         port = port if port and not is_listening(port) else free_port()
-        (folder / "inferbus.yaml").write_text(json.dumps(_config(bootstrap, url, port)))
+        config = _config(bootstrap, url, port)
+        (folder / "inferbus.yaml").write_text(json.dumps(config))
         services = stack.enter_context(Children(grace=15))
         services.start_inferbus("inferbus up", "up", cwd=folder, env=environment_without_settings())
-        client = stack.enter_context(Client(config=load_config(folder / "inferbus.yaml")))
+        client = stack.enter_context(Client(config=Config.model_validate(config)))  # as they do, it ignores variables
 
         from inferbus.local.digits import split_digits
 

@@ -61,7 +61,7 @@ class Release:
     def __init__(self, cluster, chart, size, name="demo", namespace=None):
         self.cluster, self.name, self.namespace = cluster, name, namespace or cluster.namespace()
         self._source = CHARTS / chart, "-f", CHARTS / chart / f"ci/{size}-values.yaml"
-        self._has_topics = chart != "batch"
+        self._has_topics = chart not in ("batch", "gateway")
 
     def attempt(self, verb, *flags, **values):
         if self._has_topics:  # apart from other tests' topics
@@ -130,7 +130,8 @@ def test_names_may_look_like_numbers(cluster, chart, namespace):
         assert release.refusals() == []
         assert any(each.startswith(name) for each in release.all("Deployment") | release.all("CronJob"))
     release.run("upgrade")
-    assert len(release.all("Service")) == len(release.all("ServiceMonitor"))
+    for_each_monitor = 2 if chart == "gateway" else 1  # one for its API, and one for its metrics
+    assert len(release.all("Service")) == for_each_monitor * len(release.all("ServiceMonitor"))
 
 
 @pytest.mark.parametrize("chart", EVERY_CHART)
@@ -198,6 +199,7 @@ def test_the_users_mounts_and_variables_win_and_volumes_of_one_name_are_kept_apa
         assert container["env"] == env
         assert at.pop("/etc/inferbus")["configMap"]["name"] == "demo"
         assert at.pop("/etc/inferbus-kafka")["secret"]["secretName"] == "keys"
+        assert bool(at.pop("/etc/inferbus-tokens", None)) == (chart == "gateway")
         assert at == {path: {"name": name, "emptyDir": {"medium": "Memory"}} for path, name in mounts.items()}
 
 

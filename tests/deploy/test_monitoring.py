@@ -71,6 +71,7 @@ def test_every_query_finds_data(bus, stub):
         bus.forwarder(stub.url, hooks__custom={"quiet": "builtins:id"}, queues={"bulk": {}}, variants=variants),
         bus.start("stage", f"{bus.name}-chain", "only"),
         bus.start("gateway", "--port=0", env=prefix),
+        bus.start("forwarder", f"{bus.name}-a", f"{bus.name}-b", f"--url={stub.url}", "--http-port=0"),
     ]
     services[0].wait_ready()
     bus.send({"fleet": "a/b", "address": "127.0.0.1:1", "state": "up"}, topic=f"{bus.name}.fleets.discovery")
