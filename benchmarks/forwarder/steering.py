@@ -63,12 +63,12 @@ def priorities(rig: Rig, runs: int) -> list[Score]:
 def weights(rig: Rig, runs: int) -> list[Score]:
     url, topic = rig.timed_model(20), rig.backlog(20_000)
     rig.create([f"{topic}.heavy"])
-    rig.fill(f"{topic}.heavy", 20_000)
+    rig.fill(f"{topic}.heavy", 20_000, headers={"inferbus-id": "heavy"})
 
     def ratio() -> float:
         name, results = rig.result_topic()
         with rig.running(rig.forwarder(topic, url, "--set=queues.heavy.weight=3")(name, results)):
-            is_heavy = Counter(".heavy" in result["id"] for result in _first_results(rig, results, 5000)[1000:])
+            is_heavy = Counter(result["id"] == "heavy" for result in _first_results(rig, results, 5000)[1000:])
         return is_heavy[True] / is_heavy[False]
 
     found = [ratio() for _ in range(runs)]
