@@ -40,7 +40,7 @@ class Query(Struct, gc=False):
     content_type: str
     group: Hashable | None = None
     rows: int = 1
-    parsed: Any = None  # whatever `prepare` wants to hand to `merge` and `split`
+    parsed: Any = None  # whatever `prepare` wants to hand to `call`, `merge` and `split`
 
 
 class Readiness(NamedTuple):

@@ -82,6 +82,17 @@ def test_bytes_that_are_not_text_go_both_ways(bus, triton, transport):
 
 
 @each_transport
+def test_base64_is_decoded_in_a_merged_call(bus, triton, transport):
+    marked = request([base64.b64encode(JPEG).decode()], datatype="BYTES")
+    marked["inputs"][0]["parameters"] = {"content_type": "base64"}
+    bus.send_all({"a": marked, "b": marked})
+    bus.forwarder(getattr(triton, transport), "v2", model="reverse", max_batch=2, max_wait="5s")
+    for result in bus.results.by_id(2).values():
+        assert base64.b64decode(data_of(result)[0]) == JPEG[::-1]
+        assert result["timings"][0]["batch_size"] == 2
+
+
+@each_transport
 def test_half_precision_goes_both_ways_in_a_merged_call(bus, triton, transport):
     x = np.array([[0.1, -65504]], "float16")
     bus.forwarder(getattr(triton, transport), "v2", model="half", max_batch=2, max_wait="5s")

@@ -6,7 +6,7 @@ from typing import Any
 
 from inferbus.payload import jsontext, media
 from inferbus.protocols.v2 import codec, tensors
-from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse
+from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
 
 _WHITE_SPACE = re.compile(rb"\s+")
 
@@ -38,11 +38,19 @@ def has_binary_strings(request: InferRequest) -> bool:
         return not all(media.is_utf8(each) for index in texts for each in codec.strings_of(request, index))
 
 
+def has_base64(request: InferRequest) -> bool:
+    return any(map(_is_base64, request.tensors))
+
+
+def _is_base64(tensor: Tensor) -> bool:
+    mark = tensor.parameters.get("content_type") if tensor.datatype == "BYTES" else None
+    return mark is not None and mark.string_param == "base64"
+
+
 def decode_base64(request: InferRequest) -> None:
     """Gives `BYTES` that are marked as base64 their own bytes back, for a server that ignores the mark."""
     for index, tensor in enumerate(request.tensors):
-        mark = tensor.parameters.get("content_type")
-        if tensor.datatype == "BYTES" and mark and mark.string_param == "base64":
+        if _is_base64(tensor):
             with codec.blaming_the_request(f"base64 in the tensor `{tensor.name[:80]}`"):
                 values = [_WHITE_SPACE.sub(b"", value) for value in codec.strings_of(request, index)]
                 values = [base64.b64decode(value, validate=True) for value in values]

@@ -42,10 +42,12 @@ class V2Grpc(GrpcProtocol):
         query = Query(target, body, media.JSON if as_json else media.PROTOBUF)
         if self.batching and (group := proto_batches.group_of(request)):
             query.group, query.rows, query.parsed = (target, group), request.tensors[0].shape[0], request
+        elif binary.has_base64(request):
+            query.parsed = request
         return query
 
     async def call(self, query: Query) -> Reply:
-        sent = await self._decoded(query) if b"base64" in query.body else query.body
+        sent = await self._decoded(query) if query.parsed and binary.has_base64(query.parsed) else query.body
         body = await self.unary(f"{_SERVICE}/ModelInfer", sent)
         response = codec.parse_response(body)
         if not (response.tensors or response.model_name):
@@ -55,7 +57,8 @@ class V2Grpc(GrpcProtocol):
         return Reply(codec.response_to_json(response), media.JSON)
 
     def merge(self, queries: Sequence[Query]) -> Query:
-        return Query(queries[0].target, proto_batches.merge(queries).SerializeToString(), media.PROTOBUF)
+        merged = proto_batches.merge(queries)
+        return Query(queries[0].target, merged.SerializeToString(), media.PROTOBUF, parsed=merged)
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         parts = proto_batches.split(codec.parse_response(reply.body), queries)
