@@ -11,6 +11,7 @@ import uvloop
 T = TypeVar("T")
 
 CLEAN_UP_TIMEOUT = 10.0
+FULL_COLLECTION_INTERVAL = 30.0
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -48,6 +49,13 @@ def collect_garbage_rarely() -> None:
     """For a service that has started up. Thousands of live records would set off a collection every few fetches."""
     gc.freeze()
     gc.set_threshold(20_000)
+    _collect_fully()
+
+
+def _collect_fully() -> None:
+    """Python counts objects and not bytes, so it could keep a closed client and its records for days."""
+    gc.collect()
+    asyncio.get_running_loop().call_later(FULL_COLLECTION_INTERVAL, _collect_fully)
 
 
 def close_loop(loop: asyncio.AbstractEventLoop) -> None:

@@ -23,3 +23,31 @@ except KeyboardInterrupt:
 def test_an_interrupt_ends_a_command_that_swallows_its_cancellation():
     done = subprocess.run([sys.executable, "-c", STUBBORN], capture_output=True, text=True, timeout=60)
     assert (done.stdout, done.stderr) == ("interrupted\n", "")
+
+
+SERVICE = """
+import asyncio, gc, weakref
+from inferbus.runtime import loop
+
+class Client:
+    pass
+
+async def main():
+    loop.collect_garbage_rarely()
+    for _ in range(2):
+        client, freed = Client(), asyncio.Event()
+        client.cycle = client
+        weakref.finalize(client, freed.set)
+        gc.collect()  # as it has lived through, by the time it is closed
+        del client
+        await asyncio.wait_for(freed.wait(), 20)
+        print("freed")
+
+loop.FULL_COLLECTION_INTERVAL = 0.05
+loop.run(main())
+"""
+
+
+def test_a_service_frees_an_old_cycle_however_little_it_allocates():
+    done = subprocess.run([sys.executable, "-c", SERVICE], capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("freed\nfreed\n", "")
