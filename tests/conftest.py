@@ -40,6 +40,11 @@ def pytest_configure(config):
     put_java_on_path()
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Binary data may hold the time, as gzip's does, and all workers must give a test the same id."""
+    return argname if isinstance(val, bytes) and not val.isascii() else None
+
+
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     properties = {"auto.create.topics.enable": "false"}
