@@ -3,7 +3,6 @@
 Times are of the whole command, start-up included, on a broker that is already running.
 """
 
-import argparse
 import shutil
 import subprocess
 import sys
@@ -19,7 +18,7 @@ import psutil
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.rig import INFERBUS, Rig, median_and_spread, open_rig, print_table, tools_of
+from benchmarks.rig import INFERBUS, Rig, median_and_spread, print_table, run_parts, tools_of
 from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
@@ -160,10 +159,4 @@ def memory(rig: Rig, runs: int) -> None:
 PARTS = {"release": beside_release, "memory": memory, "seldon": beside_seldon}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS)
-    parser.add_argument("--runs", type=int, default=3)
-    given = parser.parse_args()
-    with open_rig() as rig:
-        for part in [given.only] if given.only else PARTS:
-            PARTS[part](rig, given.runs)
+    run_parts(__doc__, PARTS)

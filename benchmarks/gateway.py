@@ -1,6 +1,5 @@
 """The gateway beside FastAPI, with a million results, and with 5,000 waiting callers: `make bench-gateway`."""
 
-import argparse
 import asyncio
 import json
 import random
@@ -17,7 +16,7 @@ import psutil
 import uvloop
 from confluent_kafka import Producer
 
-from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, open_rig, print_table, wait_until
+from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, print_table, run_parts, wait_until
 from inferbus.client.records import new_id
 from inferbus.runtime.processes import free_port, is_listening
 
@@ -177,10 +176,4 @@ def waiters(rig: Rig, runs: int) -> None:
 PARTS = {"submits": submits, "lookups": lookups, "waiters": waiters}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS)
-    parser.add_argument("--runs", type=int, default=3)
-    given = parser.parse_args()
-    with open_rig() as rig:
-        for part in [given.only] if given.only else PARTS:
-            PARTS[part](rig, given.runs)
+    run_parts(__doc__, PARTS)

@@ -1,5 +1,6 @@
 """What the benchmarks share: a broker, model servers, and a meter for a worker process."""
 
+import argparse
 import json
 import os
 import shutil
@@ -160,6 +161,17 @@ def open_rig() -> Iterator[Rig]:
         with rig.cleanup:
             yield rig
         broker.kill()
+
+
+def run_parts(about: str, parts: Mapping[str, Callable[[Rig, int], None]]) -> None:
+    """Runs the part of a benchmark that the command line names, or all of them."""
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--runs", type=int, default=3)
+    given = parser.parse_args()
+    with open_rig() as rig:
+        for part in [given.only] if given.only else parts:
+            parts[part](rig, given.runs)
 
 
 def new_key_and_id() -> tuple[str, dict[str, str]]:
