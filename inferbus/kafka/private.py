@@ -34,6 +34,7 @@ from inferbus.kafka import batches
 from inferbus.kafka.errors import INVALID, NO_CONNECTION, TOO_LARGE, InvalidRecordError, OverRequestLimit
 from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.kafka.sequences import Numbering, Stamp
+from inferbus.kafka.topic_names import TopicNames
 from inferbus.runtime.waits import insist
 
 log = logging.getLogger(__name__)
@@ -120,9 +121,15 @@ class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
 connect: Callable[..., Any] = _using(conn, "create_conn", AIOKafkaConnection=_Connection)
 
 
+def _only_about(topics: list[str] | None, *, may_create: bool = True) -> Any:
+    """A client that tracks no topic would otherwise read all of the cluster's, at every refresh."""
+    return MetadataRequest(topics or [], may_create)
+
+
 class _Client(AIOKafkaClient):  # type: ignore[misc]
     bootstrap = _using(AIOKafkaClient, "bootstrap", create_conn=connect)
     _get_conn = _using(AIOKafkaClient, "_get_conn", create_conn=connect)
+    _metadata_update = _using(AIOKafkaClient, "_metadata_update", MetadataRequest=_only_about)
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
@@ -134,6 +141,9 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
         return await insist(
             question, ADMIN_PATIENCE if node_id is None else 0, lambda error: isinstance(error, NO_CONNECTION)
         )
+
+    async def list_topics(self) -> list[str]:
+        return [name for _, name, *_ in (await self._send_request(TopicNames())).topics]
 
     async def stop(self) -> None:
         await self.close()
@@ -255,7 +265,7 @@ class GuestClient(_Client):
     """Asks about a topic without letting the broker create it."""
 
     _metadata_update = _using(
-        AIOKafkaClient, "_metadata_update", MetadataRequest=partial(MetadataRequest, allow_auto_topic_creation=False)
+        AIOKafkaClient, "_metadata_update", MetadataRequest=partial(_only_about, may_create=False)
     )
     start, stop = _Client.bootstrap, _Client.close
 
