@@ -61,9 +61,14 @@ _RIGHTS = {
 }
 
 
+def cause_of(error: BaseException) -> BaseException:
+    """aiokafka reports whatever ends a producer as an "unexpected error", and chains the real one to it."""
+    return error.__cause__ if type(error) is KafkaError and error.__cause__ else error
+
+
 def explain(error: KafkaError) -> str:
     if type(error) not in _RIGHTS:
-        return f"Kafka failed: {error}"
+        return f"Kafka failed: {cause_of(error)}"
     kind, right = _RIGHTS[type(error)]
     names = error.args[0] if error.args else ""
     shown = names if isinstance(names, str) else ", ".join(sorted(names))

@@ -52,7 +52,7 @@ USED: dict[type, tuple[str, ...]] = {
     MessageAccumulator: ("_pop_batch", "_batches", "_cluster", "reenqueue"),
     GroupCoordinator: ("_do_commit_offsets", "generation"),
     TransactionManager: ("increment_sequence_number",),
-    conn.AIOKafkaConnection: ("send", "_send_sasl_token"),
+    conn.AIOKafkaConnection: ("send", "_send_sasl_token", "_loop", "_on_close_cb"),
     fetcher.Fetcher: (
         *("_proc_offset_request", "_prefetch_backoff", "_get_actions_per_node"),
         *("_records", "_fetch_max_wait_ms", "_fetcher_timeout", "_max_partition_fetch_bytes"),
@@ -106,6 +106,12 @@ class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
     def _send_sasl_token(self, payload: bytes, expect_response: bool = True) -> Any:
         with self._writing():
             return super()._send_sasl_token(payload, expect_response)
+
+    def __del__(self) -> None:
+        """A client that is cancelled as it starts drops its connection, which is no error to log."""
+        if self.connected() and not self._loop.is_closed():
+            self._on_close_cb = None
+            self.close()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import Producer, open_producer
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC, KafkaError, cause_of
 from inferbus.kafka.records import Checkpoint, Message, TopicPartition
 from inferbus.kafka.topics import OwnTopics
 from inferbus.kafka.writer import Unwritten, Writer
@@ -49,7 +50,12 @@ class Transactor:
         return await self._writer.write(messages)
 
     async def commit(self, checkpoint: Checkpoint) -> None:
-        await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
+        try:
+            await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
+        except KafkaError as error:
+            if isinstance(cause := cause_of(error), MAY_NOT_USE_TOPIC) and not cause.args:  # a write's names its topic
+                raise MAY_NOT_USE_TOPIC(self._partition.topic) from error
+            raise
         await self._producer.commit_transaction()
 
     async def close(self) -> None:

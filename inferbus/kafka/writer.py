@@ -20,7 +20,7 @@ from aiokafka.errors import (
 from murmurhash2 import murmurhash2
 
 from inferbus.kafka.connect import SHARED_REQUEST_BYTES
-from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried, OverRequestLimit
+from inferbus.kafka.errors import INVALID, TOO_LARGE, NotTried, OverRequestLimit, cause_of
 from inferbus.kafka.private import Producer, fill
 from inferbus.kafka.records import Message
 from inferbus.kafka.topics import OwnTopics
@@ -69,7 +69,7 @@ def explain_unwritten(message: Message, error: Exception) -> str:
         )
     if isinstance(error, TopicAuthorizationFailedError):
         return f"Kafka does not let this user write to the topic {message.topic}; grant it Write on that"
-    return f"cannot write to the topic {message.topic}: {str(error) or type(error).__name__}"
+    return f"cannot write to the topic {message.topic}: {str(cause_of(error)) or type(error).__name__}"
 
 
 class Writer:

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 import uvloop
@@ -9,6 +10,7 @@ from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import open_admin, open_client, open_consumer, open_producer
 from inferbus.kafka.errors import UnstableOffsetCommit
 from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.private import connect
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topic_names import TopicNames
 
@@ -28,6 +30,19 @@ def test_a_request_just_after_its_socket_broke_is_a_connection_error(kafka, turn
             assert await producer.client.force_metadata_update()
 
     uvloop.run(main())
+
+
+def test_a_connection_that_is_dropped_closes_with_no_error_in_the_log(kafka, caplog):
+    async def main():
+        host, port = kafka.bootstrap.split(":")
+        connection = await connect(host, int(port))
+        transport = connection._writer.transport
+        del connection
+        gc.collect()
+        return transport.is_closing()
+
+    assert uvloop.run(main())
+    assert "Unclosed" not in caplog.text
 
 
 @pytest.mark.parametrize(

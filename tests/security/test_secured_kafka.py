@@ -17,6 +17,7 @@ from aiokafka.errors import KafkaError, TopicAuthorizationFailedError
 from inferbus import Client
 from inferbus.config import load_config
 from inferbus.errors import InferbusError
+from inferbus.kafka.errors import explain
 from inferbus.kafka.records import Message
 from inferbus.kafka.security.options import security_options
 from inferbus.kafka.transactor import Transactor
@@ -201,7 +202,8 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
         lines = bus.run(
             "forwarder", bus.name, f"--url={stub.url}", "--delivery=exactly-once", "--log-level=warning", status=1
         ).stderr
-        (line,) = [line for line in lines.splitlines() if "running without `inferbus pause`" not in line]
+        line, *others = [line for line in lines.splitlines() if "running without `inferbus pause`" not in line]
+        assert not others, lines
         return line
 
     log_in(bus, broker, "nobody")
@@ -371,3 +373,23 @@ def test_a_transaction_that_is_refused_one_topic_sends_nothing_to_the_others(bus
 
     # An answer of the broker's for the first would show that its batch had been sent.
     assert asyncio.run(write()) == {allowed: KafkaError, refused: TopicAuthorizationFailedError}
+
+
+def test_a_commit_for_a_topic_that_may_not_be_read_names_the_right(bus, broker):
+    """An exactly-once service may come to this before its first fetch is refused."""
+    bus.create(bus.requests)
+    broker.grant("forwarder", "describe", "topic", bus.requests)
+    broker.grant("forwarder", "read", "group", bus.name)
+    broker.grant("forwarder", "write", "transactional id", f"{bus.name}*")
+    kafka = load_config(log_in(bus, broker, "forwarder")).kafka
+    transactor = Transactor(kafka, bus.name, TopicPartition(bus.requests, 0))
+
+    async def commit():
+        await transactor.open()
+        await transactor.begin()
+        with pytest.raises(KafkaError) as caught:
+            await transactor.commit((0, ""))
+        await transactor.close()
+        return caught.value
+
+    assert f"the topic {bus.requests}; grant it Read" in explain(asyncio.run(commit()))

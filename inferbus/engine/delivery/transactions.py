@@ -81,7 +81,7 @@ class ExactlyOnce:
                     await self._take_over(session, partition)
                 if session.is_open and not session.writes and not partition.revoked:
                     problem = await self._transact(session, partition, writes)
-        except errors.FORBIDDEN:
+        except (*errors.FORBIDDEN, errors.MAY_NOT_USE_TOPIC):  # the latter is about the request topic
             raise
         except (*errors.PRODUCER_FAILURES, InferbusError) as error:
             if session.is_open and monotonic() - began > self._timeout / 2:
@@ -166,8 +166,9 @@ class ExactlyOnce:
         if isinstance(error, errors.ProducerFenced):
             await asyncio.sleep(FENCED_WAIT)
             return f"the producer for partition {partition.at.partition} was fenced"
-        if isinstance(error.__cause__, errors.OffsetMetadataTooLargeError):
+        cause = errors.cause_of(error)
+        if isinstance(cause, errors.OffsetMetadataTooLargeError):
             self._max_metadata //= 2
             partition.revoked = True
             return None
-        return f"a transaction failed: {str(error) or 'Kafka does not answer'}"
+        return f"a transaction failed: {str(cause) or 'Kafka does not answer'}"
