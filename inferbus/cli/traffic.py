@@ -38,8 +38,8 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
     if as_json:
         click.echo(jsontext.encode(variants))
     else:
-        empty = f"Cleared the shares of {name}." if reset else f"{name} has no variants."
-        click.echo("\n".join(_lines(name, variants)) or empty)
+        done = [f"Cleared the shares of {name}."] if reset else []
+        click.echo("\n".join(done + _lines(name, variants)) or f"{name} has no variants.")
 
 
 def _parse(assignment: str) -> tuple[str, float]:

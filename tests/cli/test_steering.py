@@ -134,7 +134,9 @@ def test_a_canary_is_steered_taken_out_and_compared(bus, stub):
     found = json.loads(bus.run("compare", bus.name, "v2", "--json").stdout)
     assert found["main"]["errors"] == 0 and 10 <= found["variant"]["errors"] < found["variant"]["requests"]
     assert found["main"]["requests"] + found["variant"]["requests"] - found["variant"]["errors"] == 200
-    assert "taken out" not in bus.run("traffic", bus.name, "--reset").stdout + bus.run("traffic", bus.name).stdout
+    cleared = bus.run("traffic", bus.name, "--reset").stdout
+    assert cleared.startswith(f"Cleared the shares of {bus.name}.\nmain")
+    assert "taken out" not in cleared + bus.run("traffic", bus.name).stdout
 
 
 def test_a_shadow_starts_where_its_model_is_and_is_compared_with_it(bus, stub):
