@@ -128,7 +128,10 @@ connect: Callable[..., Any] = _using(conn, "create_conn", AIOKafkaConnection=_Co
 
 
 def _only_about(topics: list[str] | None, *, may_create: bool = True) -> Any:
-    """A client that tracks no topic would otherwise read all of the cluster's, at every refresh."""
+    """A client that tracks no topic would otherwise read all of the cluster's, at every refresh.
+
+    So aiokafka's `fetch_all_metadata` and `topics` give no topic either; `Admin.list_topics` does.
+    """
     return MetadataRequest(topics or [], may_create)
 
 

@@ -53,7 +53,8 @@ class Transactor:
         try:
             await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
         except KafkaError as error:
-            if isinstance(cause := cause_of(error), MAY_NOT_USE_TOPIC) and not cause.args:  # a write's names its topic
+            # The refusal of a write names its topic, and that of an offset does not.
+            if isinstance(cause := cause_of(error), MAY_NOT_USE_TOPIC) and not cause.args:
                 raise MAY_NOT_USE_TOPIC(self._partition.topic) from error
             raise
         await self._producer.commit_transaction()

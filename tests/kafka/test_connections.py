@@ -27,7 +27,7 @@ def test_a_request_just_after_its_socket_broke_is_a_connection_error(kafka, turn
                 await asyncio.sleep(0)
             with pytest.raises(KafkaConnectionError):
                 await connection.send(MetadataRequest([]))
-            assert await producer.client.force_metadata_update()
+            assert (await producer.client.fetch_all_metadata()).brokers()
 
     uvloop.run(main())
 
