@@ -17,6 +17,7 @@ VERSION = "inferbus-version"
 CALLBACK = "inferbus-callback"
 CONTENT_TYPE = "content-type"
 PAYLOAD = "inferbus-payload"  # where the body is, for a record with no value
+EMIT = "inferbus-emit"  # `true` lets a request to a name that has a source be emitted, as its events are
 
 ON_REQUESTS = ID, ARRIVAL, DEADLINE, REPLY_TO, METHOD, VERSION, CALLBACK, CONTENT_TYPE, PAYLOAD
 
