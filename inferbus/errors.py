@@ -13,6 +13,16 @@ class BadUsage(InferbusError):
     """Arguments that do not fit together. A command ends with status 2."""
 
 
+class TooManyCancels(InferbusError):
+    """A cancel is refused, since too many earlier ones still wait for their requests to end."""
+
+    def __init__(self, name: str, count: int, room: int) -> None:
+        super().__init__(
+            f"nothing was cancelled: {name} has room for {room:,} more cancels, and this needs {count:,}. Earlier "
+            f"cancels free their room once its services have dropped their requests; see `inferbus status {name}`"
+        )
+
+
 class ResultTimeout(InferbusError, TimeoutError):
     """No outcome came in time. Unless the message says otherwise, the request is on its topic and will get one."""
 

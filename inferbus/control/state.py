@@ -14,8 +14,7 @@ log = logging.getLogger(__name__)
 PROBLEM_REPEAT = 5.0
 PROBLEM_KEPT_MS = 30_000  # a replica that dies cannot take its problem back
 ECHO_MS = 60_000  # a resume this soon after one that ended a pause is taken for its repeat
-MAX_CANCELS = 10_000  # ids and batch jobs
-CANCEL_KEPT_MS = 7 * 86_400_000  # as long as Kafka keeps a request by default
+MAX_CANCELS = 10_000  # ids and batch jobs of one origin, whose requests have not ended
 
 E = TypeVar("E", Pause, Cancel, Share, Layout, Problem, Loss)
 
@@ -67,14 +66,17 @@ class ControlState:
     def losses(self) -> list[Loss]:
         return self._all(Loss)
 
-    def cancels(self, now_ms: int) -> tuple[list[Cancel], list[Cancel]]:
-        """Those that hold, and those that are forgotten. Past the limit, the oldest go, and batch jobs last."""
-        kept, forgotten, count = list[Cancel](), list[Cancel](), 0
-        for cancel in sorted(self._all(Cancel), key=lambda each: (bool(each.batch_id), each.at_ms), reverse=True):
-            if is_fresh := now_ms < cancel.at_ms + CANCEL_KEPT_MS:
-                count += len(cancel.ids) or 1
-            (kept if is_fresh and count <= MAX_CANCELS else forgotten).append(cancel)
-        return kept, forgotten
+    @property
+    def cancels(self) -> list[Cancel]:
+        return self._all(Cancel)
+
+    def room_for_cancels(self, origin: str) -> int:
+        """Returns how many more ids that origin may cancel. Whoever writes a cancel asks first."""
+        return max(0, MAX_CANCELS - sum(cancel.size for cancel in self.cancels if cancel.origin == origin))
+
+    def add(self, entry: Entry) -> None:
+        """Notes an entry that was written after the topic was read."""
+        self._entries[entry.key.encode()] = entry
 
     def resumes(self, now_ms: int) -> list[Pause]:
         """What ends every pause. That says nothing about the requests, since the model may still be broken."""

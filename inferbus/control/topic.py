@@ -8,17 +8,19 @@ from secrets import token_hex
 from inferbus.config import Config
 from inferbus.config.steps import CONTROL_CONFIG
 from inferbus.control.state import MAX_CANCELS, ControlState, message_for
-from inferbus.errors import InferbusError
+from inferbus.errors import InferbusError, TooManyCancels
 from inferbus.kafka.connect import Admin, open_producer
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import tries
 from inferbus_schemas import headers as h
-from inferbus_schemas.control import Cancel, Entry
+from inferbus_schemas.control import OPERATOR, Cancel, Entry
 
 IDS_A_RECORD = 100
+ROOM_PATIENCE = 4.0  # for the services to free the room of requests that have just ended
 
 
 async def read_control(admin: Admin, config: Config, name: str) -> ControlState:
@@ -46,8 +48,16 @@ async def write_control(admin: Admin, config: Config, name: str, *entries: Entry
 
 
 async def cancel(admin: Admin, config: Config, name: str, ids: Sequence[str], batch_id: str | None) -> None:
-    """Cancels what has been sent so far. Whatever this host sends after it returns is not affected."""
-    await write_control(admin, config, name, *cancels_of(ids, batch_id))
+    """Cancels all that was named, or nothing. Whatever this host sends after it returns is not affected."""
+    cancels = cancels_of(ids, batch_id)
+    count = sum(each.size for each in cancels)
+    async for is_last in tries(ROOM_PATIENCE, pause=1):
+        room = (await read_control(admin, config, name)).room_for_cancels(OPERATOR)
+        if count <= room:
+            break
+        if is_last:
+            raise TooManyCancels(name, count, room)
+    await write_control(admin, config, name, *cancels)
     await asyncio.sleep(0.002)  # into another millisecond
 
 
@@ -63,4 +73,6 @@ def cancels_of(ids: Sequence[str], batch_id: str | None = None) -> list[Cancel]:
         raise InferbusError(f"an id has 1 to {h.MAX_ID_BYTES:,} characters")
     at_ms = epoch_ms()
     cancels = [Cancel(token_hex(8), at_ms, [*ids[at : at + IDS_A_RECORD]]) for at in range(0, len(ids), IDS_A_RECORD)]
-    return cancels + [Cancel(token_hex(8), at_ms, [], batch_id)] * bool(batch_id)
+    if batch_id:
+        cancels.append(Cancel(token_hex(8), at_ms, [], batch_id))
+    return cancels

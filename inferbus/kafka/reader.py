@@ -1,7 +1,7 @@
 """Reads a topic outside any consumer group, for clients and tools."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from time import monotonic
 
@@ -74,7 +74,9 @@ class Reader:
         firsts = [records[0] async for records in self.between(starts, ends, only_first=True) if records]
         return {TopicPartition(record.topic, record.partition): record.timestamp for record in firsts}
 
-    async def between(self, starts: Offsets, ends: Offsets, *, only_first: bool = False) -> AsyncIterator[list[Record]]:
+    async def between(
+        self, starts: Offsets, ends: Offsets, *, only_first: bool = False
+    ) -> AsyncGenerator[list[Record]]:
         """With `only_first`, each partition gives one list at most."""
         left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
         if left:

@@ -7,7 +7,7 @@ from math import inf
 from time import monotonic
 
 from inferbus.config import Topics
-from inferbus.control.state import CANCEL_KEPT_MS, MAX_CANCELS, PROBLEM_REPEAT, ControlState, message_for
+from inferbus.control.state import PROBLEM_REPEAT, ControlState, message_for
 from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.ports import Writer
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
@@ -32,16 +32,15 @@ class Control:
         self._assemblies = assemblies
         self._obeying = [assemblies[0], *(each for each in assemblies if each.is_shadow)]
         self._cancels: list[Cancel] = []
-        self._forgotten: list[Cancel] = []  # which are still to be deleted
         self._writer = writer
-        self._state = ControlState()
+        self.state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
         self._is_live = self._was_refused = False
-        self._layout_at = self._warned_at = -inf
+        self._layout_at = -inf
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def hear(self, records: Sequence[Record]) -> None:
-        entries = self._state.apply(records)
+        entries = self.state.apply(records)
         if self._is_live and records:
             self._obey()
             if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
@@ -50,7 +49,7 @@ class Control:
 
     def start_over(self) -> None:
         """The topic is about to be read from its beginning, so old commands must not be taken for new."""
-        self._state, self._is_live, self._layout_at = ControlState(), False, -inf
+        self.state, self._is_live, self._layout_at = ControlState(), False, -inf
 
     def caught_up(self) -> None:
         """All that was on the topic at start has been heard."""
@@ -73,12 +72,12 @@ class Control:
         self._obey_pauses()
         self._obey_cancels()
         if traffic := self._assemblies[0].traffic:
-            for name in traffic.obey(self._state.shares):
+            for name in traffic.obey(self.state.shares):
                 why = ", since it was taken out" * (name in traffic.taken_out)
                 log.warning("the variant %s has a share of %g%%%s", name, traffic.percents[name], why)
 
     def _obey_pauses(self) -> None:
-        pauses, main = {pause.queue: pause for pause in self._state.pauses}, self._assemblies[0]
+        pauses, main = {pause.queue: pause for pause in self.state.pauses}, self._assemblies[0]
         before = {None: main.engine.is_paused} | {queue.name: queue.is_paused for queue in main.queues}
         for queue, was_paused in before.items():
             of = f" of the queue {queue}" if queue else ""
@@ -93,7 +92,7 @@ class Control:
             assembly.engine.pause(None in pauses)
 
     def _obey_cancels(self) -> None:
-        cancels, self._forgotten = self._state.cancels(epoch_ms())
+        cancels = self.state.cancels
         if cancels != self._cancels:
             self._cancels, heeded = cancels, Cancels(cancels) if cancels else None
             for assembly in self._obeying:
@@ -104,12 +103,6 @@ class Control:
         if now >= self._layout_at + LAYOUT_REPEAT:
             self._layout_at = now
             news.append(message_for(self.topic, self._layout))
-            self._obey_cancels()  # some may have expired
-        if any(epoch_ms() < each.at_ms + CANCEL_KEPT_MS for each in self._forgotten) and now >= self._warned_at + 60:
-            self._warned_at = now
-            log.warning("over %s requests have been cancelled, so the oldest cancels are forgotten", f"{MAX_CANCELS:,}")
-        news += [message_for(self.topic, each, deletes=True) for each in self._forgotten]
-        self._forgotten = []
         while (traffic := self._assemblies[0].traffic) and traffic.unreported:
             news.append(message_for(self.topic, traffic.unreported.pop()))
         for assembly in self._assemblies:
@@ -133,7 +126,7 @@ class Control:
             while assembly.unreported_losses:
                 at, count = assembly.unreported_losses.popitem()
                 loss = Loss(at.topic, at.partition, count, epoch_ms())
-                earlier = [each.count for each in (*self._state.losses, *own.values()) if each.key == loss.key]
+                earlier = [each.count for each in (*self.state.losses, *own.values()) if each.key == loss.key]
                 loss.count += max(earlier, default=0)
                 own[loss.key] = loss
                 news.append(message_for(self.topic, loss))

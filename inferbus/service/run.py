@@ -8,15 +8,17 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from inferbus.config import Config, Topics
+from inferbus.config import Config
 from inferbus.config.step import EndpointSettings
 from inferbus.config.steps import Step
 from inferbus.control.expiry import why_served_again
+from inferbus.control.sweep import CancelSweeper
 from inferbus.engine import ports
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import at_start, open_admin, open_consumer, open_producer
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.member import GroupMember
+from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.security.options import security_options
 from inferbus.kafka.topics import OwnTopics
 from inferbus.kafka.transactor import Transactor
@@ -98,11 +100,13 @@ class Service:
         self._assemblies.append(Assembly(self._config, parts, connections))
         return connections
 
-    def add_control(self, topics: Topics, writer: ports.Writer) -> None:
+    def add_control(self, step: Step, writer: ports.Writer) -> None:
         """Has the engines obey their control topic, and report there."""
-        self._control = Control(topics, self._assemblies, writer)
-        self.add_task(self.optional.listen(self._control))
-        self.add_task(self._control.report())
+        control = self._control = Control(self._config.topics(step.model), self._assemblies, writer)
+        self.add_task(self.optional.listen(control))
+        self.add_task(control.report())
+        sweeper = CancelSweeper(self.optional.admin, self._config, step.model, writer)
+        self.add_task(sweeper.run(lambda: control.state, lambda: self.main.owns(TopicPartition(step.reads, 0))))
 
     async def warn_if_offsets_expired(self, step: Step) -> None:
         with suppress(KafkaError, InferbusError, TimeoutError):  # the engine will meet the same trouble, and name it

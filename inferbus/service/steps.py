@@ -54,7 +54,7 @@ async def serving(
         yield service, writer
         await service.warn_if_offsets_expired(step)
         if obeys:
-            service.add_control(topics, writer)
+            service.add_control(step, writer)
         await service.serve(step.settings, tenant)
 
 

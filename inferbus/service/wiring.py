@@ -98,6 +98,9 @@ class Assembly:
     def why_not_ready(self) -> str | None:
         return self.engine.why_not_ready()
 
+    def owns(self, at: TopicPartition) -> bool:
+        return any(each.at == at for each in self._source.partitions)
+
     async def refresh_gauges(self) -> None:
         parts = self._parts
         for meter, backend in {parts.meter: parts.models.backend, **parts.models.others}.items():

@@ -10,6 +10,8 @@ from msgspec import Struct
 
 DEFAULT_QUEUE = "default"
 JOB_CANCELLED = "its batch job was cancelled"  # the message of such an outcome
+# Where a cancel comes from: a command or a client, a gateway's caller who asks for it, or one who has gone.
+OPERATOR, CALLER, HANG_UP = "operator", "caller", "hang-up"
 
 
 class Pause(Struct, tag="pause", tag_field="kind"):
@@ -28,13 +30,19 @@ class Pause(Struct, tag="pause", tag_field="kind"):
 
 
 class Cancel(Struct, tag="cancel", tag_field="kind"):
-    """It is for requests that arrived no later than `at_ms`. Services delete it once they have forgotten it."""
+    """It is for requests that arrived no later than `at_ms`. Services delete it once those have ended."""
 
     token: str  # makes its key its own
     at_ms: int
     ids: list[str] = []
     batch_id: str | None = None
     format: int = 1
+    origin: str = OPERATOR  # or CALLER, or HANG_UP. Each has a limit of its own.
+
+    @property
+    def size(self) -> int:
+        """Returns how much of the limit it takes. A batch job counts as one."""
+        return len(self.ids) + bool(self.batch_id)
 
     @property
     def key(self) -> str:

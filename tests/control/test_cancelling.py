@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferbus.control.state import CANCEL_KEPT_MS, MAX_CANCELS
+from inferbus.control.state import MAX_CANCELS
 from inferbus_schemas.control import Cancel
 from tests.support.stub import failure, rows
 
@@ -67,15 +67,10 @@ def test_a_request_behind_a_cancelled_one_of_its_key_is_served(sim, model):
     assert list(codes(sim.results.by_id(3)).items()) == [("a", "cancelled"), ("b", "cancelled"), ("c", "ok")]
 
 
-def test_cancels_expire_and_past_the_limit_the_oldest_ids_go_with_a_warning(sim, model):
-    sim.forwarder(model).wait_ready()
-    sim.command(Cancel("expired", sim.now_ms - CANCEL_KEPT_MS, ["a"]), Cancel("job", sim.now_ms - 9, [], "night"))
-    sim.wait(1)
-    assert "forgotten" not in sim.log
-    for n in range(3):
-        sim.command(Cancel(str(n), sim.now_ms, ["a"] * (MAX_CANCELS // 2 - 1)))
-    sim.wait(1)
-
-    kept, forgotten = sim.control().cancels(sim.now_ms)
-    assert ([each.token for each in kept], forgotten) == (["job", "2", "1"], [])
-    assert "the oldest cancels are forgotten" in sim.log
+def test_a_cancel_holds_however_old_it_is_and_however_many_follow(sim, model):
+    long_ago = sim.now_ms - 30 * 86_400_000
+    sim.send(rows(1), "a", timestamp=long_ago)
+    sim.command(Cancel("old", long_ago + 1, ["a"]))
+    sim.cancel(*range(MAX_CANCELS + 1))
+    sim.forwarder(model)
+    assert codes(sim.results.by_id(1)) == {"a": "cancelled"}

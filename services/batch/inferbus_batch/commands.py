@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from inferbus.config import Config
 from inferbus.control.state import ControlState
-from inferbus.control.topic import cancel
+from inferbus.control.topic import cancels_of, write_control
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError
@@ -36,7 +36,7 @@ async def listening(admin: Admin, config: Config, commands: Commands) -> AsyncIt
         await asyncio.wait([listener])
         if commands.is_cancelled:
             with suppress(KafkaError, InferbusError):
-                await cancel(admin, config, commands.name, [], commands.batch_id)
+                await write_control(admin, config, commands.name, *cancels_of([], commands.batch_id))
 
 
 async def _listen(admin: Admin, config: Config, commands: Commands) -> None:

@@ -7,29 +7,24 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from inferbus.client.records import RequestOptions, request_message
 from inferbus.client.stored import store_if_large
 from inferbus.config import Config
-from inferbus.config.steps import CONTROL_CONFIG
-from inferbus.control.state import MAX_CANCELS, message_for
-from inferbus.control.topic import cancels_of
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Message, Record
-from inferbus.kafka.topics import ensure_topics
 from inferbus.payload.store import open_store
 from inferbus.runtime.clock import epoch_ms
+from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.index import Entry, last_results
 from inferbus_gateway.publisher import Publisher
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import KAFKA_PATIENCE, Shared, from_store, in_background, in_time
+from inferbus_gateway.shared import KAFKA_PATIENCE, from_store, in_background, in_time
 from inferbus_gateway.tokens import Caller
 from inferbus_gateway.watch import Watch, outcome_in
 from inferbus_schemas import headers as h
-from inferbus_schemas.control import DEFAULT_QUEUE
+from inferbus_schemas.control import DEFAULT_QUEUE, HANG_UP
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +60,7 @@ class Desk:
         self.is_closing = False
         self._waiting = 0
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
-        self._to_cancel: dict[Watch, list[str]] = {}
-        self._cancelling: dict[Watch, Shared[None]] = {}
+        self._cancellers: dict[tuple[str, str], Canceller] = {}  # by name and origin
 
     async def admit(self, caller: Caller, name: str, queue: str | None) -> Watch:
         """Refuses what can be refused before the body is read."""
@@ -149,20 +143,21 @@ class Desk:
         finally:
             self._waiting -= 1
 
-    async def cancel(self, ticket: Ticket) -> None:
-        """Cancels that come together share a record."""
-        watch = ticket.watch
-        self._to_cancel.setdefault(watch, []).append(ticket.id)
-        if watch not in self._cancelling:
-            self._cancelling[watch] = Shared(lambda: self._write_cancels(watch))
-        await in_time(self._cancelling[watch].next())
+    async def cancel(self, ticket: Ticket, origin: str) -> None:
+        name, now = ticket.watch.name, epoch_ms()
+        if (name, origin) not in self._cancellers:
+            self._cancellers[name, origin] = Canceller(self.admin, self.directory.config, name, origin, self._publisher)
+        # A cancel is for what came before it, and another replica's clock may be ahead.
+        sent = [entry.at_ms for entry in ticket.watch.known(_as_bytes(ticket.id)) if entry.kind == "request"]
+        at_ms = max([now, *(each for each in sent if each < now + CLOCK_SKEW_MS)])
+        await in_time(self._cancellers[name, origin].cancel(ticket.id, at_ms))
 
     def abandon(self, ticket: Ticket) -> None:
         """Cancels a request whose caller has gone."""
 
         async def cancel() -> None:
             try:
-                await self.cancel(ticket)
+                await self.cancel(ticket, HANG_UP)
             except Exception as error:
                 log.warning("the caller of %s has gone, but it could not be cancelled: %s", ticket.id, error)
 
@@ -206,16 +201,6 @@ class Desk:
         if not records:
             raise Refusal(404, f"the result of {ticket.id[:100]!r} has left its topic")
         return State(outcome_in(records[-1].headers), records[-1])
-
-    async def _write_cancels(self, watch: Watch) -> None:
-        if ids := self._to_cancel.pop(watch, [])[-MAX_CANCELS:]:
-            topic, now = watch.topics.control, epoch_ms()
-            # A cancel is for what came before it, and another replica's clock may be ahead.
-            sent = [entry.at_ms for each in ids for entry in watch.known(_as_bytes(each)) if entry.kind == "request"]
-            at_ms = max([now, *(each for each in sent if each < now + CLOCK_SKEW_MS)])
-            cancels = [message_for(topic, replace(each, at_ms=at_ms)) for each in cancels_of(ids)]
-            await ensure_topics(self.admin, self.directory.config.kafka, [topic], {topic: CONTROL_CONFIG})
-            await asyncio.gather(*map(self._publisher.publish, cancels))
 
 
 def _may_see(caller: Caller, entries: list[Entry]) -> bool:

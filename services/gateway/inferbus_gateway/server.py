@@ -13,7 +13,7 @@ from aiohttp.http import HttpProcessingError
 from prometheus_client import Counter
 
 from inferbus.config.values import nearest
-from inferbus.errors import BadUsage, InferbusError, InvalidRequest, TooLarge
+from inferbus.errors import BadUsage, InferbusError, InvalidRequest, TooLarge, TooManyCancels
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.payload.jsontext import NotJson
 from inferbus.telemetry.metrics import RESPONSES
@@ -135,6 +135,8 @@ def _as_refusal(error: Exception) -> Refusal:
         return error
     if isinstance(error, InvalidRequest | BadUsage | NotJson):
         return Refusal(413 if isinstance(error, TooLarge) else 400, str(error))
+    if isinstance(error, TooManyCancels):
+        return Refusal(429, str(error))
     if isinstance(error, KafkaError):
         return Refusal(503, explain(error))
     if isinstance(error, InferbusError):

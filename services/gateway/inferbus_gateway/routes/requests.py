@@ -9,6 +9,7 @@ from inferbus_gateway.call import Call, answer
 from inferbus_gateway.desk import State, Ticket
 from inferbus_gateway.routes.results import outcome_of, whole_result
 from inferbus_gateway.routing import SUBMITTING, Routes
+from inferbus_schemas.control import CALLER, OPERATOR
 
 routes = Routes("Requests", "caller", is_strict=True)
 
@@ -41,7 +42,7 @@ async def cancel(call: Call) -> web.Response:
     """Cancel a request."""
     ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
     if not (state := await call.desk.state(ticket)).result:
-        await call.desk.cancel(ticket)
+        await call.desk.cancel(ticket, OPERATOR if call.caller.operator else CALLER)
     return _pointer(ticket, state.status)
 
 
