@@ -37,6 +37,19 @@ def text_of(value: float) -> str:
     return value.text if isinstance(value, Number) else repr(value)
 
 
+def kind_of(value: Any) -> str:
+    """Returns a value's JSON type in words, such as "an object", for messages that must not quote the value."""
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "a boolean"
+    if isinstance(value, int | float):
+        return "a number"
+    if isinstance(value, str):
+        return "a string"
+    return "an object" if isinstance(value, dict) else "a list"
+
+
 _keeping_digits = msgspec.json.Decoder(float_hook=number).decode
 _as_doubles = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(value.text)).encode
