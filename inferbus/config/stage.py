@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from inferbus.config.inheritance import inheritable
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, ServerSettings, StepSettings
 from inferbus.config.values import Count, ExpressionText, Name, PositiveDuration, key
 from inferbus.config.variants import WithVariants
@@ -90,7 +91,9 @@ class StageSettings(LinkSettings, WithVariants):
 
         def completed(branch: dict[str, Any]) -> dict[str, Any]:
             handed = OF_CALLS if branch.get("function") else for_servers
-            return {name: value for name, value in given.items() if name in handed} | branch
+            # With no server of its own, a stage can only have been given credentials for its branches.
+            offered = inheritable(given, branch) if given.get("url") else given
+            return {name: value for name, value in offered.items() if name in handed} | branch
 
         return given | {"parallel": [completed(each) if isinstance(each, dict) else each for each in given["parallel"]]}
 

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from inferbus.config.inheritance import inheritable
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, ServerSettings, StepSettings
 from inferbus.config.values import Name, Percent, key
 from inferbus_schemas.control import Variant
@@ -80,7 +81,7 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
         handed -= _ONLY_FOR_A_FUNCTION
     if own.get("url") and not str(main.get("health")).startswith("/"):
         handed -= {"health"}  # a whole URL would tell of the other server
-    whole = {setting: value for setting, value in main.items() if setting in handed}
+    whole = {setting: value for setting, value in inheritable(main, own).items() if setting in handed}
     if isinstance(allow := main.get("allow"), dict):
         whole["allow"] = {setting: allow[setting] for setting in allow.keys() & AllowSettings.model_fields.keys()}
     if "share" in own and isinstance(retry := whole.get("retry", {}), dict):

@@ -3,7 +3,6 @@
 import base64
 import json
 import logging
-import re
 import ssl
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +11,7 @@ from pathlib import Path
 from time import monotonic
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from inferbus.config.inheritance import SECRET_NAME
 from inferbus.config.step import TlsSettings
 from inferbus.errors import ConfigError
 from inferbus.payload import redact
@@ -20,8 +20,6 @@ log = logging.getLogger(__name__)
 
 REREAD_INTERVAL = 1.0
 MAX_MESSAGE_LENGTH = 2000
-
-_SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|credentials?)$")
 
 CALL_HEADERS: ContextVar[dict[str, str] | None] = ContextVar("call_headers", default=None)  # of a trace
 
@@ -54,7 +52,7 @@ class Credentials:
         for name, value in options.items():
             if isinstance(value, dict):
                 self.keep_secret(value)
-            elif _SECRET_NAME.search(name):
+            elif SECRET_NAME.search(name):
                 self._secrets.add(str(value))
 
     def reread_soon(self) -> None:

@@ -13,6 +13,8 @@ from urllib.parse import quote, urlsplit
 import httpx
 
 from inferbus.config import StepSettings
+from inferbus.config.inheritance import may_share_credentials
+from inferbus.config.step import TlsSettings
 from inferbus.payload import redact
 from inferbus.payload.compression import CODINGS, inflate
 from inferbus.transport.addresses import Addresses
@@ -52,6 +54,12 @@ class HttpTransport:
         # Neither client reads proxy variables, so that a probe sees what a call sees.
         return httpx.AsyncClient(verify=self._tls or False, trust_env=False, timeout=PROBE_TIMEOUT)
 
+    @cached_property
+    def _anonymous_client(self) -> httpx.AsyncClient:
+        """Shows no client certificate, for a `health` URL that is not the model server's."""
+        tls = TlsSettings(ca_file=self._settings.tls.ca_file, verify=self._settings.tls.verify)
+        return httpx.AsyncClient(verify=tls_context(tls), trust_env=False, timeout=PROBE_TIMEOUT)
+
     async def post(self, path: str, body: bytes, content_type: str, extra: Mapping[str, str] = {}) -> Response:
         headers = ("content-type", content_type), *extra.items(), *self._credentials.headers().items()
         request = b"%b%d\r\n\r\n%b" % (_head(self._authority, path, self._query, *headers), len(body), body)
@@ -75,34 +83,26 @@ class HttpTransport:
     async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
         """A readiness or management request."""
         if not path_or_url.startswith("/"):
-            return await self._ask_at(method, path_or_url, {}, {}, timeout)
+            if may_share_credentials(self._settings.url, path_or_url):
+                return await _ask_at(self._client, method, path_or_url, self._credentials.headers(), {}, timeout)
+            return await _ask_at(self._anonymous_client, method, path_or_url, {}, {}, timeout)
         while True:
             address = await self._addresses.next()
             url, names = (
                 f"{self._scheme}://{address}{_target(path_or_url, self._query)}",
                 {"sni_hostname": self._server_name},
             )
+            headers = {"host": self._authority} | self._credentials.headers()
             try:
-                return await self._ask_at(method, url, {"host": self._authority}, names, timeout)
+                return await _ask_at(self._client, method, url, headers, names, timeout)
             except Fault as fault:
                 if fault.cause is not Cause.UNREACHABLE or not self._addresses.set_aside(address):
                     raise
 
-    async def _ask_at(
-        self, method: str, url: str, headers: dict[str, str], extensions: dict[str, str | None], timeout: float
-    ) -> Response:
-        headers |= self._credentials.headers()
-        try:
-            response = await self._client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
-        except (httpx.HTTPError, OSError) as error:
-            cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Cause.LOST
-            raise Fault(cause, f"no answer from {headers.get('host', url)}: {in_plain_words(error)}") from None
-        return Response(response.status_code, response.headers, response.content)
-
     async def close(self) -> None:
         self._pool.close()
-        if "_client" in vars(self):
-            await self._client.aclose()
+        for name in vars(self).keys() & {"_client", "_anonymous_client"}:
+            await getattr(self, name).aclose()
 
     def _inflated(self, response: Response) -> Response:
         coding, limit = response.headers["content-encoding"].lower(), self._settings.max_reply_bytes
@@ -113,6 +113,22 @@ class HttpTransport:
         if body is None:
             raise reply_too_large(limit)
         return Response(response.status, response.headers, body)
+
+
+async def _ask_at(
+    client: httpx.AsyncClient,
+    method: str,
+    url: str,
+    headers: dict[str, str],
+    extensions: dict[str, str | None],
+    timeout: float,
+) -> Response:
+    try:
+        response = await client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
+    except (httpx.HTTPError, OSError) as error:
+        cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Cause.LOST
+        raise Fault(cause, f"no answer from {headers.get('host', url)}: {in_plain_words(error)}") from None
+    return Response(response.status_code, response.headers, response.content)
 
 
 @lru_cache(maxsize=1024)

@@ -116,6 +116,21 @@ def test_http_has_a_health_route_and_only_the_routes_that_the_config_names(bus, 
     assert [call.path for call in stub.calls] == ["/v2/rank"]
 
 
+def test_a_fallback_and_a_health_url_on_other_servers_get_no_credentials(bus, stub):
+    (bus.folder / "token").write_text("sesame")
+    with StubModel() as fallback, StubModel("127.0.0.2") as status_page:
+        stub.behaviour = lambda call: failure(500)
+        bus.send(rows(1), "a")
+        variants = {"spare": {"url": fallback.url, "fallback": True}}
+        health = f"{status_page.url}/up"
+        bus.forwarder(stub.url, token_file="token", headers={"api-key": "main"}, health=health, variants=variants)
+
+        assert bus.results.by_id(1)["a"]["variant"] == "spare"
+        assert (stub.calls[0].headers["authorization"], stub.calls[0].headers["api-key"]) == ("Bearer sesame", "main")
+        for headers in (fallback.calls[0].headers, fallback.probe_headers, status_page.probe_headers):
+            assert "host" in headers and "authorization" not in headers and "api-key" not in headers
+
+
 def test_a_protocol_of_ones_own_is_named_by_import_path(bus, stub):
     (bus.folder / "mine.py").write_text(
         "from inferbus.protocols.v1 import V1\n"

@@ -46,6 +46,7 @@ class ScriptedModel:
     def __init__(self):
         self.calls = []
         self.probes = 0
+        self.probe_headers = {}  # of the last one
         self.running = self.most_running = 0
         self.ready_status = 200
         self.behaviour = None
@@ -117,6 +118,7 @@ class StubModel(ScriptedModel):
 
     async def _handle(self, request):
         if request.method != "POST":
+            self.probe_headers = request.headers
             return self.readiness()
         body, hang_up = await request.content.read(), request.transport.abort
         return await self.answer(Call(request.raw_path, request.headers, body, time.monotonic(), hang_up))

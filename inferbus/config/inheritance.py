@@ -1,0 +1,61 @@
+"""Keeps what was given for one server from a variant or a branch that calls another."""
+
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|credentials?|auth(orization)?|bearer|cookie)$")
+
+_TLS_SCHEMES = "https", "grpcs"
+
+
+def inheritable(parent: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Returns the parent's settings, without those that are only for its server if `own` names another."""
+    if not _calls_another_server(parent, own):
+        return parent
+    kept = {name: value for name, value in parent.items() if name not in ("headers", "token_file")}
+    if not str(kept.get("health")).startswith("/"):
+        kept.pop("health", None)  # a whole URL would tell of the parent's server
+    if isinstance(tls := kept.get("tls"), dict):
+        kept["tls"] = {name: value for name, value in tls.items() if name == "ca_file"}
+    if isinstance(torchserve := kept.get("torchserve"), dict):
+        kept["torchserve"] = {name: value for name, value in torchserve.items() if name != "management_url"}
+    if "options" in kept:
+        kept["options"] = _without_secrets(kept["options"])
+    return kept
+
+
+def may_share_credentials(url: str, health_url: str) -> bool:
+    """Says whether a `health` URL is the model server's own: on its host, and encrypted if its calls are."""
+    model, health = urlsplit(url), urlsplit(health_url)
+    return model.hostname == health.hostname and (health.scheme in _TLS_SCHEMES or model.scheme not in _TLS_SCHEMES)
+
+
+def _calls_another_server(parent: dict[str, Any], own: dict[str, Any]) -> bool:
+    if own.get("url") and _origin(own["url"]) != _origin(parent.get("url")):
+        return True
+    if own.get("function") and parent.get("url"):
+        return True
+    management_url = _management_url(own)  # which is sent the credentials too
+    return bool(management_url) and _origin(management_url) != _origin(_management_url(parent))
+
+
+def _management_url(settings: dict[str, Any]) -> object:
+    torchserve = settings.get("torchserve")
+    return torchserve.get("management_url") if isinstance(torchserve, dict) else None
+
+
+def _origin(url: object) -> object:
+    try:
+        parts = urlsplit(str(url))
+        return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme in _TLS_SCHEMES else 80)
+    except ValueError:  # the setting's own check says what is wrong
+        return url
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_secrets(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_secrets(item) for name, item in value.items() if not SECRET_NAME.search(str(name))}
