@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 @click.option("--queue", help="One of the name's queues.  [default: default]")
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
 @click.option("--version", help="A model version or label.")
+@click.option(
+    "--emit/--no-emit", default=None, help="Whether the outcome is emitted.  [default: only if NAME has no source]"
+)
 @click.option("--header", "-H", "headers", multiple=True, metavar="NAME=VALUE", help="May be repeated.")
 @click.option("--deadline", type=duration, help="Drop the request if it is not served within this time.")
 @click.option("--timeout", type=duration, default="30s", show_default=True, help="How long to wait.")

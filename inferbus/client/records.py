@@ -28,6 +28,7 @@ class RequestOptions(TypedDict, total=False):
     reply_to: str | None
     callback: str | None
     content_type: str | None
+    emit: bool | None  # whether its outcome goes to the topics that `emit` names. Unset, a name with a source says no.
     headers: Mapping[str, str | bytes] | None
     protocol: str | None  # which body a bare numpy array becomes
 
@@ -37,11 +38,11 @@ def new_id() -> str:
     return str(uuid_utils.uuid7())
 
 
-def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
-    """Bytes and text are sent as they are, and anything else as JSON. Also gives the request's id."""
-    if unknown := options.keys() - RequestOptions.__optional_keys__:
-        raise TypeError(f"unknown option {min(unknown)}; use: {', '.join(sorted(RequestOptions.__optional_keys__))}")
-    deadline, key = options.get("deadline"), options.get("key")
+def headers_of(options: RequestOptions) -> h.HeaderList:
+    """Returns the headers that stand for a request's options."""
+    deadline, emit = options.get("deadline"), options.get("emit")
+    if not isinstance(emit, bool | None):  # the text "false" must not count as true
+        raise TypeError("give `emit` as True or False")
     given = {
         h.ID: options.get("id"),
         h.DEADLINE: None if deadline is None else str(epoch_ms() + round(deadline * 1000)),
@@ -50,17 +51,25 @@ def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[
         h.REPLY_TO: options.get("reply_to"),
         h.CALLBACK: options.get("callback"),
         h.CONTENT_TYPE: options.get("content_type"),
+        h.EMIT: None if emit is None else str(emit).lower(),
     }
-    headers = {name: _bytes(value) for name, value in (options.get("headers") or {}).items()}
-    headers |= {name: _bytes(value) for name, value in given.items() if value is not None}
-    headers[h.ID] = headers.get(h.ID) or new_id().encode()
+    headers = {**(options.get("headers") or {}), **{name: each for name, each in given.items() if each is not None}}
+    return [(name, _bytes(value)) for name, value in headers.items()]
+
+
+def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
+    """Returns a request's id and its record. Bytes and text are sent as they are, and anything else as JSON."""
+    if unknown := options.keys() - RequestOptions.__optional_keys__:
+        raise TypeError(f"unknown option {min(unknown)}; use: {', '.join(sorted(RequestOptions.__optional_keys__))}")
+    key, headers = options.get("key"), dict(headers_of(options))
+    request_id = headers[h.ID] = headers.get(h.ID) or new_id().encode()
     if hasattr(payload, "__array__"):
         payload = array_request(payload.__array__(), options.get("protocol") or "v1")
     value = _bytes(payload) if isinstance(payload, str | bytes) else jsontext.dumps(payload)
     message = Message(
         in_queue(topic, options.get("queue")), None if key is None else _bytes(key), value, list(headers.items())
     )
-    return h.as_text(headers[h.ID]), message
+    return h.as_text(request_id), message
 
 
 def parse_result(record: Record) -> Result:

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
-from tests.gateway.serving import configure, serve, start_gateway
+from tests.gateway.serving import configure, serve, start_gateway, topic
 from tests.support.environments import program
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
@@ -77,6 +77,7 @@ def test_whoever_is_on_call_sees_failures_replays_them_and_steers_by_keyboard(bu
     press(page.get_by_role("button", name="Send"))
     expect(page.locator("form pre")).to_contain_text(f'"predictions": [{10**25}]')
     expect(page.locator(".waterfall")).to_contain_text("m/main")
+    assert topic(bus, "requests").to_the_end()[-1].headers["inferbus-emit"] == b"false"
 
     press(pause := page.get_by_role("button", name="Pause m", exact=True))
     page.keyboard.press("Escape")

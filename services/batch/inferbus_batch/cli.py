@@ -95,6 +95,9 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 )
 @click.option("--method", help="predict, explain, feedback, or a route that the config names.")
 @click.option("--queue", help="One of the name's queues, such as one with a low priority.")
+@click.option(
+    "--emit/--no-emit", default=None, help="Whether outcomes are emitted.  [default: only if NAME has no source]"
+)
 @click.option("--batch-id", callback=_batch_id, help="Goes in every row. Unset means a new UUID.")
 @click.option("--ledger", type=click.Path(dir_okay=False, path_type=Path), help="Unset means OUT.ledger.")
 @click.option(
@@ -131,6 +134,8 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
         raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url or --function")
     if own and flags["queue"]:
         raise click.UsageError("the job's own forwarder has no queues; leave out --queue, or --url and --function")
+    if own and flags["emit"]:
+        raise click.UsageError("the job's own forwarder emits nothing; leave out --emit, or --url and --function")
     config = invocation.config_for_model(name) if own else invocation.config()
     if not own:
         config.dialect(name, among=("native",))

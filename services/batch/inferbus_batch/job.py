@@ -9,7 +9,7 @@ from time import monotonic
 
 import msgspec
 
-from inferbus.client.records import parse_result
+from inferbus.client.records import headers_of, parse_result
 from inferbus.client.stored import store_if_large, stored_output
 from inferbus.errors import InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.errors import TOO_LARGE
@@ -47,6 +47,7 @@ class Pace:
     rate: float | None = None
     max_errors: int | None = None
     method: str | None = None
+    emit: bool | None = None
 
 
 class _Summary(msgspec.Struct):
@@ -148,7 +149,8 @@ class Job:
     def _next_messages(self, topic: str, room: int) -> list[Message] | None:
         """None at the end of the input. It returns now and then without a message, to let other tasks run."""
         messages, read = list[Message](), 0
-        had, in_flight, id_of, method = self._ledger.had, self._in_flight, self._id_of, self._pace.method
+        had, in_flight, id_of, pace = self._ledger.had, self._in_flight, self._id_of, self._pace
+        has_options = pace.method or pace.emit is not None
         if not in_flight:
             self._progress_at = monotonic()
         for index, item in islice(self._items, MAX_SEND):
@@ -163,8 +165,8 @@ class Job:
                 in_flight[index] = item
                 self._bytes_in_flight += len(body)
                 headers: h.HeaderList = [(h.ID, id_of % index)]
-                if method or item.method or item.content_type is not media.JSON:
-                    headers += _headers_for(item, method)
+                if has_options or item.method or item.content_type is not media.JSON:
+                    headers += _headers_for(item, pace)
                 messages.append(Message(topic, None, body, headers, None, index))
                 if len(messages) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
                     break
@@ -279,9 +281,9 @@ class Job:
         self._unsaved, self._unsaved_bytes = [], 0
 
 
-def _headers_for(item: Item, method: str | None) -> h.HeaderList:
-    given = {h.CONTENT_TYPE: item.content_type != media.JSON and item.content_type, h.METHOD: item.method or method}
-    return [(name, value.encode()) for name, value in given.items() if value]
+def _headers_for(item: Item, pace: Pace) -> h.HeaderList:
+    content_type = None if item.content_type == media.JSON else item.content_type
+    return headers_of({"content_type": content_type, "method": item.method or pace.method, "emit": pace.emit})
 
 
 def _is_cancelled(record: Record) -> bool:

@@ -28,3 +28,4 @@ class Order:
     stall_timeout: float
     consumer_timeout: float
     queue: str | None = None
+    emit: bool | None = None

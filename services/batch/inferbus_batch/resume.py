@@ -55,6 +55,8 @@ def _how(order: Order, encoding: str) -> str:
     options, unset = asdict(order.reading), asdict(ReadOptions())
     del options["typed"]  # it changes no row
     options = {name: value for name, value in options.items() if name not in _NEWER_OPTIONS or value != unset[name]}
+    if order.emit is not None:  # or only a part of the job would be emitted
+        options["emit"] = order.emit
     return repr((order.name, order.method, encoding, options))
 
 

@@ -54,7 +54,8 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None, connec
         print(described, file=sys.stderr)
         with open_ledger(path) as ledger:
             begin(order, ledger, output, sources, reader)
-            pace = Pace(window_for(config, order.name, order.window), order.rate, order.max_errors, order.method)
+            window = window_for(config, order.name, order.window)
+            pace = Pace(window, order.rate, order.max_errors, order.method, order.emit)
             rows = (OpenAiRows if order.reading.format == "openai-batch" else Rows)(order.name, ledger.fact("batch_id"))
             job, patience = (
                 Job(reader.items(), ledger, rows, pace),

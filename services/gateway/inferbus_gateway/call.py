@@ -49,6 +49,12 @@ class Call:
             raise Refusal(400, f"`{name}` is over {MAX_TEXT:,} characters")
         return value or None
 
+    def flag(self, name: str) -> bool | None:
+        values = self.request.query.getall(name, [])
+        if values not in ([], ["true"], ["false"]):
+            raise Refusal(400, f"give `{name}` once, as true or false")
+        return values == ["true"] if values else None
+
     def seconds(self, name: str) -> float | None:
         try:
             return parse_duration(value) if (value := self.text(name)) else None
@@ -82,7 +88,7 @@ class Call:
         trace = {name: headers[name][:MAX_TEXT] for name in _TRACE_HEADERS if name in headers}
         options: RequestOptions = {"queue": self.queue, "headers": trace}
         if self.request.query_string:
-            options |= {"deadline": self.seconds("deadline"), "key": self.text("key")}
+            options |= {"deadline": self.seconds("deadline"), "key": self.text("key"), "emit": self.flag("emit")}
         return await self.desk.submit(self.caller, watch, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
 
     async def body(self) -> bytes:

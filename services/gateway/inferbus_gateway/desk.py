@@ -76,6 +76,8 @@ class Desk:
         if key:
             options["id"] = _digest(repr((caller.name, watch.name, key)).encode())
             asked = [options.get(each) for each in ("queue", "method", "version", "key")]
+            if options.get("emit") is not None:  # so that the digests which are already in Kafka still match
+                asked.append(options["emit"])
             marks[h.DIGEST] = _digest(repr(asked).encode() + body)
         options["headers"] = {**(options.get("headers") or {}), **marks}
         request_id, message = request_message(watch.topics.requests, body, options)

@@ -20,12 +20,13 @@ PARAMETERS = {
     "queue": "One of the name's queues. The header Inferbus-Queue does the same.",
     "deadline": "Drop the request if it is not served within this time, such as 2s.",
     "key": "The record's key, which picks its partition and its variant.",
+    "emit": "true or false: whether the outcome is emitted. By default, it is only if the name has no source.",
     "method": "predict, explain, feedback, or a route that the config names.",
     "version": "A model version or label.",
     "model_endpoint_id": "The name of the model or pipeline.",
     "since": "Only failures within this time, such as 1h.",
 }
-SUBMITTING = "queue", "deadline", "key"
+SUBMITTING = "queue", "deadline", "key", "emit"
 
 _PLACE = re.compile(r"\{(\w+)\}")
 

@@ -28,7 +28,7 @@ export function tryBox(name) {
     event.preventDefault();
     fill(shown, empty("Waiting for the result…"));
     try {
-      const query = new URLSearchParams({ wait: "30s", queue: queue.value });
+      const query = new URLSearchParams({ wait: "30s", queue: queue.value, emit: "false" });
       fill(shown, outcome(await callForText(`models/${encodeURIComponent(name)}/requests?${query}`, body.value)));
     } catch (error) {
       fill(shown, problem(error));
