@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from inferbus.errors import ConfigError
-from inferbus_gateway.tokens import read_tokens
+from inferbus_gateway.tokens import read_tokens, tokens_left_in
 from tests.gateway.serving import configure, serve, start_gateway, topic, wait_for_status
 from tests.support.stub import rows
 
@@ -54,6 +54,7 @@ def test_a_token_uses_only_its_names_and_queues_and_sees_only_its_own_requests(b
     file.write_text(f"- {{name: web, token: {WEB}")
     gateway.wait_for_log("is not YAML")
     assert ask(WEB, "GET", f"{SUBMIT}/{own}").status_code == 200
+    assert ask(SHOP, "GET", f"{SUBMIT}/{other}").status_code == 401
     file.write_text(json.dumps([TOKENS[0] | {"token": f"new-{WEB}"}]))
     wait_for_status(lambda: ask(WEB, "GET", f"{SUBMIT}/{own}"), 401)
     assert ask(f"new-{WEB}", "GET", f"{SUBMIT}/{own}").status_code == 200
@@ -70,6 +71,27 @@ def test_a_wrong_file_of_tokens_is_refused_without_repeating_it(tmp_path, conten
     with pytest.raises(ConfigError) as refusal:
         read_tokens(tmp_path / "tokens")
     assert WEB not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("content", "left"),
+    [
+        (None, []),
+        (json.dumps(TOKENS[:2])[:-1], ["shop", "web"]),
+        (f"- {{name: web, token: {WEB}\n# - {{name: shop, token: {SHOP}}}", ["web"]),
+        (f"- {{name: web, token: new-{WEB}}}  # was {WEB}\n- {{name: shop, token: '{SHOP}'", ["shop"]),
+        (json.dumps([TOKENS[0] | {"revoked": True}, TOKENS[1]]), ["shop"]),
+        (json.dumps([TOKENS[0], TOKENS[0], TOKENS[1]]), ["shop"]),
+        (f"web: {WEB}", []),
+    ],
+)
+def test_a_broken_or_missing_file_keeps_no_token_that_has_left_it(tmp_path, content, left):
+    (file := tmp_path / "tokens").write_text(json.dumps(TOKENS))
+    known = read_tokens(file)
+    file.unlink()
+    if content:
+        file.write_text(content)
+    assert sorted(caller.name for caller in tokens_left_in(file, known).values()) == left
 
 
 def test_an_address_beyond_loopback_needs_tokens_or_an_explicit_no(bus):

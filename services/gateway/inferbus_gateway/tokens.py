@@ -4,6 +4,8 @@ import asyncio
 import base64
 import hashlib
 import logging
+import re
+from collections import Counter
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -19,6 +21,9 @@ from inferbus_schemas.control import DEFAULT_QUEUE
 log = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 1.0
+
+_COMMENT = re.compile(r"(?<![^\s,\[\]{}\"'])#.*")
+_WORD = re.compile(r"[^\s,:\[\]{}\"']+")
 
 
 class Caller(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +45,10 @@ class Caller(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class _Entry(Caller, frozen=True, kw_only=True):
     token: Annotated[str, msgspec.Meta(pattern=r"^[!-9;-~]{16,}\Z")]
 
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name, self.names, self.queues, self.operator)
+
 
 ANYONE = Caller("", operator=True)  # where there are no tokens
 
@@ -59,10 +68,28 @@ def read_tokens(path: Path) -> dict[bytes, Caller]:
             f"{path} is wrong at {place}: it must be a list whose entries have a `name`, a `token` of 16 or more "
             "characters with no space or colon, and at most the lists `names` and `queues`, and `operator: true`"
         ) from None
-    callers = {_digest(each.token): Caller(each.name, each.names, each.queues, each.operator) for each in entries}
+    callers = {_digest(each.token): each.caller for each in entries}
     if len(callers) < len(entries):
         raise ConfigError(f"two entries of {path} have the same token; give each its own")
     return callers
+
+
+def tokens_left_in(path: Path, known: dict[bytes, Caller]) -> dict[bytes, Caller]:
+    """Returns the tokens that hold while the file is broken or gone. It never has one that has left the file."""
+    try:
+        content = path.read_bytes()
+        listed = yaml.load(content, yaml.BaseLoader)
+    except OSError:
+        return {}
+    except yaml.YAMLError:
+        words = set(map(_digest, _WORD.findall(_COMMENT.sub("", content.decode(errors="replace")))))
+        return {digest: caller for digest, caller in known.items() if digest in words}
+    entries = []
+    for each in listed if isinstance(listed, list) else ():
+        with suppress(msgspec.ValidationError):  # what is wrong with it may be `revoked: true`
+            entries.append(msgspec.convert(each, _Entry, strict=False))
+    uses = Counter(each.token for each in entries)
+    return {_digest(each.token): each.caller for each in entries if uses[each.token] == 1}
 
 
 class Tokens:
@@ -87,8 +114,9 @@ class Tokens:
             try:
                 callers = await asyncio.to_thread(read_tokens, self._path)
             except ConfigError as error:
-                if complaint != (complaint := str(error)):
-                    log.warning("%s. The tokens that were read before still hold", error)
+                self._callers = await asyncio.to_thread(tokens_left_in, self._path, self._callers)
+                if complaint != (complaint := f"{error}. Tokens that hold until it is mended: {len(self._callers)}"):
+                    log.warning("%s", complaint)
                 continue
             if callers != self._callers or complaint:
                 log.info("read the tokens again: %d", len(callers))
