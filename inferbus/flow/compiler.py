@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from jmespath.exceptions import JMESPathTypeError
 from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 
@@ -121,7 +122,7 @@ def _merging(arguments: list[Compiled]) -> Compiled:
         merged: dict[str, Any] = {}
         for argument in arguments:
             if type(each := argument(given)) is not dict:  # jmespath would read a list of pairs as an object
-                raise TypeError(f"`merge` takes objects, not {exact.dumps(each).decode():.60}")
+                raise JMESPathTypeError("merge", each, exact.kind_of(each), ["object"])
             merged |= each
         return merged
 

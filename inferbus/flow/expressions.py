@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import jmespath
-from jmespath.exceptions import JMESPathError
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.functions import Functions
 
 from inferbus.config.values import nearest
@@ -60,6 +60,8 @@ class Expression:
             self._watch(known)
         try:
             return self._compiled(known)
+        except JMESPathTypeError as error:  # whose own words quote the value
+            raise InvalidRequest(f"{self.place}: {hints.for_wrong_type(error, known, self.paths)}") from None
         except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
             hint = f"; {hints.NUMBERS}, and use to_number for text" if "not supported between" in str(error) else ""
             raise InvalidRequest(f"{self.place}: {str(error)[:300]}{hint}") from None

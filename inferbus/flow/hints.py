@@ -6,16 +6,24 @@ from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any
 
-from jmespath.exceptions import JMESPathError
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.lexer import Lexer
 
 from inferbus.config.values import nearest
+from inferbus.payload.exact import kind_of, name_in_message
 
 Path = tuple[str, ...]
 
 NUMBERS = "write a number in backticks, as in `100`"
 
 _QUOTED = re.compile(r"'[^']*'|`[^`]*`|\"[^\"]*\"")
+_KINDS = {
+    "array": "a list",
+    "array-number": "a list of numbers",
+    "array-string": "a list of strings",
+    "object": "an object",
+    "expref": "an expression after &",
+}
 _SLIPS = {
     r"(?<![=!<>])=(?!=)": "compare with ==",
     r"\s(and|or)\s|\bnot\s": "write && for and, || for or, and ! for not",
@@ -52,14 +60,34 @@ def for_name(name: str, text: str, names: Collection[str]) -> str:
     return f"write {whole}.{name} for a field or '{name}' for a string, or {nearest(name, sorted(names))}"
 
 
+def for_wrong_type(error: JMESPathTypeError, known: Any, paths: Collection[Path]) -> str:
+    """Returns words for a function's wrong argument. They name its field and its type, and never its value."""
+    wrong = error.current_value
+    wanted = " or ".join(_KINDS.get(kind, f"a {kind}") for kind in error.expected_types)
+    values = {".".join(path): _at(known, path) for path in sorted(paths) if path}
+    fields = [name for name, value in values.items() if value is wrong]
+    fields += [name for name, value in values.items() if type(value) is list and any(each is wrong for each in value)]
+    place = " or ".join(f"`{name}`" for name in fields or values)
+    is_key = error.function_name == "sort_by" and "array" not in error.expected_types  # the error may hold its item
+    given = "" if is_key else f", not {kind_of(wrong)}"
+    return f"`{error.function_name}` takes {wanted}{given}" + (f"; check {place}" if place else "")
+
+
+def _at(known: Any, path: Path) -> Any:
+    for name in path:
+        known = known.get(name) if isinstance(known, dict) else None
+    return known
+
+
 def absence(known: Any, path: Path) -> tuple[str, bool] | None:
     """Words for the path's first field that its object lacks, and whether the object has one much like it."""
     for depth, name in enumerate(path):
         if not isinstance(known, dict) or (not depth and name not in known):
             return None
         if name not in known:
-            close = get_close_matches(name, list(known)[:200], n=1, cutoff=0.8)
-            hint = f"did you mean `{close[0]}`?" if close else f"it has: {', '.join(known):.200}"
+            names = dict.fromkeys(map(name_in_message, list(known)[:200]))
+            close = get_close_matches(name, names, n=1, cutoff=0.8)
+            hint = f"did you mean `{close[0]}`?" if close else f"it has: {', '.join(names):.200}"
             return f"`{'.'.join(path[:depth])}` has no field `{name}`; {hint}", bool(close)
         known = known[name]
     return None

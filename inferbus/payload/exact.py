@@ -4,11 +4,14 @@ A number that a float would respell, and NaN and Infinity too, is a `Number`, wh
 """
 
 import json
+import re
 from typing import Any, Self
 
 import msgspec
 
 from inferbus.payload import jsontext
+
+_FIELD_NAME = re.compile(r"(?!.*\d{4})[@$]?[^\W\d][\w -]{0,63}")
 
 
 class Number(float):
@@ -48,6 +51,11 @@ def kind_of(value: Any) -> str:
     if isinstance(value, str):
         return "a string"
     return "an object" if isinstance(value, dict) else "a list"
+
+
+def name_in_message(key: object) -> str:
+    """Returns a key as a message may show it. A key such as an address or a number is data, and is shown as `*`."""
+    return str(key) if type(key) is int or _FIELD_NAME.fullmatch(str(key)) else "*"
 
 
 _keeping_digits = msgspec.json.Decoder(float_hook=number).decode

@@ -36,6 +36,7 @@ _STRING_OR_NON_FINITE = re.compile(rb"%b|(NaN|-?Infinity)(?!\s*:)" % STRING)
 _STRING_OR_SPACE = re.compile(rb"(%b)|\s+" % STRING)
 _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", re.DOTALL)
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
+_QUOTED_VALUE = re.compile(r"(?s)^Invalid (?:enum )?value .*?( - at `[^`]*`)?$")  # in msgspec's errors
 _N, _I, _LINE_FEED, _RETURN = b"NI\n\r"  # as integers, which `in` finds several times sooner
 _ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _encode = msgspec.json.Encoder().encode
@@ -62,7 +63,7 @@ def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
         except msgspec.DecodeError:
             return decoder.decode(_mask(bytes(text)))
     except msgspec.ValidationError as error:
-        raise WrongShape(str(error)) from None
+        raise WrongShape(_QUOTED_VALUE.sub(r"Invalid value\1", str(error))) from None
     except msgspec.DecodeError as error:
         raise NotJson(str(error).removeprefix("JSON is malformed: ")) from None
     except UnicodeDecodeError as error:

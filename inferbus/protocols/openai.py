@@ -13,6 +13,7 @@ from inferbus.config import StepSettings
 from inferbus.config.protocols import BUILT_IN
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
+from inferbus.payload.exact import kind_of
 from inferbus.protocols.base import (
     Description,
     Query,
@@ -48,7 +49,9 @@ class OpenAi(RestProtocol):
         if bytes(fields.get("stream", b"")) == b"true":
             raise InvalidRequest("a result is one record, so it cannot be streamed; leave out `stream`")
         if "model" in fields:
-            target = target._replace(model=str(jsontext.loads(bytes(fields["model"]))))
+            if isinstance(model := jsontext.loads(bytes(fields["model"])), dict | list):
+                raise InvalidRequest(f"`model` is {kind_of(model)}, and must be a string")
+            target = target._replace(model=str(model))
             self.check_model(target.model)
         else:
             fields["model"] = Raw(jsontext.encode(target.model))
@@ -83,8 +86,8 @@ class OpenAi(RestProtocol):
         fields = parse_reply(reply, jsontext.OBJECT)
         try:
             items = sorted(jsontext.decode(fields["data"], _ITEMS), key=lambda item: int(bytes(item["index"])))
-        except (KeyError, ValueError) as error:
-            raise Unsplittable(f"it is not a list of embeddings: {error}") from None
+        except (KeyError, ValueError):
+            raise Unsplittable("its `data` is not a list of embeddings, each with an `index`") from None
         if [int(bytes(item["index"])) for item in items] != list(range(len(items))):
             raise Unsplittable("its indexes have gaps or repeats")
         shares = ([{**item, "index": index} for index, item in enumerate(part)] for part in share_out(items, queries))

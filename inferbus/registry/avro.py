@@ -12,6 +12,7 @@ from typing import Any
 import fastavro
 from fastavro import _read_py
 
+from inferbus.payload.exact import name_in_message
 from inferbus.registry.avro_scalars import Convert, Misfit, Type, are_plain_floats, scalar
 from inferbus.registry.schemas import Definition
 
@@ -100,7 +101,7 @@ class _Types:
             if type(value) is not dict:
                 raise Misfit.of(value, "an object")
             if not value.keys() <= writers.keys() and (unknown := value.keys() - writers.keys() - {BRANCH}):
-                raise Misfit("is not in the schema", (min(unknown),))
+                raise Misfit("is not in the schema", (name_in_message(min(unknown)),))
             given, written = defaults | value if defaults else value, {}
             try:
                 for field, convert in writers.items():
@@ -240,4 +241,4 @@ def _within(key: str | int, write: Convert, value: Any) -> Any:
     try:
         return write(value)
     except Misfit as misfit:
-        raise misfit.within(key) from None
+        raise misfit.within(name_in_message(key)) from None

@@ -29,7 +29,8 @@ class Misfit(ValueError):
 
     @classmethod
     def of(cls, value: Any, wanted: str) -> "Misfit":
-        return cls(f"must be {wanted}, not {exact.dumps(value).decode():.60}")
+        given = "null" if value is None else f"the {exact.kind_of(value).split()[-1]} given"
+        return cls(f"must be {wanted}, not {given}")
 
 
 class Type(NamedTuple):

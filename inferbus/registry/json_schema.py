@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from jsonschema import Draft7Validator, SchemaError
+from jsonschema import Draft7Validator, SchemaError, ValidationError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry, Resource
@@ -37,9 +37,22 @@ class JsonSchema:
         except Unresolvable as error:
             raise ValueError(f"the schema refers to {error.ref}, which the registry does not give") from None
         if misfit:
-            place = ".".join(map(str, misfit.absolute_path))
-            raise ValueError(f"`{place}`: {misfit.message}" if place else misfit.message)
+            place = ".".join(map(exact.name_in_message, misfit.absolute_path))
+            raise ValueError(f"`{place}` {_words(misfit)}" if place else f"it {_words(misfit)}")
         return text
+
+
+def _words(misfit: ValidationError) -> str:
+    """Says which rule a value breaks. The validator's own message would quote the value."""
+    rule, schema = misfit.validator, misfit.schema
+    value: Any = misfit.instance
+    wanted: Any = misfit.validator_value
+    if rule == "required" and isinstance(wanted, list):
+        return f"lacks the required field `{next(name for name in wanted if name not in value)}`"
+    if rule == "additionalProperties" and isinstance(schema, dict) and "patternProperties" not in schema:
+        name = next(name for name in value if name not in schema.get("properties", ()))
+        return f"has the field `{exact.name_in_message(name)}`, which is not in the schema"
+    return f"is {exact.kind_of(value)} that breaks the rule {json.dumps({rule: wanted} if rule else schema):.150}"
 
 
 def _resources(definition: Definition) -> Iterator[tuple[str, Resource[Any]]]:

@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from inferbus.config.values import nearest
 from inferbus.formats.framing import read_indexes, write_indexes
-from inferbus.payload import exact, jsontext
+from inferbus.payload import exact, jsontext, protojson
 from inferbus.registry.descriptors import compile_schema
 from inferbus.registry.schemas import Definition
 
@@ -43,19 +43,17 @@ class Protobuf:
         try:
             message = self._classes[indexes].FromString(payload[start:])
             return self._reader(message.DESCRIPTOR)(message)
-        except (DecodeError, json_format.Error) as error:
+        except DecodeError as error:
             raise ValueError(str(error)) from None
 
     def write(self, value: Any) -> bytes:
         if type(value) is not dict and not self._written.DESCRIPTOR.full_name.startswith("google.protobuf."):
-            raise ValueError(f"it must be an object, not {exact.dumps(value).decode():.60}")
+            raise ValueError(f"it is {exact.kind_of(value)}, and must be an object")
         _refuse_bending(value, self._written.DESCRIPTOR)
+        message = protojson.parse(jsontext.loads(jsontext.strict_line(exact.dumps(value))), self._written)
         try:
-            text = jsontext.strict_line(exact.dumps(value))
-            return (
-                self._indexes + json_format.Parse(text, self._written(), descriptor_pool=self._pool).SerializeToString()
-            )
-        except (json_format.Error, EncodeError) as error:
+            return self._indexes + bytes(message.SerializeToString())
+        except EncodeError as error:
             raise ValueError(" ".join(str(error).split())) from None
 
     def _reader(self, descriptor: Any) -> Convert:
@@ -81,6 +79,8 @@ class Protobuf:
             return json_format.MessageToDict(message, preserving_proto_field_name=True, descriptor_pool=self._pool)
         except TypeError as error:  # an Any of a type that the schema does not import
             raise ValueError(str(error)) from None
+        except (ValueError, json_format.Error):  # whose words quote the value
+            raise ValueError(f"it holds a {message.DESCRIPTOR.full_name} that is out of range") from None
 
     def _field_reader(self, field: Any) -> Convert:
         if field.message_type and field.message_type.GetOptions().map_entry:
@@ -121,7 +121,7 @@ def _refuse_bending(value: Any, descriptor: Any) -> None:
             if field.message_type:
                 _refuse_bending(item, field.message_type)
             elif wanted := _wanted_in_place_of(item, field):
-                raise ValueError(f"`{name}` must be {wanted}, not {exact.dumps(item).decode():.60}")
+                raise ValueError(f"`{name}` is {exact.kind_of(item)}, and must be {wanted}")
 
 
 def _wanted_in_place_of(item: Any, field: Any) -> str | None:

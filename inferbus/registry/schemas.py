@@ -106,4 +106,6 @@ def codec_class(kind: str) -> Callable[[Definition, str | None], Codec]:
 
 
 def _words(error: Exception) -> str:
+    if isinstance(error, UnicodeError):
+        return "it holds text that is not valid Unicode"
     return "it is nested too deeply" if isinstance(error, RecursionError) else f"{error!s:.300}"

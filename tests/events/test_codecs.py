@@ -102,7 +102,7 @@ def test_protobuf_knows_the_types_that_a_registry_builds_in_and_names_what_does_
         ({"price": {"units": 2.0**53}}, "whole number"),
     ]
     for value, words in [
-        ({"id": "a", "x": 1}, 'no field named "x"'),
+        ({"id": "a", "x": 1}, "`x` is not in the schema"),
         ({}, "missing required"),
         (3, "an object"),
         *bent,
@@ -124,7 +124,7 @@ def test_a_record_that_is_nested_without_end_is_refused():
     ("kind", "value", "words"),
     [
         ("int", 1.5, "`a.0.b` must be a whole number"),
-        ("long", True, "not true"),
+        ("long", True, "not the boolean given"),
         ("float", 1e39, "fits a float"),
         ("double", "1", "fits a double"),
         ("string", None, "must be a string, not null"),

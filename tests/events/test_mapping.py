@@ -256,7 +256,8 @@ def test_no_text_in_an_event_can_break_its_error_or_leak_a_secret(sim, model):
     sim.send(
         rb'{"n": 1, "tags": "cut \ud83d"}', topic="orders", headers={"inferbus-callback": "http://h/?token=sesame"}
     )
-    assert sim.results.by_id(1)["orders-0-0"]["error"]["message"].count("cut \\ud83d") == 2
+    message = sim.results.by_id(1)["orders-0-0"]["error"]["message"]
+    assert "`request.tags`" in message and "cut" not in message
     assert b"sesame" not in sim.dead_letters.wait(1)[0].headers["inferbus-callback"]
 
 

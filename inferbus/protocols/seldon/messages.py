@@ -5,7 +5,7 @@ import re
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
-from inferbus.payload import jsontext
+from inferbus.payload import jsontext, protojson
 from inferbus.protocols.rows import skeleton
 from inferbus_schemas.protos.seldon_pb2 import Feedback, Message
 
@@ -17,11 +17,7 @@ def to_protobuf(body: bytes, *, feedback: bool = False) -> bytes:
     for digits in _LONG_INTEGER.findall(skeleton(body)):
         if len(digits) > 300 or int(float(digits)) != int(digits):
             raise ValueError("Seldon's protobuf holds numbers as doubles, which would round one of its integers")
-    try:
-        message = json_format.ParseDict(jsontext.loads(body), Feedback() if feedback else Message())
-    except (json_format.ParseError, TypeError, RecursionError) as error:
-        raise ValueError(str(error).splitlines()[0]) from None
-    return message.SerializeToString()
+    return bytes(protojson.parse(jsontext.loads(body), Feedback if feedback else Message).SerializeToString())
 
 
 def to_json(body: bytes, *, feedback: bool = False) -> bytes:

@@ -11,6 +11,7 @@ from grpc import StatusCode
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
+from inferbus.payload.exact import kind_of
 from inferbus.protocols import rows
 from inferbus.protocols.base import Description, Query, Readiness, Reply, Target
 from inferbus.protocols.grpc import GrpcProtocol
@@ -85,10 +86,11 @@ class TfServingGrpc(GrpcProtocol):
     async def _predict(self, query: Query, signatures: Any) -> Reply:
         try:
             given = jsontext.loads(query.body)
-            name = str(given.get("signature_name") or DEFAULT_SIGNATURE)
+            if not isinstance(name := given.get("signature_name") or DEFAULT_SIGNATURE, str):
+                raise ValueError(f"`signature_name` is {kind_of(name)}, and must be a string")
             if name not in signatures.signature_def:
                 raise ValueError(
-                    f"there is no signature {name!r}; use one of: {', '.join(sorted(signatures.signature_def))}"
+                    f"there is no signature {name[:80]!r}; use one of: {', '.join(sorted(signatures.signature_def))}"
                 )
             inputs = tensors.inputs_from_json(given, signatures.signature_def[name])
             request = predict_pb2.PredictRequest(model_spec=_spec(query.target, name), inputs=inputs)

@@ -65,8 +65,10 @@ def _tensor(name: str, values: Any, datatype: int) -> Any:
             return arrays.to_proto(np.array(encoded, object).reshape(cells.shape), datatype)
         with np.errstate(over="raise"):
             return arrays.to_proto(np.array(values, dtype), datatype)
-    except (OverflowError, FloatingPointError, KeyError, TypeError) as error:
-        raise ValueError(f"input `{name}` does not fit {type_name}: {error}") from None
+    except (OverflowError, FloatingPointError):
+        raise ValueError(f"input `{name}` does not fit {type_name}: a value is out of range") from None
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f'input `{name}` does not fit {type_name}: give text, or base64 in {{"b64": …}}') from None
 
 
 def _values(name: str, array: NDArray[Any]) -> Any:

@@ -188,6 +188,8 @@ def _set_parameters(parameters: Any, given: Parameters) -> None:
         match value:
             case bool():
                 parameters[name].bool_param = value
+            case int() if not -(2**63) <= value < 2**64:
+                raise ValueError(f"the parameter `{name[:80]}` is a number that does not fit 64 bits")
             case int():
                 setattr(parameters[name], "int64_param" if value < 2**63 else "uint64_param", value)
             case float():
