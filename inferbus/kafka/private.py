@@ -7,7 +7,7 @@ checks that each part still exists, because some would otherwise fail in silence
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
@@ -46,6 +46,7 @@ _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
 
 USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
+    AIOKafkaClient: ("_topics",),
     AIOKafkaConsumer: ("_fetcher",),
     AIOKafkaProducer: ("_sender", "_txn_manager", "_message_accumulator", "_serialize"),
     BatchBuilder: ("_builder", "_buffer", "_relative_offset", "_set_producer_state"),
@@ -434,7 +435,7 @@ class _Sender(sender.Sender):  # type: ignore[misc]
             )
 
 
-class _ProducingClient(_Client):
+class _ProducingClient(GuestClient):
     """One connection to each broker, since each partition has a producer, whose steps come one after another."""
 
     def ready(self, node_id: int, *, group: object = None) -> Any:
@@ -442,6 +443,9 @@ class _ProducingClient(_Client):
 
     def send(self, node_id: int, request: Any, *, group: object = None) -> Any:
         return super().send(node_id, request)
+
+    def forget_topics(self, topics: Iterable[str]) -> None:
+        self._topics.difference_update(topics)
 
 
 class Producer(AIOKafkaProducer):  # type: ignore[misc]

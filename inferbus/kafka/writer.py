@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from itertools import count, groupby
+from itertools import groupby
 from operator import attrgetter, is_
+from time import monotonic
 from typing import Any
 
 from aiokafka import TopicPartition
@@ -29,7 +30,7 @@ from inferbus.runtime.waits import tries
 
 Unwritten = list[tuple[Message, Exception]]
 
-MAX_TOPICS = 500
+IDLE_TOPIC_KEPT = 60.0
 _JAVAS_SEED = 0x9747B28C
 _TOPIC = attrgetter("topic")
 
@@ -44,6 +45,15 @@ class _Parcel:
 
     def leads(self, messages: list[Message]) -> bool:
         return len(self.messages) <= len(messages) and all(map(is_, self.messages, messages))
+
+
+@dataclass(slots=True)
+class _Use:
+    """How a topic is being written to."""
+
+    running: int = 0
+    ended: int = 0
+    is_recent: bool = True  # it has been written to since idle topics were last forgotten
 
 
 def partition_for(key: bytes, partitions: int) -> int:
@@ -81,7 +91,8 @@ class Writer:
         self._own = own
         self.in_order = in_order
         self._producer = producer
-        self._turns: defaultdict[str, count[int]] = defaultdict(count)
+        self._uses: defaultdict[str, _Use] = defaultdict(_Use)
+        self._forget_at = monotonic() + IDLE_TOPIC_KEPT
         self._in_doubt: dict[TopicPartition, _Parcel] = {}
 
     async def write(self, messages: Sequence[Message]) -> Unwritten:
@@ -89,21 +100,38 @@ class Writer:
         by_topic: defaultdict[str, list[Message]] = defaultdict(list)
         for topic, run in groupby(messages, _TOPIC):
             by_topic[topic] += run
-        if len(self._turns) > MAX_TOPICS:  # clients' reply topics come and go
-            self._turns.clear()
-            self._in_doubt.clear()
-            self._producer.client.set_topics(list(by_topic))
+        if monotonic() >= self._forget_at:
+            self._forget_idle_topics(by_topic)
         if len(by_topic) == 1:
             return await self._write_topic(*by_topic.popitem())
         failures = await asyncio.gather(*(self._write_topic(*item) for item in by_topic.items()))
         return [failure for some in failures for failure in some]
 
+    def _forget_idle_topics(self, wanted: Container[str]) -> None:
+        """Clients' reply topics come and go. A topic in use must stay, or its write would take it for deleted."""
+        idle = {topic for topic, use in self._uses.items() if not (use.running or use.is_recent or topic in wanted)}
+        for topic in idle:
+            del self._uses[topic]
+        for use in self._uses.values():
+            use.is_recent = False
+        self._in_doubt = {at: parcel for at, parcel in self._in_doubt.items() if at.topic not in idle}
+        self._producer.client.forget_topics(idle)
+        self._forget_at = monotonic() + IDLE_TOPIC_KEPT
+
     async def _write_topic(self, topic: str, messages: list[Message]) -> Unwritten:
+        use = self._uses[topic]
+        use.running += 1
         try:
-            partitions = await self._count_partitions(topic)
+            return await self._write_partitions(topic, messages, use.ended + use.running - 1)
+        finally:
+            use.running, use.ended, use.is_recent = use.running - 1, use.ended + 1, True
+
+    async def _write_partitions(self, topic: str, messages: list[Message], turn: int) -> Unwritten:
+        try:
+            partitions = await self._count_partitions(topic, is_new=not turn)
         except KafkaError as error:
             return [(message, error) for message in messages]
-        spare = next(self._turns[topic]) % partitions
+        spare = turn % partitions
         by_partition: defaultdict[int, list[Message]] = defaultdict(list)
         if self._in_doubt:
             messages = self._route_in_doubt(topic, messages, by_partition)
@@ -131,20 +159,20 @@ class Writer:
                 by_partition[at.partition].append(message)
         return [message for message in messages if id(message) not in places]
 
-    async def _count_partitions(self, topic: str) -> int:
+    async def _count_partitions(self, topic: str, *, is_new: bool) -> int:
         client = self._producer.client
         if partitions := client.cluster.partitions_for_topic(topic):
             return len(partitions)
         client.add_topic(topic)
-        # A topic that the broker is creating gets a moment to appear, but only the first time.
-        async for is_last in tries(0.05 if topic in self._turns else 0.3, pause=0.05):
+        # A topic that was just created gets a moment to appear. There are always two turns, since the
+        # first may join an update that did not ask about it.
+        async for is_last in tries(0.3 if is_new else 0.05, pause=0.05):
             if is_last and self._own:
                 await self._own.restore(topic)
             if not await client.force_metadata_update():
                 raise KafkaConnectionError("no broker answers")
             if partitions := client.cluster.partitions_for_topic(topic):
                 return len(partitions)
-        self._turns.setdefault(topic, count())
         if topic in client.cluster.unauthorized_topics:
             raise TopicAuthorizationFailedError(topic)
         if self._own and self._own.expects(topic):

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import open_producer
-from inferbus.kafka.writer import partition_for
+from inferbus.kafka.records import Message
+from inferbus.kafka.writer import Writer, partition_for
 
 
 def test_a_batch_whose_topic_vanishes_while_it_waits_fails_at_once(bus, kafka):
@@ -25,6 +26,27 @@ def test_a_batch_whose_topic_vanishes_while_it_waits_fails_at_once(bus, kafka):
 
     with pytest.raises(UnknownTopicOrPartitionError):
         asyncio.run(write())
+
+
+def test_only_idle_topics_are_forgotten_so_no_write_takes_its_topic_for_missing(bus, kafka, monkeypatch):
+    monkeypatch.setattr("inferbus.kafka.writer.IDLE_TOPIC_KEPT", 0)
+    topics = [bus.topic(f"replies.{n}") for n in range(8)]
+    for topic in topics:
+        bus.create(topic)
+
+    async def write():
+        async with open_producer(KafkaSettings(bootstrap=kafka.bootstrap), fail_fast=True) as producer:
+            writer = Writer(producer)
+
+            async def write_to(topic):
+                return [each for _ in range(20) for each in await writer.write([Message(topic, None, b"1", [])])]
+
+            assert not any(await asyncio.gather(*map(write_to, topics)))
+            await write_to(topics[0])
+            await producer.client.force_metadata_update()
+            assert producer.client.cluster.topics() == {topics[0]}
+
+    asyncio.run(write())
 
 
 @given(st.binary(max_size=80), st.integers(1, 1000))
