@@ -12,7 +12,9 @@ class ReloaderSettings(Section):
     disk_poll: PositiveDuration = key("1s", "The replicas' `--file_system_poll_wait_seconds`.")
     labels_for_unavailable: bool = key(False, "The replicas have `--allow_version_labels_for_unavailable_models`.")
     require_visible_paths: bool = key(False, "Halt a rollout whose base path the reloader cannot see.")
-    allow_addresses: list[str] = key(["*"], "Patterns that a discovered `host:port` must match.")
+    allow_addresses: list[str] | None = key(
+        None, "Patterns that a discovered `host:port` must match. Unset means any private or loopback address."
+    )
     use_tls: bool = key(False, "Reach replicas over TLS.")
     tls: TlsSettings = TlsSettings()
     http_port: Port | None = key(None, "Serve `/metrics`, `/healthz` and `/readyz` here. 0 picks a free port.")

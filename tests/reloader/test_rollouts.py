@@ -102,7 +102,7 @@ def test_labelled_predictions_never_fail_while_a_version_is_added_promoted_and_r
             (bus.folder / name).mkdir()
         steady, restarted = (stack.enter_context(TfServing(bus.folder / name)) for name in "ab")
         fleets.up("t/p", steady.address, restarted.address)
-        fleets.run("add", "t/p", "sum", 1, f"--base-path={base}", "--label=stable", "--wait")
+        fleets.run("add", "t/p", "sum", 1, f"--base-path={base}", "--label=stable", "--replace", "--wait")
         bus.forwarder(
             restarted.http,
             "tfserving",
@@ -169,7 +169,7 @@ def test_bad_versions_hung_replicas_restarts_and_two_reloaders(bus, fleets):
         assert not reloads()  # a fleet with no commands is left as it is
 
         # A path that the reloader cannot see wedges one replica of one fleet, and delays no other.
-        fleets.run("add", "t/wedged", "m", 1, "--base-path=/not/there")
+        fleets.run("add", "t/wedged", "m", 1, "--base-path=/not/there", "--replace")
         (bus.folder / "fleet.yaml").write_text(
             f"fleet: t/a\nmodels: {{m: {{base_path: {base}, versions: [1], labels: {{stable: 1}}}}}}"
         )
@@ -222,9 +222,9 @@ def test_a_server_that_keeps_retrying_a_bad_version_halts_the_rollout_and_the_fl
     fleets.reloader(disk_poll="200ms", load_timeout="3s")
     with stand_ins(bus, 1, "", "5") as (_, addresses):
         fleets.up("t/a", *addresses)
-        fleets.run("add", "t/a", "m", 1, f"--base-path={base}", "--wait")
+        fleets.run("add", "t/a", "m", 1, f"--base-path={base}", "--replace", "--wait")
         assert "--max_num_load_retries=0" in fleets.run("add", "t/a", "m", 2, "--wait", status=1)
-        fleets.run("add", "t/a", "m", 3, "--wait")
+        fleets.run("add", "t/a", "m", 3, f"--base-path={base}", "--wait")  # only a first command is asked about
 
 
 def test_a_running_fleet_is_adopted_with_no_gap_even_if_the_file_has_a_mistake(bus, fleets):
@@ -268,11 +268,35 @@ def test_a_command_may_overtake_discovery_and_a_refused_one_makes_no_fleet(bus, 
     fleets.reloader()
     with stand_ins(bus, 1) as (_, addresses):
         assert "t/typo has no model m" in fleets.run("add", "t/typo", "m", 1, status=1)
-        adding = bus.start("fleet", "add", "t/a", "m", 1, f"--base-path={bus.folder}/models", "--wait")
+        adding = bus.start("fleet", "add", "t/a", "m", 1, f"--base-path={bus.folder}/models", "--replace", "--wait")
         adding.wait_for_log("accepted")
-        fleets.up("t/a", *addresses)
+        fleets.up("t/a", addresses[0].replace("127.0.0.1", "localhost"))
         assert adding.process.wait(60) == 0, adding.log
     assert "typo" not in fleets.run("show")
+
+
+def test_a_first_add_that_is_not_confirmed_sends_nothing(bus, fleets):
+    for answer in ("", "n\n"):
+        said = bus.run("fleet", "add", "t/a", "m", 1, "--base-path=/models", input=answer, status=1).stderr
+        assert "unload every other model" in said and "--replace" in said
+    assert not bus.watch(f"{bus.name}.fleets.commands").to_the_end()
+
+
+def test_an_address_that_is_not_allowed_is_never_called_even_through_a_name(bus, fleets):
+    # So that the test has a forbidden address of its own, this reloader takes none for private.
+    (bus.folder / "sitecustomize.py").write_text("from inferbus_reloader import allowed\nallowed._PRIVATE = ()\n")
+    bus.start("reloader", env={"PYTHONPATH": str(bus.folder)})
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+        fleets.event({"fleet": "t/a", "address": f"127.0.0.1:{port}", "state": "up"})
+        fleets.up("t/a", f"localhost:{port}")
+        said = fleets.run("add", "t/a", "m", 1, "--base-path=/models", "--replace", "--wait", status=1)
+
+        assert "127.0.0.1 is not a private or loopback address" in said
+        assert len(bus.watch(f"{bus.name}.fleets.dead-letter").wait(1)) == 1
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
 
 
 def test_replicas_are_reached_over_tls(bus, fleets):
@@ -291,6 +315,7 @@ def test_replicas_are_reached_over_tls(bus, fleets):
             1,
             f"--base-path={bus.folder}/models",
             "--wait",
+            input="y\n",
             env={"PYTHONPROFILEIMPORTTIME": "1"},
         )
     assert "is in step" in added.stdout

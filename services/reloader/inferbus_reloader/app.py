@@ -11,7 +11,6 @@ import asyncio
 import codecs
 import logging
 from collections.abc import Iterator
-from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
 import faust
@@ -26,6 +25,7 @@ from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.records import position_of
 from inferbus.kafka.security.options import security_options
 from inferbus.telemetry import metrics
+from inferbus_reloader.allowed import refusal
 from inferbus_reloader.desired import Trial, after_command, after_event, after_trial
 from inferbus_reloader.reconciler import Reconciler
 from inferbus_reloader.topics import TABLE, FleetTopics
@@ -119,10 +119,13 @@ class Reloader:
     async def _parse(self, message: Any, kind: type[T]) -> T | None:
         try:
             parsed = msgspec.json.decode((message.value or b"").removeprefix(codecs.BOM_UTF8), type=kind)
-            if isinstance(parsed, DiscoveryEvent) and not any(
-                fnmatchcase(parsed.address, p) for p in self._settings.allow_addresses
+            # Any address may go down, or one that was allowed before could never leave its fleet.
+            if (
+                isinstance(parsed, DiscoveryEvent)
+                and parsed.state == "up"
+                and (why := refusal(self._settings.allow_addresses, parsed.address))
             ):
-                raise ValueError("the address is not in reloader.allow_addresses")
+                raise ValueError(why)
         except (ValueError, RecursionError) as error:
             log.warning("%s is malformed, and goes to %s: %s", position_of(message), self._topics.dead_letter, error)
             metrics.MALFORMED.labels(message.topic).inc()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -47,8 +48,11 @@ def action(*arguments: str) -> Callable[[Callable[..., None]], click.Command]:
 @action("fleet", "model", "version")
 @click.option("--base-path", help="The folder that holds the model's version folders. A new model needs it.")
 @click.option("--label", default="canary", show_default=True)
-def add(invocation: Invocation, **given: Any) -> None:
+@click.option("--replace", is_flag=True, help="Let a fleet's first command unload what its replicas already serve.")
+def add(invocation: Invocation, replace: bool, **given: Any) -> None:
     """Serve a version, under a label."""
+    if given["base_path"] and not replace:  # with no base path, a first command is refused
+        _confirm_if_first(invocation, given["fleet"])
     _send(invocation, "add", **given)
 
 
@@ -120,6 +124,19 @@ def show(invocation: Invocation, fleet: str | None) -> None:
 
 fleet_group.add_command(config)
 fleet_group.add_command(show)
+
+
+def _confirm_if_first(invocation: Invocation, fleet: str) -> None:
+    """A server cannot be asked which models it holds, so the question cannot name them."""
+    if (known := _read(invocation, None).fleets.get(fleet)) and known.revision:
+        return
+    warning = f"this is the first command for {fleet}, so its replicas would unload every other model that they serve"
+    with suppress(click.Abort):
+        if click.confirm(f"{warning.replace('this', 'This', 1)}. Go on?", err=True):
+            return
+    raise InferbusError(
+        f"nothing was sent: {warning}. Give --replace to allow that, or keep them with `fleet apply models.config`"
+    )
 
 
 def _read(invocation: Invocation, fleet: str | None) -> Fleets:

@@ -1,10 +1,11 @@
 """One TensorFlow Serving replica, through the official stubs. Every call has a deadline."""
 
+import re
 from collections.abc import Awaitable, Collection, Mapping
 from typing import Any
 
 from grpc import StatusCode
-from grpc.aio import AioRpcError
+from grpc.aio import AioRpcError, Channel
 from tensorflow_serving.apis import (
     get_model_metadata_pb2,
     get_model_status_pb2,
@@ -14,7 +15,10 @@ from tensorflow_serving.apis import (
 )
 
 from inferbus.config.reloader import ReloaderSettings
+from inferbus.transport.addresses import Addresses
+from inferbus.transport.faults import Fault
 from inferbus.transport.grpc import open_channel
+from inferbus_reloader.allowed import refusal
 from inferbus_reloader.files import fill_config
 from inferbus_reloader.planner import Models, Observed, Seen
 
@@ -29,14 +33,16 @@ class ServerFailed(Exception):
 
 class Server:
     def __init__(self, address: str, settings: ReloaderSettings) -> None:
-        # With a scheme of our own, so that an address cannot be read as a socket file.
-        tls = settings.tls if settings.use_tls else None
-        self._channel = open_channel(f"dns:///{address}", tls.server_name if tls else None, tls)
-        self._models = model_service_pb2_grpc.ModelServiceStub(self._channel)
-        self._predictions = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
+        host, _, port = address.rpartition(":")
+        self._address = address
+        self._settings = settings
+        self._addresses = Addresses(host.strip("[]"), int(port))
+        self._channel: Channel | None = None
+        self._target = ""
         self._timeout = settings.call_timeout
 
     async def observe(self, labels_by_model: Mapping[str, Collection[str]]) -> Observed:
+        await self._connect()
         observed = {}
         for name, labels in labels_by_model.items():
             seen = observed[name] = await self._versions(name)
@@ -45,6 +51,7 @@ class Server:
         return observed
 
     async def push(self, config: Models, timeout: float) -> None:
+        await self._connect()
         request = model_management_pb2.ReloadConfigRequest()
         fill_config(request.config, config)
         response = await _answer("the reload", self._models.HandleReloadConfigRequest(request, timeout=timeout))
@@ -52,7 +59,28 @@ class Server:
             raise ServerFailed(f"the reload was refused: {response.status.error_message}", StatusCode.UNKNOWN)
 
     async def close(self) -> None:
-        await self._channel.close()
+        if self._channel:
+            await self._channel.close()
+
+    async def _connect(self) -> None:
+        """Looks the name up, and gives gRPC only addresses that are allowed. A second lookup could find others."""
+        try:
+            await self._addresses.next()
+        except Fault as fault:
+            raise ServerFailed(fault.message, StatusCode.UNAVAILABLE) from None
+        patterns = self._settings.allow_addresses
+        refusals = {each: refusal(patterns, self._address, each) for each in self._addresses.known}
+        if not (allowed := [each for each, why in refusals.items() if not why]):
+            raise ServerFailed(str(next(iter(refusals.values()))), StatusCode.UNAVAILABLE)
+        # One target cannot mix the two families, but IPv6 has a form for IPv4's addresses.
+        target = "ipv6:" + ",".join(re.sub(r"^([\d.]+):", r"[::ffff:\1]:", each) for each in allowed)
+        if target != self._target:
+            await self.close()
+            tls = self._settings.tls if self._settings.use_tls else None
+            self._channel = open_channel(target, (tls and tls.server_name) or self._address, tls)
+            self._models = model_service_pb2_grpc.ModelServiceStub(self._channel)
+            self._predictions = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
+            self._target = target
 
     async def _versions(self, name: str) -> Seen:
         seen, request = Seen(), get_model_status_pb2.GetModelStatusRequest(model_spec={"name": name})
