@@ -80,6 +80,9 @@ class ServerSettings(Section):
     token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
     tls: TlsSettings = TlsSettings()
     max_reply_bytes: Annotated[Size, Field(le=2**30)] = key("32MiB", "A larger reply is `too_large`.")
+    shared_fields: list[str] = key(
+        [], "Fields of a merged call's reply that each of its requests may get, such as `took_ms` or `parameters.node`."
+    )
     tfserving: TfServingSettings = TfServingSettings()
     torchserve: TorchServeSettings = TorchServeSettings()
     seldon: SeldonSettings = SeldonSettings()

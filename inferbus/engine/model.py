@@ -12,6 +12,7 @@ from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Description, ModelProtocol, Query, Readiness, Target, TooManyRows, Unsplittable
+from inferbus.protocols.sharing import Sharing
 from inferbus.runtime.remembered import Remembered
 from inferbus.transport.faults import Cause, Fault, timed_out
 
@@ -23,6 +24,7 @@ class Model:
         self._protocol = protocol
         self._scrub = protocol.credentials.scrub
         self._descriptions = Remembered(self._describe)
+        self._sharing = Sharing(protocol.settings.shared_fields)
         self._remarks: set[str] = set()  # that have been logged
         self._was_ready = False
         if protocol.settings.probe_file:
@@ -32,11 +34,15 @@ class Model:
         protocol = self._protocol
         try:
             if len(batch) == 1:
-                return [await protocol.call(batch[0].query)]
+                reply = await protocol.call(query := batch[0].query)
+                if protocol.batching and query.group is not None:
+                    self._sharing.hear_single(query, protocol.other_fields(reply))
+                return [reply]
             queries = [request.query for request in batch]
             most_rows = (await self._descriptions.get(queries[0].target)).most_rows
             if most_rows and sum([query.rows for query in queries]) > most_rows:
                 raise TooManyRows(most_rows)
+            self._sharing.check_before_call(queries)
             return self._split(await protocol.call(protocol.merge(queries)), queries)
         except Fault as fault:
             fault.message = self._scrub(fault.message)
@@ -54,6 +60,7 @@ class Model:
             ready, detail = False, f"the readiness probe raised {error!r}"
         if ready is False:
             self._descriptions.forget()  # it may come back as another model
+            self._sharing.forget()
         elif not self._was_ready:
             with suppress(Exception):  # it is only asked so that the log has its remark from the start
                 async with asyncio.timeout(self._protocol.probe_timeout):
@@ -99,6 +106,7 @@ class Model:
         replies = list(self._protocol.split(reply, queries))
         if len(replies) != len(queries):
             raise Unsplittable(f"the protocol's `split` gave {len(replies)} replies for {len(queries)} requests")
+        self._sharing.check_merged(queries, self._protocol.other_fields(reply))
         return replies
 
     def _may_be_unknown(self, query: Query, fault: Fault) -> bool:

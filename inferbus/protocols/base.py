@@ -68,6 +68,10 @@ class TooManyRows(Unsplittable):
         self.most_rows = most_rows
 
 
+class NotYetShared(Unsplittable):
+    """The reply has a field that too few single requests have got to show that it is the same for all."""
+
+
 class ModelProtocol(ABC):
     methods: Collection[str] = ("predict",)
     versioned = True
@@ -99,6 +103,13 @@ class ModelProtocol(ABC):
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         """Raises Unsplittable, after which each query is sent alone."""
         raise NotImplementedError("a protocol that sets `group` must merge and split")
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        """Returns the JSON of each field that `split` would copy to every request, and the protocol does not define.
+
+        A nested field has a dotted name. Requests go singly unless each such field is known to be harmless.
+        """
+        return {}
 
     async def describe(self, target: Target) -> Description:
         """Is asked at start, and now and then while requests are merged. May raise Fault."""
@@ -155,6 +166,15 @@ def parse_reply(reply: Reply, decoder: Decoder[T]) -> T:
         return jsontext.decode(reply.body, decoder)
     except jsontext.NotJson as error:
         raise Unsplittable(str(error)) from None
+
+
+def is_shared(field: str, shared_fields: Collection[str]) -> bool:
+    """Says whether the operator has named that field, or one that holds it, as harmless."""
+    return any(f"{field}.".startswith(f"{each}.") for each in shared_fields)
+
+
+def not_shared(field: str, why: str) -> Unsplittable:
+    return Unsplittable(f"its `{field:.100}` {why}; if any request may get another's, add it to `shared_fields`")
 
 
 def share_out(rows: Sequence[T], queries: Sequence[Query], per_row: int = 1) -> Iterator[Sequence[T]]:

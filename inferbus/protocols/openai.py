@@ -1,7 +1,7 @@
 """`openai`: chat, completions and embeddings, as vLLM and other compatible servers speak them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
@@ -27,11 +27,13 @@ from inferbus.protocols.base import (
 )
 from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import RestProtocol, sign_of_life
+from inferbus.protocols.rows import members
 
 ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
 _METHOD_BY_FIELD = {"messages": "chat", "prompt": "completions", "input": "embeddings"}
 _ANSWERS = {"chat": Shape(("choices",)), "completions": Shape(("choices",)), "embeddings": Shape(("data",))}
 _A_ROUTE = re.compile(f"/({'|'.join(ROUTES.values())})$")
+_DEFINED_FIELDS = "data", "usage", "object", "model", "id", "created", "system_fingerprint"
 _ITEMS = Decoder(list[dict[str, Raw]])
 
 
@@ -96,6 +98,9 @@ class OpenAi(RestProtocol):
             Reply(jsontext.encode({**fields, "data": share, **usage}), reply.content_type)
             for share, usage in zip(shares, usages, strict=True)
         ]
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        return members(reply.body, but=_DEFINED_FIELDS)
 
     def path(self, target: Target) -> str:
         return f"{self._root}/{ROUTES[target.method]}"

@@ -1,7 +1,7 @@
 """`v1`: KServe's V1 protocol, `{"instances": […]}` in and `{"predictions": […]}` out."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import DecodeError, Raw, Struct
@@ -37,7 +37,10 @@ class V1(RestProtocol):
         return merge_instances(queries)
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
-        return rows.split_field(reply, "predictions", queries)
+        return rows.split_field(reply, "predictions", queries, self.settings.shared_fields)
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        return rows.members(reply.body, but=("predictions",))
 
     def path(self, target: Target) -> str:
         return f"{self.model_path(target)}:{target.method}"
@@ -57,7 +60,8 @@ class V1(RestProtocol):
 def prepare_instances(target: Target, body: bytes, *, mergeable: bool) -> Query:
     """Requests merge only if their rows are alike and all their other fields are the same."""
     # The commonest request is a few rows of numbers. Their type is in the punctuation, which repeats.
-    if mergeable and len(body) < 2048 and (kind := _type_of_numbers(body.translate(None, b"0123456789-"))):
+    is_short = mergeable and len(body) < 2048 and not rows.has_long_number(body)
+    if is_short and (kind := _type_of_numbers(body.translate(None, b"0123456789-"))):
         try:
             if instances := _ONLY_INSTANCES.decode(body).instances:
                 return Query(target, body, media.JSON, (target, kind), len(instances), (instances, _NO_FIELDS))
@@ -66,7 +70,7 @@ def prepare_instances(target: Target, body: bytes, *, mergeable: bool) -> Query:
     fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"instances": […]}')
     array = bytes(fields.pop("instances", b"")) if mergeable else b""
     instances = jsontext.ARRAY.decode(array) if array.startswith(b"[") else []
-    if not instances:
+    if not instances or rows.may_be_rounded(array):
         return Query(target, body, media.JSON)
     group = target, rows.row_type(array, len(instances)) + (jsontext.encode(fields) if fields else b"")
     return Query(target, body, media.JSON, group, len(instances), (instances, fields))

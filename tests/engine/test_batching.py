@@ -73,6 +73,48 @@ def test_a_limit_that_was_raised_is_found_again(sim, model):
     assert len(model.calls[-1].rows) == 16
 
 
+def with_field(make):
+    return lambda call: web.json_response({"predictions": call.rows, "more": make(call.rows)})
+
+
+@pytest.mark.parametrize("make", [lambda rows: f"customer {rows[0]}", len, lambda rows: {"sum": sum(rows)}])
+def test_a_field_that_is_about_one_request_or_the_call_reaches_no_other(sim, model, make):
+    model.behaviour = with_field(make)
+    sim.send_all({n: rows(n) for n in range(800)})
+    sim.forwarder(model, max_batch=8, concurrency=4)
+
+    outputs = {int(id): result["output"] for id, result in sim.results.by_id(800).items()}
+    assert outputs == {n: {"predictions": [n], "more": make([n])} for n in range(800)}
+    sim.until(lambda: "its `more`" in sim.log and "`shared_fields`" in sim.log)
+    assert sim.log.count("cannot be shared out") == 1 and len(model.calls) < 820
+
+
+def test_a_run_of_one_callers_requests_does_not_make_their_echo_a_constant(sim, model):
+    model.behaviour = with_field(lambda rows: rows[0]["who"])
+    sim.send_all({n: rows({"who": "ann" if n < 100 or n % 8 == 0 else "bob", "n": n}) for n in range(200)})
+    sim.forwarder(model, max_batch=8, concurrency=1)
+    outputs = [result["output"] for result in sim.results.by_id(200).values()]
+    assert all(output["more"] == output["predictions"][0]["who"] for output in outputs)
+
+
+@pytest.mark.parametrize(
+    ("make", "settings", "body"),
+    [
+        (lambda rows: "version 3", {}, rows),
+        (lambda rows: "version 3", {}, lambda n: rows(1)),
+        (sum, {"shared_fields": ["more"]}, rows),
+        (lambda rows: ["cat", "dog"], {"shared_fields": ["more"]}, rows),
+    ],
+)
+def test_a_field_that_is_the_same_for_all_or_named_as_harmless_is_copied(sim, model, make, settings, body):
+    model.behaviour = with_field(make)
+    sim.send_all({n: body(n) for n in range(800)})
+    sim.forwarder(model, max_batch=8, concurrency=4, **settings)
+
+    assert all("more" in result["output"] for result in sim.results.by_id(800).values())
+    assert len(model.calls) < 150 and "singly" not in sim.log
+
+
 class Miscounting(V1):
     def split(self, reply, queries):
         return super().split(reply, queries)[1:]

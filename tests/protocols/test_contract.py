@@ -67,7 +67,8 @@ def test_a_batched_answer_equals_the_single_one_and_a_bad_row_fails_alone(
 ):
     server = request.getfixturevalue(name)
     bus.send_all({n: form.request([[1.5, -1.5, 1.0]] if n == 5 else rows_for(n)) for n in range(16)})
-    forwarder(bus, name, server, protocol, transport, max_batch=8, max_wait="200ms")
+    shared = ["meta.tags.model"] if name == "seldon" else []  # so that its very first requests are merged
+    forwarder(bus, name, server, protocol, transport, max_batch=8, max_wait="200ms", shared_fields=shared)
     batched = bus.results.by_id(16)
 
     assert batched.pop("5")["error"]["code"] in ("model_error", "invalid_request")

@@ -12,6 +12,7 @@ from inferbus.config import ModelSettings
 from inferbus.errors import InvalidRequest
 from inferbus.protocols import make_protocol
 from inferbus.protocols.base import Reply, Unsplittable
+from inferbus.protocols.v2.codec import response_from_json
 
 
 def protocol_for(name):
@@ -113,6 +114,82 @@ def test_rows_that_a_server_would_read_as_another_type_do_not_merge(one, other):
     v1, seldon = protocol_for("v1"), protocol_for("seldon")
     assert len({prepare(v1, {"instances": rows}).group for rows in (one, other)}) == 2
     assert len({prepare(seldon, {"data": {"ndarray": rows}}).group for rows in (one, other)}) == 2
+
+
+EDGES = st.sampled_from(
+    [1, -1, 2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63), 2**63, 2**64 - 1, 2**64, -(2**63) - 1, 0.5]
+)
+
+
+@given(st.lists(st.lists(EDGES, min_size=2, max_size=2), max_size=8))
+def test_integers_of_any_size_come_back_the_same_merged_as_alone(rows):
+    def check(name, request, model):
+        bodies = [request(row) for row in rows]
+        alone = [json.dumps(model(body), sort_keys=True) for body in bodies]
+        assert answers_in_batches(protocol_for(name), bodies, model) == alone
+
+    def echo(values):
+        return np.array(values).tolist()
+
+    def seldon(body):
+        tensor = body["data"]["tensor"]
+        return {"data": {"tensor": tensor | {"values": echo(tensor["values"])}}}
+
+    check("v1", lambda row: {"instances": [row]}, lambda body: {"predictions": echo(body["instances"])})
+    check(
+        "seldon", lambda row: {"data": {"ndarray": [row]}}, lambda b: {"data": {"ndarray": echo(b["data"]["ndarray"])}}
+    )
+    check("seldon", lambda row: {"data": {"tensor": {"shape": [1, 2], "values": row}}}, seldon)
+
+
+@pytest.mark.parametrize(
+    ("row", "merges"),
+    [
+        ([2**63 - 1, -(2**63)], True),
+        ([0.1234567890123456789, "18446744073709551615"], True),
+        ({"id": 2**53 + 1, "score": 0.5}, True),
+        ([2**53 + 1, 0.5], False),
+        ([2**53 + 1, None], False),
+        ({"id": 2**63}, False),
+    ],
+)
+def test_only_an_integer_that_could_be_rounded_makes_a_request_go_alone(row, merges):
+    assert (prepare(protocol_for("v1"), {"instances": [row]}).group is not None) == merges
+
+
+@pytest.mark.parametrize(
+    ("name", "answer", "fields"),
+    [
+        ("v1", {"predictions": [1], "echo": 1, "error": None}, ["echo"]),
+        ("openai", {"data": [], "object": "list", "model": "m", "usage": {}, "echo": 1}, ["echo"]),
+        (
+            "seldon",
+            {"data": {"names": [], "ndarray": []}, "meta": {"puid": "p", "tags": {"echo": 1}}, "status": {"info": "a"}},
+            ["meta.tags.echo", "status"],
+        ),
+        (
+            "v2",
+            {
+                "model_name": "m",
+                "parameters": {"content_type": "np", "echo": 1},
+                "outputs": [{"name": "y", "shape": [1], "data": [1], "parameters": {"echo": 1}, "note": 1}],
+                "more": 1,
+            },
+            ["more", "outputs.y.note", "outputs.y.parameters.echo", "parameters.echo"],
+        ),
+    ],
+)
+def test_each_protocol_names_the_fields_that_it_does_not_define(name, answer, fields):
+    assert sorted(protocol_for(name).other_fields(reply(answer))) == fields
+
+
+def test_a_v2_reply_has_the_same_other_fields_in_protobuf_as_in_json():
+    protocol = make_protocol("m", ModelSettings(url="grpc://127.0.0.1:1", protocol="v2", max_batch=64))
+    tensor = {"name": "y", "shape": [1], "datatype": "INT64", "data": [1], "parameters": {"echo": "a"}}
+    as_json = reply({"parameters": {"echo": 1}, "outputs": [tensor]})
+    as_protobuf = Reply(response_from_json(as_json.body).SerializeToString(), "application/x-protobuf")
+    expected = {"parameters.echo": b"1", "outputs.y.parameters.echo": b'"a"'}
+    assert protocol.other_fields(as_protobuf) == protocol.other_fields(as_json) == expected
 
 
 @pytest.mark.parametrize(("shape", "data"), [([1, 2], [1]), ([1, 2], [1, 2, 3]), ([], [1]), ([0, 2], []), ([1], 1)])

@@ -36,7 +36,7 @@ def test_every_kind_of_payload_and_feedback(bus, seldon, transport):
         "feedback",
         headers={"inferbus-method": "feedback"},
     )
-    bus.forwarder(getattr(seldon, transport), "seldon", max_batch=2, max_wait="300ms")
+    bus.forwarder(getattr(seldon, transport), "seldon", max_batch=2, max_wait="300ms", shared_fields=["meta.tags"])
 
     results = bus.results.by_id(9)
     outputs = {id: result["output"] for id, result in results.items()}

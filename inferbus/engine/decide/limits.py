@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from math import inf
 
 from inferbus.engine.request import Batch, Call
+from inferbus.protocols.base import NotYetShared, Unsplittable
 
 STRIKES = 3
 MEMORY = 300.0
 MAX_GROUPS = 1000
+MAX_SAID = 20  # a reply's fields may have no end of names
 
 
 @dataclass(slots=True)
@@ -61,13 +63,16 @@ class BatchLimits:
     def stated(self, call: Call, rows: int) -> None:
         self._learnt(call).limit, self.has_limits = rows, True
 
-    def unsplittable(self, call: Call, why: str) -> None:
+    def unsplittable(self, call: Call, why: Unsplittable) -> None:
+        if isinstance(why, NotYetShared):  # its requests now go singly, which will tell
+            return
         learnt = self._learnt(call)
         learnt.unsplittable += 1
-        self._say_once(
-            "unsplittable",
-            f"a merged reply cannot be shared out ({why}), so such requests go singly; lower max_batch to 1",
-        )
+        field = "".join(str(why).split("`")[1:2])  # each is named once
+        if len(self._said) < MAX_SAID:
+            self._say_once(
+                f"unsplittable {field}", f"requests go singly, as a merged reply cannot be shared out: {why}"
+            )
         if learnt.unsplittable >= STRIKES:
             learnt.limit, self.has_limits = 0, True
 

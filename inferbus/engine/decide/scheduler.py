@@ -116,7 +116,7 @@ class Scheduler:
         if isinstance(why, TooManyRows):
             self.limits.stated(call, why.most_rows)
         else:
-            self.limits.unsplittable(call, str(why))
+            self.limits.unsplittable(call, why)
         left = call.batch
         while left:
             size = self.limits.fit(left) if isinstance(why, TooManyRows) else 1

@@ -1,7 +1,7 @@
 """Merging and splitting of Seldon messages in JSON. Only `data` has rows: as ndarray, tensor or tftensor."""
 
 import base64
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -10,9 +10,20 @@ from msgspec.json import Decoder
 
 from inferbus.payload import jsontext, media
 from inferbus.protocols import rows
-from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_reply, parse_request, share_out
+from inferbus.protocols.base import (
+    Query,
+    Reply,
+    Target,
+    Unsplittable,
+    is_shared,
+    not_shared,
+    parse_reply,
+    parse_request,
+    share_out,
+)
 
 _SHAPE = Decoder(list[int])
+_DEFINED_IN_META = "puid", "routing", "requestPath", "metrics"
 _ITEM_BYTES = {"8": 1, "BOOL": 1, "16": 2, "HALF": 2, "32": 4, "FLOAT": 4, "64": 8, "DOUBLE": 8}
 
 
@@ -46,8 +57,10 @@ def prepare(target: Target, body: bytes, *, mergeable: bool) -> Query:
         return query
     puid = meta.pop("puid", None)
     kind: Hashable = table.form, table.row_shape, table.dtype, table.field
-    if table.form == "ndarray":
-        kind = rows.row_type(jsontext.encode(table.values), table.rows)
+    if table.form != "tftensor":  # which alone names its type
+        if rows.may_be_rounded(array := jsontext.encode(table.values)):
+            return query
+        kind = kind, rows.row_type(array, table.rows)
     query.group = kind, jsontext.encode([data, meta])
     query.rows, query.parsed = table.rows, _Parsed(table, data, meta, puid)
     return query
@@ -61,17 +74,18 @@ def merge(queries: Sequence[Query]) -> Query:
     return Query(queries[0].target, jsontext.encode(message | ({"meta": first.meta} if first.meta else {})), media.JSON)
 
 
-def split(reply: Reply, queries: Sequence[Query]) -> list[Reply]:
+def split(reply: Reply, queries: Sequence[Query], shared_fields: Collection[str] = ()) -> list[Reply]:
     fields = parse_reply(reply, jsontext.OBJECT)
     try:
         data, meta = jsontext.decode(fields["data"], jsontext.OBJECT), _meta(fields)
         table = _take_table(data)
-    except (ValueError, LookupError, TypeError) as error:
-        raise Unsplittable(f"it has no `data` with rows: {error}") from None
+    except (ValueError, LookupError, TypeError):
+        raise Unsplittable("it has no `data` with rows") from None
     if table.rows != sum(query.rows for query in queries):
         raise Unsplittable(f"it has {table.rows} rows")
-    if b"[" in rows.skeleton(bytes(meta.get("tags", b""))):
-        raise Unsplittable("its `meta.tags` holds a list, which may belong to the rows")
+    for name, value in rows.members(meta.get("tags", b""), "meta.tags.").items():
+        if b"[" in rows.skeleton(value) and not is_shared(name, shared_fields):
+            raise not_shared(name, "holds a list, which may belong to the rows")
     replies = []
     for query, values in zip(queries, share_out(table.values, queries, len(table.values) // table.rows), strict=True):
         own: dict[str, object] = {**fields, "data": data | _render(table, query.rows, values)}
@@ -79,6 +93,13 @@ def split(reply: Reply, queries: Sequence[Query]) -> list[Reply]:
             own["meta"] = meta | {"puid": query.parsed.puid}
         replies.append(Reply(jsontext.encode(own), reply.content_type))
     return replies
+
+
+def other_fields(reply: Reply) -> dict[str, bytes]:
+    fields = rows.members(reply.body)
+    data, meta = fields.pop("data", b""), rows.members(fields.pop("meta", b""), "meta.", _DEFINED_IN_META)
+    tags = rows.members(meta.pop("meta.tags", b""), "meta.tags.")
+    return fields | meta | tags | rows.members(data, "data.", ("names", "ndarray", "tensor", "tftensor"))
 
 
 def _meta(fields: dict[str, Raw]) -> dict[str, Raw]:

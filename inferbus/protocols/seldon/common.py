@@ -1,7 +1,7 @@
 """What Seldon is over both transports."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from inferbus.config.protocols import BUILT_IN
@@ -41,7 +41,10 @@ class Seldon(ModelProtocol):
         return batches.merge(queries)
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
-        return batches.split(reply, queries)
+        return batches.split(reply, queries, self.settings.shared_fields)
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        return batches.other_fields(reply)
 
 
 def converted(query: Query) -> bytes:

@@ -51,7 +51,8 @@ class TorchServe(ModelProtocol):
         # Only this envelope takes many rows in a call. Without it, TorchServe does its own batching.
         if self.batching and self._envelope == "kserve" and asked.rows and target.method == "predict":
             others = asked.form == "v1" and len(jsontext.decode(body, jsontext.OBJECT)) > 1
-            query.group = None if others else (target, rows.row_type(_array(asked.rows), len(asked.rows)))
+            if not (others or rows.may_be_rounded(array := _array(asked.rows))):
+                query.group = target, rows.row_type(array, len(asked.rows))
         return query
 
     async def call(self, query: Query) -> Reply:

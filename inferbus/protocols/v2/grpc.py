@@ -1,6 +1,6 @@
 """V2 over gRPC. JSON requests travel as raw tensors, and protobuf ones as they came."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
@@ -9,10 +9,11 @@ from grpc import StatusCode
 
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
-from inferbus.payload import media
+from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Description, Query, Readiness, Reply, Target
 from inferbus.protocols.grpc import GrpcProtocol
 from inferbus.protocols.v2 import binary, codec, proto_batches
+from inferbus.protocols.v2.json_batches import other_fields_of_json
 from inferbus.protocols.v2.metadata import Kind, Metadata
 from inferbus.protocols.v2.rest import is_loading
 from inferbus.transport.faults import Cause, Fault
@@ -69,6 +70,13 @@ class V2Grpc(GrpcProtocol):
             )
             for query, part in zip(queries, parts, strict=True)
         ]
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        if reply.content_type == media.JSON:
+            return other_fields_of_json(reply.body)
+        response = codec.parse_response(reply.body)
+        outputs = [codec.outline_of(tensor, {}) for tensor in response.tensors]
+        return other_fields_of_json(jsontext.encode(codec.response_fields(response) | {"outputs": outputs}))
 
     async def describe(self, target: Target) -> Description:
         return await self._metadata.describe(target) if self.batching else Description()

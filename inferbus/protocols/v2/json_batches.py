@@ -1,6 +1,7 @@
 """Merging and splitting of V2 messages in JSON, without parsing their values."""
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from inferbus.protocols.base import Query, Reply, Target, Unsplittable, parse_re
 
 EXAMPLE = 'a V2 request such as {"inputs": [{"name", "shape", "datatype", "data"}]}'
 SEQUENCE = "sequence_id"  # a request with this parameter changes the model's state, so it is never merged
+# Those of a reply that the protocol's extensions define, and which say nothing of any request's content.
+DEFINED_PARAMETERS = "content_type", SEQUENCE, "sequence_start", "sequence_end", "triton_final_response"
 
 
 class _Tensor(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -57,7 +60,7 @@ def _group(target: Target, request: _Request) -> Hashable | None:
     for tensor in request.inputs:
         data = bytes(tensor.data)
         # Without this check, a short request and a long one would add up and shift each other's rows.
-        if tensor.shape[0] != count or _count_values(data) != prod(tensor.shape):
+        if tensor.shape[0] != count or _count_values(data) != prod(tensor.shape) or rows.may_be_rounded(data):
             return None
         layout = (rows.skeleton(data).count(b"[") - 1) // count
         group += tensor.name, tensor.datatype, *tensor.shape[1:], bytes(tensor.parameters), layout
@@ -100,6 +103,18 @@ def split_json(reply: Reply, queries: Sequence[Query]) -> list[Reply]:
             own["id"] = query.parsed.id
         replies.append(Reply(jsontext.encode(own), reply.content_type))
     return replies
+
+
+def other_fields_of_json(body: bytes) -> dict[str, bytes]:
+    fields = rows.members(body, but=("model_name", "model_version", "id"))
+    outputs = fields.pop("outputs", b"[]")
+    fields |= rows.members(fields.pop("parameters", b""), "parameters.", DEFINED_PARAMETERS)
+    with suppress(jsontext.NotJson):
+        for tensor in jsontext.decode(outputs, _TENSORS):
+            prefix = f"outputs.{bytes(tensor.get('name', b'')).decode()[1:-1]}."
+            fields |= rows.members(tensor.get("parameters", b""), f"{prefix}parameters.", DEFINED_PARAMETERS)
+            fields |= {prefix + name: bytes(tensor[name]) for name in tensor.keys() - _Tensor.__struct_fields__}
+    return fields
 
 
 def _split_tensor(tensor: dict[str, Raw], queries: Sequence[Query]) -> list[dict[str, object]]:

@@ -1,7 +1,7 @@
 """V2 over HTTP. Its codecs are imported only when a request needs them, since numpy and protobuf are slow to load."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Description, Query, Readiness, Reply, Target
 from inferbus.protocols.replies import Shape
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment
-from inferbus.protocols.v2.json_batches import merge_json, prepare_json, split_json
+from inferbus.protocols.v2.json_batches import merge_json, other_fields_of_json, prepare_json, split_json
 from inferbus.protocols.v2.metadata import Encodings, Kind, Metadata, is_restricted
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import Response
@@ -71,6 +71,9 @@ class V2Rest(RestProtocol):
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         return split_json(reply, queries)
+
+    def other_fields(self, reply: Reply) -> Mapping[str, bytes]:
+        return other_fields_of_json(reply.body)
 
     async def describe(self, target: Target) -> Description:
         return await self._metadata.describe(target) if self.batching else Description()
