@@ -17,7 +17,7 @@ import uvloop
 from confluent_kafka import Producer
 
 from benchmarks.rig import INFERBUS, REQUEST, Rig, median_and_spread, print_table, run_parts, wait_until
-from inferbus.client.records import new_id
+from inferbus.requester.records import new_id
 from inferbus.runtime.processes import free_port, is_listening
 
 CONNECTIONS, SECONDS = 128, 8

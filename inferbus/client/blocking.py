@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar, Unpack
 import uvloop
 
 from inferbus.client.asynchronous import AsyncClient, ConfigSource, RequestState
-from inferbus.client.records import RequestOptions
 from inferbus.errors import InferbusError
+from inferbus.requester.records import RequestOptions
 from inferbus.runtime.loop import close_loop
 from inferbus_schemas.result import Result
 
@@ -61,8 +61,8 @@ class Client:
         """Every result of a model. Without `follow`, it ends at the topic's present end."""
         return self._iterate(self._client.results(name, from_beginning=from_beginning, follow=follow))
 
-    def state(self, name: str, request_id: str, *, since: float = 86400) -> RequestState:
-        """Whether a request is pending, started or done. An id of your own is sought `since` seconds back."""
+    def state(self, name: str, request_id: str, *, since: float | None = None) -> RequestState:
+        """Returns the newest outcome, or why there is none. An id of your own is sought `since` seconds back."""
         return self._wait(self._client.state(name, request_id, since=since))
 
     def cancel(self, name: str, *ids: str, batch_id: str | None = None) -> None:

@@ -8,9 +8,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from inferbus.client.agreement import Comparer, Comparison
-from inferbus.client.lookup import CLOCK_SKEW_MS
-from inferbus.client.records import parse_result
-from inferbus.client.stored import stored_output
 from inferbus.client.variants import find_variant, in_force
 from inferbus.config import Config
 from inferbus.control.topic import with_layout
@@ -20,6 +17,9 @@ from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
 from inferbus.payload import jsontext
 from inferbus.payload.store import PayloadStore, open_store
+from inferbus.requester.history import CLOCK_SKEW_MS
+from inferbus.requester.records import parse_result
+from inferbus.requester.stored import stored_output
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.result import MAIN, Result
 

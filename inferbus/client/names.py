@@ -4,11 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 from inferbus.config import Config
-from inferbus.config.topics import in_queue
-from inferbus.config.values import is_name, nearest
 from inferbus.control.state import ControlState
-from inferbus.control.topic import read_control, with_layout
-from inferbus.errors import InferbusError
+from inferbus.control.topic import read_control
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.groups import committed_offsets, count_members
@@ -39,17 +36,6 @@ async def why_unserved(admin: Admin, config: Config, name: str) -> str | None:
     close = [each for each in similar if each in sure or (await read_control(admin, config, each)).layout]
     hint = f"did you mean `{close[0]}`?" if close else "check the name, or start its forwarder or its stages"
     return f"nothing has ever served {name}; {hint}"
-
-
-async def check_queue(admin: Admin, config: Config, name: str, queue: str) -> None:
-    """Raises unless the config or the name's service has the queue. If neither can say, its topic must be there."""
-    config = await with_layout(admin, config, name)
-    topics = config.topics(name)
-    if queue in topics.queues:
-        return
-    if config.knows(name) or not (is_name(queue) and await exists(admin, in_queue(topics.requests, queue))):
-        hint = nearest(queue, topics.queues) if topics.queues[1:] else "add it under `queues`, and start its service"
-        raise InferbusError(f"{name} has no queue {queue!r}; {hint}")
 
 
 async def why_unheard(admin: Admin, config: Config, name: str, control: ControlState) -> str | None:

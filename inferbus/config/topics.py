@@ -26,6 +26,7 @@ class Topics:
     source_queue: str = DEFAULT_QUEUE
     variants: tuple[Variant, ...] = ()
     dialect: str = "native"
+    later_stages: tuple[str, ...] | None = None  # a pipeline's, after its first; None if that is not known
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -63,7 +64,7 @@ class Topics:
         return Layout(
             self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
-            dialect=self.dialect,
+            dialect=self.dialect, later_stages=[*(self.later_stages or ())], replies=[*self.replies],
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -119,6 +120,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         emits=tuple(dict.fromkeys(emit.topic for emit in owner.emit)),
         has_all_results=owner.results == "all",
         queues=tuple(dict.fromkeys([DEFAULT_QUEUE, *owner.queues])),
+        later_stages=tuple(steps)[1:],
         source_queue=owner.source.queue if owner.source else DEFAULT_QUEUE,
         variants=tuple(
             each.in_layout(label, stage) for stage in steps for label, each in steps[stage].variants.items()
@@ -131,6 +133,8 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     named = Topics(usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies)
     named = replace(named, queues=(DEFAULT_QUEUE, *layout.queues), source_queue=layout.source_queue)
     named = replace(named, variants=tuple(layout.variants), dialect=layout.dialect)
+    if layout.later_stages is not None and layout.replies is not None:
+        named = replace(named, later_stages=tuple(layout.later_stages), replies=tuple(layout.replies))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 

@@ -81,7 +81,7 @@ class Reader:
         left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
         if left:
             self._seek({partition: starts[partition] for partition in left})
-        heard_at = monotonic()
+        heard_at, reached = monotonic(), dict(starts)
         while left:
             fetched = await self._consumer.getmany(timeout_ms=100, max_records=1000)
             for partition, records in fetched.items():
@@ -90,7 +90,10 @@ class Reader:
                 if only_first:
                     left[partition] = 0
             # By position, because a partition may end in a gap.
-            for partition in [p for p, end in left.items() if await self._consumer.position(p) >= end]:
+            positions = {partition: await self._consumer.position(partition) for partition in left}
+            if positions != reached:  # a sieve may pass over every batch for a long time
+                heard_at, reached = monotonic(), positions
+            for partition in [each for each, end in left.items() if positions[each] >= end]:
                 self._consumer.pause(partition)
                 del left[partition]
             if monotonic() - heard_at > self._patience:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import (
@@ -14,6 +15,7 @@ from aiokafka.errors import (
     NoError,
     PolicyViolationError,
     TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
     for_code,
 )
 from aiokafka.protocol.metadata import MetadataRequest
@@ -140,7 +142,7 @@ class OwnTopics:
 async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
     """No partitions means that the topic does not exist."""
     async for _ in tries(1):  # a broker may not yet have heard of a new topic
-        partitions, brokers = await _describe(admin, [topic])
+        partitions, brokers, _ = await _describe(admin, [topic])
         if partitions or brokers == 1:
             break
     return partitions.get(topic, [])
@@ -148,6 +150,16 @@ async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
 
 async def exists(admin: AIOKafkaAdminClient, topic: str) -> bool:
     return topic in (await _describe(admin, [topic])).partitions
+
+
+async def existing_partitions(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> list[TopicPartition]:
+    """Returns the partitions of those topics that exist. It raises if this user may not see whether one does."""
+    if not (wanted := sorted(topics)):
+        return []
+    description = await _describe(admin, wanted)
+    if description.hidden:
+        raise TopicAuthorizationFailedError(description.hidden)
+    return [TopicPartition(topic, number) for topic, numbers in description.partitions.items() for number in numbers]
 
 
 async def topic_config(admin: AIOKafkaAdminClient, topic: str) -> dict[str, str]:
@@ -166,10 +178,14 @@ async def retention_of(admin: AIOKafkaAdminClient, topic: str) -> float | None:
 class _Description(NamedTuple):
     partitions: dict[str, list[int]]  # of the topics that exist
     brokers: int
+    hidden: set[str]  # the topics that this user may not see
 
 
 async def _describe(admin: AIOKafkaAdminClient, topics: list[str]) -> _Description:
     """The admin client's own methods either fetch every topic of the cluster, or let the broker create these."""
     cluster = (await ask(admin, MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
     found = {each["topic"]: sorted(part["partition"] for part in each["partitions"]) for each in cluster["topics"]}
-    return _Description({topic: numbers for topic, numbers in found.items() if numbers}, len(cluster["brokers"]))
+    hidden = {each["topic"] for each in cluster["topics"] if each["error_code"] == TopicAuthorizationFailedError.errno}
+    return _Description(
+        {topic: numbers for topic, numbers in found.items() if numbers}, len(cluster["brokers"]), hidden
+    )

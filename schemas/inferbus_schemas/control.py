@@ -92,6 +92,8 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     source_queue: str = DEFAULT_QUEUE
     variants: list[Variant] = []
     dialect: str = "native"
+    later_stages: list[str] | None = None  # a pipeline's, after its first
+    replies: list[str] | None = None  # the patterns of its reply topics
 
     @property
     def key(self) -> str:

@@ -9,15 +9,14 @@ from time import monotonic
 
 import msgspec
 
-from inferbus.client.records import headers_of, parse_result
-from inferbus.client.stored import store_if_large, stored_output
 from inferbus.errors import InferbusError, InvalidRequest, TooLarge
-from inferbus.kafka.errors import TOO_LARGE
 from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record, TopicPartition
-from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.payload import jsontext, media
 from inferbus.payload.store import PayloadStore, StoreUnavailable
+from inferbus.requester.records import headers_of, parse_result
+from inferbus.requester.requester import Requester
+from inferbus.requester.stored import stored_output
 from inferbus.runtime.waits import WakeUp
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.ledger import JobLedger, SavedRow
@@ -86,20 +85,15 @@ class Job:
         return len(self._in_flight)
 
     async def run(
-        self,
-        topic: str,
-        writer: Writer,
-        reader: Reader,
-        store: PayloadStore | None,
-        watch: Callable[[float], Awaitable[None]],
+        self, topic: str, requester: Requester, reader: Reader, watch: Callable[[float], Awaitable[None]]
     ) -> None:
         """`watch` is given the seconds without a result, several times a second, and raises to stop the job."""
-        self._store = store
+        self._store = requester.store
         starts = await self._catch_up(reader)
         try:
             async with asyncio.TaskGroup() as tasks:
                 helpers = tasks.create_task(self._collect(reader.follow(starts))), tasks.create_task(self._watch(watch))
-                await self._publish(topic, writer)
+                await self._publish(topic, requester)
                 while self._in_flight:
                     await self._room.sleep()
                 for helper in helpers:
@@ -127,7 +121,7 @@ class Job:
         self._save()
         return ends
 
-    async def _publish(self, topic: str, writer: Writer) -> None:
+    async def _publish(self, topic: str, requester: Requester) -> None:
         rate, next_at = self._pace.rate, monotonic()
         while True:
             room = min(
@@ -142,7 +136,7 @@ class Job:
             if rate:
                 await asyncio.sleep(next_at - monotonic())
                 next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
-            await self._write(messages, writer)
+            await self._send(messages, requester)
             self._save_if_much()
             self._check_errors()
 
@@ -172,24 +166,16 @@ class Job:
                     break
         return messages if read else None
 
-    async def _write(self, messages: list[Message], writer: Writer) -> None:
+    async def _send(self, messages: list[Message], requester: Requester) -> None:
         await asyncio.sleep(0)
-        if self._store:
-            messages = [sendable for message in messages if (sendable := await self._store_if_large(message))]
-        for message, error in await writer.write(messages) if messages else ():
-            if not isinstance(error, TOO_LARGE):
-                raise Stopped(explain_unwritten(message, error))
-            problem = Problem(explain_unwritten(message, error), ErrorCode.TOO_LARGE)
-            self._refuse(message.origin, self._take(message.origin), problem)
-
-    async def _store_if_large(self, message: Message) -> Message | None:
         try:
-            return await store_if_large(self._store, message)
-        except TooLarge as error:
-            self._refuse(message.origin, self._take(message.origin), Problem(str(error), ErrorCode.TOO_LARGE))
-            return None
+            unsent = await requester.send_all(messages)
         except StoreUnavailable as error:
             raise Stopped(str(error)) from None
+        for message, reason in unsent:
+            if not isinstance(reason, TooLarge):
+                raise Stopped(str(reason))
+            self._refuse(message.origin, self._take(message.origin), Problem(str(reason), ErrorCode.TOO_LARGE))
 
     async def _finish_stored(self, index: int, result: Result) -> None:
         """Puts the output back in its place, and saves it at once, since it is large."""

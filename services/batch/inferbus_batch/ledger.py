@@ -133,6 +133,6 @@ def open_ledger(path: Path) -> Iterator[JobLedger]:
             database.executescript(f"BEGIN; {''.join(_MIGRATIONS[version:])} PRAGMA user_version = {FORMAT}; COMMIT")
             yield JobLedger(database)
     except sqlite3.Error as error:
-        if "locked" in str(error):
+        if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
             raise InferbusError(f"another job is using {path}; wait for it, or choose another output") from None
         raise InferbusError(f"cannot use the job's ledger {path}: {error}") from None

@@ -6,17 +6,14 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from inferbus.client.names import check_queue
 from inferbus.config import Config, Topics
 from inferbus.config.topics import in_queue
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import Admin, open_admin, open_producer
+from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
-from inferbus.kafka.topics import ensure_topics
-from inferbus.kafka.writer import Writer
-from inferbus.payload.store import open_store
+from inferbus.requester.requester import open_requester
 from inferbus.runtime import loop
 from inferbus_batch.commands import Commands, listening
 from inferbus_batch.job import Cancelled, Job, Stopped
@@ -89,14 +86,13 @@ async def _run(
         if idle > 5 and patience.check_model:
             await patience.check_model()
 
-    async with open_admin(kafka) as admin, open_producer(kafka) as producer:
-        if queue is not None:
-            await check_queue(admin, config, name, queue)
-        await ensure_topics(admin, kafka, [requests, topics.results])
+    async with open_requester(config, "inferbus-batch") as requester:
+        admin = requester.admin
+        await requester.prepare(name, queue, requests, topics.results)
         try:
             watching = nullcontext() if own else listening(admin, config, commands)
             async with watching, open_reader(admin, kafka, topics.results) as reader:
-                await job.run(requests, Writer(producer), reader, open_store(config.payloads), watch)
+                await job.run(requests, requester, reader, watch)
         finally:
             if own:
                 own.children.stop()

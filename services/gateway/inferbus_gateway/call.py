@@ -8,9 +8,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from inferbus.client.records import RequestOptions
 from inferbus.config.values import parse_duration
 from inferbus.payload import jsontext, media
+from inferbus.requester.records import RequestOptions
 from inferbus_gateway.desk import Desk, Ticket
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.tokens import Caller

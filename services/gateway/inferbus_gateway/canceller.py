@@ -11,17 +11,16 @@ from inferbus.config.steps import CONTROL_CONFIG
 from inferbus.control.state import ControlState, message_for
 from inferbus.control.topic import cancels_of, read_control
 from inferbus.errors import TooManyCancels
-from inferbus.kafka.connect import Admin
 from inferbus.kafka.topics import ensure_topics
-from inferbus_gateway.publisher import Publisher
+from inferbus.requester.requester import Requester
 from inferbus_gateway.shared import Shared
 
 STATE_KEPT = 2.0  # before the control topic is read again
 
 
 class Canceller:
-    def __init__(self, admin: Admin, config: Config, name: str, origin: str, publisher: Publisher) -> None:
-        self._admin, self._config, self._publisher = admin, config, publisher
+    def __init__(self, requester: Requester, config: Config, name: str, origin: str) -> None:
+        self._admin, self._config, self._sender = requester.admin, config, requester.sender
         self._name, self._origin = name, origin
         self._state, self._read_at = ControlState(), -inf
         self._wanted: dict[str, int] = {}  # each id, with the time up to which its requests are meant
@@ -45,5 +44,5 @@ class Canceller:
             cancels = [replace(each, at_ms=max(wanted.values()), origin=self._origin) for each in cancels_of(ids)]
             for cancel in cancels:
                 self._state.add(cancel)
-            await asyncio.gather(*(self._publisher.publish(message_for(topic, each)) for each in cancels))
+            await asyncio.gather(*(self._sender.send(message_for(topic, each)) for each in cancels))
         return set(ids)

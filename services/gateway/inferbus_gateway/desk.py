@@ -3,32 +3,33 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from inferbus.client.records import RequestOptions, request_message
-from inferbus.client.stored import store_if_large
 from inferbus.config import Config
-from inferbus.kafka.connect import Admin
+from inferbus.errors import InferbusError
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Message, Record
-from inferbus.payload.store import open_store
+from inferbus.requester.history import CLOCK_SKEW_MS, newest, status_of
+from inferbus.requester.lookup import State
+from inferbus.requester.records import RequestOptions, as_spelled, request_message
+from inferbus.requester.requester import Requester
+from inferbus.requester.stored import store_if_large
 from inferbus.runtime.clock import epoch_ms
 from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
-from inferbus_gateway.index import Entry, last_results
-from inferbus_gateway.publisher import Publisher
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.shared import KAFKA_PATIENCE, from_store, in_background, in_time
 from inferbus_gateway.tokens import Caller
-from inferbus_gateway.watch import Watch, outcome_in
+from inferbus_gateway.watch import Watch
 from inferbus_schemas import headers as h
 from inferbus_schemas.control import DEFAULT_QUEUE, HANG_UP
 
 log = logging.getLogger(__name__)
 
-CLOCK_SKEW_MS = 60_000
+UNKNOWN = State("unknown")
 
 
 class Ticket(NamedTuple):
@@ -36,27 +37,15 @@ class Ticket(NamedTuple):
 
     watch: Watch
     id: str
-
-
-class State(NamedTuple):
-    status: str  # `pending`, `started`, or the outcome's
-    result: Record | None = None
+    is_new: bool = False  # this call has sent it, under an id that no other request has
 
 
 class Desk:
-    def __init__(
-        self,
-        config: Config,
-        admin: Admin,
-        probe: Probe,
-        publisher: Publisher,
-        tracing: Callable[[Message], AbstractContextManager[object]],
-    ) -> None:
+    def __init__(self, config: Config, requester: Requester, probe: Probe) -> None:
         self.settings = config.gateway
-        self.directory = Directory(config, admin, probe)
-        self.store = open_store(config.payloads)
-        self.admin = admin
-        self._probe, self._publisher, self._tracing = probe, publisher, tracing
+        self.directory = Directory(config, requester.admin, probe)
+        self.store, self.admin = requester.store, requester.admin
+        self._requester, self._probe = requester, probe
         self.is_closing = False
         self._waiting = 0
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
@@ -89,50 +78,60 @@ class Desk:
         except asyncio.CancelledError:  # its caller has hung up, and the broker may have it all the same
             self.abandon(Ticket(watch, request_id))
             raise
-        return Ticket(watch, request_id)
+        return Ticket(watch, request_id, is_new=True)
 
     async def find(self, caller: Caller, name: str, request_id: str) -> Ticket:
         if not caller.operator:
             caller.check(name)
-        watch = await self.directory.watch_of(name, caller)
-        if not _may_see(caller, await in_time(watch.find(_as_bytes(request_id)))):
-            raise Refusal(404, f"{name} has no request {request_id[:100]!r}: it was never sent, or has left its topics")
-        return Ticket(watch, request_id)
+        return Ticket(await self.directory.watch_of(name, caller), as_spelled(request_id))
 
-    async def search(self, caller: Caller, request_id: str) -> list[Ticket]:
-        """Among all names."""
-        wanted = _as_bytes(request_id)
-        watches = [watch for watch in self._watches_for(caller) if watch.known(wanted)]
+    async def search(self, caller: Caller, request_id: str) -> list[tuple[Ticket, State]]:
+        """Returns the id's state in each name that knows it."""
+        request_id = as_spelled(request_id)
+        watches = [watch for watch in self._watches_for(caller) if watch.known(request_id)]
         if not watches:
             await self.directory.look()
             watches = self._watches_for(caller)
-        doubts = await asyncio.gather(*(in_time(watch.find(wanted)) for watch in watches), return_exceptions=True)
-        watches = [watch for watch, doubt in zip(watches, doubts, strict=True) if not isinstance(doubt, Exception)]
-        tickets = [Ticket(watch, request_id) for watch in watches if _may_see(caller, watch.known(wanted))]
-        if not tickets and (doubt := next((each for each in doubts if isinstance(each, Exception)), None)):
-            raise doubt
-        return tickets
+        tickets = [Ticket(watch, request_id) for watch in watches]
+        states = await asyncio.gather(*(self.state(caller, ticket) for ticket in tickets), return_exceptions=True)
+        known = [(ticket, state) for ticket, state in zip(tickets, states, strict=True) if isinstance(state, State)]
+        if found := [(ticket, state) for ticket, state in known if state.entries]:
+            return found
+        for state in states:
+            if isinstance(state, BaseException):
+                raise state
+        return [(ticket, state) for ticket, state in known if state.status != "unknown"]
 
-    async def state(self, ticket: Ticket, wait: float = 0) -> State:
-        with ticket.watch.expecting(_as_bytes(ticket.id)) as news:
-            state = await self._state_now(ticket)
-            if wait and not state.result and not self.is_closing:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(wait):
-                        if record := await news:
-                            return State(outcome_in(record.headers), record)
-                return await self._state_now(ticket)
+    async def state(self, caller: Caller, ticket: Ticket) -> State:
+        """A request that was sent under another token's name is `unknown`."""
+        state = await in_time(ticket.watch.lookup.state(ticket.id, ticket.watch))
+        is_own = any(entry.owner == caller.name.encode() for entry in state.entries)
+        return state if caller.operator or is_own or (state.status == "expired" and not state.entries) else UNKNOWN
+
+    async def wait(self, caller: Caller, ticket: Ticket, seconds: float) -> State:
+        """Returns the request's state once it has a result, or after that time."""
+        with ticket.watch.waiters.expect(ticket.id) as news:
+            # The index of this replica tells whether a request that it has just sent has a result already.
+            is_unanswered = ticket.is_new and not newest(ticket.watch.known(ticket.id), "result")
+            state = State("pending") if is_unanswered else await self.state(caller, ticket)
+            if not (seconds and state.is_waiting) or self.is_closing:
+                return state
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return State(status_of(result := await news), result)
+        with suppress(InferbusError, KafkaError):  # the caller must still learn its id
+            state = await self.state(caller, ticket)
         return state
 
-    async def request_of(self, ticket: Ticket) -> Record | None:
-        requests = [entry for entry in ticket.watch.known(_as_bytes(ticket.id)) if entry.kind == "request"]
-        return await in_time(self._probe.record_at(requests[-1].position)) if requests else None
+    async def request_in(self, state: State) -> Record | None:
+        request = newest(state.entries, "request")
+        return await in_time(self._probe.record_at(request.position)) if request else None
 
     def close(self) -> None:
         """Ends every wait, so that each caller still gets an answer."""
         self.is_closing = True
         for watch in self.directory.watches.values():
-            watch.wake_all()
+            watch.waiters.fail_all(TimeoutError())
 
     @contextmanager
     def seat(self) -> Iterator[None]:
@@ -148,9 +147,9 @@ class Desk:
     async def cancel(self, ticket: Ticket, origin: str) -> None:
         name, now = ticket.watch.name, epoch_ms()
         if (name, origin) not in self._cancellers:
-            self._cancellers[name, origin] = Canceller(self.admin, self.directory.config, name, origin, self._publisher)
+            self._cancellers[name, origin] = Canceller(self._requester, self.directory.config, name, origin)
         # A cancel is for what came before it, and another replica's clock may be ahead.
-        sent = [entry.at_ms for entry in ticket.watch.known(_as_bytes(ticket.id)) if entry.kind == "request"]
+        sent = [entry.at_ms for entry in ticket.watch.known(ticket.id) if entry.kind == "request"]
         at_ms = max([now, *(each for each in sent if each < now + CLOCK_SKEW_MS)])
         await in_time(self._cancellers[name, origin].cancel(ticket.id, at_ms))
 
@@ -171,17 +170,16 @@ class Desk:
     async def _send(self, watch: Watch, message: Message, queue: str | None, patience: float | None) -> None:
         if self.settings.max_lag and (lag := watch.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
             raise Refusal(429, f"{lag:,} requests are waiting for {watch.name} in this queue; try again later")
-        if self.store:
+        if self.store:  # which is given more time than Kafka
             message = await from_store(store_if_large(self.store, message))
-        with self._tracing(message):
-            await in_time(self._publisher.publish(message), patience)
+        await in_time(self._requester.send(message), patience)
 
     async def _submit_once(self, watch: Watch, request_id: str, message: Message, queue: str | None) -> None:
         """The write goes on if its caller gives up, and a retry waits for its fate before it looks."""
 
         async def submit() -> None:
             try:
-                if not (entries := await watch.find(request_id.encode())):
+                if not (entries := await watch.find(request_id)):
                     await self._send(watch, message, queue, None)
                 elif {entry.digest for entry in entries} - {None, h.find(message.headers, h.DIGEST)}:
                     raise Refusal(422, "this Idempotency-Key was used for another request; give each its own")
@@ -192,25 +190,6 @@ class Desk:
             await in_time(asyncio.wait([earlier]))
         task = self._submitting[request_id] = in_background(submit())
         await in_time(asyncio.shield(task))
-
-    async def _state_now(self, ticket: Ticket) -> State:
-        entries = ticket.watch.known(_as_bytes(ticket.id))
-        if not (results := last_results(entries)):
-            newest = max(entries, key=lambda entry: (entry.at_ms, entry.kind == "started"), default=None)
-            return State("started" if newest and newest.kind == "started" else "pending")
-        found = [await in_time(self._probe.record_at(entry.position)) for entry in results[-3:]]
-        records = [each for each in found if each and h.find(each.headers, h.ID) == _as_bytes(ticket.id)]
-        if not records:
-            raise Refusal(404, f"the result of {ticket.id[:100]!r} has left its topic")
-        return State(outcome_in(records[-1].headers), records[-1])
-
-
-def _may_see(caller: Caller, entries: list[Entry]) -> bool:
-    return any(caller.operator or entry.owner == caller.name.encode() for entry in entries)
-
-
-def _as_bytes(request_id: str) -> bytes:
-    return request_id.encode(errors="surrogateescape")
 
 
 def _digest(data: bytes) -> str:

@@ -2,35 +2,15 @@
 
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
 from inferbus.kafka.records import Position, TopicPartition
+from inferbus.requester.history import Entry
 
 SWEEP_ROWS = 5000
-OUTCOMES = "ok", "error", "dropped"
 _ALL = 2**63  # past every offset
 
-Row = tuple[
-    bytes, int, int, int, str, bytes | None, bytes | None
-]  # an id, its partition's number, its offset, and so on
-
-
-class Entry(NamedTuple):
-    position: Position
-    at_ms: int
-    kind: str  # `request`, `started`, or a result's status
-    owner: bytes | None
-    digest: bytes | None
-
-
-def last_results(entries: list[Entry]) -> list[Entry]:
-    """Oldest first. A failure is not the last word on a request that has been sent again since."""
-    entries = sorted(entries, key=lambda entry: (entry.at_ms, entry.kind in OUTCOMES))
-    if successes := [entry for entry in entries if entry.kind == "ok"]:
-        return successes
-    kinds = [entry.kind for entry in entries if entry.kind != "started"]
-    failures = [entry for entry in entries if entry.kind in OUTCOMES]
-    return [] if kinds.count("request") > len(failures) and kinds[-1] == "request" else failures
+# An id, its partition's number, its offset, and then an entry's other fields.
+Row = tuple[str, int, int, int, str, bytes | None, bytes | None, bytes | None, bool]
 
 
 class Index:
@@ -39,13 +19,13 @@ class Index:
         self._database = sqlite3.connect("")
         self._database.executescript(
             "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -16000;"
-            "CREATE TABLE records (id BLOB, place INT, offset INT, at_ms INT, kind TEXT, owner BLOB, digest BLOB,"
-            "PRIMARY KEY (id, place, offset)) WITHOUT ROWID"
+            "CREATE TABLE records (id TEXT, place INT, offset INT, at_ms INT, kind TEXT, owner BLOB, digest BLOB,"
+            "reply_to BLOB, is_event INT, PRIMARY KEY (id, place, offset)) WITHOUT ROWID"
         )
         self._places: list[TopicPartition] = []
         self._numbers: dict[tuple[str, int], int] = {}
         self._firsts: dict[int, int] = {}
-        self._swept_to = b""
+        self._swept_to = ""
 
     def number_of(self, topic: str, partition: int) -> int:
         if (number := self._numbers.get((topic, partition))) is None:
@@ -55,10 +35,10 @@ class Index:
 
     def add(self, rows: Iterable[Row]) -> None:
         with self._database:
-            self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def find(self, request_id: bytes) -> list[Entry]:
-        query = "SELECT place, offset, at_ms, kind, owner, digest FROM records WHERE id = ?"
+    def find(self, request_id: str) -> list[Entry]:
+        query = "SELECT place, offset, at_ms, kind, owner, digest, reply_to, is_event FROM records WHERE id = ?"
         return [
             Entry(Position._make((*self._places[place], offset)), *rest)
             for place, offset, *rest in self._database.execute(query, (request_id,))
@@ -78,7 +58,7 @@ class Index:
         """Forgets some of what has been deleted, and says whether there is more to look at."""
         query = "SELECT id, place, offset FROM records WHERE id > ? ORDER BY id LIMIT ?"
         rows = self._database.execute(query, (self._swept_to, SWEEP_ROWS)).fetchall()
-        self._swept_to = rows[-1][0] if len(rows) == SWEEP_ROWS else b""
+        self._swept_to = rows[-1][0] if len(rows) == SWEEP_ROWS else ""
         with self._database:
             gone = [row for row in rows if row[2] < self._firsts.get(row[1], 0)]
             self._database.executemany("DELETE FROM records WHERE id = ? AND place = ? AND offset = ?", gone)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -44,9 +43,10 @@ class Route:
     query: tuple[str, ...]
     answers: Mapping[int, str]
 
-    @cached_property
-    def pattern(self) -> re.Pattern[str]:
-        return re.compile(_PLACE.sub(r"(?P<\1>[^/]+)", self.path))
+    @property
+    def pattern(self) -> str:
+        """Returns the path for aiohttp, whose placeholders would otherwise match no id with a brace."""
+        return _PLACE.sub(r"{\1:[^/]+}", self.path)
 
 
 @dataclass

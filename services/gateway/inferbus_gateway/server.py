@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cache
-from urllib.parse import unquote
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
 from prometheus_client import Counter
 
 from inferbus.config.values import nearest
@@ -44,12 +44,22 @@ class Server:
     async def listening(self) -> AsyncIterator[str]:
         """Gives its URL. At the end, calls under way get some time to finish."""
         settings, loop = self._desk.settings, asyncio.get_running_loop()
-        server = web.Server(
-            self._handle, handler_cancellation=True, access_log=None, logger=log, keepalive_timeout=KEEP_ALIVE
+        app = web.Application(middlewares=[self._on_every_call])
+        for route in self._routes:
+            app.router.add_route(route.method, route.pattern, partial(self._handle, route), expect_handler=_not_yet)
+        runner = web.AppRunner(
+            app,
+            handler_cancellation=True,
+            access_log=None,
+            logger=log,
+            keepalive_timeout=KEEP_ALIVE,
+            shutdown_timeout=2 * DRAIN_TIMEOUT,
         )
+        await runner.setup()
 
         def connect() -> web.RequestHandler:
-            connection = server()
+            assert runner.server
+            connection = runner.server()
             self._silent[connection] = loop.call_later(settings.read_timeout, self._hang_up_on, connection)
             return connection
 
@@ -66,53 +76,42 @@ class Server:
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             listener.close()
-            server.pre_shutdown()
             loop.call_later(DRAIN_TIMEOUT, self._desk.close)
-            await server.shutdown(2 * DRAIN_TIMEOUT)
+            await runner.cleanup()
             await finish_background(DRAIN_TIMEOUT)
 
     def _hang_up_on(self, connection: web.RequestHandler) -> None:
         del self._silent[connection]
         connection.force_close()
 
-    async def _handle(self, request: web.BaseRequest) -> web.Response:
+    @web.middleware
+    async def _on_every_call(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if timer := self._silent.pop(request.protocol, None):
             timer.cancel()
-        route, call, status = None, None, 499
+        if not (unrouted := request.match_info.http_exception):
+            return await handler(request)
+        refusal = Refusal(404, "there is no such route; /openapi.json lists them")
+        if isinstance(unrouted, web.HTTPMethodNotAllowed):
+            refusal = Refusal(405, f"this route takes {' or '.join(sorted(unrouted.allowed_methods))}")
+        _counter("", refusal.status).inc()
+        return _refused(request, refusal, None)
+
+    async def _handle(self, route: Route, request: web.Request) -> web.Response:
+        call, status = None, 499
         try:
-            route, path = self._route_of(request)
-            call = Call(request, self._desk, self._room, self._caller_of(request, route), path)
-            for unknown in (
-                set(request.query) - set(route.query) if route.family.is_strict and request.query_string else ()
-            ):
-                raise Refusal(
-                    400, f"there is no parameter {unknown[:100]!r}; {nearest(unknown, route.query or ['none'])}"
-                )
+            call = Call(request, self._desk, self._room, self._caller_of(request, route), request.match_info)
+            if route.family.is_strict and request.query_string:
+                _check_parameters(request, route)
             response = await route.handler(call)
             status = response.status
         except Exception as error:
-            response = _refused(_as_refusal(error), route)
+            response = _refused(request, _as_refusal(error), route)
             status = response.status
-            if not request.content.is_eof():
-                response.force_close()
         finally:
-            _counter(f"{route.method} {route.path}" if route else "", status).inc()
+            _counter(f"{route.method} {route.path}", status).inc()
             if call:
                 call.release()
         return response
-
-    def _route_of(self, request: web.BaseRequest) -> tuple[Route, dict[str, str]]:
-        path, methods = request.rel_url.raw_path, []
-        for route in self._routes:
-            if match := route.pattern.fullmatch(path):
-                if route.method == request.method:
-                    return route, {
-                        name: unquote(value, errors="surrogateescape") for name, value in match.groupdict().items()
-                    }
-                methods.append(route.method)
-        if methods:
-            raise Refusal(405, f"this route takes {' or '.join(methods)}")
-        raise Refusal(404, "there is no such route; /openapi.json lists them")
 
     def _caller_of(self, request: web.BaseRequest, route: Route) -> Caller:
         headers, role = request.headers, route.family.role
@@ -130,6 +129,16 @@ class Server:
         return caller
 
 
+async def _not_yet(request: web.Request) -> None:
+    """Leaves `Expect: 100-continue` to `Call.body`, so that a caller who is refused sends no body."""
+
+
+def _check_parameters(request: web.Request, route: Route) -> None:
+    for name in request.query:
+        if name not in route.query:
+            raise Refusal(400, f"there is no parameter {name[:100]!r}; {nearest(name, route.query or ['none'])}")
+
+
 def _as_refusal(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -145,11 +154,14 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal(500, "the gateway failed; its log says why")
 
 
-def _refused(refusal: Refusal, route: Route | None) -> web.Response:
+def _refused(request: web.Request, refusal: Refusal, route: Route | None) -> web.Response:
     headers = {"Retry_After": "1"} if refusal.status in (429, 503) else {}
     headers |= {"WWW_Authenticate": "Bearer"} if refusal.status == 401 else {}
     headers |= {"Inferbus_Id": refusal.request_id} if refusal.request_id else {}
-    return answer((route.family.error if route else plain_error)(refusal), refusal.status, **headers)
+    response = answer((route.family.error if route else plain_error)(refusal), refusal.status, **headers)
+    if not request.content.is_eof():
+        response.force_close()
+    return response
 
 
 @cache

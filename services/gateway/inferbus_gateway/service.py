@@ -5,18 +5,16 @@ import logging
 import resource
 from contextlib import AsyncExitStack, suppress
 
-from inferbus.client.asynchronous import tracing_of
 from inferbus.config import Config
-from inferbus.kafka.connect import open_admin, open_client, open_producer
+from inferbus.kafka.connect import open_client
 from inferbus.kafka.probe import Probe
-from inferbus.kafka.writer import Writer
+from inferbus.requester.requester import open_requester
 from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
 from inferbus.service.endpoints import OwnAnswers, serve_endpoints
 from inferbus.service.run import stop_on_signal
 from inferbus_gateway.call import Room
 from inferbus_gateway.desk import Desk
-from inferbus_gateway.publisher import Publisher
 from inferbus_gateway.routes import ROUTES
 from inferbus_gateway.server import Server
 from inferbus_gateway.tokens import Tokens
@@ -38,9 +36,8 @@ async def run_gateway(config: Config) -> None:
     )
     async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        admin, probe = await enter(open_admin(kafka)), Probe(await enter(open_client(kafka)))
-        publisher = Publisher(Writer(await enter(open_producer(kafka, fail_fast=True))))
-        desk = Desk(config, admin, probe, publisher, tracing_of(config, "inferbus-gateway"))
+        requester = await enter(open_requester(config, "inferbus-gateway", fail_fast=True))
+        desk = Desk(config, requester, Probe(await enter(open_client(kafka))))
         for work in (
             desk.directory.keep_looking(),
             desk.directory.keep_sweeping(),

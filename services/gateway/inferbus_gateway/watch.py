@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from time import monotonic
 
 from inferbus.client.backlog import count_lag
@@ -13,25 +12,32 @@ from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.reader import Offsets, Reader, open_reader
-from inferbus.kafka.records import Record, position_of
+from inferbus.kafka.records import Record, TopicPartition
 from inferbus.kafka.topics import ensure_topics
+from inferbus.requester.history import Entry, Kind, kinds_of, marks_in
+from inferbus.requester.lookup import Lookup
+from inferbus.requester.records import id_of
+from inferbus.requester.waiters import Waiters
 from inferbus.runtime.loop import first_of
 from inferbus.runtime.waits import tries
 from inferbus.telemetry.metrics import WAITING
-from inferbus_gateway.index import OUTCOMES, Entry, Index, Row
+from inferbus_gateway.index import Index, Row
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.shared import Shared
-from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 3.0  # for the index to catch up
 CHECK_INTERVAL = 1.0
-_STATUSES: dict[bytes | None, str] = {each.encode(): each for each in OUTCOMES}
 
 
 class Watch:
-    """New records are read as they come, while a second reader goes through those that were there at the start."""
+    """The name's `History`.
+
+    New records are read as they come, while a second reader goes through those that were there at the start.
+    """
+
+    has_requests = True
 
     def __init__(self, name: str, config: Config, admin: Admin, probe: Probe, index: Index) -> None:
         self.name = name
@@ -39,20 +45,23 @@ class Watch:
         self.is_whole = False  # the index has all that was there at the start
         self.problem: str | None = None
         self.lags: dict[str, int] = {}  # by queue, if there is a limit
+        self.waiters = Waiters()
+        self.lookup = Lookup(admin, probe, config, self.topics)
         self._config, self._admin, self._probe, self._index = config, admin, probe, index
-        self._kinds: dict[str, str] = {}  # of each topic's records. A result's is in its headers.
+        self._kinds: dict[str, Kind] = {}  # of each topic's records
         self._reader: Reader | None = None
-        self._waiters: dict[bytes, list[asyncio.Future[Record | None]]] = {}
+        self._starts: Offsets = {}  # of the new records
         self._ends: Offsets = {}
-        self._catching_up = Shared(self._catch_up)
+        self._requests_read = Shared(lambda: self._catch_up("request"))
+        self._results_read = Shared(lambda: self._catch_up("result"))
         self._task: asyncio.Task[None] | None = None
-        WAITING.labels(name).set_function(lambda: sum(map(len, self._waiters.values())))
+        WAITING.labels(name).set_function(lambda: self.waiters.count)
 
     def follow(self, topics: Topics, existing: set[str]) -> None:
         """Starts to read those topics, unless it does already."""
-        kinds = dict.fromkeys(topics.of_queues(topics.requests), "request") | {topics.results: ""}
-        kinds |= {topics.started: "started"} if topics.started in existing else {}
-        self.topics = topics
+        kinds = {topic: kind for topic, kind in kinds_of(topics).items() if kind != "started" or topic in existing}
+        if topics != self.topics:
+            self.topics, self.lookup = topics, Lookup(self._admin, self._probe, self._config, topics)
         deleted = kinds.keys() - existing if self.is_whole else set()
         if deleted or kinds != self._kinds:
             self.stop()
@@ -64,44 +73,33 @@ class Watch:
         if self._task:
             self._task.cancel()
 
-    def known(self, request_id: bytes) -> list[Entry]:
+    def known(self, request_id: str) -> list[Entry]:
         return [entry for entry in self._index.find(request_id) if entry.position.topic in self._kinds]
 
-    async def find(self, request_id: bytes) -> list[Entry]:
-        """Nothing means that the topics had no such record when this was called, whichever replica wrote to them."""
+    async def find(self, request_id: str, sent_ms: int | None = None) -> list[Entry]:
+        """Nothing means that the topics had no such request when this was called, whichever replica wrote to them."""
         entries = self.known(request_id)
-        if entries and (not self.problem or any(entry.kind in OUTCOMES for entry in entries)):
+        if entries and not self.problem and (self.is_whole or any(map(self._is_new, entries))):
             return entries
-        await self._catching_up.next()
+        await self._requests_read.next()
         return self.known(request_id)
 
-    @contextmanager
-    def expecting(self, request_id: bytes) -> Iterator[asyncio.Future[Record | None]]:
-        future: asyncio.Future[Record | None] = asyncio.get_running_loop().create_future()
-        (futures := self._waiters.setdefault(request_id, [])).append(future)
-        try:
-            yield future
-        finally:
-            futures.remove(future)
-            if not futures:
-                del self._waiters[request_id]
+    async def find_again(self, request_id: str) -> list[Entry]:
+        await self._results_read.next()
+        return self.known(request_id)
 
-    def wake_all(self) -> None:
-        for request_id in self._waiters:
-            self._wake(request_id, None)
+    def _is_new(self, entry: Entry) -> bool:
+        """Says whether the record came after the start, so that nothing newer can be missing from the index."""
+        topic, partition, offset = entry.position
+        return offset >= self._starts.get(TopicPartition(topic, partition), 0)
 
-    def _wake(self, request_id: bytes, result: Record | None) -> None:
-        for future in self._waiters.get(request_id, ()):
-            if not future.done():
-                future.set_result(result)
-
-    async def _catch_up(self) -> None:
-        """With the requests, those behind a producer's open transaction too."""
+    async def _catch_up(self, kind: Kind) -> None:
+        """Waits for the index to have all records of that kind, even those behind an open transaction."""
         ends: Offsets = {}
         async for _ in tries(PATIENCE, pause=0.002):
             if (reader := self._reader) and self.is_whole:
-                requests = [at for at in reader.partitions if self._kinds[at.topic] == "request"]
-                ends = ends or await self._probe.high_watermarks(requests)
+                partitions = [at for at in reader.partitions if self._kinds[at.topic] == kind]
+                ends = ends or await self._probe.high_watermarks(partitions)
                 if all(position >= ends.get(at, 0) for at, position in (await reader.positions()).items()):
                     return
         behind = f"the gateway is still reading the topics of {self.name}, or a transaction is open on them"
@@ -126,6 +124,7 @@ class Watch:
         async with open_reader(admin, kafka, *self._kinds) as reader, asyncio.TaskGroup() as tasks:
             firsts, ends = await reader.first_offsets(), await reader.end_offsets()
             self._note_ends(await self._probe.high_watermarks(reader.partitions))
+            self._starts = ends
             tasks.create_task(self._read_old(firsts, ends))
             tasks.create_task(self._keep_count(reader))
             async for records in reader.follow(ends):
@@ -169,26 +168,10 @@ class Watch:
     def _take(self, records: list[Record]) -> None:
         rows: list[Row] = []
         for record in records:
-            headers = dict(record.headers)
-            request_id = headers.get(h.ID) or position_of(record).encode()
-            if not (kind := self._kinds[record.topic]):
-                kind = outcome_in(record.headers)
-                self._wake(request_id, record)
+            request_id, kind = id_of(record), self._kinds[record.topic]
+            if kind == "result":
+                self.waiters.hear(request_id, record)
             place = self._index.number_of(record.topic, record.partition)
-            rows.append(
-                (
-                    request_id[: h.MAX_ID_BYTES],
-                    place,
-                    record.offset,
-                    record.timestamp,
-                    kind,
-                    headers.get(h.OWNER),
-                    headers.get(h.DIGEST),
-                )
-            )
+            rows.append((request_id, place, record.offset, record.timestamp, kind, *marks_in(dict(record.headers))))
         if rows:
             self._index.add(rows)
-
-
-def outcome_in(headers: h.Headers) -> str:
-    return _STATUSES.get(h.find(headers, h.STATUS), "error")

@@ -9,12 +9,13 @@ const SHOWN = 20_000;
 export function requestPage(id) {
   const found = h("div", {}, empty("Looking…"));
   const card = (each) => {
+    const gone = each.status === "expired" && empty("It no longer waits, and no result of it is kept.");
     const request = [h("h3", {}, "Request"), each.body ? h("pre", { tabindex: 0 }, each.body) : empty("It is not on its request topic.")];
     const title = h("div", { class: "title" }, h("h2", {}, linkTo(each.name)), !each.result && badge(each.status, "warn"));
-    return h("article", { class: "card" }, title, request, each.result && [h("h3", {}, "Result"), outcome(each.result)]);
+    return h("article", { class: "card" }, title, request, gone, each.result && [h("h3", {}, "Result"), outcome(each.result)]);
   };
   call(`api/requests/${encodeURIComponent(id)}`).then(
-    (all) => fill(found, all.length ? all.map(card) : empty("No request has this id. It was never sent, or its topics have deleted it.")),
+    (all) => fill(found, all.length ? all.map(card) : empty("The id is unknown. No request has this id: it was never sent, or its topics have deleted it.")),
     (error) => fill(found, problem(error)),
   );
   return { node: [h("h1", { class: "id" }, id), found] };

@@ -1,4 +1,4 @@
-"""Every route, in the order in which they are tried."""
+"""Every route."""
 
 from inferbus_gateway.routes import kserve, openai, operations, pages, requests, tasks
 

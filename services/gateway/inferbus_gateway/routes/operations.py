@@ -15,8 +15,8 @@ from inferbus.client import steering
 from inferbus.client.causes import Cause, chosen_letters, gather_causes
 from inferbus.client.fleets import FleetStates, status_topic
 from inferbus.client.letters import Selection, text_of
-from inferbus.client.lookup import as_shown
 from inferbus.client.replay import Manner, replay_dead_letters
+from inferbus.client.requests import as_shown
 from inferbus.client.status import gather_status
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
@@ -144,8 +144,8 @@ async def traffic(call: Call) -> web.Response:
 async def search(call: Call) -> web.Response:
     """Find a request among all names, with its result."""
     found = []
-    for ticket in await call.desk.search(call.caller, call.path["id"]):
-        state, request = await call.desk.state(ticket), await call.desk.request_of(ticket)
+    for ticket, state in await call.desk.search(call.caller, call.path["id"]):
+        request = await call.desk.request_in(state)
         result = state.result and (await whole_result(call, state.result)).decode(errors="replace")
         found.append(
             {

@@ -5,10 +5,11 @@ from urllib.parse import quote
 
 from aiohttp import web
 
+from inferbus.requester.lookup import State
 from inferbus_gateway.call import Call, answer
-from inferbus_gateway.desk import State, Ticket
-from inferbus_gateway.routes.results import outcome_of, whole_result
-from inferbus_gateway.routing import SUBMITTING, Routes
+from inferbus_gateway.desk import Ticket
+from inferbus_gateway.routes.results import not_found, outcome_of, whole_result
+from inferbus_gateway.routing import SUBMITTING, Routes, plain_error
 from inferbus_schemas.control import CALLER, OPERATOR
 
 routes = Routes("Requests", "caller", is_strict=True)
@@ -28,12 +29,14 @@ async def submit(call: Call) -> web.Response:
     return await _told(call, ticket, state)
 
 
-@routes.add("GET", "/models/{name}/requests/{id}", query=("wait",), answers=_STATES | {404: "It was never sent."})
+@routes.add(
+    "GET", "/models/{name}/requests/{id}", query=("wait",), answers=_STATES | {404: "It is `unknown` or `expired`."}
+)
 async def poll(call: Call) -> web.Response:
     """Get a request's result, or wait for it."""
     with call.desk.seat() if call.wait else nullcontext():
         ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
-        state = await call.desk.state(ticket, call.wait)
+        state = await call.desk.wait(call.caller, ticket, call.wait)
     return await _told(call, ticket, state)
 
 
@@ -41,15 +44,18 @@ async def poll(call: Call) -> web.Response:
 async def cancel(call: Call) -> web.Response:
     """Cancel a request."""
     ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
-    if not (state := await call.desk.state(ticket)).result:
+    state = await call.desk.state(call.caller, ticket)
+    if state.is_waiting:
         await call.desk.cancel(ticket, OPERATOR if call.caller.operator else CALLER)
-    return _pointer(ticket, state.status)
+    return _pointer(ticket, state)
 
 
 async def _told(call: Call, ticket: Ticket, state: State) -> web.Response:
-    return answer(await whole_result(call, state.result)) if state.result else _pointer(ticket, state.status)
+    return answer(await whole_result(call, state.result)) if state.result else _pointer(ticket, state)
 
 
-def _pointer(ticket: Ticket, status: str) -> web.Response:
-    place = f"/models/{ticket.watch.name}/requests/{quote(ticket.id, safe='', errors='surrogateescape')}"
-    return answer({"id": ticket.id.encode(errors="replace").decode(), "status": status}, 202, Location=place)
+def _pointer(ticket: Ticket, state: State) -> web.Response:
+    told = {"id": ticket.id, "status": state.status}
+    if not (state.result or state.is_waiting):
+        return answer(told | plain_error(not_found(state.status)), 404)
+    return answer(told, 202, Location=f"/models/{ticket.watch.name}/requests/{quote(ticket.id, safe='')}")

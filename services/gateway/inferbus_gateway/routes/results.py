@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from inferbus.client.records import parse_result
-from inferbus.client.stored import stored_output
 from inferbus.kafka.records import Record
 from inferbus.payload import jsontext, media
+from inferbus.requester.lookup import State, Status
+from inferbus.requester.records import parse_result
+from inferbus.requester.stored import stored_output
 from inferbus_gateway.call import Call
-from inferbus_gateway.desk import State, Ticket
+from inferbus_gateway.desk import Ticket
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.shared import from_store
 from inferbus_gateway.watch import Watch
@@ -38,11 +39,18 @@ OUTCOME = msgspec.json.Decoder(Outcome)
 async def outcome_of(call: Call, ticket: Ticket, wait: float) -> State:
     """A caller that hangs up has not learned the id, so its request is cancelled, unless a retry can find it again."""
     try:
-        return await call.desk.state(ticket, wait)
+        return await call.desk.wait(call.caller, ticket, wait)
     except asyncio.CancelledError:
         if not call.is_repeatable:
             call.desk.abandon(ticket)
         raise
+
+
+def not_found(status: Status) -> Refusal:
+    """Returns the refusal for an id that is `expired` or `unknown`."""
+    if status == "expired":
+        return Refusal(404, "the request has expired: it no longer waits, and no result of it is kept", "expired")
+    return Refusal(404, "the id is unknown: it was never sent, or has left its topics")
 
 
 async def whole_result(call: Call, record: Record) -> bytes:
@@ -61,6 +69,8 @@ async def reply_to(call: Call, watch: Watch, body: bytes, **asked: Any) -> Reply
     with call.desk.seat():
         ticket = await call.submit(watch, body, **asked)
         state = await outcome_of(call, ticket, longest := call.desk.settings.max_wait)
+    if not (state.result or state.is_waiting):
+        raise not_found(state.status)
     if not state.result:
         if not call.is_repeatable:
             call.desk.abandon(ticket)

@@ -8,7 +8,7 @@ from msgspec import Raw
 from inferbus.payload import jsontext
 from inferbus_gateway.call import Call, answer
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.routes.results import OUTCOME, whole_result
+from inferbus_gateway.routes.results import OUTCOME, not_found, whole_result
 from inferbus_gateway.routing import SUBMITTING, Routes
 
 routes = Routes("LLM Engine", "caller", lambda refusal: {"detail": str(refusal)})
@@ -32,13 +32,17 @@ async def create(call: Call) -> web.Response:
 
 
 @routes.add(
-    "GET", "/v1/async-tasks/{id}", answers={200: "PENDING, STARTED, SUCCESS or FAILURE.", 404: "It was never sent."}
+    "GET",
+    "/v1/async-tasks/{id}",
+    answers={200: "PENDING, STARTED, SUCCESS or FAILURE.", 404: "It is unknown, or has expired."},
 )
 async def get(call: Call) -> web.Response:
     """Get a task."""
-    if not (tickets := await call.desk.search(call.caller, call.path["id"])):
-        raise Refusal(404, "there is no such task: it was never sent, or has left its topics")
-    state = await call.desk.state(ticket := tickets[0])
+    if not (found := await call.desk.search(call.caller, call.path["id"])):
+        raise not_found("unknown")
+    ticket, state = found[0]
+    if state.status == "expired":
+        raise not_found("expired")
     task = {
         "task_id": ticket.id,
         "status": state.status.upper(),

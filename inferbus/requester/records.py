@@ -6,10 +6,9 @@ from typing import Any, TypedDict
 import msgspec
 import uuid_utils
 
-from inferbus.client.arrays import array_request
 from inferbus.config.topics import in_queue
 from inferbus.errors import InferbusError
-from inferbus.kafka.records import Message, Record
+from inferbus.kafka.records import Message, Record, position_of
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
@@ -38,6 +37,22 @@ def new_id() -> str:
     return str(uuid_utils.uuid7())
 
 
+def id_of(record: Record) -> str:
+    """Returns the id of a request or a result, as a result spells it."""
+    given = h.find(record.headers, h.ID)
+    return h.as_text(given[: h.MAX_ID_BYTES]) if given else position_of(record)
+
+
+def as_spelled(request_id: str) -> str:
+    """Returns an id as a result spells it, though it came as an argument with bytes that are not UTF-8."""
+    return h.as_text(_bytes(request_id))
+
+
+def may_hold(batch: bytes, request_id: str) -> bool:
+    """Says whether a batch may have a record with that id in a header. A backslash may stand for any byte."""
+    return "\\" in request_id or request_id.encode() in batch
+
+
 def headers_of(options: RequestOptions) -> h.HeaderList:
     """Returns the headers that stand for a request's options."""
     deadline, emit = options.get("deadline"), options.get("emit")
@@ -63,8 +78,6 @@ def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[
         raise TypeError(f"unknown option {min(unknown)}; use: {', '.join(sorted(RequestOptions.__optional_keys__))}")
     key, headers = options.get("key"), dict(headers_of(options))
     request_id = headers[h.ID] = headers.get(h.ID) or new_id().encode()
-    if hasattr(payload, "__array__"):
-        payload = array_request(payload.__array__(), options.get("protocol") or "v1")
     value = _bytes(payload) if isinstance(payload, str | bytes) else jsontext.dumps(payload)
     message = Message(
         in_queue(topic, options.get("queue")), None if key is None else _bytes(key), value, list(headers.items())

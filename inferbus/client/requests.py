@@ -1,0 +1,36 @@
+"""Finds a request's own record, and shows it to an operator."""
+
+from inferbus.config import Config
+from inferbus.formats.llm_engine import without_callback_secrets
+from inferbus.formats.native import as_logged, passed_on
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.probe import Probe
+from inferbus.kafka.records import Record
+from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.requester.history import Kind, kinds_of, newest, time_in
+from inferbus.requester.lookup import State
+from inferbus.requester.search import Search
+from inferbus_schemas import headers as h
+from inferbus_schemas.hooks import LoggedRequest
+
+
+async def find_request(
+    admin: Admin, probe: Probe, config: Config, name: str, request_id: str, state: State
+) -> Record | None:
+    """Returns the request's own record or, if its topic no longer has that, its dead letter."""
+    topics = config.topics(name)
+    requests = {topic: kind for topic, kind in kinds_of(topics).items() if kind == "request"}
+    letters: dict[str, Kind] = {topics.dead_letter: "request"}
+    entry = newest(state.entries, "request")
+    for kinds in (requests, letters):
+        if not entry and state.status != "unknown":
+            found = await Search(admin, probe, config.kafka, kinds).find(request_id, time_in(request_id))
+            entry = newest(found, "request")
+    record = entry and await probe.record_at(entry.position)
+    return record if record and not h.find(record.headers, h.OMITTED) else None
+
+
+def as_shown(request: Record) -> LoggedRequest:
+    """Returns a request or a dead letter as JSON, without its credentials."""
+    headers = passed_on(request.headers, CREDENTIAL_HEADERS)
+    return as_logged(request.key, headers, without_callback_secrets(request.value))
