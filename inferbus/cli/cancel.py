@@ -30,8 +30,10 @@ def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: st
             await topic.cancel(admin, config, name, ids, batch_id)
 
     run(write())
-    subjects = [f"with {'those ids' if ids[1:] else 'that id'}"] * bool(ids) + [f"of the job {batch_id}"] * bool(
-        batch_id
-    )
+    subjects = []
+    if ids:
+        subjects.append("with those ids" if ids[1:] else "with that id")
+    if batch_id:
+        subjects.append(f"of the job {batch_id}")
     click.echo(f"Any request {' or '.join(subjects)} that has no outcome yet will be dropped.")
     click.echo(f"Nothing is looked up, so check the spelling. `inferbus status {name}` counts what is dropped.")

@@ -23,18 +23,20 @@ def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> N
     from inferbus.client.diagnosis import as_time
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
-    from inferbus.telemetry.causes import one_line
+    from inferbus.telemetry.causes import counted, one_line
 
     causes = run(gather_causes(invocation.config(), name, selection_of(**choice), ProgressLine()))
     if as_json:
         click.echo(jsontext.encode(causes))
         return
     total = sum(cause.count for cause in causes)
-    click.echo(f"{name} has {total:,} dead letter{'s' * (total != 1)}{' among those chosen' * any(choice.values())}.")
+    among = " among those chosen" if any(choice.values()) else ""
+    click.echo(f"{name} has {counted(total, 'dead letter')}{among}.")
     for cause in causes[:SHOWN]:
         at = f" at {cause.stage}" if cause.stage not in (name, "") else ""
         click.echo(f"\n{cause.count:>9,}  {one_line(f'{cause.code}{at}: {cause.message}', 2000)}")
         times = f"first {as_time(cause.first_ms)}, last {as_time(cause.last_ms)}"
-        click.echo(f"{'':11}{times}, example {one_line(cause.example_id)}{'; its numbers vary' * cause.varies}")
+        varies = "; its numbers vary" if cause.varies else ""
+        click.echo(f"{'':11}{times}, example {one_line(cause.example_id)}{varies}")
     if rest := causes[SHOWN:]:
         click.echo(f"\n{sum(cause.count for cause in rest):>9,}  of {len(rest):,} other causes, which --json lists")

@@ -34,8 +34,9 @@ def replay(
     """
     from inferbus.client.replay import Manner, replay_dead_letters
     from inferbus.runtime.loop import run
+    from inferbus.telemetry.causes import counted
 
     manner = Manner(limit, rate, as_json, ProgressLine(), partial(click.echo, err=True))
     config, selection = invocation.config(), selection_of(**choice)
     count = run(replay_dead_letters(config, name, selection, dry_run=dry_run, report=click.echo, manner=manner))
-    click.echo(f"{'Would replay' if dry_run else 'Replayed'} {count:,} dead letter{'s' * (count != 1)}.", err=True)
+    click.echo(f"{'Would replay' if dry_run else 'Replayed'} {counted(count, 'dead letter')}.", err=True)

@@ -48,10 +48,12 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             as_age(model.oldest_seconds) if model.oldest_seconds else "-",
         )
         numbers = model.ok, model.error, model.dropped, model.rate, model.p50_ms, model.p99_ms
-        table.add_row(f"{model.name}{' (paused)' * model.paused}", *waiting, *map(_number, numbers))
+        table.add_row(f"{model.name} (paused)" if model.paused else model.name, *waiting, *map(_number, numbers))
         for queue in model.queues:
             oldest = as_age(queue.oldest_seconds) if queue.oldest_seconds else "-"
-            table.add_row(f"  {queue.name}{' (paused)' * queue.paused}", "", _number(queue.lag), oldest)
+            table.add_row(
+                f"  {queue.name} (paused)" if queue.paused else f"  {queue.name}", "", _number(queue.lag), oldest
+            )
         for each in model.variants:
             notes.append(f"{model.name}: {each.name} is {role_in_words(each.role, each.percent)}.")
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]

@@ -64,8 +64,9 @@ def _lines(name: str, variants: list[VariantStatus]) -> list[str]:
         rest = max(0.0, 100 - sum(each.percent for each in canaries_of(stage, variants)))
         rows.append((MAIN if stage == name else label_of(stage, MAIN), f"{rest:g}%", ""))
         for each in (each for each in variants if each.stage == stage):
-            note = f", {each.configured:g}% in the config" * (each.percent != each.configured)
-            note += f", taken out: {one_line(each.taken_out, 1000)}" * bool(each.taken_out)
+            note = f", {each.configured:g}% in the config" if each.percent != each.configured else ""
+            if each.taken_out:
+                note += f", taken out: {one_line(each.taken_out, 1000)}"
             rows.append((each.name, "" if each.role == "fallback" else f"{each.percent:g}%", each.role + note))
     width = max((len(label) for label, *_ in rows), default=0)
     return [f"{label:{width}}  {share:>6}  {words}".rstrip() for label, share, words in rows]

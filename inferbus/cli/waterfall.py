@@ -15,10 +15,11 @@ def waterfall(result: Result) -> str:
     lines = []
     for timing in result.timings:
         entered, started, ended = map(column, (timing.arrival_ms, timing.start_ms, timing.end_ms))
-        mark = "▒" if timing.missing else "█" * bool(timing.batch_size)
+        mark = "▒" if timing.missing else "█" if timing.batch_size else ""
         bar = " " * entered + "░" * (started - entered) + mark * max(ended - started, 1)
         lines.append(f"{timing.label:{names}}  {bar:{WIDTH}}  {', '.join(_words(timing))}")
-    return "\n".join([*lines, f"{result.status}{', late,' * result.late} in {total} ms"])
+    status = f"{result.status}, late," if result.late else result.status
+    return "\n".join([*lines, f"{status} in {total} ms"])
 
 
 def _words(timing: Timing) -> list[str]:

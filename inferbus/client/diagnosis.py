@@ -44,7 +44,9 @@ def of_control(name: str, control: ControlState, now_ms: int) -> Iterator[Reason
         yield Reason(f"{subject} has been paused since {as_time(pause.at_ms)}{why}; {ending}", False)
     for problem in control.problems(now_ms):
         subject = "it" if problem.step == name else one_line(problem.step)
-        heading = f"{subject} is not serving: " if not problem.serves else f"{subject}: " * (problem.step != name)
+        heading = f"{subject} is not serving: "
+        if problem.serves:
+            heading = "" if problem.step == name else f"{subject}: "
         yield Reason(heading + one_line(problem.message, 1000))
     if losses := control.losses:
         count, at_ms = sum(each.count for each in losses), max(each.at_ms for each in losses)

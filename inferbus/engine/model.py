@@ -13,7 +13,7 @@ from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Description, ModelProtocol, Query, Readiness, Target, TooManyRows, Unsplittable
 from inferbus.protocols.sharing import Sharing
-from inferbus.runtime.remembered import Remembered
+from inferbus.runtime.cache import RefreshingCache
 from inferbus.transport.faults import Cause, Fault, timed_out
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class Model:
     def __init__(self, protocol: ModelProtocol) -> None:
         self._protocol = protocol
         self._scrub = protocol.credentials.scrub
-        self._descriptions = Remembered(self._describe)
+        self._descriptions = RefreshingCache(self._describe)
         self._sharing = Sharing(protocol.settings.shared_fields)
         self._remarks: set[str] = set()  # that have been logged
         self._was_ready = False

@@ -15,7 +15,7 @@ from inferbus.kafka.private import Consumer as Consumer
 from inferbus.kafka.private import GuestClient
 from inferbus.kafka.private import Producer as Producer
 from inferbus.kafka.security.options import diagnose, security_options
-from inferbus.runtime.waits import insist
+from inferbus.runtime.waits import retry
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ async def open_clients(kafka: KafkaSettings, group: str) -> AsyncIterator[Client
 
 async def at_start(kafka: KafkaSettings, step: Callable[[], Awaitable[T]]) -> T:
     """Takes a step of a service's start, and again for `connect_timeout` if a broker has gone away meanwhile."""
-    return await insist(step, kafka.connect_timeout, lambda error: isinstance(error, (*NO_BROKER, *NO_COORDINATOR)))
+    return await retry(step, kafka.connect_timeout, lambda error: isinstance(error, (*NO_BROKER, *NO_COORDINATOR)))
 
 
 def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Admin]:

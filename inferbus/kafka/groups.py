@@ -13,7 +13,7 @@ from aiokafka.protocol.commit import OffsetFetchRequest
 from inferbus.kafka.errors import UnstableOffsetCommit
 from inferbus.kafka.private import ask
 from inferbus.kafka.stable_offsets import StableOffsetFetch
-from inferbus.runtime.waits import insist
+from inferbus.runtime.waits import retry
 
 T = TypeVar("T")
 
@@ -59,4 +59,4 @@ async def subscriptions(admin: AIOKafkaAdminClient, group: str) -> set[str]:
 
 async def _with_patience(question: Callable[[], Awaitable[T]]) -> T:
     """A group's coordinator takes a moment to appear on a new cluster, or to move."""
-    return await insist(question, 5, lambda error: isinstance(error, KafkaError) and error.retriable)
+    return await retry(question, 5, lambda error: isinstance(error, KafkaError) and error.retriable)

@@ -35,7 +35,7 @@ from inferbus.kafka.errors import INVALID, NO_CONNECTION, TOO_LARGE, InvalidReco
 from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.kafka.sequences import Numbering, Stamp
 from inferbus.kafka.topic_names import TopicNames
-from inferbus.runtime.waits import insist
+from inferbus.runtime.waits import retry
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +148,7 @@ class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
     async def _send_request(self, request: Any, node_id: int | None = None) -> Any:
         """Asks again if the broker that was picked is down, or hangs up because a login has expired."""
         question = partial(super()._send_request, request, node_id)
-        return await insist(
+        return await retry(
             question, ADMIN_PATIENCE if node_id is None else 0, lambda error: isinstance(error, NO_CONNECTION)
         )
 
@@ -477,7 +477,7 @@ class Producer(AIOKafkaProducer):  # type: ignore[misc]
         await super().start()
         if not self._txn_manager:
             try:
-                self._message_accumulator.numbering = await insist(self._ask_for_id, 3, _is_passing)
+                self._message_accumulator.numbering = await retry(self._ask_for_id, 3, _is_passing)
             except errors.KafkaError as error:
                 log.info("Kafka gives no producer id (%r), so a write that is tried again may be repeated", error)
 

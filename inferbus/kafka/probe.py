@@ -11,7 +11,7 @@ from aiokafka.protocol.offset import OffsetRequest
 
 from inferbus.kafka.private import Batches, GuestClient
 from inferbus.kafka.records import Position, Record, TopicPartition
-from inferbus.runtime.waits import insist
+from inferbus.runtime.waits import retry
 
 T = TypeVar("T")
 
@@ -26,14 +26,14 @@ class Probe:
 
     async def high_watermarks(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         """Where the partitions end, with their open transactions."""
-        return await self._insist(lambda: self._offsets(partitions, _END))
+        return await self._retrying(lambda: self._offsets(partitions, _END))
 
     async def first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        return await self._insist(lambda: self._offsets(partitions, _FIRST))
+        return await self._retrying(lambda: self._offsets(partitions, _FIRST))
 
     async def record_at(self, position: Position) -> Record | None:
         """None if the topic no longer has it."""
-        return await self._insist(lambda: self._fetch(position))
+        return await self._retrying(lambda: self._fetch(position))
 
     async def _fetch(self, position: Position) -> Record | None:
         topic, partition, offset = position
@@ -73,12 +73,12 @@ class Probe:
             raise errors.LeaderNotAvailableError(at.topic)
         return int(leader)
 
-    async def _insist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         def is_passing(error: Any) -> bool:
             self._client.force_metadata_update()
             return bool(getattr(error, "retriable", False))
 
-        return await insist(attempt, PATIENCE, is_passing)
+        return await retry(attempt, PATIENCE, is_passing)
 
 
 def _raise_for(code: int) -> None:

@@ -9,11 +9,10 @@ from inferbus.config import StepSettings
 from inferbus.payload import media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 from inferbus.protocols.causes import cause_of
-from inferbus.protocols.replies import Shape, as_answer, is_plain_answer
-from inferbus.protocols.replies import checked_reply as checked_reply
-from inferbus.protocols.replies import server_words as server_words
+from inferbus.protocols.replies import Shape, as_answer, checked_reply, is_plain_answer, server_words
+from inferbus.transport.connection import Response
 from inferbus.transport.faults import Cause, Fault
-from inferbus.transport.http import HttpTransport, Response, redirect_words, retry_after
+from inferbus.transport.http import HttpTransport, redirect_words, retry_after
 from inferbus_schemas.result import ErrorCode
 
 _CODES = {408: ErrorCode.TIMEOUT, 413: ErrorCode.TOO_LARGE, 504: ErrorCode.TIMEOUT}

@@ -4,8 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -73,13 +72,6 @@ class Children:
         for label, child in self._children.items():
             if (status := child.process.poll()) is not None:
                 raise InferbusError(f"{label} ended with status {status}; its own message says why")
-
-    def supervise(self, *checks: Callable[[], None]) -> None:
-        """Ends only by raising, when a child or another check fails."""
-        while True:
-            for check in (self.check, *checks):
-                check()
-            time.sleep(0.2)
 
 
 def environment_without_settings() -> dict[str, str]:

@@ -41,8 +41,8 @@ async def until(condition: Callable[[], object], seconds: float, pause: float = 
             return
 
 
-async def insist(attempt: Callable[[], Awaitable[T]], seconds: float, is_passing: Callable[[Exception], bool]) -> T:
-    """Makes the attempt again after each passing error, for that long."""
+async def retry(attempt: Callable[[], Awaitable[T]], seconds: float, is_passing: Callable[[Exception], bool]) -> T:
+    """Returns what the attempt gives. It is made again after each passing error, for that long."""
     async for is_last in tries(seconds):
         try:
             answer = await attempt()

@@ -16,3 +16,8 @@ def one_line(text: str, length: int = 500) -> str:
     """Text from a record or a server, fit for a terminal."""
     line = text[:length]
     return line if line.isprintable() else "".join(each if each.isprintable() else " " for each in line)
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns words such as "1 record" or "2,000 records"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

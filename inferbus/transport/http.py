@@ -18,8 +18,7 @@ from inferbus.config.step import TlsSettings
 from inferbus.payload import redact
 from inferbus.payload.compression import CODINGS, inflate
 from inferbus.transport.addresses import Addresses
-from inferbus.transport.connection import BrokenReply
-from inferbus.transport.connection import Response as Response
+from inferbus.transport.connection import BrokenReply, Response
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
 from inferbus.transport.pool import NotConnected, Pool

@@ -1,4 +1,4 @@
-"""Lists what programs may rely on, one line for each thing. Run it on a release to add that release's file."""
+"""Lists what docs/reference/stability.md promises, one line for each thing. Run it on a release to add its file."""
 
 import inspect
 import pkgutil
@@ -7,8 +7,17 @@ from importlib import import_module
 import click
 from pydantic import BaseModel
 
-PACKAGES = "inferbus.client", "inferbus.config", "inferbus.cli", "inferbus.protocols", "inferbus.transport"
-HELPERS = "clock compression errors jsontext loop media metrics payloads plugins processes redact steps tracing"
+import inferbus
+import inferbus_schemas
+from generate.schemas import TOPICS
+from inferbus.cli.main import main
+from inferbus.config import Config
+from inferbus.config.protocols import BUILT_IN
+from inferbus.telemetry.metrics import CATALOGUE
+from inferbus_gateway.routes import ROUTES
+from inferbus_schemas import headers
+
+PROTOCOL_TYPES = "ModelProtocol", "Target", "Query", "Reply", "Readiness", "Description", "Unsplittable"
 
 
 def commands(command, path="inferbus"):
@@ -33,40 +42,42 @@ def keys(section, path=""):
             yield from keys(inner, f"{path}{name}.")
 
 
-def modules():
-    yield from ("inferbus", *PACKAGES, *(f"inferbus.{name}" for name in HELPERS.split()))
-    for package in (*PACKAGES, "inferbus_schemas"):
-        found = pkgutil.walk_packages(import_module(package).__path__, f"{package}.")
-        yield from (module.name for module in found if "_pb2" not in module.name)
-
-
-def names(module):
-    """Its `__all__`, and the functions and classes that it defines, with their methods and arguments."""
-    for name in getattr(module, "__all__", ()):
-        yield f"name {module.__name__}:{name}"
-    for name, value in vars(module).items():
-        if not name.startswith("_") and getattr(value, "__module__", None) == module.__name__:
-            members = vars(value).items() if inspect.isclass(value) else ()
-            methods = {f"{name}.{each}": method for each, method in members if inspect.isfunction(method)}
-            for path, member in ({name: value} | methods).items():
-                if "._" not in path or path.endswith(".__init__"):
-                    arguments = inspect.signature(member).parameters if inspect.isfunction(member) else ()
-                    yield " ".join(["name", f"{module.__name__}:{path}", *arguments])
-
-
 def without_names():
-    from inferbus.metrics import CATALOGUE
-
-    from inferbus.cli.main import main
-    from inferbus.config import Config
-    from inferbus_schemas import headers
-
     yield from commands(main)
     yield from keys(Config)
     yield from (" ".join(["metric", entry.name, entry.kind, *entry.labels]) for entry in CATALOGUE)
     yield from (f"header {value}" for name, value in vars(headers).items() if name.isupper() and type(value) is str)
+    yield from (f"topic {topic[0]}" for topic in TOPICS.values())
+    for route in ROUTES:
+        yield f"route {route.method} {route.path}"
+        yield from (f"parameter {route.method} {route.path} {name}" for name in route.query)
+
+
+def with_methods(path):
+    """Yields a function or a class, and a class's public methods, each with its arguments."""
+    value = pkgutil.resolve_name(path)
+    members = {path: value}
+    for name, member in vars(value).items() if inspect.isclass(value) else ():
+        if inspect.isfunction(member) and (name == "__init__" or not name.startswith("_")):
+            members[f"{path}.{name}"] = member
+    for name, member in members.items():
+        arguments = inspect.signature(member).parameters if inspect.isfunction(member) else ()
+        yield " ".join(["name", name, *arguments])
+
+
+def names():
+    paths = [f"inferbus:{name}" for name in inferbus.__all__]
+    paths += ["inferbus.errors:InvalidRequest", "inferbus.protocols.v1:V1.path"]
+    paths += [f"inferbus.protocols.base:{name}" for name in PROTOCOL_TYPES]
+    for found in pkgutil.iter_modules(inferbus_schemas.__path__, "inferbus_schemas."):
+        for name, value in vars(import_module(found.name)).items():
+            if not name.startswith("_") and getattr(value, "__module__", None) == found.name:
+                paths.append(f"{found.name}:{name}")
+    for path in paths:
+        yield from with_methods(path)
+    for traits in BUILT_IN.values():
+        yield from (f"name inferbus.protocols.{path}" for path in (traits.over_http, traits.over_grpc) if path)
 
 
 if __name__ == "__main__":
-    exported = (line for module in modules() for line in names(import_module(module)))
-    print("\n".join(sorted({*without_names(), *exported})))
+    print("\n".join(sorted({*without_names(), *names()})))

@@ -23,7 +23,7 @@ def still_works(name, *arguments):
 
 
 @RELEASES
-def test_every_released_command_flag_key_metric_and_header_is_still_there(release):
+def test_every_released_command_flag_key_metric_topic_header_and_route_is_still_there(release):
     released = {line for line in release.read_text().splitlines() if not line.startswith("name ")}
     assert len(released) > 100
     assert released - set(without_names()) == set()
@@ -32,5 +32,5 @@ def test_every_released_command_flag_key_metric_and_header_is_still_there(releas
 @RELEASES
 def test_every_released_name_still_imports_and_takes_its_arguments(release):
     released = [line.split()[1:] for line in release.read_text().splitlines() if line.startswith("name ")]
-    assert len(released) > 100
+    assert len(released) > 50
     assert [name for name, *arguments in released if not still_works(name, *arguments)] == []

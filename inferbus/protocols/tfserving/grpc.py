@@ -19,7 +19,7 @@ from inferbus.protocols.tfserving import tensors
 from inferbus.protocols.tfserving.rest import DEFAULT_SIGNATURE, UNKNOWN_LABEL, describe_inputs, prepare_json
 from inferbus.protocols.tfserving.stubs import metadata_pb2, model_pb2, predict_pb2
 from inferbus.protocols.v1 import merge_instances
-from inferbus.runtime.remembered import Remembered
+from inferbus.runtime.cache import RefreshingCache
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.grpc import Refusal
 
@@ -30,7 +30,7 @@ _METADATA = "/tensorflow.serving.PredictionService/GetModelMetadata"
 class TfServingGrpc(GrpcProtocol):
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
-        self._signatures = Remembered(self._read_signatures)
+        self._signatures = RefreshingCache(self._read_signatures)
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if media.kind_of(content_type) == "json":

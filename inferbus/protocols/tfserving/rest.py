@@ -14,8 +14,8 @@ from inferbus.protocols.base import (
     batch_dimension_in,
     parse_request,
 )
-from inferbus.protocols.replies import Shape
-from inferbus.protocols.rest import readiness_of, segment, server_words
+from inferbus.protocols.replies import Shape, server_words
+from inferbus.protocols.rest import readiness_of, segment
 from inferbus.protocols.v1 import V1, prepare_instances
 from inferbus.transport.faults import Cause
 

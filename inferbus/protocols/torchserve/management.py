@@ -13,11 +13,13 @@ from inferbus.config import StepSettings
 from inferbus.errors import InferbusError
 from inferbus.payload import jsontext
 from inferbus.protocols.base import Readiness, Target
-from inferbus.protocols.rest import segment, server_words
+from inferbus.protocols.replies import server_words
+from inferbus.protocols.rest import segment
 from inferbus.protocols.torchserve.keys import Keys
+from inferbus.transport.connection import Response
 from inferbus.transport.credentials import Credentials
 from inferbus.transport.faults import Fault
-from inferbus.transport.http import HttpTransport, Response
+from inferbus.transport.http import HttpTransport
 
 log = logging.getLogger(__name__)
 

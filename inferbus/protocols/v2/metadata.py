@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from inferbus.protocols.base import Description, Target, batch_dimension_in
-from inferbus.runtime.remembered import Remembered
+from inferbus.runtime.cache import RefreshingCache
 from inferbus.transport.faults import Fault
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Metadata:
     def __init__(self, ask: Callable[[Kind, Target], Awaitable[Any]]) -> None:
         """`ask` gives the parsed answer, or None if the server has no such call. It may raise Fault."""
         self._ask = ask
-        self.encodings = Remembered(self._read_encodings)
+        self.encodings = RefreshingCache(self._read_encodings)
 
     async def describe(self, target: Target) -> Description:
         config = await self._read(_Config, "config", target)

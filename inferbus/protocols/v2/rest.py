@@ -13,8 +13,8 @@ from inferbus.protocols.replies import Shape
 from inferbus.protocols.rest import RestProtocol, readiness_of, segment
 from inferbus.protocols.v2.json_batches import merge_json, other_fields_of_json, prepare_json, split_json
 from inferbus.protocols.v2.metadata import Encodings, Kind, Metadata, is_restricted
+from inferbus.transport.connection import Response
 from inferbus.transport.faults import Cause, Fault
-from inferbus.transport.http import Response
 
 if TYPE_CHECKING:
     from inferbus_schemas.protos.v2_pb2 import InferRequest

@@ -118,8 +118,8 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
     status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
     """
     from inferbus_batch.inputs.item import ReadOptions
-    from inferbus_batch.order import Order
     from inferbus_batch.score import preview, score
+    from inferbus_batch.spec import JobSpec
 
     flags["sources"] += more  # as a shell expands a glob
     if not (flags["target"] or dry_run):
@@ -144,13 +144,13 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
         config.payloads.max_bytes if config.payloads.store else 2**20
     )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
-    order = Order(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
+    spec = JobSpec(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
     if dry_run:
-        preview(order)
+        preview(spec)
         return
     own_model = (
         config.models[name].model_dump(mode="json", by_alias=True, exclude={"variants", "queues"}) if own else None
     )
     connection = [each for each in invocation.as_arguments() if not each.startswith("--set")]  # those may hold secrets
-    if score(order, config, own_model, connection):
+    if score(spec, config, own_model, connection):
         raise SystemExit(SOME_ROWS_FAILED)

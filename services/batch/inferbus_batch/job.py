@@ -41,7 +41,7 @@ class Cancelled(Stopped):
 
 
 @dataclass(frozen=True)
-class Pace:
+class SendOptions:
     window: Window
     rate: float | None = None
     max_errors: int | None = None
@@ -59,11 +59,11 @@ _PARTICULARS = re.compile(r"^line \d+: | \(byte \d+\)| \d+ ms")  # without these
 
 
 class Job:
-    def __init__(self, items: Iterator[Item], ledger: JobLedger, rows: Rows, pace: Pace) -> None:
+    def __init__(self, items: Iterator[Item], ledger: JobLedger, rows: Rows, options: SendOptions) -> None:
         self._items = enumerate(items)
         self._ledger = ledger
         self._rows = rows
-        self._pace = pace
+        self._options = options
         # The token keeps two jobs apart, even with the same batch id.
         self._id_prefix = f"{rows.batch_id}-{ledger.fact('token')}-".encode()
         self._id_of = self._id_prefix.replace(b"%", b"%%") + b"%d"
@@ -122,10 +122,10 @@ class Job:
         return ends
 
     async def _publish(self, topic: str, requester: Requester) -> None:
-        rate, next_at = self._pace.rate, monotonic()
+        rate, next_at = self._options.rate, monotonic()
         while True:
             room = min(
-                self._pace.window.size - len(self._in_flight), MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND
+                self._options.window.size - len(self._in_flight), MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND
             )
             if room <= 0 or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
                 await self._room.sleep()
@@ -143,8 +143,8 @@ class Job:
     def _next_messages(self, topic: str, room: int) -> list[Message] | None:
         """None at the end of the input. It returns now and then without a message, to let other tasks run."""
         messages, read = list[Message](), 0
-        had, in_flight, id_of, pace = self._ledger.had, self._in_flight, self._id_of, self._pace
-        has_options = pace.method or pace.emit is not None
+        had, in_flight, id_of, options = self._ledger.had, self._in_flight, self._id_of, self._options
+        has_options = options.method or options.emit is not None
         if not in_flight:
             self._progress_at = monotonic()
         for index, item in islice(self._items, MAX_SEND):
@@ -160,7 +160,7 @@ class Job:
                 self._bytes_in_flight += len(body)
                 headers: h.HeaderList = [(h.ID, id_of % index)]
                 if has_options or item.method or item.content_type is not media.JSON:
-                    headers += _headers_for(item, pace)
+                    headers += _headers_for(item, options)
                 messages.append(Message(topic, None, body, headers, None, index))
                 if len(messages) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
                     break
@@ -197,7 +197,7 @@ class Job:
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
             if latest:
                 waited_ms = _waited_ms(jsontext.decode(latest, _SUMMARY).timings)
-                self._pace.window.observe(answered, waited_ms, len(self._in_flight) + answered)
+                self._options.window.observe(answered, waited_ms, len(self._in_flight) + answered)
                 self._progress_at = monotonic()
                 self._save_if_much()
                 self._check_errors()
@@ -255,7 +255,7 @@ class Job:
         self.done += 1
 
     def _check_errors(self) -> None:
-        if self._pace.max_errors is not None and self._new_failures > self._pace.max_errors:
+        if self._options.max_errors is not None and self._new_failures > self._options.max_errors:
             raise Stopped(f"{self._new_failures:,} records have failed, which is more than --max-errors")
 
     def _save_if_much(self) -> None:
@@ -267,9 +267,9 @@ class Job:
         self._unsaved, self._unsaved_bytes = [], 0
 
 
-def _headers_for(item: Item, pace: Pace) -> h.HeaderList:
+def _headers_for(item: Item, options: SendOptions) -> h.HeaderList:
     content_type = None if item.content_type == media.JSON else item.content_type
-    return headers_of({"content_type": content_type, "method": item.method or pace.method, "emit": pace.emit})
+    return headers_of({"content_type": content_type, "method": item.method or options.method, "emit": options.emit})
 
 
 def _is_cancelled(record: Record) -> bool:

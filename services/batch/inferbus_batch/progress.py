@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from inferbus.telemetry.causes import counted
 from inferbus_batch.ledger import JobLedger
 
 T = TypeVar("T")
@@ -60,6 +61,6 @@ def tracked(things: Iterable[T], words: str, total: int, size: Callable[[T], int
 
 def summary(ledger: JobLedger, seconds: float, *, finished: bool = True) -> str:
     total, failed = ledger.counts()
-    records = f"{total:,} record{'s' * (total != 1)}{' so far' * (not finished)}"
+    records = counted(total, "record") + ("" if finished else " so far")
     lines = [f"{records} in {seconds:.1f}s: {total - failed:,} ok, {failed:,} failed."]
     return "\n".join(lines + [f"{count:>9,} × {error}" for error, count in ledger.commonest_errors(5)])

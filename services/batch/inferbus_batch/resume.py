@@ -15,8 +15,8 @@ from inferbus_batch.inputs.item import ReadOptions
 from inferbus_batch.inputs.reader import Reader
 from inferbus_batch.inputs.sources import Sources
 from inferbus_batch.ledger import JobLedger
-from inferbus_batch.order import Order
 from inferbus_batch.outputs import Output
+from inferbus_batch.spec import JobSpec
 
 # Format 1 did not have these, so they count only where they are set.
 _NEWER_OPTIONS = "skip_footer", "quoting", "text", "numbers", "body"
@@ -32,32 +32,32 @@ def ledger_path(output: Output, stack: ExitStack) -> Path:
     return folder / hashlib.sha256(output.name.encode()).hexdigest()[:16]
 
 
-def begin(order: Order, ledger: JobLedger, output: Output, sources: Sources, reader: Reader) -> None:
-    facts = {"input": sources.fingerprint(), "how": _how(order, sources.encoding or sources.files[0].encoding)}
-    if ledger.fact("token") and (order.resume or order.retry_failed):
+def begin(spec: JobSpec, ledger: JobLedger, output: Output, sources: Sources, reader: Reader) -> None:
+    facts = {"input": sources.fingerprint(), "how": _how(spec, sources.encoding or sources.files[0].encoding)}
+    if ledger.fact("token") and (spec.resume or spec.retry_failed):
         if ledger.fact("input") != facts["input"]:
             raise InferbusError("the input has changed since the job began; start again with --overwrite")
-        if ledger.fact("how") != facts["how"] or order.batch_id not in (None, ledger.fact("batch_id")):
+        if ledger.fact("how") != facts["how"] or spec.batch_id not in (None, ledger.fact("batch_id")):
             raise InferbusError("the job began with another name or other options; give those, or --overwrite")
         if ledger.fact("migrated"):
             _check_read_alike(ledger, reader)
-        if order.retry_failed:
+        if spec.retry_failed:
             ledger.forget_failures()
         return
-    if not order.overwrite and output.exists():
+    if not spec.overwrite and output.exists():
         raise InferbusError(f"{output.name} exists; give --overwrite, or --retry-failed to redo its failures")
-    if not order.overwrite and not ledger.fact("exported") and ledger.counts()[0]:
+    if not spec.overwrite and not ledger.fact("exported") and ledger.counts()[0]:
         raise InferbusError(f"the job for {output.name} is unfinished; give --resume, or --overwrite to start again")
-    ledger.start_afresh(batch_id=order.batch_id or str(uuid.uuid4()), **facts)
+    ledger.start_afresh(batch_id=spec.batch_id or str(uuid.uuid4()), **facts)
 
 
-def _how(order: Order, encoding: str) -> str:
-    options, unset = asdict(order.reading), asdict(ReadOptions())
+def _how(spec: JobSpec, encoding: str) -> str:
+    options, unset = asdict(spec.reading), asdict(ReadOptions())
     del options["typed"]  # it changes no row
     options = {name: value for name, value in options.items() if name not in _NEWER_OPTIONS or value != unset[name]}
-    if order.emit is not None:  # or only a part of the job would be emitted
-        options["emit"] = order.emit
-    return repr((order.name, order.method, encoding, options))
+    if spec.emit is not None:  # or only a part of the job would be emitted
+        options["emit"] = spec.emit
+    return repr((spec.name, spec.method, encoding, options))
 
 
 def _check_read_alike(ledger: JobLedger, reader: Reader) -> None:

@@ -23,9 +23,9 @@ from inferbus_batch.window import Window
 
 
 @dataclass(frozen=True)
-class Patience:
-    for_progress: float
-    for_a_consumer: float = 20.0
+class Timeouts:
+    stall: float
+    consumer: float = 20.0
     # Asked after a few seconds with no result. It may raise Stopped.
     check_model: Callable[[], Awaitable[None]] | None = None
 
@@ -45,7 +45,7 @@ def run_job(
     total: int,
     config: Config,
     name: str,
-    patience: Patience,
+    timeouts: Timeouts,
     own_model: dict[str, Any] | None,
     token: str,
     queue: str | None = None,
@@ -53,7 +53,7 @@ def run_job(
     with ExitStack() as stack:
         own = stack.enter_context(own_services(config, name, own_model, token)) if own_model else None
         report = stack.enter_context(ProgressReport(job.done))
-        loop.run(_run(job, total, own.config if own else config, name, patience, own, report, queue))
+        loop.run(_run(job, total, own.config if own else config, name, timeouts, own, report, queue))
 
 
 async def _run(
@@ -61,7 +61,7 @@ async def _run(
     total: int,
     config: Config,
     name: str,
-    patience: Patience,
+    timeouts: Timeouts,
     own: OwnServices | None,
     report: ProgressReport,
     queue: str | None,
@@ -78,13 +78,13 @@ async def _run(
                 own.children.check()
             except InferbusError as error:
                 raise Stopped(str(error)) from None
-        elif idle > patience.for_a_consumer and await _unserved(admin, topics):
+        elif idle > timeouts.consumer and await _unserved(admin, topics):
             raise Stopped(f"nothing consumes {requests}; start its forwarder or stages, or give --url or --function")
-        if idle > patience.for_progress:
+        if idle > timeouts.stall:
             fix = "end the pause with `inferbus resume`" if commands.is_paused else "check the model"
-            raise Stopped(f"no result has come for {patience.for_progress:g}s; {fix}, or raise --stall-timeout")
-        if idle > 5 and patience.check_model:
-            await patience.check_model()
+            raise Stopped(f"no result has come for {timeouts.stall:g}s; {fix}, or raise --stall-timeout")
+        if idle > 5 and timeouts.check_model:
+            await timeouts.check_model()
 
     async with open_requester(config, "inferbus-batch") as requester:
         admin = requester.admin

@@ -17,57 +17,57 @@ from inferbus_batch.inputs import read_input
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.inputs.reader import Reader, printable
 from inferbus_batch.inputs.sources import Sources, open_sources
-from inferbus_batch.job import Cancelled, Job, Pace, Stopped
+from inferbus_batch.job import Cancelled, Job, SendOptions, Stopped
 from inferbus_batch.ledger import open_ledger
-from inferbus_batch.order import Order
 from inferbus_batch.outputs import Output
 from inferbus_batch.progress import summary, tracked
 from inferbus_batch.resume import begin, ledger_path
 from inferbus_batch.rows import OpenAiRows, Rows
-from inferbus_batch.run import Patience, run_job, window_for
+from inferbus_batch.run import Timeouts, run_job, window_for
+from inferbus_batch.spec import JobSpec
 
 PREVIEWED, PREVIEWED_BYTES = 5, 2000
 
 
-def preview(order: Order) -> None:
+def preview(spec: JobSpec) -> None:
     """Prints how the input is read, and its first requests."""
-    with _sources_of(order) as sources:
-        reader, described = _read(order, sources)
+    with _sources_of(spec) as sources:
+        reader, described = _read(spec, sources)
         click.echo("\n".join([described, *map(_shown, islice(reader.items(), PREVIEWED))]))
 
 
-def score(order: Order, config: Config, own_model: dict[str, Any] | None, connection: Sequence[str] = ()) -> int:
+def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, connection: Sequence[str] = ()) -> int:
     """Says how many records failed. `connection` has the flags that another command would need to reach Kafka."""
-    started, output = monotonic(), Output(order.target)
-    output.check_for(order.reading)
+    started, output = monotonic(), Output(spec.target)
+    output.check_for(spec.reading)
     with ExitStack() as stack:
-        path, sources = order.ledger or ledger_path(output, stack), stack.enter_context(_sources_of(order))
+        path, sources = spec.ledger or ledger_path(output, stack), stack.enter_context(_sources_of(spec))
         if output.is_among(sources):
             raise InferbusError(f"{output.name} is the input, or would become part of it; choose another output")
         if not path.exists():
-            if order.retry_failed:
+            if spec.retry_failed:
                 raise InferbusError(f"there is no ledger at {path}, so no failed records are known")
-            if output.exists() and not order.overwrite:
-                finished = "; it has no ledger, so its job is not unfinished" * order.resume
+            if output.exists() and not spec.overwrite:
+                finished = "; it has no ledger, so its job is not unfinished" if spec.resume else ""
                 raise InferbusError(f"{output.name} exists{finished}; give --overwrite, or choose another output")
-        reader, described = _read(order, sources)
+        reader, described = _read(spec, sources)
         print(described, file=sys.stderr)
         with open_ledger(path) as ledger:
-            begin(order, ledger, output, sources, reader)
-            window = window_for(config, order.name, order.window)
-            pace = Pace(window, order.rate, order.max_errors, order.method, order.emit)
-            rows = (OpenAiRows if order.reading.format == "openai-batch" else Rows)(order.name, ledger.fact("batch_id"))
-            job, patience = (
-                Job(reader.items(), ledger, rows, pace),
-                Patience(order.stall_timeout, order.consumer_timeout),
+            begin(spec, ledger, output, sources, reader)
+            window = window_for(config, spec.name, spec.window)
+            options = SendOptions(window, spec.rate, spec.max_errors, spec.method, spec.emit)
+            rows = (OpenAiRows if spec.reading.format == "openai-batch" else Rows)(spec.name, ledger.fact("batch_id"))
+            job, timeouts = (
+                Job(reader.items(), ledger, rows, options),
+                Timeouts(spec.stall_timeout, spec.consumer_timeout),
             )
-            advice = "" if output.is_stream and not order.ledger else "; to go on, run the same command with --resume"
+            advice = "" if output.is_stream and not spec.ledger else "; to go on, run the same command with --resume"
             try:
-                run_job(job, reader.count, config, order.name, patience, own_model, ledger.fact("token"), order.queue)
+                run_job(job, reader.count, config, spec.name, timeouts, own_model, ledger.fact("token"), spec.queue)
             except (Stopped, KeyboardInterrupt) as stop:
                 print(summary(ledger, monotonic() - started, finished=False), file=sys.stderr)
                 if job.in_flight and not (own_model or isinstance(stop, Cancelled)):
-                    cancel = shlex.join(["inferbus", "cancel", order.name, f"--batch-id={job.batch_id}", *connection])
+                    cancel = shlex.join(["inferbus", "cancel", spec.name, f"--batch-id={job.batch_id}", *connection])
                     print(f"{job.in_flight:,} requests may still be served. To cancel them: {cancel}", file=sys.stderr)
                 raise InferbusError(f"{str(stop) or 'interrupted'}{advice}") from None
             except InferbusError:
@@ -89,18 +89,18 @@ def score(order: Order, config: Config, own_model: dict[str, Any] | None, connec
 
 
 @contextmanager
-def _sources_of(order: Order) -> Iterator[Sources]:
-    any_name = order.reading.format == "files"
-    with open_sources(order.sources, order.encoding, order.max_record_bytes, any_name=any_name) as sources:
+def _sources_of(spec: JobSpec) -> Iterator[Sources]:
+    any_name = spec.reading.format == "files"
+    with open_sources(spec.sources, spec.encoding, spec.max_record_bytes, any_name=any_name) as sources:
         yield sources
 
 
-def _read(order: Order, sources: Sources) -> tuple[Reader, str]:
+def _read(spec: JobSpec, sources: Sources) -> tuple[Reader, str]:
     words = "looking at the input: {} of {} files"
-    reader = read_input(sources, order.reading, lambda files: tracked(files, words, len(files)))
-    others = f" and {len(order.sources) - 1:,} more" * (len(order.sources) > 1)
+    reader = read_input(sources, spec.reading, lambda files: tracked(files, words, len(files)))
+    others = f" and {len(spec.sources) - 1:,} more" if len(spec.sources) > 1 else ""
     return reader, reader.describe(
-        "standard input" if order.sources == ("-",) else redact.urls(order.sources[0]) + others
+        "standard input" if spec.sources == ("-",) else redact.urls(spec.sources[0]) + others
     )
 
 
@@ -110,5 +110,7 @@ def _shown(item: Item) -> str:
     elif media.kind_of(item.content_type) == "binary":
         body = f"{len(item.body):,} bytes of {item.content_type}"
     else:
-        body = item.body[:PREVIEWED_BYTES].decode(errors="replace") + "…" * (len(item.body) > PREVIEWED_BYTES)
+        body = item.body[:PREVIEWED_BYTES].decode(errors="replace")
+        if len(item.body) > PREVIEWED_BYTES:
+            body += "…"
     return printable(f"{f'{item.file}, ' if item.file else ''}line {item.line}: {body}")

@@ -11,10 +11,10 @@ from aiohttp.http import HttpProcessingError
 from inferbus.config.values import parse_duration
 from inferbus.payload import jsontext, media
 from inferbus.requester.records import RequestOptions
-from inferbus_gateway.desk import Desk, Ticket
+from inferbus_gateway.gateway import Gateway, RequestRef
+from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.tokens import Caller
-from inferbus_gateway.watch import Watch
 
 T = TypeVar("T")
 
@@ -26,22 +26,22 @@ _GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 
 @dataclass
-class Room:
-    """For bodies in memory."""
+class BodyBudget:
+    """The memory that callers' bodies may take."""
 
-    largest: int
-    most: int
-    taken: int = 0
+    max_body_bytes: int
+    max_total_bytes: int
+    used_bytes: int = 0
 
 
 @dataclass(slots=True)
 class Call:
     request: web.BaseRequest
-    desk: Desk
-    room: Room
+    gateway: Gateway
+    budget: BodyBudget
     caller: Caller
     path: dict[str, str]
-    held: int = 0  # of the room
+    held: int = 0  # of the budget
 
     def text(self, name: str) -> str | None:
         """A parameter of the query."""
@@ -63,7 +63,7 @@ class Call:
 
     @property
     def wait(self) -> float:
-        return min(self.seconds("wait") or 0, self.desk.settings.max_wait)
+        return min(self.seconds("wait") or 0, self.gateway.settings.max_wait)
 
     @property
     def queue(self) -> str | None:
@@ -80,7 +80,7 @@ class Call:
     def is_repeatable(self) -> bool:
         return "Idempotency-Key" in self.request.headers
 
-    async def submit(self, watch: Watch, body: bytes, **given: Any) -> Ticket:
+    async def submit(self, indexer: Indexer, body: bytes, **given: Any) -> RequestRef:
         """No header of the caller's reaches Kafka but its trace's."""
         headers = self.request.headers
         if not body:
@@ -89,10 +89,10 @@ class Call:
         options: RequestOptions = {"queue": self.queue, "headers": trace}
         if self.request.query_string:
             options |= {"deadline": self.seconds("deadline"), "key": self.text("key"), "emit": self.flag("emit")}
-        return await self.desk.submit(self.caller, watch, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
+        return await self.gateway.submit(self.caller, indexer, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
 
     async def body(self) -> bytes:
-        request, room, timeout = self.request, self.room, self.desk.settings.read_timeout
+        request, budget, timeout = self.request, self.budget, self.gateway.settings.read_timeout
         self._check_size(request.content_length or 0)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -105,7 +105,7 @@ class Call:
                 self._check_size(self.held + len(piece))
                 pieces.append(piece)
                 self.held += len(piece)
-                room.taken += len(piece)
+                budget.used_bytes += len(piece)
         except TimeoutError:
             raise Refusal(408, f"the body came too slowly; send at least 1MB in {timeout:g}s") from None
         except (web.RequestPayloadError, HttpProcessingError):
@@ -120,15 +120,15 @@ class Call:
             raise Refusal(400, f"the body is not the JSON object that this route takes: {error}") from None
 
     def release(self) -> None:
-        self.room.taken -= self.held
+        self.budget.used_bytes -= self.held
         self.held = 0
 
     def _check_size(self, size: int) -> None:
-        room = self.room
-        if size > room.largest:
+        budget = self.budget
+        if size > budget.max_body_bytes:
             fix = "raise gateway.max_body_bytes, and for a body over 1MB, set payloads.store"
-            raise Refusal(413, f"the body is over {room.largest:,} bytes; {fix}")
-        if (others := room.taken - self.held) and others + size > room.most:
+            raise Refusal(413, f"the body is over {budget.max_body_bytes:,} bytes; {fix}")
+        if (others := budget.used_bytes - self.held) and others + size > budget.max_total_bytes:
             raise Refusal(429, "the gateway holds too many bodies at once; try again soon")
 
 

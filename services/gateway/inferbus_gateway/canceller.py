@@ -13,7 +13,7 @@ from inferbus.control.topic import cancels_of, read_control
 from inferbus.errors import TooManyCancels
 from inferbus.kafka.topics import ensure_topics
 from inferbus.requester.requester import Requester
-from inferbus_gateway.shared import Shared
+from inferbus_gateway.shared import SingleFlight
 
 STATE_KEPT = 2.0  # before the control topic is read again
 
@@ -24,7 +24,7 @@ class Canceller:
         self._name, self._origin = name, origin
         self._state, self._read_at = ControlState(), -inf
         self._wanted: dict[str, int] = {}  # each id, with the time up to which its requests are meant
-        self._writing = Shared(self._write)
+        self._writing = SingleFlight(self._write)
 
     async def cancel(self, request_id: str, at_ms: int) -> None:
         """Returns once Kafka has the cancel. Cancels that come together share a record."""

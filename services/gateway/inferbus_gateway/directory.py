@@ -15,10 +15,10 @@ from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
 from inferbus_gateway.index import Index
+from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import Shared, in_time
+from inferbus_gateway.shared import SingleFlight, in_time
 from inferbus_gateway.tokens import Caller
-from inferbus_gateway.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -31,29 +31,29 @@ DIALECTS = "native", "llm-engine"  # whose results have ids
 class Directory:
     def __init__(self, config: Config, admin: Admin, probe: Probe) -> None:
         self.config = config  # it comes to know the layouts that are found
-        self.watches: dict[str, Watch] = {}
+        self.indexers: dict[str, Indexer] = {}
         self.problem: str | None = None
         self._admin, self._probe, self._index = admin, probe, Index()
         self._topics: set[str] = set()
         self._layouts_due = 0.0
-        self._looking = Shared(self._look)
-        self._awaited: list[Watch] | None = None  # those that were there at the start
+        self._looking = SingleFlight(self._look)
+        self._awaited: list[Indexer] | None = None  # those that were there at the start
 
-    async def watch_of(self, name: str, caller: Caller, queue: str | None = None) -> Watch:
+    async def indexer_of(self, name: str, caller: Caller, queue: str | None = None) -> Indexer:
         """Looks at the cluster again before it says that there is no such name or queue."""
-        if not ((watch := self.watches.get(name)) and (queue is None or queue in watch.topics.queues)):
+        if not ((indexer := self.indexers.get(name)) and (queue is None or queue in indexer.topics.queues)):
             await self.look()
-        if not (watch := self.watches.get(name)):
+        if not (indexer := self.indexers.get(name)):
             if is_name(name) and self.config.knows(name):
                 raise Refusal(
                     400, f"{name} answers in the `{self.config.topics(name).dialect}` dialect, which has no ids"
                 )
-            close = get_close_matches(name[:250], filter(caller.may_use, self.watches))
+            close = get_close_matches(name[:250], filter(caller.may_use, self.indexers))
             hint = f"did you mean `{close[0]}`?" if close else "check the name, or start its forwarder or its stages"
             raise Refusal(404, f"no model or pipeline is named {name[:100]!r}; {hint}")
-        if queue is not None and queue not in watch.topics.queues:
-            raise Refusal(404, f"{name} has no queue {queue[:100]!r}; it has: {', '.join(watch.topics.queues)}")
-        return watch
+        if queue is not None and queue not in indexer.topics.queues:
+            raise Refusal(404, f"{name} has no queue {queue[:100]!r}; it has: {', '.join(indexer.topics.queues)}")
+        return indexer
 
     async def look(self) -> None:
         await in_time(self._looking.next())
@@ -62,11 +62,11 @@ class Directory:
         """A name that comes later, or whose topics cannot be read, takes no replica out of service."""
         if self._awaited is None:
             return self.problem or "it has not yet looked at the cluster"
-        self._awaited = [watch for watch in self._awaited if not (watch.is_whole or watch.problem)]
+        self._awaited = [indexer for indexer in self._awaited if not (indexer.is_whole or indexer.problem)]
         return self.problem or next((f"it is still reading the topics of {each.name}" for each in self._awaited), None)
 
     async def refresh_gauges(self) -> None:
-        """They are read from the watches when they are scraped."""
+        """Does nothing, since the gauges are read from the indexers when they are scraped."""
 
     async def keep_looking(self) -> None:
         try:
@@ -75,8 +75,8 @@ class Directory:
                     await self._looking.next()
                 await asyncio.sleep(LOOK_INTERVAL)
         finally:
-            for watch in self.watches.values():
-                watch.stop()
+            for indexer in self.indexers.values():
+                indexer.stop()
 
     async def keep_sweeping(self) -> None:
         while True:
@@ -96,7 +96,7 @@ class Directory:
             raise Refusal(503, problem) from None
         self.problem = None
         if self._awaited is None:
-            self._awaited = list(self.watches.values())
+            self._awaited = list(self.indexers.values())
 
     async def _update(self, topics: set[str]) -> None:
         configured, news = {*self.config.models, *self.config.pipelines}, topics - self._topics
@@ -113,17 +113,17 @@ class Directory:
             own = self.config.topics(name)
             is_there = name in configured or (own.requests in topics and (name in sure or self.config.knows(name)))
             if is_there and own.dialect in DIALECTS:
-                if name not in self.watches:
-                    self.watches[name] = Watch(name, self.config, self._admin, self._probe, self._index)
-                self.watches[name].follow(own, topics)
-            elif gone := self.watches.pop(name, None):
+                if name not in self.indexers:
+                    self.indexers[name] = Indexer(name, self.config, self._admin, self._probe, self._index)
+                self.indexers[name].follow(own, topics)
+            elif gone := self.indexers.pop(name, None):
                 gone.stop()
         for name in [
             name
-            for name, watch in self.watches.items()
-            if name not in configured and watch.topics.requests not in topics
+            for name, indexer in self.indexers.items()
+            if name not in configured and indexer.topics.requests not in topics
         ]:
-            self.watches.pop(name).stop()
+            self.indexers.pop(name).stop()
         self._topics = topics
         if is_due or news:
             self._layouts_due = monotonic() + (LOOK_INTERVAL if news else LAYOUT_INTERVAL)

@@ -18,8 +18,8 @@ from inferbus.kafka.errors import KafkaError, explain
 from inferbus.payload.jsontext import NotJson
 from inferbus.telemetry.metrics import RESPONSES
 from inferbus_gateway import origins
-from inferbus_gateway.call import Call, Room, answer
-from inferbus_gateway.desk import Desk
+from inferbus_gateway.call import BodyBudget, Call, answer
+from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routing import Route, plain_error
 from inferbus_gateway.shared import finish_background
@@ -34,8 +34,8 @@ KEEP_ALIVE = 75.0  # longer than a load balancer's usual 60 s
 
 
 class Server:
-    def __init__(self, desk: Desk, routes: Sequence[Route], room: Room, tokens: Tokens | None) -> None:
-        self._desk, self._routes, self._room, self._tokens = desk, routes, room, tokens
+    def __init__(self, gateway: Gateway, routes: Sequence[Route], budget: BodyBudget, tokens: Tokens | None) -> None:
+        self._gateway, self._routes, self._budget, self._tokens = gateway, routes, budget, tokens
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}  # connections that have yet to ask anything
         for route in routes:  # a series that first appears at 1 shows no rate
             _counter(f"{route.method} {route.path}", 503)
@@ -43,7 +43,7 @@ class Server:
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
         """Gives its URL. At the end, calls under way get some time to finish."""
-        settings, loop = self._desk.settings, asyncio.get_running_loop()
+        settings, loop = self._gateway.settings, asyncio.get_running_loop()
         app = web.Application(middlewares=[self._on_every_call])
         for route in self._routes:
             app.router.add_route(route.method, route.pattern, partial(self._handle, route), expect_handler=_not_yet)
@@ -76,7 +76,7 @@ class Server:
             yield f"http://{f'[{host}]' if ':' in host else host}:{port}"
         finally:
             listener.close()
-            loop.call_later(DRAIN_TIMEOUT, self._desk.close)
+            loop.call_later(DRAIN_TIMEOUT, self._gateway.close)
             await runner.cleanup()
             await finish_background(DRAIN_TIMEOUT)
 
@@ -99,7 +99,7 @@ class Server:
     async def _handle(self, route: Route, request: web.Request) -> web.Response:
         call, status = None, 499
         try:
-            call = Call(request, self._desk, self._room, self._caller_of(request, route), request.match_info)
+            call = Call(request, self._gateway, self._budget, self._caller_of(request, route), request.match_info)
             if route.family.is_strict and request.query_string:
                 _check_parameters(request, route)
             response = await route.handler(call)
@@ -120,7 +120,7 @@ class Server:
         if origins.is_cross_site(headers):
             raise Refusal(403, "a page on another site may not call the gateway; call it from that site's server")
         if not self._tokens:
-            if not origins.is_known_host(host := headers.get("Host", ""), self._desk.settings.host_names):
+            if not origins.is_known_host(host := headers.get("Host", ""), self._gateway.settings.host_names):
                 raise Refusal(403, f"with no tokens, the name {host[:100]!r} must be in gateway.host_names")
             return ANYONE
         caller = self._tokens.caller_of(headers.get("Authorization", ""))

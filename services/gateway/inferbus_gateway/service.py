@@ -13,8 +13,8 @@ from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
 from inferbus.service.endpoints import OwnAnswers, serve_endpoints
 from inferbus.service.run import stop_on_signal
-from inferbus_gateway.call import Room
-from inferbus_gateway.desk import Desk
+from inferbus_gateway.call import BodyBudget
+from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.routes import ROUTES
 from inferbus_gateway.server import Server
 from inferbus_gateway.tokens import Tokens
@@ -30,24 +30,24 @@ async def run_gateway(config: Config) -> None:
     settings.check_is_guarded()
     tokens = Tokens(settings.tokens_file) if settings.tokens_file else None
     _allow_open_files(settings.max_waiting + SPARE_FILES)
-    room = Room(
+    budget = BodyBudget(
         settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE),
         settings.max_pending_bytes,
     )
     async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
         enter = stack.enter_async_context
         requester = await enter(open_requester(config, "inferbus-gateway", fail_fast=True))
-        desk = Desk(config, requester, Probe(await enter(open_client(kafka))))
+        gateway = Gateway(config, requester, Probe(await enter(open_client(kafka))))
         for work in (
-            desk.directory.keep_looking(),
-            desk.directory.keep_sweeping(),
+            gateway.directory.keep_looking(),
+            gateway.directory.keep_sweeping(),
             *([tokens.keep_fresh()] if tokens else []),
         ):
             stack.callback(tasks.create_task(work).cancel)
         stop = stop_on_signal()
         if settings.http_port is not None:
-            await enter(serve_endpoints(OwnAnswers(desk.directory), settings.http_host, settings.http_port))
-        url = await enter(Server(desk, ROUTES, room, tokens).listening())
+            await enter(serve_endpoints(OwnAnswers(gateway.directory), settings.http_host, settings.http_port))
+        url = await enter(Server(gateway, ROUTES, budget, tokens).listening())
         log.info("the API, the console and health are at %s", url)
         say_started()
         collect_garbage_rarely()

@@ -13,7 +13,7 @@ KAFKA_PATIENCE = 4.0
 STORE_PATIENCE = 30.0
 
 
-class Shared(Generic[T]):
+class SingleFlight(Generic[T]):
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
         self._running: asyncio.Task[T] | None = None

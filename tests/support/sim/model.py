@@ -5,8 +5,8 @@ import asyncio
 from multidict import CIMultiDict
 
 from inferbus.protocols import make_protocol
+from inferbus.transport.connection import Response
 from inferbus.transport.faults import Cause, Fault
-from inferbus.transport.http import Response
 from tests.support.stub import Call, ScriptedModel
 
 

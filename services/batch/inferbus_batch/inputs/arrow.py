@@ -109,7 +109,9 @@ def _reader_of_time(kind: Any) -> Callable[[int], Any]:
             )
         except OverflowError:
             return (
-                _seconds(count, unit) if types.is_duration(kind) else f"{np.datetime64(count, unit)}{'Z' * bool(zone)}"
+                _seconds(count, unit)
+                if types.is_duration(kind)
+                else f"{np.datetime64(count, unit)}{'Z' if zone else ''}"
             )
         if not nanos:
             return value
@@ -120,7 +122,7 @@ def _reader_of_time(kind: Any) -> Callable[[int], Any]:
 
 
 def _seconds(count: int, unit: str) -> str:
-    return f"{'-' * (count < 0)}PT{Decimal(abs(count)) / _PER_SECOND[unit]:f}S"
+    return f"{'-' if count < 0 else ''}PT{Decimal(abs(count)) / _PER_SECOND[unit]:f}S"
 
 
 def _with_nulls(values: list[Any], array: Any) -> list[Any]:

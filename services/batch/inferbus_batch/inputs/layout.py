@@ -84,8 +84,14 @@ def find_layout(file: InputFile, options: ReadOptions, *, tabs: bool) -> Layout 
         layout = Layout(delimiter, tuple(str(number + 1) for number in range(width)), line, None, title_line)
         return layout._replace(quoted_as_text=_quoted_as_text(file, layout, sample[top:], options))
 
-    if below and len(cells) > 1 and all(len(row) == len(cells) + 1 and row[-1].strip() for row in below):
-        cells = [""] * _text_of(file, line).startswith('"') + cells  # R's write.table gives its index no name
+    # R's write.table gives its index no name.
+    if (
+        below
+        and len(cells) > 1
+        and all(len(row) == len(cells) + 1 and row[-1].strip() for row in below)
+        and _text_of(file, line).startswith('"')
+    ):
+        cells = ["", *cells]
     unnamed = [
         at for at in range(len(cells)) if 2 * sum(bool("".join(row[at : at + 1]).strip()) for row in below) > len(below)
     ]
@@ -101,7 +107,8 @@ def find_layout(file: InputFile, options: ReadOptions, *, tabs: bool) -> Layout 
         return layout
     elif may_be_data(names, below) and not {*options.columns, *options.keep, *options.text} & set(names):
         doubt = "these may be column names or data; give --header or --no-header"
-        doubt += ", or --delimiter none if each line is one cell" * bool(title_line)
+        if title_line:
+            doubt += ", or --delimiter none if each line is one cell"
     elif numeric and is_second_header(below[0], numeric):
         doubt = (
             f"the header seems to have a second row; give --skip-lines {layout.first_line - 1} to take the names "

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
+from inferbus.telemetry.causes import counted
 from inferbus_batch.inputs.fields import Field
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, ReadOptions
@@ -55,8 +56,8 @@ class Reader(ABC):
         self._noted[kind] += 1
 
     def describe(self, source: str) -> str:
-        files = f" in {_many(len(self.files), 'file')}" if self.names_files else ""
-        lines = [f"Input: {source}, read as {self.title}: {_many(self.count, 'record')}{files}."]
+        files = f" in {counted(len(self.files), 'file')}" if self.names_files else ""
+        lines = [f"Input: {source}, read as {self.title}: {counted(self.count, 'record')}{files}."]
         lines += [f"  {'; '.join(self.facts)}"] if self.facts else []
         for described, run in groupby(self.fields, lambda field: field.described):
             names = [field.name for field in run]
@@ -65,7 +66,8 @@ class Reader(ABC):
         if self.options.keep:
             lines.append(f"  kept: {', '.join(self.options.keep)}")
         for kind, words in self._notes.items():
-            more = f" The same holds in {_many(self._noted[kind] - 1, 'other file')}." * (self._noted[kind] > 1)
+            others = self._noted[kind] - 1
+            more = f" The same holds in {counted(others, 'other file')}." if others > 0 else ""
             lines.append(f"Note: {words}.{more}")
         return "\n".join(map(printable, lines))
 
@@ -73,7 +75,3 @@ class Reader(ABC):
 def printable(text: str) -> str:
     """Keeps a file's text from steering the terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -218,7 +218,7 @@ def _refused(line: int, row: Row, layout: Layout, keep: Sequence[str], file: str
     if isinstance(row, Problem):
         return Item(line, row, None, file)
     cells, width = dict(zip(layout.names, row, strict=False)), len(layout.names)
-    fix = "; if a line is one cell, give --delimiter none" * (width == 1)
+    fix = "; if a line is one cell, give --delimiter none" if width == 1 else ""
     problem = Problem(f"it has {len(row)} cells, and the header has {width}{fix}")
     return Item(line, problem, {name: cells[name] for name in keep if name in cells} or None, file)
 

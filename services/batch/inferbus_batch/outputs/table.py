@@ -43,7 +43,7 @@ class Heading(NamedTuple):
 
     @property
     def own(self) -> tuple[str, ...]:
-        return ("file",) * self.names_files + _COLUMNS
+        return ("file", *_COLUMNS) if self.names_files else _COLUMNS
 
     @property
     def names(self) -> list[str]:

@@ -16,11 +16,11 @@ from inferbus.config import Config, ModelSettings
 from inferbus.errors import InferbusError
 from inferbus_batch.inputs.item import Problem
 from inferbus_batch.inputs.sources import open_sources
-from inferbus_batch.job import Job, Pace, Stopped
+from inferbus_batch.job import Job, SendOptions, Stopped
 from inferbus_batch.ledger import open_ledger
 from inferbus_batch.outputs import Output
 from inferbus_batch.progress import summary
-from inferbus_batch.run import Patience, run_job, window_for
+from inferbus_batch.run import Timeouts, run_job, window_for
 from inferbus_batch.seldon.lines import Requests, SeldonRows
 from inferbus_schemas.result import ErrorCode
 
@@ -46,7 +46,7 @@ class Server:
 
     def as_model(self, batch_size: int) -> dict[str, Any]:
         grpc, token = self.transport == "grpc", self.call_credentials_token
-        url = f"{'grpc' if grpc else 'http'}{'s' * bool(self.use_ssl or token)}://{self.host}"
+        url = f"{'grpc' if grpc else 'http'}{'s' if self.use_ssl or token else ''}://{self.host}"
         headers = {"x-auth-token": token} if token else {}
         if self.gateway_type != "seldon" and grpc:
             headers |= {"seldon": self.deployment_name, "namespace": self.namespace}
@@ -105,11 +105,13 @@ def process(
         total = sum(1 for file in sources.files for _, text in file.lines() if text)
         lines = chain.from_iterable(file.lines() for file in sources.files)
         ledger.start_afresh()
-        pace = Pace(window_for(config, NAME, 20_000), method=None if requests.method == "predict" else requests.method)
-        job, stopped = Job(requests.items(lines), ledger, SeldonRows(requests), pace), None
+        options = SendOptions(
+            window_for(config, NAME, 20_000), method=None if requests.method == "predict" else requests.method
+        )
+        job, stopped = Job(requests.items(lines), ledger, SeldonRows(requests), options), None
         try:
             run_job(
-                job, total, config, NAME, Patience(stall_timeout, check_model=server.check), model, ledger.fact("token")
+                job, total, config, NAME, Timeouts(stall_timeout, check_model=server.check), model, ledger.fact("token")
             )
         except Stopped as stop:
             stopped = str(stop)

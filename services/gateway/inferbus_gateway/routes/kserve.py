@@ -8,10 +8,10 @@ from aiohttp import web
 from inferbus.payload import media
 from inferbus.protocols.v2.rest import HEADER_LENGTH
 from inferbus_gateway.call import Call, answer
+from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import reply_to
 from inferbus_gateway.routing import SUBMITTING, Routes
-from inferbus_gateway.watch import Watch
 
 if TYPE_CHECKING:
     from inferbus_schemas.protos.v2_pb2 import InferRequest
@@ -28,28 +28,28 @@ _V2 = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 )
 async def predict(call: Call) -> web.Response:
     """Call a model in the V1 protocol."""
-    watch = await call.desk.admit(call.caller, call.path["name"], call.queue)
+    indexer = await call.gateway.admit(call.caller, call.path["name"], call.queue)
     asked = {
         "method": "explain" if call.request.path.endswith(":explain") else None,
         "version": call.path.get("version"),
     }
-    reply = await reply_to(call, watch, await call.body(), content_type=call.content_type, **asked)
+    reply = await reply_to(call, indexer, await call.body(), content_type=call.content_type, **asked)
     return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
 
 
 @routes.add("POST", *(f"{path}/infer" for path in _V2), query=SUBMITTING, answers=_REPLY)
 async def infer(call: Call) -> web.Response:
     """Call a model in the V2 protocol, with JSON or binary tensors."""
-    watch = await call.desk.admit(call.caller, call.path["name"], call.queue)
+    indexer = await call.gateway.admit(call.caller, call.path["name"], call.queue)
     body, content_type, length = await call.body(), None, call.request.headers.get(HEADER_LENGTH)
     if length is not None:
         from inferbus.protocols.v2 import codec  # numpy and protobuf are slow to import
 
         request = codec.request_from_json(body, length)
-        takes_protobuf = _takes_protobuf(call, watch)
+        takes_protobuf = _takes_protobuf(call, indexer)
         body = request.SerializeToString() if takes_protobuf else codec.request_to_json(request)
         content_type = media.PROTOBUF if takes_protobuf else None
-    reply = await reply_to(call, watch, body, content_type=content_type, version=call.path.get("version"))
+    reply = await reply_to(call, indexer, body, content_type=content_type, version=call.path.get("version"))
     if not media.is_protobuf(reply.content_type):
         return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
     from inferbus.protocols.v2 import binary, codec
@@ -65,8 +65,8 @@ async def infer(call: Call) -> web.Response:
 async def model_is_ready(call: Call) -> web.Response:
     """Ask whether a name takes requests. It does while its model is down, since they wait in Kafka."""
     call.caller.check(call.path["name"])
-    watch = await call.desk.directory.watch_of(call.path["name"], call.caller)
-    return answer({"name": watch.name, "ready": True})
+    indexer = await call.gateway.directory.indexer_of(call.path["name"], call.caller)
+    return answer({"name": indexer.name, "ready": True})
 
 
 @routes.add("GET", *_V2, *(f"{path}/config" for path in _V2), answers={501: "Only the model's server knows."})
@@ -82,12 +82,12 @@ async def server_metadata(call: Call) -> web.Response:
     return answer({"name": "inferbus", "version": version("inferbus"), "extensions": ["binary_tensor_data"]})
 
 
-def _takes_protobuf(call: Call, watch: Watch) -> bool:
+def _takes_protobuf(call: Call, indexer: Indexer) -> bool:
     """Expressions and functions read JSON. A name that the config does not hold is taken to be a V2 model."""
-    config = call.desk.directory.config
-    if not (step := config.first_step(watch.name)):
+    config = call.gateway.directory.config
+    if not (step := config.first_step(indexer.name)):
         return True
-    model = config.models.get(watch.name)
+    model = config.models.get(indexer.name)
     return bool(model and step.protocol == "v2" and not (step.function or model.input or model.output or model.emit))
 
 

@@ -34,8 +34,8 @@ async def complete(call: Call) -> web.Response:
     )
     if not isinstance(model, str) or next((each for each in _NEEDED.values() if each in fields), None) != needed:
         raise Refusal(400, f"give `model`, which is the name of a model or pipeline, and `{needed}`")
-    watch = await call.desk.admit(call.caller, _name_of(model, call), call.queue)
-    reply = await reply_to(call, watch, jsontext.encode(fields))
+    indexer = await call.gateway.admit(call.caller, _name_of(model, call), call.queue)
+    reply = await reply_to(call, indexer, jsontext.encode(fields))
     if not stream or needed == "input":
         return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
     try:
@@ -46,7 +46,7 @@ async def complete(call: Call) -> web.Response:
         ]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise Refusal(
-            502, f"the reply of {watch.name} has no `choices` to stream", request_id=reply.request_id
+            502, f"the reply of {indexer.name} has no `choices` to stream", request_id=reply.request_id
         ) from None
     events = b"".join(b"data: %b\n\n" % each for each in (*map(jsontext.dumps, chunks), b"[DONE]"))
     return answer(events, content_type="text/event-stream", Inferbus_Id=reply.request_id)
@@ -55,18 +55,18 @@ async def complete(call: Call) -> web.Response:
 @routes.add("GET", "/v1/models")
 async def list_models(call: Call) -> web.Response:
     """List the names that the caller may use, for OpenAI's clients and KServe's."""
-    names = sorted(filter(call.caller.may_use, call.desk.directory.watches))
+    names = sorted(filter(call.caller.may_use, call.gateway.directory.indexers))
     models = [{"id": name, "object": "model", "created": 0, "owned_by": "inferbus"} for name in names]
     return answer({"object": "list", "data": models, "models": names})
 
 
 def _name_of(model: str, call: Call) -> str:
     """A client may go on using the server's name for the model, if the config holds that."""
-    directory = call.desk.directory
+    directory = call.gateway.directory
     served = (
         name for name, each in directory.config.models.items() if each.model == model and call.caller.may_use(name)
     )
-    return model if model in directory.watches else next(served, model)
+    return model if model in directory.indexers else next(served, model)
 
 
 def _chunks(reply: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any]]:

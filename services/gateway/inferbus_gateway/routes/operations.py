@@ -27,12 +27,13 @@ from inferbus.kafka.topics import exists
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus.service.endpoints import OwnAnswers
+from inferbus.telemetry.causes import counted
 from inferbus_gateway.call import Call, answer
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import whole_result
 from inferbus_gateway.routing import Routes
-from inferbus_gateway.shared import Shared, in_background, in_time
+from inferbus_gateway.shared import SingleFlight, in_background, in_time
 from inferbus_schemas import headers as h
 
 routes = Routes("Operators", "operator", is_strict=True)
@@ -57,17 +58,17 @@ class _Traffic(msgspec.Struct, forbid_unknown_fields=True):
 @routes.add("GET", "/api/status")
 async def status(call: Call) -> web.Response:
     """What `inferbus status --json` says of every name."""
-    if problem := call.desk.directory.problem:
+    if problem := call.gateway.directory.problem:
         raise Refusal(503, problem)
-    return answer(await _status_of(call.desk.directory).recent(FRESH))
+    return answer(await _status_of(call.gateway.directory).recent(FRESH))
 
 
 @routes.add("GET", "/api/models/{name}/failures", query=("since",))
 async def failures(call: Call) -> web.Response:
     """Dead letters grouped by their cause, as `inferbus errors --json` lists them."""
     async with _about(call) as name:
-        config = call.desk.directory.config
-        if not await exists(call.desk.admin, config.topics(name).dead_letter):
+        config = call.gateway.directory.config
+        if not await exists(call.gateway.admin, config.topics(name).dead_letter):
             return answer([])
         return answer(await gather_causes(config, name, _selection(call), None))
 
@@ -78,7 +79,7 @@ async def examples(call: Call) -> web.Response:
     latest: list[Record] = []
     async with _about(call) as name:
         async for letters in chosen_letters(
-            call.desk.directory.config, name, _selection(call, await call.fields(Cause))
+            call.gateway.directory.config, name, _selection(call, await call.fields(Cause))
         ):
             latest = heapq.nlargest(EXAMPLES, (*latest, *letters), key=lambda letter: letter.timestamp)
     return answer(
@@ -102,10 +103,10 @@ async def replay(call: Call) -> web.Response:
         selection, manner = _selection(call, await call.fields(Cause)), Manner(warn=warnings.append)
         count = await _to_its_end(
             replay_dead_letters(
-                call.desk.directory.config, name, selection, dry_run=False, report=lambda _: None, manner=manner
+                call.gateway.directory.config, name, selection, dry_run=False, report=lambda _: None, manner=manner
             )
         )
-    words = f"Replayed {count:,} dead letter{'s' * (count != 1)}." if count else "These were all replayed before."
+    words = f"Replayed {counted(count, 'dead letter')}." if count else "These were all replayed before."
     return answer({"message": words, "count": count, "warnings": warnings})
 
 
@@ -115,7 +116,7 @@ async def pause(call: Call) -> web.Response:
     asked, warnings = await call.fields(_Pause), list[str]()
     async with _about(call) as name:
         words = await _to_its_end(
-            steering.pause(call.desk.directory.config, name, asked.queue, asked.reason, warnings.append)
+            steering.pause(call.gateway.directory.config, name, asked.queue, asked.reason, warnings.append)
         )
     return answer({"message": words, "warnings": warnings})
 
@@ -125,14 +126,14 @@ async def resume(call: Call) -> web.Response:
     """Resume a name, or its `queue`."""
     asked, warnings = await call.fields(_Pause), list[str]()
     async with _about(call) as name:
-        words = await _to_its_end(steering.resume(call.desk.directory.config, name, asked.queue, warnings.append))
+        words = await _to_its_end(steering.resume(call.gateway.directory.config, name, asked.queue, warnings.append))
     return answer({"message": words, "warnings": warnings})
 
 
 @routes.add("POST", "/api/models/{name}/traffic")
 async def traffic(call: Call) -> web.Response:
     """Set the variants' `percents`, or `reset` them to the config's."""
-    asked, warnings, config = await call.fields(_Traffic), list[str](), call.desk.directory.config
+    asked, warnings, config = await call.fields(_Traffic), list[str](), call.gateway.directory.config
     async with _about(call) as name:
         variants = await _to_its_end(
             steering.change_shares(config, name, asked.percents, warnings.append, reset=asked.reset)
@@ -144,16 +145,11 @@ async def traffic(call: Call) -> web.Response:
 async def search(call: Call) -> web.Response:
     """Find a request among all names, with its result."""
     found = []
-    for ticket, state in await call.desk.search(call.caller, call.path["id"]):
-        request = await call.desk.request_in(state)
+    for ref, state in await call.gateway.search(call.caller, call.path["id"]):
+        request = await call.gateway.request_in(state)
         result = state.result and (await whole_result(call, state.result)).decode(errors="replace")
         found.append(
-            {
-                "name": ticket.watch.name,
-                "status": state.status,
-                "result": result,
-                **(_shown(request) if request else {}),
-            }
+            {"name": ref.indexer.name, "status": state.status, "result": result, **(_shown(request) if request else {})}
         )
     return answer(found)
 
@@ -161,7 +157,7 @@ async def search(call: Call) -> web.Response:
 @routes.add("GET", "/api/fleets")
 async def fleets(call: Call) -> web.Response:
     """The reloader's fleets and their replicas."""
-    known = await in_time(_read_fleets(call.desk.admin, call.desk.directory.config.kafka))
+    known = await in_time(_read_fleets(call.gateway.admin, call.gateway.directory.config.kafka))
     return answer(
         {"fleets": [each for _, each in sorted(known.in_use.items())], "replicas": [*known.replicas.values()]}
     )
@@ -170,7 +166,7 @@ async def fleets(call: Call) -> web.Response:
 @routes.add("GET", "/metrics")
 async def metrics(call: Call) -> web.Response:
     """Metrics, for Prometheus. `gateway.http_port` serves them with no token."""
-    return answer(await OwnAnswers(call.desk.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
+    return answer(await OwnAnswers(call.gateway.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
 
 
 async def _read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
@@ -183,7 +179,7 @@ async def _read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
 
 
 @cache
-def _status_of(directory: Directory) -> Shared[Any]:
+def _status_of(directory: Directory) -> SingleFlight[Any]:
     async def gather() -> Any:
         models = await in_time(gather_status(directory.config, (), WINDOW), STATUS_PATIENCE)
         return {
@@ -192,17 +188,17 @@ def _status_of(directory: Directory) -> Shared[Any]:
             "models": [each for each in models if ".batch." not in each.name],
         }
 
-    return Shared(gather)
+    return SingleFlight(gather)
 
 
 @asynccontextmanager
 async def _about(call: Call) -> AsyncIterator[str]:
     """Gives the name, once it is known to be one. What an operation then finds wrong is the operator's to mend."""
-    name, directory = call.path["name"], call.desk.directory
+    name, directory = call.path["name"], call.gateway.directory
     if directory.problem:
         raise Refusal(503, directory.problem)
     if not directory.config.knows(name):
-        await directory.watch_of(name, call.caller)
+        await directory.indexer_of(name, call.caller)
     try:
         yield name
     except InferbusError as error:
@@ -229,4 +225,4 @@ def _shown(request: Record) -> dict[str, Any]:
     """Its body is text, since a browser would round its numbers."""
     shown = as_shown(request)
     body = jsontext.encode(shown.body).decode(errors="replace")
-    return {"headers": shown.headers, "body": body[:SHOWN_BYTES] + "…" * (len(body) > SHOWN_BYTES)}
+    return {"headers": shown.headers, "body": f"{body[:SHOWN_BYTES]}…" if len(body) > SHOWN_BYTES else body}

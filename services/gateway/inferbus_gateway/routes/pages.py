@@ -42,9 +42,9 @@ async def is_alive(call: Call) -> web.Response:
 @routes.add("GET", "/readyz", "/v2/health/ready", answers={200: "It is ready.", 503: "It is not."})
 async def is_ready(call: Call) -> web.Response:
     """Whether Kafka answers, and the index has been rebuilt."""
-    problem = call.desk.directory.why_not_ready()
+    problem = call.gateway.directory.why_not_ready()
     if "v2" in call.request.path:
         return answer({"ready": not problem}, 503 if problem else 200)
     # The reason names models and brokers, so a stranger is given it only where there are no tokens.
-    words = problem and ("not ready" if call.desk.settings.tokens_file else problem)
+    words = problem and ("not ready" if call.gateway.settings.tokens_file else problem)
     return answer(f"{words or 'ready'}\n".encode(), 503 if problem else 200, media.TEXT)

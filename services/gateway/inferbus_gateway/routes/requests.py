@@ -7,7 +7,7 @@ from aiohttp import web
 
 from inferbus.requester.lookup import State
 from inferbus_gateway.call import Call, answer
-from inferbus_gateway.desk import Ticket
+from inferbus_gateway.gateway import RequestRef
 from inferbus_gateway.routes.results import not_found, outcome_of, whole_result
 from inferbus_gateway.routing import SUBMITTING, Routes, plain_error
 from inferbus_schemas.control import CALLER, OPERATOR
@@ -20,13 +20,13 @@ _STATES = {200: "The result, whose `status` is ok, error or dropped.", 202: "It 
 @routes.add("POST", "/models/{name}/requests", query=("wait", *SUBMITTING, "method", "version"), answers=_STATES)
 async def submit(call: Call) -> web.Response:
     """Submit a request, whose body is what the model expects."""
-    watch, wait = await call.desk.admit(call.caller, call.path["name"], call.queue), call.wait
-    with call.desk.seat() if wait else nullcontext():
+    indexer, wait = await call.gateway.admit(call.caller, call.path["name"], call.queue), call.wait
+    with call.gateway.waiting_slot() if wait else nullcontext():
         asked = {"method": call.text("method"), "version": call.text("version"), "content_type": call.content_type}
-        ticket = await call.submit(watch, await call.body(), **asked)
+        ref = await call.submit(indexer, await call.body(), **asked)
         call.release()
-        state = await outcome_of(call, ticket, wait) if wait else State("pending")
-    return await _told(call, ticket, state)
+        state = await outcome_of(call, ref, wait) if wait else State("pending")
+    return await _told(call, ref, state)
 
 
 @routes.add(
@@ -34,28 +34,28 @@ async def submit(call: Call) -> web.Response:
 )
 async def poll(call: Call) -> web.Response:
     """Get a request's result, or wait for it."""
-    with call.desk.seat() if call.wait else nullcontext():
-        ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
-        state = await call.desk.wait(call.caller, ticket, call.wait)
-    return await _told(call, ticket, state)
+    with call.gateway.waiting_slot() if call.wait else nullcontext():
+        ref = await call.gateway.find(call.caller, call.path["name"], call.path["id"])
+        state = await call.gateway.wait(call.caller, ref, call.wait)
+    return await _told(call, ref, state)
 
 
 @routes.add("DELETE", "/models/{name}/requests/{id}", answers={202: "It is dropped, unless it has an outcome already."})
 async def cancel(call: Call) -> web.Response:
     """Cancel a request."""
-    ticket = await call.desk.find(call.caller, call.path["name"], call.path["id"])
-    state = await call.desk.state(call.caller, ticket)
+    ref = await call.gateway.find(call.caller, call.path["name"], call.path["id"])
+    state = await call.gateway.state(call.caller, ref)
     if state.is_waiting:
-        await call.desk.cancel(ticket, OPERATOR if call.caller.operator else CALLER)
-    return _pointer(ticket, state)
+        await call.gateway.cancel(ref, OPERATOR if call.caller.operator else CALLER)
+    return _pointer(ref, state)
 
 
-async def _told(call: Call, ticket: Ticket, state: State) -> web.Response:
-    return answer(await whole_result(call, state.result)) if state.result else _pointer(ticket, state)
+async def _told(call: Call, ref: RequestRef, state: State) -> web.Response:
+    return answer(await whole_result(call, state.result)) if state.result else _pointer(ref, state)
 
 
-def _pointer(ticket: Ticket, state: State) -> web.Response:
-    told = {"id": ticket.id, "status": state.status}
+def _pointer(ref: RequestRef, state: State) -> web.Response:
+    told = {"id": ref.id, "status": state.status}
     if not (state.result or state.is_waiting):
         return answer(told | plain_error(not_found(state.status)), 404)
-    return answer(told, 202, Location=f"/models/{ticket.watch.name}/requests/{quote(ticket.id, safe='')}")
+    return answer(told, 202, Location=f"/models/{ref.indexer.name}/requests/{quote(ref.id, safe='')}")

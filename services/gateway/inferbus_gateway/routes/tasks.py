@@ -21,14 +21,14 @@ async def create(call: Call) -> web.Response:
     """Submit a task, whose `args` are for the model."""
     if not (name := call.text("model_endpoint_id")):
         raise Refusal(422, "give the model's name as ?model_endpoint_id=NAME")
-    watch = await call.desk.admit(call.caller, name, call.queue)
+    indexer = await call.gateway.admit(call.caller, name, call.queue)
     task = {key: value for key, value in (await call.fields(dict[str, Raw])).items() if bytes(value) != b"null"}
     body: Any = task
-    if watch.topics.dialect != "llm-engine":
+    if indexer.topics.dialect != "llm-engine":
         for key in set(_ONLY_IN_DIALECT) & task.keys():
             raise Refusal(400, f"`{key}` needs a forwarder with `dialect: llm-engine`, which {name} does not have")
         body = task.get("args", task)
-    return answer({"task_id": (await call.submit(watch, jsontext.encode(body))).id})
+    return answer({"task_id": (await call.submit(indexer, jsontext.encode(body))).id})
 
 
 @routes.add(
@@ -38,22 +38,16 @@ async def create(call: Call) -> web.Response:
 )
 async def get(call: Call) -> web.Response:
     """Get a task."""
-    if not (found := await call.desk.search(call.caller, call.path["id"])):
+    if not (found := await call.gateway.search(call.caller, call.path["id"])):
         raise not_found("unknown")
-    ticket, state = found[0]
+    ref, state = found[0]
     if state.status == "expired":
         raise not_found("expired")
-    task = {
-        "task_id": ticket.id,
-        "status": state.status.upper(),
-        "result": None,
-        "traceback": None,
-        "status_code": None,
-    }
+    task = {"task_id": ref.id, "status": state.status.upper(), "result": None, "traceback": None, "status_code": None}
     if not state.result:
         return answer(task)
     result = await whole_result(call, state.result)
-    if ticket.watch.topics.dialect == "llm-engine":
+    if ref.indexer.topics.dialect == "llm-engine":
         return answer(result)
     outcome = jsontext.decode(result, OUTCOME)
     if error := outcome.error:

@@ -13,7 +13,7 @@ KEPT_FOR = 10.0
 MAX_KEYS = 1000
 
 
-class Remembered(Generic[K, V]):
+class RefreshingCache(Generic[K, V]):
     """One caller at a time asks. While it renews an answer, or if that fails, the old one serves."""
 
     def __init__(self, ask: Callable[[K], Awaitable[V]]) -> None:

@@ -23,7 +23,7 @@ from inferbus.runtime.waits import tries
 from inferbus.telemetry.metrics import WAITING
 from inferbus_gateway.index import Index, Row
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import Shared
+from inferbus_gateway.shared import SingleFlight
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ PATIENCE = 3.0  # for the index to catch up
 CHECK_INTERVAL = 1.0
 
 
-class Watch:
+class Indexer:
     """The name's `History`.
 
     New records are read as they come, while a second reader goes through those that were there at the start.
@@ -52,8 +52,8 @@ class Watch:
         self._reader: Reader | None = None
         self._starts: Offsets = {}  # of the new records
         self._ends: Offsets = {}
-        self._requests_read = Shared(lambda: self._catch_up("request"))
-        self._results_read = Shared(lambda: self._catch_up("result"))
+        self._requests_read = SingleFlight(lambda: self._catch_up("request"))
+        self._results_read = SingleFlight(lambda: self._catch_up("result"))
         self._task: asyncio.Task[None] | None = None
         WAITING.labels(name).set_function(lambda: self.waiters.count)
 

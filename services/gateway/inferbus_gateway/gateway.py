@@ -20,10 +20,10 @@ from inferbus.requester.stored import store_if_large
 from inferbus.runtime.clock import epoch_ms
 from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
+from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.shared import KAFKA_PATIENCE, from_store, in_background, in_time
 from inferbus_gateway.tokens import Caller
-from inferbus_gateway.watch import Watch
 from inferbus_schemas import headers as h
 from inferbus_schemas.control import DEFAULT_QUEUE, HANG_UP
 
@@ -32,15 +32,15 @@ log = logging.getLogger(__name__)
 UNKNOWN = State("unknown")
 
 
-class Ticket(NamedTuple):
+class RequestRef(NamedTuple):
     """A request that Kafka has."""
 
-    watch: Watch
+    indexer: Indexer
     id: str
     is_new: bool = False  # this call has sent it, under an id that no other request has
 
 
-class Desk:
+class Gateway:
     def __init__(self, config: Config, requester: Requester, probe: Probe) -> None:
         self.settings = config.gateway
         self.directory = Directory(config, requester.admin, probe)
@@ -51,76 +51,76 @@ class Desk:
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
         self._cancellers: dict[tuple[str, str], Canceller] = {}  # by name and origin
 
-    async def admit(self, caller: Caller, name: str, queue: str | None) -> Watch:
+    async def admit(self, caller: Caller, name: str, queue: str | None) -> Indexer:
         """Refuses what can be refused before the body is read."""
         queue = queue or DEFAULT_QUEUE
         caller.check(name, queue)
-        return await self.directory.watch_of(name, caller, queue)
+        return await self.directory.indexer_of(name, caller, queue)
 
     async def submit(
-        self, caller: Caller, watch: Watch, body: bytes, options: RequestOptions, key: str | None
-    ) -> Ticket:
+        self, caller: Caller, indexer: Indexer, body: bytes, options: RequestOptions, key: str | None
+    ) -> RequestRef:
         """Returns once the broker has the request. Those with one caller, name and `key` are one request."""
         marks = {h.OWNER: caller.name} if caller.name else {}
         if key:
-            options["id"] = _digest(repr((caller.name, watch.name, key)).encode())
+            options["id"] = _digest(repr((caller.name, indexer.name, key)).encode())
             asked = [options.get(each) for each in ("queue", "method", "version", "key")]
             if options.get("emit") is not None:  # so that the digests which are already in Kafka still match
                 asked.append(options["emit"])
             marks[h.DIGEST] = _digest(repr(asked).encode() + body)
         options["headers"] = {**(options.get("headers") or {}), **marks}
-        request_id, message = request_message(watch.topics.requests, body, options)
+        request_id, message = request_message(indexer.topics.requests, body, options)
         if key:
-            await self._submit_once(watch, request_id, message, options.get("queue"))
-            return Ticket(watch, request_id)
+            await self._submit_once(indexer, request_id, message, options.get("queue"))
+            return RequestRef(indexer, request_id)
         try:
-            await self._send(watch, message, options.get("queue"), KAFKA_PATIENCE)
+            await self._send(indexer, message, options.get("queue"), KAFKA_PATIENCE)
         except asyncio.CancelledError:  # its caller has hung up, and the broker may have it all the same
-            self.abandon(Ticket(watch, request_id))
+            self.abandon(RequestRef(indexer, request_id))
             raise
-        return Ticket(watch, request_id, is_new=True)
+        return RequestRef(indexer, request_id, is_new=True)
 
-    async def find(self, caller: Caller, name: str, request_id: str) -> Ticket:
+    async def find(self, caller: Caller, name: str, request_id: str) -> RequestRef:
         if not caller.operator:
             caller.check(name)
-        return Ticket(await self.directory.watch_of(name, caller), as_spelled(request_id))
+        return RequestRef(await self.directory.indexer_of(name, caller), as_spelled(request_id))
 
-    async def search(self, caller: Caller, request_id: str) -> list[tuple[Ticket, State]]:
+    async def search(self, caller: Caller, request_id: str) -> list[tuple[RequestRef, State]]:
         """Returns the id's state in each name that knows it."""
         request_id = as_spelled(request_id)
-        watches = [watch for watch in self._watches_for(caller) if watch.known(request_id)]
-        if not watches:
+        indexers = [indexer for indexer in self._indexers_for(caller) if indexer.known(request_id)]
+        if not indexers:
             await self.directory.look()
-            watches = self._watches_for(caller)
-        tickets = [Ticket(watch, request_id) for watch in watches]
-        states = await asyncio.gather(*(self.state(caller, ticket) for ticket in tickets), return_exceptions=True)
-        known = [(ticket, state) for ticket, state in zip(tickets, states, strict=True) if isinstance(state, State)]
-        if found := [(ticket, state) for ticket, state in known if state.entries]:
+            indexers = self._indexers_for(caller)
+        refs = [RequestRef(indexer, request_id) for indexer in indexers]
+        states = await asyncio.gather(*(self.state(caller, ref) for ref in refs), return_exceptions=True)
+        known = [(ref, state) for ref, state in zip(refs, states, strict=True) if isinstance(state, State)]
+        if found := [(ref, state) for ref, state in known if state.entries]:
             return found
         for state in states:
             if isinstance(state, BaseException):
                 raise state
-        return [(ticket, state) for ticket, state in known if state.status != "unknown"]
+        return [(ref, state) for ref, state in known if state.status != "unknown"]
 
-    async def state(self, caller: Caller, ticket: Ticket) -> State:
+    async def state(self, caller: Caller, ref: RequestRef) -> State:
         """A request that was sent under another token's name is `unknown`."""
-        state = await in_time(ticket.watch.lookup.state(ticket.id, ticket.watch))
+        state = await in_time(ref.indexer.lookup.state(ref.id, ref.indexer))
         is_own = any(entry.owner == caller.name.encode() for entry in state.entries)
         return state if caller.operator or is_own or (state.status == "expired" and not state.entries) else UNKNOWN
 
-    async def wait(self, caller: Caller, ticket: Ticket, seconds: float) -> State:
+    async def wait(self, caller: Caller, ref: RequestRef, seconds: float) -> State:
         """Returns the request's state once it has a result, or after that time."""
-        with ticket.watch.waiters.expect(ticket.id) as news:
+        with ref.indexer.waiters.expect(ref.id) as news:
             # The index of this replica tells whether a request that it has just sent has a result already.
-            is_unanswered = ticket.is_new and not newest(ticket.watch.known(ticket.id), "result")
-            state = State("pending") if is_unanswered else await self.state(caller, ticket)
+            is_unanswered = ref.is_new and not newest(ref.indexer.known(ref.id), "result")
+            state = State("pending") if is_unanswered else await self.state(caller, ref)
             if not (seconds and state.is_waiting) or self.is_closing:
                 return state
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     return State(status_of(result := await news), result)
         with suppress(InferbusError, KafkaError):  # the caller must still learn its id
-            state = await self.state(caller, ticket)
+            state = await self.state(caller, ref)
         return state
 
     async def request_in(self, state: State) -> Record | None:
@@ -130,11 +130,11 @@ class Desk:
     def close(self) -> None:
         """Ends every wait, so that each caller still gets an answer."""
         self.is_closing = True
-        for watch in self.directory.watches.values():
-            watch.waiters.fail_all(TimeoutError())
+        for indexer in self.directory.indexers.values():
+            indexer.waiters.fail_all(TimeoutError())
 
     @contextmanager
-    def seat(self) -> Iterator[None]:
+    def waiting_slot(self) -> Iterator[None]:
         """For a caller that will wait. It is taken first, so that one who is refused has sent nothing."""
         if self._waiting >= self.settings.max_waiting:
             raise Refusal(429, f"{self._waiting:,} callers are waiting already; poll with no `wait`, or try again soon")
@@ -144,43 +144,43 @@ class Desk:
         finally:
             self._waiting -= 1
 
-    async def cancel(self, ticket: Ticket, origin: str) -> None:
-        name, now = ticket.watch.name, epoch_ms()
+    async def cancel(self, ref: RequestRef, origin: str) -> None:
+        name, now = ref.indexer.name, epoch_ms()
         if (name, origin) not in self._cancellers:
             self._cancellers[name, origin] = Canceller(self._requester, self.directory.config, name, origin)
         # A cancel is for what came before it, and another replica's clock may be ahead.
-        sent = [entry.at_ms for entry in ticket.watch.known(ticket.id) if entry.kind == "request"]
+        sent = [entry.at_ms for entry in ref.indexer.known(ref.id) if entry.kind == "request"]
         at_ms = max([now, *(each for each in sent if each < now + CLOCK_SKEW_MS)])
-        await in_time(self._cancellers[name, origin].cancel(ticket.id, at_ms))
+        await in_time(self._cancellers[name, origin].cancel(ref.id, at_ms))
 
-    def abandon(self, ticket: Ticket) -> None:
+    def abandon(self, ref: RequestRef) -> None:
         """Cancels a request whose caller has gone."""
 
         async def cancel() -> None:
             try:
-                await self.cancel(ticket, HANG_UP)
+                await self.cancel(ref, HANG_UP)
             except Exception as error:
-                log.warning("the caller of %s has gone, but it could not be cancelled: %s", ticket.id, error)
+                log.warning("the caller of %s has gone, but it could not be cancelled: %s", ref.id, error)
 
         in_background(cancel())
 
-    def _watches_for(self, caller: Caller) -> list[Watch]:
-        return [each for each in self.directory.watches.values() if caller.operator or caller.may_use(each.name)]
+    def _indexers_for(self, caller: Caller) -> list[Indexer]:
+        return [each for each in self.directory.indexers.values() if caller.operator or caller.may_use(each.name)]
 
-    async def _send(self, watch: Watch, message: Message, queue: str | None, patience: float | None) -> None:
-        if self.settings.max_lag and (lag := watch.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
-            raise Refusal(429, f"{lag:,} requests are waiting for {watch.name} in this queue; try again later")
+    async def _send(self, indexer: Indexer, message: Message, queue: str | None, patience: float | None) -> None:
+        if self.settings.max_lag and (lag := indexer.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
+            raise Refusal(429, f"{lag:,} requests are waiting for {indexer.name} in this queue; try again later")
         if self.store:  # which is given more time than Kafka
             message = await from_store(store_if_large(self.store, message))
         await in_time(self._requester.send(message), patience)
 
-    async def _submit_once(self, watch: Watch, request_id: str, message: Message, queue: str | None) -> None:
+    async def _submit_once(self, indexer: Indexer, request_id: str, message: Message, queue: str | None) -> None:
         """The write goes on if its caller gives up, and a retry waits for its fate before it looks."""
 
         async def submit() -> None:
             try:
-                if not (entries := await watch.find(request_id)):
-                    await self._send(watch, message, queue, None)
+                if not (entries := await indexer.find(request_id)):
+                    await self._send(indexer, message, queue, None)
                 elif {entry.digest for entry in entries} - {None, h.find(message.headers, h.DIGEST)}:
                     raise Refusal(422, "this Idempotency-Key was used for another request; give each its own")
             finally:

@@ -7,7 +7,7 @@ from inferbus_batch.inputs.item import ReadOptions
 
 
 @dataclass(frozen=True)
-class Order:
+class JobSpec:
     """The fields are the command's flags."""
 
     name: str
