@@ -63,6 +63,7 @@ class Server:
             "max_calls_per_second": self.workers / self.batch_interval if self.batch_interval else None,
             "max_batch": batch_size,
             "max_batch_bytes": "4MB",
+            "shared_fields": ["meta"],  # as the original gives each line of a mini-batch the tags of its reply
             "max_wait": "100ms",
             "timeout": f"{CALL_TIMEOUT}s",
             "retry": {"attempts": self.retries},
