@@ -233,6 +233,9 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
     (bus.folder / "in.jsonl").write_text(json.dumps(rows(2)))
     assert json.loads(bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "-").stdout)["output"] == {"predictions": [2]}
     assert json.loads(bus.run("send", bus.name, json.dumps(rows(3))).stdout)["output"] == {"predictions": [3]}
+    # It may not read the requests, so it finds a result, and cannot tell that an id was never sent.
+    assert json.loads(bus.run("result", bus.name, "1").stdout)["status"] == "ok"
+    assert json.loads(bus.run("result", bus.name, "never", status=3).stdout)["status"] == "pending"
 
 
 def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serves(bus, broker, stub):
@@ -291,6 +294,7 @@ def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub
     become("viewer", "`status`, `errors`, `tail`, `result`")
     assert len(json.loads(bus.run("errors", bus.name, "--json").stdout)) == 1
     assert json.loads(bus.run("result", bus.name, "r").stdout)["output"] == {"predictions": [1]}
+    assert json.loads(bus.run("result", bus.name, "never", status=4).stdout)["status"] == "unknown"
     assert len(bus.run("tail", bus.name, "--no-follow").stdout.splitlines()) == 2
     (status,) = json.loads(bus.run("status", bus.name, "--json").stdout)
     assert (status["consumers"], status["ok"], status["error"], status["paused"]) == (2, 1, 1, True)
