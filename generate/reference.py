@@ -114,7 +114,7 @@ def files() -> dict[str, str]:
         "An entry of its `emit`": keys(EmitSettings),
         "A model only, under `models.NAME`": beyond(ModelSettings, WithVariants, NameSettings),
         "A pipeline only, under `pipelines.NAME`": beyond(PipelineSettings, NameSettings),
-        "A stage or a branch": beyond(LinkSettings, StepSettings),
+        "A stage or a branch": beyond(LinkSettings, WithVariants),
         "A stage only": beyond(StageSettings, LinkSettings, WithVariants),
         "A branch only, in a stage's `parallel`": beyond(BranchSettings, LinkSettings),
         "The gateway, under `gateway`": keys(GatewaySettings),

@@ -12,17 +12,23 @@ def graph(config: Config, name: str) -> str:
     rows: list[tuple[str, list[str]]] = []
     for stage in pipeline.stages:
         rows.append((f"├─ {stage.name}", [_JOINS[stage.join] if stage.parallel else stage.answerer, *_terms(stage)]))
-        for each in (each for each in topics.variants if each.stage == stage.name):
-            rows.append(
-                (f"│  or {each.name}", [stage.variants[each.name].answerer, role_in_words(each.role, each.percent)])
-            )
+        rows += _variant_rows(stage, "│  ")
         for branch in stage.parallel:
-            fork = "└" if branch is stage.parallel[-1] else "├"
-            rows.append((f"│  {fork}─ {branch.name}", [branch.answerer, *_terms(branch)]))
+            is_last = branch is stage.parallel[-1]
+            rows.append((f"│  {'└' if is_last else '├'}─ {branch.name}", [branch.answerer, *_terms(branch)]))
+            rows += _variant_rows(branch, f"│  {' ' if is_last else '│'}  ")
     width = max(len(label) for label, _ in rows)
     reads = " and ".join([*topics.of_queues(topics.requests), *([pipeline.source.topic] if pipeline.source else [])])
     lines = [f"{label:{width}}  {', '.join(words)}" for label, words in rows]
     return "\n".join([f"┌─ {reads}", *lines, f"└─ {topics.results}"])
+
+
+def _variant_rows(link: LinkSettings, indent: str) -> list[tuple[str, list[str]]]:
+    roles = {name: each.in_layout(name, link.name) for name, each in link.variants.items()}
+    return [
+        (f"{indent}or {name}", [link.variants[name].answerer, role_in_words(each.role, each.percent)])
+        for name, each in roles.items()
+    ]
 
 
 def _terms(link: LinkSettings) -> list[str]:

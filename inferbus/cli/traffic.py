@@ -60,10 +60,10 @@ def _lines(name: str, variants: list[VariantStatus]) -> list[str]:
     from inferbus_schemas.result import MAIN, label_of
 
     rows = []
-    for stage in dict.fromkeys(each.stage for each in variants):
-        rest = max(0.0, 100 - sum(each.percent for each in canaries_of(stage, variants)))
-        rows.append((MAIN if stage == name else label_of(stage, MAIN), f"{rest:g}%", ""))
-        for each in (each for each in variants if each.stage == stage):
+    for (stage, branch), one in {(each.stage, each.branch): each for each in variants}.items():
+        rest = max(0.0, 100 - sum(each.percent for each in canaries_of(one, variants)))
+        rows.append((MAIN if stage == name else label_of(label_of(stage, branch), MAIN), f"{rest:g}%", ""))
+        for each in (each for each in variants if (each.stage, each.branch) == (stage, branch)):
             note = f", {each.configured:g}% in the config" if each.percent != each.configured else ""
             if each.taken_out:
                 note += f", taken out: {one_line(each.taken_out, 1000)}"

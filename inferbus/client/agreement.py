@@ -38,14 +38,17 @@ class Comparison(msgspec.Struct):
     compared: int = 0  # requests that both answered, with their outputs at hand
     agreed: int = 0
     unmatched: int = 0  # its outcomes that have no real one on the result topic
-    passed_on: int = 0  # requests that went on to a later stage, so that main's output is not known
+    passed_on: int = 0  # requests that went on to a join or a later stage, so that main's output is not known
     unreadable: int = 0  # pairs in which the expression found nothing
     examples: list[Example] = []
 
 
 class Comparer:
-    def __init__(self, stage: str, variant: str, role: str, on: str | None, tolerance: float) -> None:
+    def __init__(
+        self, stage: str, variant: str, role: str, on: str | None, tolerance: float, branch: str | None = None
+    ) -> None:
         self._stage = stage
+        self._branch = branch
         self._on = Expression(on, "--on", ["output"]) if on else None
         self._tolerance = tolerance
         self._found = Comparison(role, Side(MAIN), Side(variant))
@@ -54,15 +57,21 @@ class Comparer:
     def count(self, result: Result, name: str) -> None:
         """Notes what that variant did for the request, if it had it."""
         side = self._found.main if name == MAIN else self._found.variant
-        for timing in result.timings:
-            if timing.stage != self._stage or (timing.variant or MAIN) != name:
-                continue
-            is_last = timing is result.timings[-1]
-            has_failed = timing.missing == "failed" or (is_last and result.status == "error")
-            if has_failed or (timing.batch_size and not timing.missing):
-                side.requests += 1
-                side.errors += has_failed
-                self._times[name][timing.end_ms - timing.start_ms] += not has_failed
+        own = [
+            timing
+            for timing in result.timings
+            if (timing.stage, timing.variant or MAIN) == (self._stage, name) and self._branch in (None, timing.branch)
+        ]
+        if not own:
+            return
+        # A stage's variant with branches has a timing for each, and has served the request if one of them has.
+        has_ended_it = not self._branch and own[-1] is result.timings[-1] and result.status == "error"
+        served = [] if has_ended_it else [timing for timing in own if timing.batch_size and not timing.missing]
+        if served:
+            self._times[name][max(each.end_ms for each in served) - min(each.start_ms for each in served)] += 1
+        has_failed = not served and (has_ended_it or any(timing.missing == "failed" for timing in own))
+        side.requests += bool(served) or has_failed
+        side.errors += has_failed
 
     def are_comparable(self, real: Result, shadow: Result) -> bool:
         """Also counts both."""
@@ -70,8 +79,9 @@ class Comparer:
         self.count(shadow, self._found.variant.name)
         if not (real.ok and shadow.ok and real.timings):
             return False
-        self._found.passed_on += real.timings[-1].stage != self._stage
-        return (real.timings[-1].stage, real.timings[-1].variant or MAIN) == (self._stage, MAIN)
+        is_passed_on = bool(self._branch) or real.timings[-1].stage != self._stage
+        self._found.passed_on += is_passed_on
+        return not is_passed_on and (real.timings[-1].variant or MAIN) == MAIN
 
     def compare(self, request_id: str, ours: Any, theirs: Any) -> None:
         found = self._found

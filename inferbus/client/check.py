@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from inferbus.client.status import examine
 from inferbus.config import Config, StepSettings
+from inferbus.config.stage import branches_of
 from inferbus.config.step import ServerSettings
 from inferbus.config.steps import Step, all_steps
 from inferbus.control.expiry import why_served_again
@@ -54,9 +55,15 @@ def check_config(config: Config) -> list[Finding]:
 
 
 def _copies_of_main(step: Step) -> Iterator[Caution]:
-    for name, variant in step.settings.variants.items():
-        if all(getattr(variant, key) == getattr(step.settings, key) for key in ServerSettings.model_fields):
-            yield Caution(True, step.label, f"the variant {name} calls the same model as main; set its url or model")
+    for main in (step.settings, *branches_of(step.settings)):
+        for name, variant in main.variants.items():
+            keys = *ServerSettings.model_fields, "answerer"
+            if all(getattr(variant, key) == getattr(main, key) for key in keys) and not (
+                variant.input or variant.output
+            ):
+                yield Caution(
+                    True, step.label, f"the variant {name} calls the same model as main; set its url or model"
+                )
 
 
 async def check_surroundings(config: Config) -> list[Finding]:
@@ -128,7 +135,7 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
 
 def _try_models(step: Step) -> Iterator[Awaitable[Finding]]:
     for name, settings in step.models.items():
-        subject = label_of(step.label, None if name == step.stage else name.rpartition("/")[2])
+        subject = label_of(step.label, None if name == step.stage else name.removeprefix(f"{step.stage}/"))
         yield _found(subject, (_try_function if settings.function else _try_model)(subject, model_of(name), settings))
 
 

@@ -32,7 +32,7 @@ async def compare(config: Config, name: str, wanted: str, since: float, on: str 
         variant = find_variant(name, in_force(topics.variants, []), wanted)
         if not topics.has_all_results:
             raise InferbusError(f"{name} keeps only its failures, so there is nothing to compare; set `results: all`")
-        comparer = Comparer(variant.stage, variant.name, variant.role, on, tolerance)
+        comparer = Comparer(variant.stage, variant.name, variant.role, on, tolerance, variant.branch)
         if variant.role == "shadow":
             return await _join(admin, config, name, wanted, since_ms, comparer)
         if on or tolerance:

@@ -17,7 +17,7 @@ from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
 
 # The old times would have the request dropped at once.
-_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID, h.EVENT}
+_NOT_REPLAYED = h.DEAD_LETTER_ONLY | CREDENTIAL_HEADERS | {h.ARRIVAL, h.DEADLINE, h.ID, h.EVENT, h.REPLAY}
 CLOCK_SKEW_MS = 2000
 
 
@@ -53,13 +53,13 @@ class Resender:
             return Skip.GONE
         # A request whose body is in the payload store may have come with no value.
         value = (original.value or b"") if h.find(original.headers, h.PAYLOAD) else original.value
-        if value is None:
+        if value is None and not event:
             return Skip.TOMBSTONE
         headers = without(original.headers, _NOT_REPLAYED)
         if request_id := h.find(letter.headers, h.ID):
             headers.append((h.ID, request_id))
         if event:
-            headers.append((h.EVENT, event))
+            headers += [(h.EVENT, event), (h.REPLAY, h.AS_REPLAY)]
         return Message(topic, original.key, value, headers)
 
     async def _reads(self, topic: str) -> bool:

@@ -10,7 +10,7 @@ from inferbus.config import Config
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import open_reader
 from inferbus.runtime.clock import epoch_ms
-from inferbus_schemas.result import Error, ErrorCode, Timing
+from inferbus_schemas.result import DROPPED, Error, Timing
 from inferbus_schemas.stages import Report
 
 RECENT_MS = 10_000
@@ -56,7 +56,7 @@ def summarise(
 ) -> None:
     for stage in stages:
         codes = [error.code for error in errors if error.stage == stage.name]
-        stage.dropped = codes.count(ErrorCode.DEADLINE_EXCEEDED) + codes.count(ErrorCode.CANCELLED)
+        stage.dropped = sum(code in DROPPED for code in codes)
         stage.error = len(codes) - stage.dropped
         own = [timing for timing in timings if timing.stage == stage.name]
         models = [_of_branch(name, own) for name in dict.fromkeys(timing.branch for timing in own)]

@@ -17,12 +17,13 @@ class VariantStatus(msgspec.Struct):
     percent: float
     configured: float
     taken_out: str = ""  # why
+    branch: str | None = None
 
 
 def in_force(variants: Iterable[Variant], shares: Iterable[Share]) -> list[VariantStatus]:
     changed, statuses = {share.variant: share for share in shares}, []
     for each in variants:
-        status = VariantStatus(each.name, each.stage, each.role, each.percent, each.percent)
+        status = VariantStatus(each.name, each.stage, each.role, each.percent, each.percent, branch=each.branch)
         if each.role != "fallback" and (share := changed.get(each.name)) and share.holds_for(each):
             status.percent, status.taken_out = share.percent, share.taken_out
         statuses.append(status)
@@ -42,14 +43,15 @@ def check_shares(name: str, variants: Sequence[VariantStatus], percents: Mapping
     for variant in (find_variant(name, variants, wanted) for wanted in percents):
         if variant.role == "fallback":
             raise InferbusError(f"{variant.name} is the fallback, and has no share; give it one in the config")
-        canaries = {each.name: percents.get(each.name, each.percent) for each in canaries_of(variant.stage, variants)}
+        canaries = {each.name: percents.get(each.name, each.percent) for each in canaries_of(variant, variants)}
         if variant.role == "canary" and (total := round(sum(canaries.values()), 6)) > 100:
             listed = ", ".join(f"{each}={percent:g}%" for each, percent in canaries.items())
             raise InferbusError(f"the shares would add up to {total:g}% ({listed}); lower them to 100% or less")
 
 
-def canaries_of(stage: str, variants: Iterable[VariantStatus]) -> list[VariantStatus]:
-    return [each for each in variants if each.stage == stage and each.role == "canary"]
+def canaries_of(one: VariantStatus, variants: Iterable[VariantStatus]) -> list[VariantStatus]:
+    """Returns the canaries of the stage or the branch that has that variant."""
+    return [each for each in variants if (each.stage, each.branch, each.role) == (one.stage, one.branch, "canary")]
 
 
 def role_in_words(role: str, percent: float) -> str:

@@ -36,6 +36,7 @@ class SourceSettings(Section):
     content_type: str | None = key(None, "With `raw`, the values' type. Unset means text if a value is UTF-8.")
     start: str = key("earliest", "Where a new group starts: `earliest`, `latest`, or a time such as 2026-01-31T09:00Z.")
     when: ExpressionText | None = key(None, "An event is a request only if this expression is true.")
+    table: bool | None = key(None, "Whether it holds each key's changes. Unset means yes if its topic is compacted.")
     queue: Name = key(DEFAULT_QUEUE, "The queue whose priority and weight its events have.")
 
     @field_validator("start")
@@ -71,6 +72,9 @@ class EmitSettings(Section):
     )
     subject: str | None = key(None, "The value's subject in the registry. Unset means `TOPIC-value`.")
     message: str | None = key(None, "For `protobuf`, the message's name. Unset means the schema's first.")
+    tombstones: bool | None = key(
+        None, "Whether a source's deletes are passed on. Unset means yes if it takes `ok` and keeps the source's key."
+    )
     key_format: KeyFormat | None = key(None, "Unset means text, or with no `key`, the request's key as it came.")
     key_schema: FilePath | None = key(None, "Like `schema`, for the subject `TOPIC-key`.")
     key: ExpressionText | None = key(None, "An expression for its key. Unset means the request's key.")
@@ -88,6 +92,16 @@ class EmitSettings(Section):
         if self.message and self.format != "protobuf":
             raise ValueError("`message` is for the format `protobuf`")
         return self
+
+    @property
+    def deletes(self) -> bool:
+        """Whether it writes tombstones."""
+        keeps_key = (self.key or "key").strip() == "key"
+        return "ok" in self.status and keeps_key if self.tombstones is None else self.tombstones
+
+    @property
+    def keeps_key_bytes(self) -> bool:
+        return (self.key or "key").strip() == "key" and self.key_format in (None, "raw", "text")
 
     @property
     def has_value_schema(self) -> bool:

@@ -121,6 +121,8 @@ class NameSettings(Section):
     def _results_of_events(self) -> Self:
         if self.results != "all" and not self.source:
             raise ValueError("`results` applies only to the events of a `source`; add one, or leave it out")
+        if any(emit.tombstones for emit in self.emit) and not self.source:
+            raise ValueError("`tombstones` applies only to the events of a `source`; add one, or leave it out")
         return self
 
     @model_validator(mode="after")
@@ -148,10 +150,10 @@ class ModelSettings(NameSettings, WithVariants):
 
     @model_validator(mode="before")
     @classmethod
-    def _dialect_defaults(cls, given: Any) -> Any:
+    def _defaults(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        filled = dict(given)
+        filled = ({"ordering": "output"} if given.get("source") else {}) | given
         for name, default in _DIALECT_DEFAULTS.get(str(given.get("dialect")), {}).items():
             value = filled.setdefault(name, default)
             if isinstance(value, dict) and isinstance(default, dict):

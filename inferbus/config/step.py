@@ -30,7 +30,7 @@ from inferbus.config.values import (
     unmarked,
 )
 
-Ordering = Literal["none", "key", "partition"]
+Ordering = Literal["none", "output", "key", "partition"]
 Framing = Literal["none", "registry-json", "registry-protobuf"]
 
 MOST_AUTO_CALLS = 1024
@@ -121,7 +121,11 @@ class EngineSettings(Section):
     max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
     max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
     max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
-    ordering: Ordering = key("none", "Which requests are served one after another.")
+    ordering: Ordering = key(
+        "none",
+        "What keeps its order: a key's outcomes, a key's calls too, or a whole partition. With a `source`, unset means "
+        "`output`.",
+    )
     delivery: Literal["at-least-once", "exactly-once"] = key("at-least-once", "How often an outcome may be written.")
     timeout: PositiveDuration = key("60s", "The longest that one call may take.")
     idle_probe_interval: Duration = key(

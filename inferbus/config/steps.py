@@ -6,7 +6,7 @@ from typing import NamedTuple
 from inferbus.config import Config, ModelSettings, StepSettings, Topics
 from inferbus.config.events import SourceSettings
 from inferbus.config.protocols import BUILT_IN
-from inferbus.config.stage import StageSettings
+from inferbus.config.stage import StageSettings, branches_of, variants_of
 from inferbus.config.variants import WithVariants
 from inferbus_schemas.result import label_of
 
@@ -49,23 +49,21 @@ class Step(NamedTuple):
         )
 
     @property
-    def forks(self) -> StageSettings | None:
-        """Its settings, if it makes its calls through branches."""
-        return self.settings if isinstance(self.settings, StageSettings) and self.settings.branches else None
-
-    @property
     def models(self) -> Mapping[str, StepSettings]:
-        """What it calls, by name. A variant's is STAGE/VARIANT."""
-        if self.forks:
-            return {each.name: each for each in self.forks.branches}
-        variants = {label_of(self.stage, name): each for name, each in self.settings.variants.items()}
-        return {self.stage: self.settings, **variants}
+        """What it calls, by the name of its stage or branch. A variant's is NAME/VARIANT."""
+        return dict(_models_in(self.stage, self.settings))
 
     @property
     def own_topics(self) -> dict[str, Mapping[str, str]]:
         """Those that it creates, with the settings of each."""
         inputs = [topic for topic in self.inputs if not (self.source and topic == self.source.topic)]
         return {topic: self.topic_configs.get(topic, {}) for topic in (*inputs, *self.writes)}
+
+
+def _models_in(name: str, settings: StepSettings) -> Iterator[tuple[str, StepSettings]]:
+    for variant, own in [(None, settings), *variants_of(settings).items()]:
+        models = [model for branch in branches_of(own) for model in _models_in(branch.name, branch)]
+        yield from ((label_of(key, variant), each) for key, each in models or [(name, own)])
 
 
 def forwarder_step(config: Config, name: str) -> Step:

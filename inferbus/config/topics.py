@@ -108,7 +108,6 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
     if isinstance(owner, ModelSettings):
         usual = replace(_in_dialect(usual, name, owner), dialect=owner.dialect)
     replies = owner.allow.reply_topics
-    steps = {name: owner} if isinstance(owner, ModelSettings) else {stage.name: stage for stage in owner.stages}
     return replace(
         usual,
         **owner.topics.model_dump(exclude_none=True),
@@ -120,11 +119,9 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         emits=tuple(dict.fromkeys(emit.topic for emit in owner.emit)),
         has_all_results=owner.results == "all",
         queues=tuple(dict.fromkeys([DEFAULT_QUEUE, *owner.queues])),
-        later_stages=tuple(steps)[1:],
+        later_stages=() if isinstance(owner, ModelSettings) else tuple(stage.name for stage in owner.stages[1:]),
         source_queue=owner.source.queue if owner.source else DEFAULT_QUEUE,
-        variants=tuple(
-            each.in_layout(label, stage) for stage in steps for label, each in steps[stage].variants.items()
-        ),
+        variants=tuple(_variants(name, owner)),
     )
 
 
@@ -146,6 +143,16 @@ def _in_dialect(topics: Topics, name: str, model: ModelSettings) -> Topics:
         own = f"{seldon}.model.{name}"
         return replace(topics, requests=f"{own}.inputs", results=f"{own}.outputs", errors=f"{seldon}.errors.errors")
     return topics
+
+
+def _variants(name: str, owner: ModelSettings | PipelineSettings) -> Iterator[Variant]:
+    if isinstance(owner, ModelSettings):
+        yield from (each.in_layout(label, name) for label, each in owner.variants.items())
+        return
+    for stage in owner.stages:
+        yield from (each.in_layout(label, stage.name) for label, each in stage.variants.items())
+        for branch in stage.parallel:
+            yield from (each.in_layout(label, stage.name, branch.name) for label, each in branch.variants.items())
 
 
 def _hooks(topics: Topics, model: ModelSettings | PipelineSettings) -> Iterator[tuple[str, str]]:

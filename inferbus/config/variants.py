@@ -1,5 +1,6 @@
 """The settings of a step's variants: other models that take some of its requests, or a copy of them."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -9,8 +10,6 @@ from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, Ser
 from inferbus.config.values import Name, Percent, key
 from inferbus_schemas.control import Variant
 from inferbus_schemas.result import MAIN
-
-NOT_OF_A_VARIANT = OF_THE_WHOLE_STEP | {"input", "output"}
 
 _ONLY_FOR_A_SERVER = {"url", "protocol", "version", "health", "routes", "concurrency"}
 _ONLY_FOR_A_FUNCTION = {"function", "workers", "options"}
@@ -22,10 +21,10 @@ class VariantSettings(StepSettings):
     shadow: Percent | None = key(None, "Makes it a shadow, which gets a copy of this share of them.")
     fallback: bool = key(False, "Makes it the fallback, which serves what `main` cannot.")
 
-    def in_layout(self, name: str, stage: str) -> Variant:
+    def in_layout(self, name: str, stage: str, branch: str | None = None) -> Variant:
         if self.shadow is not None:
-            return Variant(name, stage, "shadow", self.shadow)
-        return Variant(name, stage, "fallback" if self.fallback else "canary", self.share or 0.0)
+            return Variant(name, stage, "shadow", self.shadow, branch)
+        return Variant(name, stage, "fallback" if self.fallback else "canary", self.share or 0.0, branch)
 
     @model_validator(mode="after")
     def _has_one_role(self) -> Self:
@@ -40,7 +39,7 @@ class VariantSettings(StepSettings):
 
 
 class WithVariants(StepSettings):
-    variants: dict[Name, VariantSettings] = key({}, "Canaries, shadows and a fallback, by name.")
+    variants: Mapping[Name, VariantSettings] = key({}, "Canaries, shadows and a fallback, by name.")
 
     @property
     def serving_variants(self) -> dict[str, VariantSettings]:
@@ -53,11 +52,8 @@ class WithVariants(StepSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _hand_down_to_variants(cls, given: Any) -> Any:
-        if not (isinstance(given, dict) and isinstance(variants := given.get("variants"), dict)):
-            return given
-        whole = {name: _completed(name, own, given) if isinstance(own, dict) else own for name, own in variants.items()}
-        return given | {"variants": whole}
+    def _hand_down(cls, given: Any) -> Any:
+        return with_whole_variants(given)
 
     @model_validator(mode="after")
     def _variants_fit(self) -> Self:
@@ -70,9 +66,23 @@ class WithVariants(StepSettings):
         return self
 
 
+Inherit = Callable[[dict[str, Any], dict[str, Any]], dict[str, Any]]  # given a variant's own settings and `main`'s
+
+
+def with_whole_variants(given: Any, more: Inherit = lambda own, main: {}) -> Any:
+    """Returns the settings with each variant completed. `more` gives what one inherits beside a server and calls."""
+    if not (isinstance(given, dict) and isinstance(variants := given.get("variants"), dict)):
+        return given
+    whole = {
+        name: more(own, given) | _completed(name, own, given) if isinstance(own, dict) else own
+        for name, own in variants.items()
+    }
+    return given | {"variants": whole}
+
+
 def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any]:
     """A variant inherits what `main` says of a server and of calls, as far as that can apply to it."""
-    if misplaced := own.keys() & NOT_OF_A_VARIANT:
+    if misplaced := own.keys() & OF_THE_WHOLE_STEP:
         raise ValueError(f"`{min(misplaced)}` holds for all variants; move it out of variants.{name}")
     handed = OF_CALLS | ServerSettings.model_fields.keys() | {"framing"}
     if own.get("function") and not main.get("function"):

@@ -2,19 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from random import Random
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
-from inferbus.engine.decide.breaker import Health
-from inferbus.engine.decide.cancels import Cancels
+from inferbus.engine.checkup import Checkups
+from inferbus.engine.decide.breaker import Checkup
 from inferbus.engine.decide.deadlines import Deadlines
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.decide.retry import Remedy
 from inferbus.engine.decide.scheduler import Scheduler
-from inferbus.engine.health import HealthCheck
-from inferbus.engine.ports import Calls, Observer, Server
-from inferbus.engine.request import Batch, Call
+from inferbus.engine.health import Health
+from inferbus.engine.ports import Observer, Permit, Server, Task
+from inferbus.engine.request import Attempt, Batch, Call, Failure
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Unsplittable
 from inferbus.runtime.clock import epoch_ms
@@ -28,8 +31,8 @@ MAX_CHECK_INTERVAL = 1.0  # while the server is down
 LOG_INTERVAL = 5.0  # a server's words may differ every time
 
 
-class ServerBackend:
-    reply_bytes = 0  # it hands them on at once
+class Calls:
+    due_ms = inf  # it keeps time itself
 
     def __init__(
         self,
@@ -37,11 +40,13 @@ class ServerBackend:
         settings: EngineSettings,
         server: Server,
         observers: Sequence[Observer],
-        health: HealthCheck | None = None,
+        checkups: Checkups | None = None,
         deadlines: Deadlines | None = None,
         advice: str = "",
         *,
+        name: str = "",
         is_up: bool = False,
+        loads: bool = False,
         is_optional: bool = False,
         has_queues: bool = False,
         clients: str = "requests",
@@ -49,33 +54,34 @@ class ServerBackend:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
         With `is_up`, the first call does not wait for the server to be asked how it is.
+        With `loads`, the server is starting until it has been ready once. `name` is its model's, in a stage.
         With `is_optional`, requests go on without it during an outage. The log calls them `clients`.
         """
         self._subject = subject
+        self._name = name
         self._timeout = settings.timeout
         self._idle_interval = settings.idle_probe_interval or None
         self._server = server
         self._observers = observers
-        self._health = health or HealthCheck(server.readiness)
-        self.scheduler = Scheduler(settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues)
+        self._checkups = checkups or Checkups(server.readiness)
+        self.scheduler = Scheduler(
+            settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues, loads=loads
+        )
+        self._held: Counter[Queue] | None = None  # it is counted only once it has been asked for
         self._breaker = self.scheduler.breaker
         self._breaker.closes_when_empty = not is_optional
         self._meanwhile = f"{clients} {'go on without it' if is_optional else 'wait in Kafka'}"
         if is_up:
-            self._breaker.heard(Health(None), monotonic())
+            self._breaker.heard(Checkup(None), monotonic())
         self._workers: dict[asyncio.Task[None], Call] = {}
         self._may_call, self._went_down, self._has_work = WakeUp(), WakeUp(), WakeUp()
         self.wake = self._may_call.set
         self._called_at = 0.0
-        self._logged, self._logged_at = self._breaker.problem, -LOG_INTERVAL
+        self._logged, self._logged_at = None if is_up else "", -LOG_INTERVAL
 
     @property
-    def problem(self) -> str | None:
-        return self._breaker.problem
-
-    @property
-    def is_down(self) -> bool:
-        return self._breaker.is_down
+    def health(self) -> Health:
+        return self._breaker.health(monotonic())
 
     @property
     def is_busy(self) -> bool:
@@ -85,36 +91,50 @@ class ServerBackend:
     def calls(self) -> tuple[int, int]:
         return self.scheduler.throttle.in_flight, int(self.scheduler.throttle.limit)
 
-    def go_on(self) -> None:
+    @property
+    def has_room(self) -> bool:
+        running, limit = self.calls
+        return running < limit
+
+    def cost(self, attempt: Attempt) -> Mapping[str, int]:
+        return {self._name: 1}
+
+    def held(self, queue: Queue) -> Mapping[str, int]:
+        if self._held is None:
+            scheduler = self.scheduler
+            calling = [attempt for call in scheduler.running for attempt in call.batch]
+            self._held = _by_queue([*scheduler.waiting, *scheduler.parked, *calling, *scheduler.done])
+        return {self._name: self._held[queue]}
+
+    def blame_requests(self) -> None:
         if self._breaker.overrule(monotonic()):
             log.warning("resumed: until %s serves a request, its failures count as the requests' own", self._subject)
             self._may_call.set()
 
-    def submit(self, requests: Batch) -> None:
-        self.scheduler.submit(requests, monotonic(), epoch_ms())
+    def submit(self, attempts: Batch, now_ms: int) -> None:
+        if self._held is not None:
+            self._held += _by_queue(attempts)
+        self.scheduler.submit(attempts, monotonic(), now_ms)
         self._may_call.set()
         self._has_work.set()
 
-    def take_done(self) -> Batch:
+    def take_done(self, now_ms: int) -> Batch:
         done, self.scheduler.done = self.scheduler.done, []
+        if self._held and done:
+            self._held -= _by_queue(done)
         return done
 
-    def forget_revoked(self) -> None:
-        self.scheduler.forget_revoked()
-        for task, call in list(self._workers.items()):
-            if all(request.partition.revoked for request in call.batch):
-                task.cancel()
-                self.scheduler.release(self._workers.pop(task))
-
-    def cancel(self, cancels: Cancels | None) -> None:
-        abandoned = set(self.scheduler.cancel(cancels))
-        for task in [task for task, call in self._workers.items() if call in abandoned]:
-            task.cancel()
-            del self._workers[task]
+    def withdraw(self, reasons: Mapping[Attempt, Failure], now_ms: int, *, hang_up: bool = False) -> None:
+        self.scheduler.withdraw(reasons, monotonic(), now_ms)
+        if hang_up:
+            self._hang_up(lambda call: all(attempt.withdrawal for attempt in call.batch), now_ms)
         self._may_call.set()
 
-    async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None:
-        self._allowed, self._wake_engine = allowed, wake_engine
+    def connect(self, permit: Callable[[], Permit], wake: Callable[[], None]) -> list[Task]:
+        self._permit, self._wake_engine = permit, wake
+        return [self._run()]
+
+    async def _run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._tick())
             tasks.create_task(self._watch_health())
@@ -123,14 +143,19 @@ class ServerBackend:
                 while call := self._next_call():
                     self._workers[tasks.create_task(self._work(call))] = call
                 if self.scheduler.done:
-                    wake_engine()
+                    self._wake_engine()
                 due = self.scheduler.next_due(now)
                 await self._may_call.sleep(None if due is None else max(due - monotonic(), 0.001))
 
     def _next_call(self) -> Call | None:
-        if (allowed := self._allowed()) is Calls.ANY:
+        if (permit := self._permit()) is True:
             return self.scheduler.start_call(monotonic(), epoch_ms())
-        return None if allowed is Calls.NONE else self.scheduler.start_call(monotonic(), epoch_ms(), oldest_only=True)
+        return self.scheduler.start_call(monotonic(), epoch_ms(), permit) if permit else None
+
+    def _hang_up(self, is_unwanted: Callable[[Call], bool], now_ms: int) -> None:
+        for task in [task for task, call in self._workers.items() if is_unwanted(call)]:
+            task.cancel()
+            self.scheduler.abandon(self._workers.pop(task), now_ms)
 
     async def _work(self, first: Call) -> None:
         """Goes on to the next batch while there is one, which costs less than a task for each call."""
@@ -160,6 +185,9 @@ class ServerBackend:
         start_ms, self._called_at = epoch_ms(), call.started
         for observer in self._observers:
             observer.calling(call)
+        if call.batch[0].parent:
+            for attempt in call.batch:
+                attempt.began(start_ms)
         try:
             return await self._server.call(call.batch)
         except Fault as fault:
@@ -178,8 +206,8 @@ class ServerBackend:
             if call.is_overdue:
                 task.uncancel()
             end_ms, size = epoch_ms(), len(call.batch)
-            for request in call.batch:
-                request.start_ms, request.end_ms, request.batch_size = start_ms, end_ms, size
+            for attempt in call.batch:
+                attempt.start_ms, attempt.end_ms, attempt.batch_size = start_ms, end_ms, size
             for observer in self._observers:
                 observer.called(call, monotonic() - call.started)
             if call not in self.scheduler.running:  # it was abandoned, whatever a protocol has made of that
@@ -188,13 +216,13 @@ class ServerBackend:
 
     async def _fail(self, call: Call, fault: Fault) -> None:
         failed_at = monotonic()
-        health = await self._health.after(fault)
-        remedy = self.scheduler.failed(call, fault, health, failed_at, monotonic())
+        checkup = await self._checkups.after(fault)
+        remedy = self.scheduler.failed(call, fault, checkup, failed_at, monotonic())
         log.debug("a call with %d requests failed (%s): %s", len(call.batch), remedy.name, fault.message)
         if remedy is not Remedy.GIVE_UP:
             for observer in self._observers:
                 observer.retrying(call)
-        if self.is_down:
+        if self._breaker.is_down:
             self._went_down.set()
         self._may_call.set()
         call.fault = fault.__traceback__ = None  # or the call would keep itself alive, through this frame
@@ -203,12 +231,12 @@ class ServerBackend:
         """Asks how the server is while it is down, and now and then while there is nothing to call."""
         interval = TICK
         while True:
-            if self.is_down or (self._idle_interval and monotonic() - self._called_at >= self._idle_interval):
-                self._breaker.heard(await self._health.ask(thoroughly=self.is_down), monotonic())
+            if self._breaker.is_down or (self._idle_interval and monotonic() - self._called_at >= self._idle_interval):
+                self._breaker.heard(await self._checkups.ask(thoroughly=self._breaker.is_down), monotonic())
                 self._log_health()
                 self._may_call.set()
                 self._wake_engine()
-            if self.is_down:
+            if self._breaker.is_down:
                 await asyncio.sleep(interval)
                 interval = min(interval * 2, MAX_CHECK_INTERVAL)
             else:
@@ -221,6 +249,7 @@ class ServerBackend:
                 await self._has_work.sleep(IDLE_TICK)
             await asyncio.sleep(TICK)
             self._cancel_overdue(monotonic() - self._timeout)
+            self._hang_up(self._is_late_unbegun, epoch_ms())
             had_parked = bool(self.scheduler.parked)
             self.scheduler.tick(monotonic(), epoch_ms())
             if self.scheduler.done or had_parked:
@@ -235,8 +264,14 @@ class ServerBackend:
             if call.started <= started_by and not (call.fault or call.is_overdue):
                 call.is_overdue = task.cancel()
 
+    def _is_late_unbegun(self, call: Call) -> bool:
+        now_ms = epoch_ms()
+        return all(attempt.is_late(now_ms) for attempt in call.batch) and not (
+            call.fault or self._server.has_begun(call)
+        )
+
     def _log_health(self) -> None:
-        problem, now = self.problem, monotonic()
+        problem, now = self._breaker.problem, monotonic()
         if problem == self._logged or (problem and self._logged and now < self._logged_at + LOG_INTERVAL):
             return
         if problem:
@@ -244,3 +279,7 @@ class ServerBackend:
         else:
             log.info("%s is ready", self._subject)
         self._logged, self._logged_at = problem, now
+
+
+def _by_queue(attempts: Batch) -> Counter[Queue]:
+    return Counter([attempt.partition.queue for attempt in attempts])

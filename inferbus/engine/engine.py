@@ -6,19 +6,23 @@ of any ends the engine.
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from math import inf
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.blockage import Blockage
-from inferbus.engine.decide.breaker import NOT_ASKED
 from inferbus.engine.decide.budget import SharedBudget
+from inferbus.engine.decide.cancels import Cancels
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.ordering import Lanes
+from inferbus.engine.delivery.retention import Retention
 from inferbus.engine.delivery.sink import Sink
 from inferbus.engine.delivery.source import POLL_SECONDS, Source
-from inferbus.engine.ports import Backend, Calls, Handler, Observer
-from inferbus.engine.request import Plan, Request
+from inferbus.engine.dispatch import Dispatcher
+from inferbus.engine.health import State, joined
+from inferbus.engine.ports import Backend, Handler, Observer, Permit
+from inferbus.engine.request import Plan, is_oldest
 from inferbus.kafka.records import Record
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp, until
@@ -36,43 +40,39 @@ class Engine:
         settings: EngineSettings,
         source: Source,
         handler: Handler,
-        backends: Mapping[str, Backend],
+        backends: Mapping[Hashable, Backend],
         sink: Sink,
+        retention: Retention,
         observers: Sequence[Observer],
         *,
-        turn_ends_at_ack: bool = False,
         joins_when_ready: bool = False,
     ) -> None:
-        """With `turn_ends_at_ack`, the next request of a key waits until the last one's outcome is written.
-
-        With `joins_when_ready`, it takes no partition from other replicas until its own model has loaded.
-        """
+        """With `joins_when_ready`, it takes no partition from other replicas until its own model has loaded."""
         self._is_loading = joins_when_ready
-        self._turn_ends_at_ack = turn_ends_at_ack and settings.ordering != "none"
-        self._acknowledged: list[Request] = []
         self._settings = settings
         self._source = source
         self._handler = handler
-        self._backends = backends
+        self._backends = Dispatcher(backends)
         self._sink = sink
+        self._retention = retention
         self._observers = observers
-        ordered = settings.ordering != "none"
+        calls_in_turn = settings.ordering in ("key", "partition")
         self._budget = SharedBudget(
-            source.queues, settings.pending_limit, settings.max_pending_bytes, per_partition=ordered
+            source.queues, settings.pending_limit, settings.max_pending_bytes, per_partition=calls_in_turn
         )
-        self._lanes = Lanes(settings.ordering) if ordered else None
+        self._lanes = Lanes(settings.ordering) if calls_in_turn else None
         self._blockage = Blockage(settings)
         self._may_fetch, self._may_finish = WakeUp(), WakeUp()
         self._stopping = self._rebalancing = self.is_paused = False
         self._sink_is_open = True
+        self.blame_requests = self._backends.blame_requests
 
     async def run(self, stop: asyncio.Event) -> None:
         """Serves until `stop` is set, then waits for running calls, writes their outcomes and commits."""
         async with asyncio.TaskGroup() as tasks:
-            backends = [backend.run(self._calls_allowed, self._may_finish.set) for backend in self._backends.values()]
             delivery = self._sink.run(self._after_delivery, lambda: self._source.is_idle)
-            loops = delivery, self._fetch(), self._finish(), *backends
-            loops += self._source.survey(), self._watch()
+            loops = delivery, self._fetch(), self._finish(), *self._backends.connect(self._permit, self._may_finish.set)
+            loops += self._source.survey(), self._retention.run(self._drop_expired), self._watch()
             running = [tasks.create_task(loop) for loop in loops]
             await stop.wait()
             self._stopping = True
@@ -85,18 +85,19 @@ class Engine:
 
     async def _fetch(self) -> None:
         """Takes records from the source while there is room, and admits those whose turn it is."""
-        while self._is_loading and any(backend.is_down for backend in self._backends.values()):
+        while self._is_loading and self._backends.health.state is State.STARTING:
             await asyncio.sleep(LOADING_INTERVAL)
         self._is_loading = False
         self._source.join(self._before_rebalance, self._after_rebalance, self._may_fetch.set)
         while True:
-            # A paused engine still fetches, so that requests past their deadline get their outcome.
-            is_down = not self.is_paused and any(backend.is_down for backend in self._backends.values())
-            offers = [] if self._stopping or is_down else self._budget.offers(self._source.partitions, monotonic())
+            # It fetches during a pause or an outage too, since some records need no call to get their outcome.
+            offers = [] if self._stopping else self._budget.offers(self._source.partitions, monotonic())
             for partition, records in await self._source.poll(offers):
                 self._budget.saw(partition)
                 for observer in self._observers:
                     observer.received(records)
+                if self._sink.order:
+                    self._sink.order.expect(partition, records)
                 self._follow(self._admit(partition, self._lanes.enter(partition, records) if self._lanes else records))
             if offers and self._source.is_assigned:
                 await asyncio.sleep(0)  # a poll that finds records buffered does not yield
@@ -104,72 +105,66 @@ class Engine:
                 await self._may_fetch.sleep(POLL_SECONDS)
 
     async def _finish(self) -> None:
-        """Gives the handler the requests that backends are done with."""
+        """Gives the handler the attempts that backends are done with."""
         while True:
-            await self._may_finish.sleep()
-            for name, backend in self._backends.items():
-                if self._sink_is_open and (requests := backend.take_done()):
-                    self._follow(self._handler.finish(name, requests, epoch_ms()))
-            if self._sink_is_open and self._acknowledged:
-                ended, self._acknowledged = self._acknowledged, []
-                self._follow(*self._admit_after(ended))
+            due_ms = self._backends.due_ms if self._sink_is_open else inf
+            await self._may_finish.sleep(None if due_ms == inf else max(due_ms - epoch_ms(), 1) / 1000)
+            now_ms = epoch_ms()
+            for name, attempts in self._backends.take_done(now_ms) if self._sink_is_open else ():
+                self._follow(self._handler.finish(name, attempts, now_ms))
 
-    def _follow(self, *first: Plan) -> None:
-        """Sends calls to their backends and writes to the sink, and admits what waited behind an ended request."""
-        plans = list(first)
+    def _follow(self, first: Plan) -> None:
+        """Sends attempts to their backends and writes to the sink, and admits what waited behind an ended request."""
+        plans = [first]
         for plan in plans:
             for observer in self._observers:
                 observer.planned(plan)
-            for name, requests in plan.calls.items():
-                self._backends[name].submit(requests)
+            for name, attempts in plan.attempts.items():
+                self._backends.submit(name, attempts, epoch_ms())
             if plan.ended:
                 self._sink.add(plan.ended, plan.writes)
-            if plan.skipped:
-                self._sink.skip(plan.skipped)
-            if self._lanes and not self._turn_ends_at_ack:
-                plans += self._admit_after([*plan.ended, *plan.skipped])
-
-    def _admit_after(self, ended: Sequence[Request]) -> list[Plan]:
-        return [self._admit(*following) for following in self._lanes.leave(ended).items()] if self._lanes else []
+                if self._lanes:
+                    plans += [self._admit(*following) for following in self._lanes.leave(plan.ended).items()]
 
     async def _watch(self) -> None:
         while True:
             await asyncio.sleep(WATCH_INTERVAL)
             for observer in self._observers:
                 observer.tick(monotonic())
-            if self._lanes:
-                before, offers = self._blockage.problem, self._budget.offers(self._source.partitions, monotonic())
-                is_held = self.is_paused or any(backend.is_down for backend in self._backends.values())
-                moving = {
-                    each for each in self._source.partitions if not (each.queue.is_paused or each.queue.is_held_back)
-                }
-                full = () if is_held else moving.difference(*(partitions for partitions, _ in offers))
-                self._blockage.look(self._lanes, full, monotonic())
+            if lanes := self._lanes or self._sink.order:
+                before = self._blockage.problem
+                self._blockage.look(lanes.longest(), self._full_partitions(), monotonic())
                 if self._blockage.problem not in (None, before):
                     log.warning("%s", self._blockage.problem)
+
+    def _full_partitions(self) -> set[PartitionOffsets]:
+        """Returns those that are not being read for lack of memory alone."""
+        if self.is_paused or self._backends.health.state <= State.DOWN or self._sink.problem:
+            return set()
+        moving = {each for each in self._source.partitions if not (each.queue.is_paused or each.queue.is_held_back)}
+        offers = self._budget.offers(self._source.partitions, monotonic())
+        return moving.difference(*(partitions for partitions, _ in offers))
 
     def _admit(self, partition: PartitionOffsets, records: Sequence[Record]) -> Plan:
         return self._handler.admit(partition, records, epoch_ms())
 
-    def _calls_allowed(self) -> Calls:
+    def _permit(self) -> Permit:
+        """While outcomes fill the memory, only the requests that they may be waiting for are called."""
         if self._stopping or self._rebalancing or self.is_paused:
-            return Calls.NONE
-        held = self._sink.held_bytes
-        for backend in self._backends.values():
-            held += backend.reply_bytes
-        return Calls.ANY if held < self._settings.max_pending_bytes else Calls.OLDEST
+            return False
+        return self._sink.held_bytes + self._backends.answer_bytes < self._settings.max_pending_bytes or is_oldest
 
-    def _after_delivery(self, finished: Sequence[Request] = ()) -> None:
-        if self._turn_ends_at_ack and finished:
-            self._acknowledged += finished
-            self._may_finish.set()
+    def _after_delivery(self) -> None:
         self._may_fetch.set()
-        for backend in self._backends.values():
-            backend.wake()
+        self._backends.wake()
+
+    def _drop_expired(self) -> None:
+        self._backends.drop_expired(epoch_ms())
+        self._may_fetch.set()
 
     async def _wind_down(self, patience: float) -> None:
         """Waits that long for running calls, then writes and commits every outcome so far. Later ones wait."""
-        await until(lambda: not any(backend.is_busy for backend in self._backends.values()), patience)
+        await until(lambda: not self._backends.is_busy, patience)
         self._may_finish.set()
         await asyncio.sleep(0)
         self._sink_is_open = False
@@ -181,9 +176,10 @@ class Engine:
 
     def _after_rebalance(self) -> None:
         self._rebalancing, self._sink_is_open = False, True
-        for part in (*self._backends.values(), self._lanes):
-            if part:
-                part.forget_revoked()
+        self._backends.forget_revoked(epoch_ms())
+        if self._lanes:
+            self._lanes.forget_revoked()
+        self._sink.forget_revoked()
         self._sink.commit_soon()
         self._may_finish.set()
         self._after_delivery()
@@ -193,25 +189,28 @@ class Engine:
         self.is_paused = is_paused
         self._after_delivery()
 
+    def cancel(self, cancels: Cancels | None) -> None:
+        self._backends.cancel(cancels, epoch_ms())
+
     def hold_back(self, queues: Collection[str]) -> None:
         """It serves what it has of those queues, and fetches no more of them."""
         for queue in self._source.queues:
             queue.is_held_back = queue.name in queues
         self._may_fetch.set()
 
-    def go_on(self) -> None:
-        for backend in self._backends.values():
-            backend.go_on()
-
     @property
     def problem(self) -> str | None:
         """What keeps it from serving, other than a start, a stop, a rebalance or the operator."""
-        problems = [self._blockage.problem, *(each.problem for each in self._backends.values()), self._sink.problem]
-        return ". Also, ".join(each for each in problems if each and each != NOT_ASKED) or None
+        return joined([self._blockage.problem, self._backends.health.problem, self._sink.problem])
+
+    @property
+    def remark(self) -> str | None:
+        """Trouble that it serves in spite of."""
+        return self._backends.health.remark
 
     def why_not_ready(self) -> str | None:
         if self._stopping:
             return "stopping"
         if not (self._source.is_assigned or self._is_loading):
             return "joining the consumer group"
-        return self.problem or next((each.problem for each in self._backends.values() if each.is_down), None)
+        return self.problem or ("it has not been asked yet" if self._backends.health.state is State.STARTING else None)

@@ -1,40 +1,28 @@
-"""Asks a server how it is, since a status code cannot tell a bad request from an outage."""
+"""How a backend is. One that wraps others makes its own health out of theirs."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from math import inf
-from time import monotonic
-
-from inferbus.engine.decide.breaker import Health, blames_content
-from inferbus.protocols.base import Readiness
-from inferbus.transport.faults import Cause, Fault
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
 
 
-class HealthCheck:
-    def __init__(
-        self, readiness: Callable[[], Awaitable[Readiness]], probe: Callable[[], Awaitable[Readiness]] | None = None
-    ) -> None:
-        """`probe` sends the operator's probe request, if there is one."""
-        self._readiness = readiness
-        self._probe = probe
-        self._asking = asyncio.Lock()
-        self._latest: dict[bool, tuple[float, Health]] = {}
+class State(IntEnum):
+    """From the worst to the best."""
 
-    async def after(self, fault: Fault) -> Health:
-        """The server's health after a failed call."""
-        if fault.cause is Cause.OVERLOADED and fault.http_status == 429:
-            return Health(None)  # asking would add to the load
-        return await self.ask(thoroughly=not blames_content(fault) and fault.cause is not Cause.OVERLOADED)
+    STARTING = 0  # its server has not been asked yet, or its function has never loaded
+    DOWN = 1  # it knows of an outage, and would only keep a request waiting
+    FAILING = 2  # its calls keep failing, but it would try a request now
+    UP = 3
 
-    async def ask(self, *, thoroughly: bool) -> Health:
-        """Thoroughly means with the probe request too. Callers that come together share one later answer."""
-        wanted_at = monotonic()
-        async with self._asking:
-            asked_at, health = self._latest.get(thoroughly, (-inf, Health(None)))
-            if asked_at <= wanted_at:
-                asked_at, health = monotonic(), Health(*await self._readiness())
-                if thoroughly and self._probe and health.ready is not False:
-                    ready, detail = await self._probe()
-                    health = Health(ready, detail, serves=bool(ready))
-                self._latest[thoroughly] = asked_at, health
-            return health
+
+class Health(NamedTuple):
+    state: State
+    problem: str | None = None  # why it is not serving
+    remark: str | None = None  # trouble that it serves in spite of
+
+
+WELL = Health(State.UP)
+
+
+def joined(sentences: Iterable[str | None]) -> str | None:
+    """Returns the distinct sentences as one text, or None if there are none."""
+    return ". Also, ".join(dict.fromkeys(filter(None, sentences))) or None

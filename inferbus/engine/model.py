@@ -7,7 +7,7 @@ import mimetypes
 from contextlib import suppress
 from pathlib import Path
 
-from inferbus.engine.request import Batch
+from inferbus.engine.request import Batch, Call
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import media
 from inferbus.payload.media import Body
@@ -67,6 +67,9 @@ class Model:
                     await self._descriptions.get(self._protocol.target)
         self._was_ready = ready is not False
         return Readiness(ready, self._scrub(detail))
+
+    def has_begun(self, call: Call) -> bool:
+        return not self._protocol.is_queued(call.batch[0].query)
 
     async def probe(self) -> Readiness:
         """Sends the operator's probe request, and discards the answer."""

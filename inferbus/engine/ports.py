@@ -1,11 +1,12 @@
 """What the engine is given, and what its source and sink need of Kafka."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from enum import Enum, auto
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Batch, Call, Failure, Plan, Request
+from inferbus.engine.decide.queues import Queue
+from inferbus.engine.health import Health
+from inferbus.engine.request import Attempt, Batch, Call, Failure, Plan, Request
 from inferbus.kafka.records import Checkpoint, Message, Record, TopicPartition
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Readiness
@@ -20,67 +21,73 @@ class Handler(Protocol):
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
         """Makes a request of each record, and either ends it or names the backend that it needs."""
 
-    def finish(self, backend: str, requests: list[Any], now_ms: int) -> Plan:
-        """Takes back requests that a backend is done with, and does the same."""
+    def finish(self, backend: Hashable, attempts: Batch, now_ms: int) -> Plan:
+        """Takes back attempts that a backend is done with, and does the same."""
 
 
-class Calls(Enum):
-    """Which calls a backend may start."""
-
-    NONE = auto()
-    OLDEST = auto()  # only for a partition's oldest request, which outcomes that fill the memory may be waiting for
-    ANY = auto()
+Permit = bool | Callable[[Attempt], bool]  # which attempts may be called now: all, none, or those that it is true for
+Task = Coroutine[Any, Any, None]
 
 
 class Backend(Protocol):
-    """Something that requests wait for, such as a model, with its own queue, limits and health."""
+    """Something that requests wait for. Each attempt that it is given comes back once, with an answer or a failure."""
 
     @property
-    def problem(self) -> str | None:
-        """Why it is not serving."""
-
-    @property
-    def is_down(self) -> bool:
-        """Whether more requests would be of no use to it."""
+    def health(self) -> Health: ...
 
     @property
     def is_busy(self) -> bool:
         """Whether it has begun work that `take_done` has not yet given back."""
 
     @property
-    def reply_bytes(self) -> int:
-        """The size of the replies that wait in it."""
+    def calls(self) -> tuple[int, int]:
+        """How many calls are running, and how many may."""
 
-    async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None: ...
+    @property
+    def has_room(self) -> bool:
+        """Whether a new attempt could be called at once."""
 
-    def submit(self, requests: Batch) -> None: ...
+    @property
+    def due_ms(self) -> float:
+        """When `take_done` must be called again, even if the backend has not woken its caller."""
 
-    def take_done(self) -> Batch: ...
+    def connect(self, permit: Callable[[], Permit], wake: Callable[[], None]) -> list[Task]:
+        """Returns the tasks that must run for it to work. It calls `wake` when `take_done` may have something."""
+
+    def submit(self, attempts: Batch, now_ms: int) -> None: ...
+
+    def take_done(self, now_ms: int) -> Batch: ...
+
+    def withdraw(self, reasons: Mapping[Attempt, Failure], now_ms: int, *, hang_up: bool = False) -> None:
+        """Starts no more calls for those attempts, which come back with their reasons.
+
+        A call that is running may still answer one. With `hang_up`, a call that nobody wants is abandoned.
+        """
 
     def wake(self) -> None:
-        """Says that more calls may be allowed now."""
+        """Says that more calls may be permitted now."""
 
-    def go_on(self) -> None:
+    def blame_requests(self) -> None:
         """The operator says that the failures which have paused it are the requests' own."""
 
-    def forget_revoked(self) -> None:
-        """Gives up the requests of partitions that are no longer ours."""
+    def cost(self, attempt: Attempt) -> Mapping[str, int]:
+        """Returns how many requests the attempt would make of each model, leaving out variants."""
 
-
-class CallingBackend(Backend, Protocol):
-    @property
-    def calls(self) -> tuple[int, int]:
-        """How many are running, and how many may."""
+    def held(self, queue: Queue) -> Mapping[str, int]:
+        """Returns how many requests each of those models has still to serve for that queue."""
 
 
 class Server(Protocol):
-    """What a backend calls: a model server, or a hook."""
+    """What a backend calls: a model, a hook, the payload store or the schema registry."""
 
     async def call(self, batch: Batch) -> list[Body]:
         """Gives one reply for each request. Raises Fault or Unsplittable."""
 
     async def readiness(self) -> Readiness:
         """Never raises, and has a time limit of its own."""
+
+    def has_begun(self, call: Call) -> bool:
+        """Says whether a model may be at work on a running call. If not, the call ends at its requests' deadline."""
 
 
 class Observer:
@@ -101,11 +108,11 @@ class Observer:
     def retrying(self, call: Call) -> None:
         """The requests of a failed call have been queued again."""
 
-    def begun(self, requests: Sequence[Request]) -> None:
-        """A branch or a variant has made the first call for these requests."""
+    def inner_ended(self, request: Request, name: str, timing: Timing, failure: Failure | None) -> None:
+        """A branch, a variant or a list of items has ended. The failure is one that the request goes on in spite of."""
 
-    def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
-        """A branch or a variant is done with a request. The failure is one that the request goes on in spite of."""
+    def finished(self, requests: Sequence[Request]) -> None:
+        """The sink is done with these records, be they requests or not, and even if their partition is revoked."""
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         """The broker has acknowledged all that these requests led to. Those that failed are also given apart."""
@@ -153,6 +160,9 @@ class Member(Protocol):
     async def timestamps(self, extents: Mapping[TopicPartition, range]) -> Mapping[TopicPartition, int] | None:
         """Of the first record in each range, without taking it. The ranges are of one topic."""
 
+    async def offsets_at(self, partitions: list[TopicPartition], epoch_ms: int) -> Mapping[TopicPartition, int] | None:
+        """The first offset of each partition whose record is no older than that, or else the partition's end."""
+
     async def retention(self, topic: str) -> float | None:
         """The seconds after which the topic deletes a record, if that is known."""
 
@@ -160,6 +170,21 @@ class Member(Protocol):
 class Writer(Protocol):
     async def write(self, messages: Sequence[Message]) -> Sequence[tuple[Any, Exception]]:
         """Writes in order within a partition, and gives back each message that was not written, with the reason."""
+
+
+class Logs(Protocol):
+    """Topics as one reads them outside a group. Each method may raise what Kafka does."""
+
+    async def create(self, topic: str, config: Mapping[str, str]) -> None:
+        """Creates a topic of our own if it is missing, now and whenever it vanishes."""
+
+    async def cleanup_policy(self, topic: str) -> str | None:
+        """It is None if the topic does not exist, and empty if this user may not see its config."""
+
+    async def extents(self, topic: str) -> Mapping[TopicPartition, range]:
+        """The committed offsets that each partition holds."""
+
+    def read(self, at: TopicPartition, offsets: range) -> AsyncIterator[list[Record]]: ...
 
 
 class Transactor(Writer, Protocol):

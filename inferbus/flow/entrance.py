@@ -5,9 +5,10 @@ import codecs
 from typing import Any
 
 from inferbus.config.events import SourceSettings
+from inferbus.engine.request import Known
 from inferbus.errors import InvalidRequest
 from inferbus.flow.flow import Flow, parsed
-from inferbus.formats.format import LOGGED, Inference, Known, Trail
+from inferbus.formats.format import FILTERED, LOGGED, Inference
 from inferbus.formats.framing import PREFIX_BYTES
 from inferbus.formats.native import passed_on
 from inferbus.payload import exact, jsontext, media
@@ -40,7 +41,7 @@ class Entrance:
             event, given = self.read_event(value)
             known = self._known(request, event, self._flow.when_reads)
             if (when := self._flow.when) and not when.holds(known):
-                request.skipped_as = "filtered"
+                request.skipped_as = FILTERED
                 return None
             for name in self._flow.reads:
                 known[name] = self.about(request, name)
@@ -58,21 +59,20 @@ class Entrance:
 
     def _known(self, request: Inference, value: Any, reads: list[str]) -> Known:
         known = {"request": value, "previous": value}
-        request.trail = Trail([], known)  # so that a failure from here on can be emitted with its request
+        request.known = known  # so that a failure from here on can be emitted with its request
         for name in reads:
             known[name] = self.about(request, name)
         return known
 
     def _enter(self, request: Inference, known: Known, given: Body | None, size: int) -> Body:
-        flow, trail = self._flow, request.trail
-        assert trail
+        flow = self._flow
         if flow.logs_request and size <= MAX_LOGGED_BYTES:
             known[LOGGED] = [given.content_type if given else media.JSON, known["request"]]
-        body, trail.skipped = flow.enter(known, given)
-        if trail.skipped:
-            request.answer = body
+        body, request.skips_stage = flow.enter(known, given)
+        if request.skips_stage:
+            request.answer, request.is_timed = body, True
         elif size > _KEPT_WHOLE_BYTES:
-            trail.carried = flow.carry(known, 0)
+            request.known = flow.carry(known, 0)
         return body
 
     def read_event(self, value: bytes) -> tuple[Any, Body | None]:

@@ -2,19 +2,20 @@
 
 The stage that has just answered does the mapping, so what travels is an ordinary request for the
 next model, and a skipped stage costs no trip through Kafka. A model is a pipeline of one stage.
-Only a stage's branches map for themselves, from what was carried to them.
+Only a stage's branches, items and variants map for themselves, from what was carried to them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from inferbus.config import ModelSettings
+from inferbus.config import ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings
 from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
-from inferbus.config.stage import BranchSettings, StageSettings
+from inferbus.config.stage import LinkSettings, StageSettings, branches_of, each_of, variants_of
+from inferbus.engine.request import Known
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.flow.expressions import Expression, Path, prune
-from inferbus.formats.format import LOGGED, OUTPUT, Known
+from inferbus.formats.format import LOGGED, OUTPUT
 from inferbus.payload import exact, jsontext, media
 from inferbus.payload.media import Body
 
@@ -41,12 +42,28 @@ class Rule(NamedTuple):
     key: Expression | None
 
 
-class Branch(NamedTuple):
-    settings: BranchSettings
-    when: Expression | None
-    each: Expression | None
-    input: Expression | None
-    output: Expression | None
+class Callee(NamedTuple):
+    """What a step calls: a model, a model for each item, or branches. Its variants stand in for it."""
+
+    name: str  # its stage's or its branch's
+    settings: StepSettings
+    when: Expression | None = None
+    each: Expression | None = None
+    input: Expression | None = None
+    output: Expression | None = None
+    branches: Sequence["Callee"] = ()
+    variants: Mapping[str, "Callee"] = {}
+
+    def walk(self) -> Iterator["Callee"]:
+        yield self
+        for inner in (*self.branches, *self.variants.values()):
+            yield from inner.walk()
+
+    @property
+    def takes_body(self) -> bool:
+        """Whether some model in it is sent the body that came to its stage."""
+        own = not (self.each or self.input) and (not self.branches or any(each.takes_body for each in self.branches))
+        return own or any(each.takes_body for each in self.variants.values())
 
 
 class _Step(NamedTuple):
@@ -54,26 +71,35 @@ class _Step(NamedTuple):
     when: Expression | None
     input: Expression | None
     output: Expression | None
-    branches: Sequence[Branch] = ()
-    speaks_v2: bool = False
-    joins_all: bool = False  # its output is an object that we made, and no model's reply
+    callee: Callee
 
     @property
-    def reads_to_start(self) -> set[Path]:
-        return _paths([self.when, self.input])
+    def reads_to_call(self) -> set[Path]:
+        """What its callee reads of what was known before it."""
+        callees = list(self.callee.walk())
+        paths = _paths(expression for each in callees for expression in (each.when, each.each, each.input))
+        return paths | _without_previous(_paths(each.output for each in callees))
 
     @property
-    def reads_to_fork(self) -> set[Path]:
-        paths = _paths(each for branch in self.branches for each in (branch.when, branch.each, branch.input))
-        return paths | _without_previous(_paths(branch.output for branch in self.branches))
+    def reads_of_answer(self) -> set[Path]:
+        return _paths([self.output, *(each.output for each in self.callee.variants.values())])
 
     @property
     def reads(self) -> set[Path]:
-        return self.reads_to_start | self.reads_to_fork | _paths([self.output])
+        return _paths([self.when, self.input]) | self.reads_to_call | self.reads_of_answer
 
     @property
-    def takes_body(self) -> bool:
-        return not self.branches or not all(branch.each or branch.input for branch in self.branches)
+    def joins_all(self) -> bool:
+        """Whether its answer is an object that we made, and no model's reply."""
+        return (
+            isinstance(self.callee.settings, StageSettings)
+            and bool(self.callee.branches)
+            and self.callee.settings.join == "all"
+        )
+
+    @property
+    def speaks_v2(self) -> bool:
+        return any(each.settings.protocol == "v2" for each in self.callee.walk())
 
 
 class Flow:
@@ -94,31 +120,42 @@ class Flow:
             self.expressions.append(Expression(text, f"{self.place}.{key}", list(names)))
             return self.expressions[-1]
 
+        def parse_callee(
+            name: str, settings: StepSettings, key: str, input: str | None, output: str | None, when: str | None = None
+        ) -> Callee:
+            """A variant has the `input` and the `output` that are given here, unless it has its own."""
+            each, branches = each_of(settings), branches_of(settings)
+            return Callee(
+                name,
+                settings,
+                parse(when, f"{key}when"),
+                parse(each, f"{key}each"),
+                parse(input, f"{key}input", [*seen, ITEM] if each else seen),
+                parse(output, f"{key}output", [*seen, name, *(branch.name for branch in branches)]),
+                [parse_branch(branch, key if not isinstance(settings, LinkSettings) else "") for branch in branches],
+                {
+                    label: parse_callee(name, own, f"{key}variants.{label}.", own.input or input, own.output or output)
+                    for label, own in variants_of(settings).items()
+                },
+            )
+
+        def parse_branch(branch: LinkSettings, key: str) -> Callee:
+            return parse_callee(branch.name, branch, f"{key}{branch.name}.", branch.input, branch.output, branch.when)
+
         def parse_stage(stage: StageSettings) -> _Step:
             when = parse(stage.when, f"{stage.name}.when")
             body = parse(None if stage.each else stage.input, f"{stage.name}.input")
-            branches = [
-                Branch(
-                    each,
-                    parse(each.when, f"{each.name}.when"),
-                    parse(each.each, f"{each.name}.each"),
-                    parse(each.input, f"{each.name}.input", [*seen, ITEM] if each.each else seen),
-                    parse(each.output, f"{each.name}.output", [*seen, each.name]),
-                )
-                for each in stage.branches
-            ]
-            if body and branches and all(branch.each or branch.input for branch in branches):
+            callee = parse_callee(stage.name, stage, f"{stage.name}.", stage.input if stage.each else None, None)
+            if body and not callee.takes_body:
                 raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
             seen.extend(each.name for each in (stage, *stage.parallel))
-            speaks_v2 = any(each.protocol == "v2" for each in stage.models)
-            joins_all = bool(stage.parallel) and stage.join == "all"
-            output = parse(stage.output, f"{stage.name}.output")
-            return _Step(stage.name, when, body, output, branches, speaks_v2, joins_all)
+            return _Step(stage.name, when, body, parse(stage.output, f"{stage.name}.output"), callee)
 
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
         self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []
         if isinstance(owner, ModelSettings):
-            self._steps.append(_Step("previous", None, parse(owner.input, "input"), parse(owner.output, "output")))
+            input, output = parse(owner.input, "input"), parse(owner.output, "output")
+            self._steps.append(_Step("previous", None, input, output, parse_callee(name, owner, "", None, None)))
         self._output = parse(pipeline.output if pipeline else None, "output")
 
         at_the_end, self.rules = {*seen, *OF_THE_OUTCOME} - {"previous"}, []
@@ -127,6 +164,7 @@ class Flow:
             texts = {"when": emit.when, "value": emit.value, "key": emit.key or (None if is_as_it_came else "key")}
             parsed = (parse(text, f"emit.{number}.{key}", at_the_end) for key, text in texts.items())
             self.rules.append(Rule(f"{self.place}.emit.{number}", emit, *parsed))
+            _check_tombstones(self.rules[-1])
         emit_paths = _paths(expression for rule in self.rules for expression in rule[2:])
         of_all = {(name,) for name in OF_THE_OUTCOME if () in emit_paths}
         self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME), emit_paths | of_all)
@@ -135,9 +173,12 @@ class Flow:
         self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
         self.keeps_digits = bool(owner.source or owner.emit)
         last = _paths([self._output]) | emit_paths | ({(LOGGED,)} if self.logs_request else set())
+        self._read_at_end = emit_paths | ({(LOGGED,)} if self.logs_request else set())
+        if ("output",) in {path[:1] for path in emit_paths | of_all}:
+            self._read_at_end |= {(OUTPUT,)}
         # What is read once a stage has its answer: by its `output`, and by everything after it.
         self._read_after = [
-            last.union(_paths([step.output]), *(later.reads for later in self._steps[index + 1 :]))
+            last.union(step.reads_of_answer, *(later.reads for later in self._steps[index + 1 :]))
             for index, step in enumerate(self._steps)
         ]
         self._parses_output = [
@@ -145,10 +186,15 @@ class Flow:
             for index, step in enumerate(self._steps)
         ]
         self._carried = [
-            step.reads_to_fork | _without_previous(paths)
+            step.reads_to_call | _without_previous(paths)
             for step, paths in zip(self._steps, self._read_after, strict=True)
         ]
-        self._takes_body = [step.takes_body for step in self._steps]
+        self._takes_body = [step.callee.takes_body for step in self._steps]
+        self._reads_previous = [
+            ("previous",) in {path[:1] or ("previous",) for path in step.reads_to_call} for step in self._steps
+        ]
+        self._joins_all = [step.joins_all for step in self._steps]
+        self._speaks_v2 = [step.speaks_v2 for step in self._steps]
         self.reads = self._among(OF_THE_RECORD, self._read_after[0] | self._steps[0].reads)
         self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
 
@@ -156,10 +202,10 @@ class Flow:
     def starts_as_is(self) -> bool:
         """Whether `enter` gives every request back unchanged, and carries nothing."""
         first = self._steps[0]
-        return not (first.when or first.input or first.reads_to_fork or self._read_after[0])
+        return not (first.when or first.input or first.reads_to_call or self._read_after[0])
 
-    def branches(self, index: int) -> Sequence[Branch]:
-        return self._steps[index].branches
+    def callee(self, index: int) -> Callee:
+        return self._steps[index].callee
 
     def is_read(self, name: str, *, after: int) -> bool:
         """Whether any expression reads that name once that stage has its answer."""
@@ -182,9 +228,13 @@ class Flow:
     def leave(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> Hop:
         """If the stage was skipped, `output` is the request itself."""
         step, known = self._steps[index], dict(carried)
-        if self._parses_output[index] and not skipped:
+        if is_mapped := OUTPUT in known:  # by a variant's own `output`
+            known["previous"] = known[step.name] = known[OUTPUT]
+        elif self._parses_output[index] and not skipped:
             known["previous"] = known[step.name] = parsed_output(output)
-        if step.output and not skipped:
+        if step.callee.variants and self._joins_all[index] and not skipped:
+            known = self._branches_in(known.get(OUTPUT) or parsed_output(output), step) | known
+        if step.output and not (skipped or is_mapped):
             known["previous"] = known[step.name] = known[OUTPUT] = step.output.required(known)
             output = json_body(known[OUTPUT])
         for following in range(index + 1, len(self._steps)):
@@ -194,8 +244,8 @@ class Flow:
                     output = json_body(later.input.required(known))
                 elif not self._takes_body[following]:
                     output = _NO_BODY
-                elif not (skipped or (step.joins_all and not step.output)):
-                    output = _as_input(output, step.speaks_v2)
+                elif not (skipped or (self._joins_all[index] and not step.output)):
+                    output = _as_input(output, self._speaks_v2[index])
                 return Hop(following, output, self.carry(known, following))
         if self._output:
             known[OUTPUT] = self._output.value(known)
@@ -206,8 +256,18 @@ class Flow:
         """The part of what is known that is still read once that stage has its input."""
         paths = self._carried[to]
         kept = prune(known, paths) if paths else {}
-        unread = (OUTPUT,) if self._steps[to].branches else (OUTPUT, "previous")
+        unread = (OUTPUT,) if self._reads_previous[to] else (OUTPUT, "previous")
         return {name: value for name, value in kept.items() if name not in unread}
+
+    def carry_to_end(self, known: Known) -> Known:
+        """Returns the part of what is known that `emit` and the hooks read."""
+        kept: Known = prune(known, self._read_at_end) if self._read_at_end else {}
+        return {name: value for name, value in kept.items() if name != "previous"}
+
+    def _branches_in(self, answer: Any, step: _Step) -> Known:
+        """A variant that is one model stands in for branches by answering with a field for each."""
+        names = [branch.name for branch in step.callee.branches]
+        return {name: answer[name] for name in names if name in answer} if isinstance(answer, dict) else {}
 
     def _unless_taken(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self._taken]
@@ -215,6 +275,18 @@ class Flow:
     def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
         """Those of the names that the paths start with."""
         return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
+
+
+def _check_tombstones(rule: Rule) -> None:
+    if (
+        rule.settings.deletes
+        and rule.key
+        and not all(path[:1] in [(each,) for each in OF_THE_RECORD] for path in rule.key.paths)
+    ):
+        raise ConfigError(
+            f"{rule.place}.key: a tombstone has only `key`, `headers` and `id`; make the key of those, or leave out "
+            "`tombstones`"
+        )
 
 
 def parsed(body: Body, *, keep_digits: bool) -> Any:

@@ -1,18 +1,20 @@
 """The handler of one stage. A forwarder is a pipeline of one stage, and uses it too."""
 
 import logging
-from collections.abc import Callable, Sequence
-from typing import Literal
+from collections.abc import Callable, Hashable, Sequence
+from typing import Literal, cast
 
 from inferbus.engine.decide.deadlines import missed
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import LOAD, MODEL, REGISTRY, SAVE, Failure, Plan, Write
+from inferbus.engine.request import MODEL, Attempt, Batch, Failure, Plan, Write
 from inferbus.errors import InvalidRequest
+from inferbus.flow.emitter import SourceKind
 from inferbus.flow.flow import Flow
 from inferbus.formats.decoder import Decoder
 from inferbus.formats.encoder import Encoder
-from inferbus.formats.format import Inference, Trail
+from inferbus.formats.format import Errand, Inference
 from inferbus.kafka.records import Record
+from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus.registry.schemas import SchemaNeeded
@@ -23,6 +25,9 @@ log = logging.getLogger(__name__)
 
 LateAnswers = Literal["deliver", "mark", "drop"]  # what becomes of an answer that comes after its deadline
 
+IS_SUPERSEDED = Body(b"superseded", media.TEXT)  # the table's answer for an event that is not its key's newest
+SUPERSEDED = Failure(ErrorCode.SUPERSEDED, "the source has a newer change of its key, so it is not served again")
+
 
 class StageHandler:
     def __init__(
@@ -32,84 +37,113 @@ class StageHandler:
         flow: Flow,
         index: int,
         *,
-        topic_of: Callable[[str, str], str],
         late_answers: LateAnswers,
         must_store: Callable[[bytes | None], bool] | None,
+        source: SourceKind | None = None,
     ) -> None:
-        """`topic_of` names a stage's topic for a queue. `must_store` says whether a value belongs in the store."""
+        """`must_store` says whether a value belongs in the store. `source` is given if its events are emitted."""
         self.decoder = decoder
         self._encoder = encoder
         self._flow = flow
         self._index = index
-        self._topic_of = topic_of
         self._late_answers = late_answers
         self._must_store = must_store
+        self._source = source
+        self._keeps_deadlines = late_answers != "mark"
         self._passes_on_as_is = late_answers == "deliver" and flow.ends_as_is(index)
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
-        return self._dispatch(self.decoder.decode(partition, records, now_ms), now_ms)
+        return self._plan(self.decoder.decode(partition, records, now_ms), now_ms)
 
-    def finish(self, backend: str, requests: list[Inference], now_ms: int) -> Plan:
-        if backend == LOAD:
-            self.decoder.decode_loaded(requests)
-            return self._dispatch(requests, now_ms)
-        if backend == REGISTRY:
-            for request in requests:
-                request.needs = None
-                if request.answer is None:
-                    self.decoder.decode_event(request)
-            return self._dispatch(requests, now_ms)
-        return self._end(requests, now_ms)
-
-    def _dispatch(self, requests: list[Inference], now_ms: int) -> Plan:
-        """Sends each request to the backend that it needs, unless it has its answer already."""
-        plain = [r for r in requests if r.answer is None and not (r.stored_at or r.skipped_as) and r.needs is None]
-        if len(plain) == len(requests):
-            return Plan({MODEL: [*plain]})
-        plan = self._end([request for request in requests if request.answer is not None], now_ms)
-        plan.calls[MODEL] = [*plain]
-        plan.skipped = [request for request in requests if request.skipped_as]
-        for request in requests:
-            if request.answer is None and (request.stored_at or request.needs is not None):
-                plan.calls.setdefault(LOAD if request.stored_at else REGISTRY, []).append(request)
-        return plan
-
-    def _end(self, requests: list[Inference], now_ms: int) -> Plan:
-        writes = self._encoder.encode_plain(requests, now_ms) if self._passes_on_as_is else None
+    def finish(self, backend: Hashable, attempts: Batch, now_ms: int) -> Plan:
+        requests = cast(list[Inference], [attempt.request for attempt in attempts])
+        writes = self._encoder.encode_plain(attempts, now_ms) if backend == MODEL and self._passes_on_as_is else None
         if writes and not (self._must_store and any([self._must_store(each.value) for each in writes])):  # noqa: C419
             return Plan({}, [*requests], writes)
-        plan = Plan()
-        for request in requests:
-            request.finished_ms = now_ms
-            if request.stored_body is not None:  # the store loads no more until this is let go
-                request.stored_body, request.query = None, Query(request.query.target, b"", "")
-            try:
-                write = self._write(request)
-            except SchemaNeeded as needed:
-                request.needs = needed.which
-                plan.calls.setdefault(REGISTRY, []).append(request)
-                continue
-            if self._must_store and (payload := self._for_the_store(request, write)) is not None:
-                request.stored_body = payload
-                plan.calls.setdefault(SAVE, []).append(request)
+        for request, attempt in zip(requests, attempts, strict=True):
+            if backend == MODEL:
+                self._take_answer(request, attempt, now_ms)
             else:
-                plan.ended.append(request)
-                if write:
-                    plan.writes.append(write)
+                self._take_errand(request, backend, attempt.answer)
+        return self._plan(requests, now_ms)
+
+    def _plan(self, requests: list[Inference], now_ms: int) -> Plan:
+        """Sends each request to the backend that it needs next, or ends it."""
+        plan, calls, source = Plan(), Batch(), self._source
+        for request in requests:
+            if source and request.needs is None and source.must_check(request):
+                request.needs = Errand.CHECK
+            if request.needs is None and (request.answer or request.skipped_as):
+                self._end(request, plan, now_ms)
+            elif request.needs is None:
+                deadline_ms = request.deadline_ms if self._keeps_deadlines else None
+                calls.append(Attempt(request, request.partition, request.query, deadline_ms, request.known))
+            else:
+                self._send_on_errand(request, plan, now_ms)
+        if calls:
+            plan.attempts[MODEL] = calls
         return plan
 
+    def _send_on_errand(self, request: Inference, plan: Plan, now_ms: int, body: bytes | None = None) -> None:
+        needs, answer = request.needs, request.answer
+        # An outcome that is in hand is given up at its deadline only if it was not late already.
+        is_owed = request.skipped_as or type(answer) is Failure or (answer and request.is_late(now_ms))
+        deadline_ms = request.deadline_ms if self._keeps_deadlines and not is_owed else None
+        body = body or (answer.body if type(answer) is Body else b"")
+        attempt = Attempt(request, request.partition, Query(request.query.target, body, "", needs), deadline_ms)
+        plan.attempts.setdefault(Errand.SCHEMA if isinstance(needs, int) else needs, []).append(attempt)
+
+    def _take_answer(self, request: Inference, attempt: Attempt, now_ms: int) -> None:
+        request.answer, request.known, request.is_checked = attempt.answer, attempt.known, False
+        request.timings = [*request.timings, *attempt.timings_at(self._flow.names[self._index], now_ms)]
+        request.is_timed = True
+        request.calls += attempt.counted_calls
+
+    def _take_errand(self, request: Inference, errand: Hashable, answer: Body | Failure | None) -> None:
+        request.needs = None
+        request.is_checked |= errand is Errand.CHECK
+        if answer is IS_SUPERSEDED and request.replay == h.AS_REPAIR:
+            request.answer, request.skipped_as = None, "superseded"
+        elif not isinstance(answer, Body) or answer is IS_SUPERSEDED:
+            self._encoder.fail(request, answer if isinstance(answer, Failure) else SUPERSEDED)
+        elif errand is Errand.MEASURE:
+            request.needs, request.stored_size = Errand.LOAD, int(answer.body)
+        elif errand is Errand.LOAD:
+            self.decoder.decode_loaded(request, answer.body)
+        elif errand is Errand.SAVE:
+            request.stored_at = answer.body.decode()
+        elif errand is Errand.SCHEMA and not (request.answer or request.skipped_as):
+            self.decoder.decode_event(request)
+
+    def _end(self, request: Inference, plan: Plan, now_ms: int) -> None:
+        request.finished_ms = now_ms
+        if request.stored_size is not None:  # the store loads no more until this is let go
+            request.stored_size, request.stored_body, request.query = None, None, Query(request.query.target, b"", "")
+        try:
+            write = self._write(request)
+        except SchemaNeeded as needed:
+            request.needs = needed.which
+            self._send_on_errand(request, plan, now_ms)
+            return
+        if self._must_store and (payload := self._for_the_store(request, write)) is not None:
+            request.needs = Errand.SAVE
+            self._send_on_errand(request, plan, now_ms, payload)
+        else:
+            plan.ended.append(request)
+            if write:
+                plan.writes.append(write)
+
     def _for_the_store(self, request: Inference, write: Write | None) -> bytes | None:
-        """The answer, if its record would be too large. What a hop carries goes with it, if that is large too."""
+        """Returns the answer, if its record would be too large. What a hop carries goes with it, if that is large."""
         assert self._must_store
-        if request.stored_at or type(request.answer) is not Body:
+        if request.stored_at or request.is_relayed or not write:
             return None
-        value = self._encoder.outcome_in(write) or b""
-        carried = (write and request.next_topic and h.find(write.headers, h.CARRIED)) or b""
-        if request.trail:
-            request.trail.stored_bytes = len(carried) if self._must_store(carried) else 0
-            if request.trail.stored_bytes:
-                return carried + request.answer.body
-        return request.answer.body if self._must_store(carried + value) else None
+        body = request.answer.body if type(request.answer) is Body else b""
+        carried = (request.next_topic and h.find(write.headers, h.CARRIED)) or b""
+        request.carried_bytes = len(carried) if self._must_store(carried) else 0
+        if request.carried_bytes:
+            return carried + body
+        return body if body and self._must_store(carried + (self._encoder.outcome_in(write) or b"")) else None
 
     def _write(self, request: Inference) -> Write | None:
         try:
@@ -132,11 +166,8 @@ class StageHandler:
         if is_late and self._late_answers == "drop":
             self._encoder.fail(request, missed(request, request.finished_ms))
             return
-        trail = request.trail = request.trail or Trail()
-        stage, request.answer, trail.carried = self._flow.leave(
-            self._index, trail.carried, answer, skipped=trail.skipped
+        stage, request.answer, request.known = self._flow.leave(
+            self._index, request.known, answer, skipped=request.skips_stage
         )
-        request.next_topic = (
-            None if stage is None else self._topic_of(self._flow.names[stage], request.partition.queue.name)
-        )
+        request.next_stage = None if stage is None else self._flow.names[stage]
         request.late = is_late and self._late_answers == "mark"

@@ -13,11 +13,22 @@ from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure
 from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.formats.callbacks import check_callback
-from inferbus.formats.format import Fields, Inference, ReadEvent, ReadHeaders, Reshape, text_of
+from inferbus.formats.format import (
+    PASSING,
+    TOMBSTONE,
+    Errand,
+    Fields,
+    Inference,
+    ReadEvent,
+    ReadHeaders,
+    Reshape,
+    text_of,
+)
 from inferbus.formats.framing import FOR_AVRO, unframe
 from inferbus.kafka.records import UNREADABLE, Record
 from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
+from inferbus.payload.media import Body
 from inferbus.protocols.base import ModelProtocol, Query, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.headers import MAX_ID_BYTES
@@ -64,7 +75,9 @@ class Decoder:
         """Each request has its query, or its answer if it needs no call, or else where its body is stored."""
         place, unread = f"{partition.at.topic}-{partition.at.partition}-%d".encode(), self._unread
         requests = [
-            Inference(each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, unread)
+            Inference(
+                each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, query=unread
+            )
             for each in records
         ]
         source = partition.at.topic.encode() if partition.at.topic == self._topics.source else None
@@ -73,17 +86,15 @@ class Decoder:
             if self._read_event and (event := source or h.find(record.headers, h.EVENT)):
                 self._take_event(request, event, is_replayed=not source)
             elif not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
-                request.stored_at = h.as_text(reference)
+                self._read(request, None, stored_at=h.as_text(reference))
             else:
                 self._read(request, record.value)
         return requests
 
-    def decode_loaded(self, requests: Sequence[Inference]) -> None:
-        """Reads requests that the payload store is done with. Its refusal of one comes before any other."""
-        for request in requests:
-            refusal, request.answer, request.stored_at = request.answer, None, None
-            self._read(request, request.stored_body)
-            request.answer = refusal or request.answer
+    def decode_loaded(self, request: Inference, body: bytes) -> None:
+        """Reads a request whose body has come from the payload store."""
+        request.stored_at, request.stored_body = None, body
+        self._read(request, body)
 
     def decode_event(self, request: Inference) -> None:
         """Is called again for an event that had to wait for its schema."""
@@ -104,14 +115,16 @@ class Decoder:
             request.record = replace(record, headers=kept[:MAX_HEADERS])
             if is_replayed:
                 request.id = (h.find(record.headers, h.ID) or request.id)[:MAX_ID_BYTES]
+                request.replay = h.AS_REPAIR if h.find(record.headers, h.REPLAY) == h.AS_REPAIR else h.AS_REPLAY
         if self._deadline_ms is not None:
             request.deadline_ms = request.arrival_ms + self._deadline_ms
         if record.value is None and not h.find(record.headers, UNREADABLE):
-            request.skipped_as = "tombstone"
+            request.skipped_as = TOMBSTONE
         else:
             self.decode_event(request)
 
-    def _read(self, request: Inference, value: bytes | None) -> None:
+    def _read(self, request: Inference, value: bytes | None, stored_at: str | None = None) -> None:
+        """With `stored_at`, it reads only the headers, so that the wait for the body obeys a deadline and a cancel."""
         target, content_type = self._protocol.target, media.JSON
         try:
             headers = request.record.headers
@@ -124,10 +137,17 @@ class Decoder:
                 request.id = given
             elif headers or self._read_headers:
                 target, content_type = self._read_fields(request, dict(headers))
-                if value and request.trail:
-                    value = value[request.trail.stored_bytes :]
+                if value and request.carried_bytes:
+                    value = value[request.carried_bytes :]
             if self._deadline_ms is not None and request.deadline_ms is None:
                 request.deadline_ms = request.arrival_ms + self._deadline_ms
+            if stored_at and not request.is_relayed:
+                request.needs, request.stored_at = Errand.MEASURE, stored_at
+                return
+            if request.skipped_as:
+                if request.skipped_as == PASSING and request.has_left and not request.answer:
+                    request.answer = Body(value or b"", content_type)
+                return
             if not value:
                 raise _why_empty(dict(request.record.headers))
             if self._framing != "none":
@@ -144,6 +164,7 @@ class Decoder:
         except Exception as error:
             if isinstance(error, InvalidRequest) and value and not value[0] and "not valid JSON" in str(error):
                 error = InvalidRequest(f"the value has Schema Registry's prefix; set `framing`, or {FOR_AVRO}")
+            request.skipped_as, request.is_relayed, request.failed_at = "", False, None
             request.answer = Failure.of_unread(error, request.record)
 
     def _read_fields(self, request: Inference, fields: Fields) -> tuple[Target, str]:
@@ -160,6 +181,8 @@ class Decoder:
             request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
         if h.DEADLINE in fields:
             request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
+        if fields.get(h.EMIT, b"true") not in (b"true", b"false"):
+            raise InvalidRequest(f"the {h.EMIT} header must be true or false")
         is_usual = h.VERSION not in fields and h.METHOD not in fields
         return self._protocol.target if is_usual else self._read_target(fields), _read_content_type(fields)
 

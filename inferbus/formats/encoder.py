@@ -1,27 +1,46 @@
 """Turns an outcome into writes, each with what to write if the broker refuses it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Protocol
 
 from msgspec.structs import replace
 
-from inferbus.engine.request import NOTHING, Failure, Write
+from inferbus.engine.request import NOTHING, Batch, Failure, Write
 from inferbus.formats.format import FollowUp, Format, Inference
-from inferbus.formats.native import NOT_IN_RESULTS, Native, url_without_secrets
+from inferbus.formats.hops import Hops
+from inferbus.formats.native import NOT_PASSED_ON, Native, url_without_secrets
 from inferbus.formats.plain import PlainResults
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.kafka.writer import explain_unwritten, too_large_for
-from inferbus.payload.media import Body
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
 
 log = logging.getLogger(__name__)
 
 
+class Emit(Protocol):
+    """Makes the records that `emit` names."""
+
+    def deletes(self, request: Inference) -> bool:
+        """Says whether a record that is no request leads to tombstones."""
+
+    def writes(self, request: Inference) -> list[Write]: ...
+
+
 class Encoder:
     def __init__(
-        self, native: Native, format: Format, follow_ups: Sequence[FollowUp], emit: FollowUp | None = None
+        self,
+        native: Native,
+        format: Format,
+        follow_ups: Sequence[FollowUp],
+        emit: Emit | None = None,
+        hops: Hops | None = None,
+        *,
+        in_order: bool = False,
     ) -> None:
+        self._hops = hops
+        self._in_order = in_order
         self._native = native
         self._format = format
         self._follow_ups = follow_ups
@@ -30,21 +49,27 @@ class Encoder:
         self._instead = self._instead_of_outcome  # bound once, not for each write
         self._instead_of_emitted = self._refuse_emitted
         only_results = format.result == native.result_write and not (follow_ups or emit)
-        self._plain = PlainResults(native) if only_results else None
+        self._plain = PlainResults(native, self._instead) if only_results else None
 
-    def encode_plain(self, requests: Sequence[Inference], now_ms: int) -> list[Write] | None:
+    def encode_plain(self, attempts: Batch, now_ms: int) -> list[Write] | None:
         """A write for each, at half the cost of `encode`, if all have plain results and nothing else."""
-        return self._plain.writes(requests, now_ms, self._instead) if self._plain else None
+        return self._plain.writes(attempts, now_ms) if self._plain else None
 
-    def encode(self, request: Inference) -> Write | None:
+    def encode(self, request: Inference, written: Collection[str] = ()) -> Write | None:
         """The first of the request's writes, if it has any. The others follow that.
 
         Emitted records go first, one after another, so that the result can still tell of one that is refused.
+        `written` are the topics that have a record of its earlier outcome, which it was refused after.
         """
+        if request.answer is None and not (request.is_relayed or (self._emit and self._emit.deletes(request))):
+            return None
+        request.next_topic = self._hops.topic_for(request) if self._hops else None
         if not self._emit:
             return self._outcome(request)
-        emitted = self._emit(request)
-        request.emitted = [write.topic for write in emitted]
+        emitted = self._emit.writes(request)
+        if written and self._in_order:  # the key's next outcome may be there already
+            emitted = [write for write in emitted if write.topic not in written]
+        request.emitted = [*written, *[write.topic for write in emitted]]
         return self._before_outcome(emitted, request)
 
     def _before_outcome(self, emitted: list[Write], request: Inference) -> Write | None:
@@ -61,15 +86,19 @@ class Encoder:
         return first.value if first else None
 
     def fail(self, request: Inference, failure: Failure) -> None:
-        """Replaces an answer that cannot be used. The call that gave it still counts as an attempt."""
-        request.failures += type(request.answer) is Body and request.batch_size > 0
-        request.answer, request.next_topic = failure, None
+        """Gives the request that outcome, in place of any that it had."""
+        request.answer, request.next_stage, request.failed_at = failure, None, None
+        request.skipped_as, request.is_relayed, request.stored_at = "", False, None
 
     def _outcome(self, request: Inference) -> Write | None:
         """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
         answer = request.answer
-        if request.next_topic and type(answer) is Body:
-            write: Write | None = self._native.hop_write(request, request.next_topic, answer)
+        if request.next_topic and self._hops:
+            write: Write | None = self._hops.write(request, request.next_topic)
+            if write and (letters := self._dead_letters(request)):
+                write.then = letters
+        elif answer is None:
+            return None
         elif self._has_all_results or not request.event or type(answer) is Failure:
             write = self._format.result(request)
             if self._follow_ups or type(answer) is Failure:
@@ -83,9 +112,7 @@ class Encoder:
         return write
 
     def _with_following(self, request: Inference, result: Write | None) -> Write:
-        writes, answer = [result] if result else [], request.answer
-        if type(answer) is Failure and answer.status in self._format.dead_letters:
-            writes.append(self._dead_letter(request, answer))
+        writes = [*([result] if result else []), *self._dead_letters(request)]
         for follow_up in self._follow_ups:
             writes += follow_up(request)
         for write in writes:
@@ -93,14 +120,19 @@ class Encoder:
         writes[0].then = writes[1:]
         return writes[0]
 
-    def _dead_letter(self, request: Inference, failure: Failure) -> Write:
+    def _dead_letters(self, request: Inference) -> list[Write]:
+        failure, kept = request.answer, self._format.dead_letters
+        if type(failure) is not Failure or request.failed_at or not kept:
+            return []
+        if failure.status not in kept and failure.code is not ErrorCode.RETENTION_EXCEEDED:
+            return []
         letter = self._native.dead_letter(request, failure)
         url = h.find(request.record.headers, h.CALLBACK)
         # A copy without its secrets would be of no use. Replay can fetch the whole request from where it came.
         if url != url_without_secrets(url) or self._format.without_secrets(request) is not request.record.value:
             letter = _pointer_to_source(letter) or letter
-        letter.fallback = _instead_of_dead_letter
-        return letter
+        letter.origin, letter.fallback = request, _instead_of_dead_letter
+        return [letter]
 
     def _instead_of_outcome(self, write: Write, error: Exception) -> Write | None:
         request: Inference = write.origin
@@ -115,28 +147,28 @@ class Encoder:
         size = len(write.value or b"") + len(h.find(write.headers, h.CARRIED) or b"")
         message = f"the {size:,}-byte outcome is too large for {too_large_for(write.topic, error)}"
         self.fail(request, Failure(ErrorCode.TOO_LARGE, message))
-        return self.encode(request)
+        return self.encode(request, request.emitted)
 
     def _refuse_emitted(self, write: Write, error: Exception) -> Write | None:
         request: Inference = write.origin
         if not isinstance(error, TOO_LARGE + INVALID):
             return None
         why = explain_unwritten(write, error) if isinstance(error, TOO_LARGE) else _refusal(write)
+        later = [each for each in write.all_following() if each.fallback is self._instead_of_emitted]
         if type(request.answer) is Failure:
             request.note_unemitted(why)
             request.emitted = [topic for topic in request.emitted if topic != write.topic]
-            later = [each for each in write.all_following() if each.fallback is self._instead_of_emitted]
             return self._before_outcome(later, request)
         code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
         self.fail(request, Failure(code, f"a record could not be emitted: {why}"))
-        return self.encode(request)
+        return self.encode(request, request.emitted[: -1 - len(later)])
 
     def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
         """Even the error was too large, so the request's own key or headers must be."""
-        request.answer = replace(failure, message=failure.message[:200])
+        request.answer, request.known = replace(failure, message=failure.message[:200]), {}
         bare = self._outcome(request)
         assert bare
-        bare.headers = [(name, value) for name, value in bare.headers if name in NOT_IN_RESULTS]
+        bare.headers = [(name, value) for name, value in bare.headers if name in NOT_PASSED_ON]
         if bare.key is not None and (len(bare.key) > 256 or bare.headers == write.headers):
             bare.key = None
         unchanged = (bare.key, bare.headers, request.answer) == (write.key, write.headers, failure)

@@ -1,12 +1,12 @@
 """A format is a few functions, each for a point at which one system's records differ from another's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
 
-from msgspec import Struct
+from msgspec import field
 
-from inferbus.engine.request import Failure, Request, Write
+from inferbus.engine.request import Failure, Known, Request, Write
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus_schemas import headers as h
@@ -14,39 +14,62 @@ from inferbus_schemas.hooks import BasicAuth, MtlsAuth
 from inferbus_schemas.result import Status, Timing
 
 Fields = dict[str, bytes | None]  # a record's headers, by name
-Known = dict[str, Any]  # what a pipeline's expressions see: `request`, `previous` and stages' outputs
-# Also known, under names that no stage can have.
+# Expressions' context also holds these, under names that no stage can have.
 LOGGED = "$request"  # for hooks: the request's content type and body
 OUTPUT = "$output"  # what an `output` expression gave
 
-
-class Trail(Struct, gc=False):
-    """What a request brings from the earlier stages of a pipeline, and takes to the later ones."""
-
-    timings: list[Timing] = []
-    carried: Known = {}
-    attempts: int = 0
-    skipped: bool = False  # this stage's model is not called
-    is_timed: bool = False  # `timings` has this stage's already, since its branches have ended
-    stored_bytes: int = 0  # of `carried`, if that is in the payload store, in front of the body
+# Why a record is no request of this step.
+TOMBSTONE, FILTERED = "tombstone", "filtered"
+PASSING = "passing"  # it visits this stage only to keep its place in its key's order
 
 
-class Inference(Request, gc=False, eq=False):
-    """A request for a model, with what its record asked for and where its outcome goes."""
+class Errand(Enum):
+    """The backends that a request may need beside its model. Each subject of the registry is one more."""
 
+    MEASURE = auto()  # a stored payload, so that room can be made for it
+    LOAD = auto()
+    SAVE = auto()
+    SCHEMA = auto()
+    CHECK = auto()  # the source, for whether it is a table and has a newer change
+
+
+class Inference(Request, gc=False, eq=False, kw_only=True):
+    """A request for a model: what its record asked for, what has happened to it, and where its outcome goes."""
+
+    query: Query
     reply_to: str | None = None
     reply_partition: int | None = None
     callback_url: str | None = None
     callback_auth: BasicAuth | MtlsAuth | None = None
     as_string: bool | None = None  # how an LLM Engine task wants its result
-    trail: Trail | None = None
-    next_topic: str | None = None  # a later stage's, if this is not the request's end
-    finished_ms: int = 0
-    late: bool = False
-    variant: str | None = None  # the one that it went to last
-    has_left: bool = False  # its answer has been mapped, and its next topic chosen
     event: bytes | None = None  # the source, if it came from one
     event_headers: h.Headers = ()  # as they came. Its `record` has only those that steer nothing.
+    replay: bytes | None = None  # why an event is served out of its source's order
+
+    # What it has gathered, at earlier stages too.
+    known: Known = field(default_factory=dict)
+    timings: Sequence[Timing] = ()
+    calls: int = 0  # those that counted
+    is_timed: bool = False  # `timings` has all that this stage adds
+    skips_stage: bool = False  # this stage's model is not called
+    is_announced: bool = False
+
+    # Its errands.
+    needs: Hashable | None = None  # the next: an Errand, a schema's id or a subject
+    is_checked: bool = False
+    stored_at: str | None = None  # the reference of its body, and later that of its answer
+    stored_size: int | None = None
+    stored_body: bytes | None = None
+    carried_bytes: int = 0  # of `known`, if that is in the payload store, in front of the body
+
+    # Its way out.
+    finished_ms: int = 0
+    late: bool = False
+    has_left: bool = False  # its answer has been mapped, and its next stage chosen
+    next_stage: str | None = None  # the one whose model it needs next
+    next_topic: str | None = None  # a later stage's, if this one does not write its outcome
+    is_relayed: bool = False  # its record goes on to the next stage as it is
+    failed_at: str | None = None  # the earlier stage at which it failed, and which has written its dead letter
 
     def note_unemitted(self, why: str) -> None:
         """A failure cannot fail again, so its message tells of a record that it should have had."""

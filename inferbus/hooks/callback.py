@@ -13,7 +13,7 @@ import msgspec
 
 from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
-from inferbus.engine.request import Batch
+from inferbus.engine.request import Batch, Call
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.formats.callbacks import check_callback
 from inferbus.hooks.handler import DONE
@@ -81,6 +81,9 @@ class CallbackHook:
     async def readiness(self) -> Readiness:
         """A host has no route to ask, so only calls can show how it is."""
         return Readiness(None)
+
+    def has_begun(self, call: Call) -> bool:
+        return True
 
     async def close(self) -> None:
         await self._client.aclose()

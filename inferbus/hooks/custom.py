@@ -9,7 +9,7 @@ from concurrent.futures import Future
 import msgspec
 
 from inferbus.config import Config
-from inferbus.engine.request import Batch
+from inferbus.engine.request import Batch, Call
 from inferbus.errors import ConfigError
 from inferbus.hooks.handler import DONE
 from inferbus.payload import jsontext, media
@@ -51,6 +51,9 @@ class CustomHook:
     async def readiness(self) -> Readiness:
         """A call that has timed out still holds its thread. With none free, events wait in Kafka."""
         return Readiness(not self._free_threads.locked(), "every thread of a hook is busy")
+
+    def has_begun(self, call: Call) -> bool:
+        return True
 
     async def close(self) -> None:
         """Its threads end with the process."""

@@ -19,7 +19,7 @@ from inferbus_schemas.hooks import Callback, Event
 
 log = logging.getLogger(__name__)
 
-_NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK, h.CARRIED}  # a callback's URL may hold a token
+_NOT_LOGGED = CREDENTIAL_HEADERS | {h.CALLBACK, h.CARRIED, h.PASS}  # a callback's URL may hold a token
 
 
 class HookEvents:
@@ -52,7 +52,7 @@ class HookEvents:
 
     def _event(self, request: Inference, *, truncated: bool = False) -> bytes:
         record, result = request.record, self._native.result(request)
-        as_it_came = request.trail.carried.get(LOGGED) if request.trail else None
+        as_it_came = request.known.get(LOGGED)
         # A later stage's record holds its own input. The request comes with it, unless it was too large.
         truncated = truncated or (not as_it_came and record.topic.startswith(self._native.topics.stage("")))
         value = None if truncated or as_it_came else self._format.without_secrets(request)

@@ -1,13 +1,13 @@
 """The handler of a hook's engine. Each record is one call, and a success is written nowhere."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.ports import Server
-from inferbus.engine.request import MODEL, NOTHING, Failure, Plan, Request, Write
+from inferbus.engine.request import MODEL, NOTHING, Attempt, Batch, Failure, Plan, Request, Write
 from inferbus.formats.native import letter_headers
 from inferbus.kafka.errors import REFUSED
 from inferbus.kafka.records import Record, position_of
@@ -20,6 +20,7 @@ from inferbus_schemas.result import ErrorCode
 log = logging.getLogger(__name__)
 
 DONE = [media.Body(b"", media.TEXT)]  # a hook's reply to its one request
+SET_ASIDE = Failure(ErrorCode.OVERLOADED, "its host has stalled")
 _GAVE_UP = Failure(ErrorCode.DEADLINE_EXCEEDED, "its endpoint was still down after hooks.give_up_after")
 
 
@@ -38,13 +39,13 @@ class GiveUp(Deadlines):
     def __init__(self, is_down: Callable[[], bool]) -> None:
         self._is_down = is_down
 
-    def is_hopeless(self, request: Request, now_ms: int) -> bool:
-        return request.is_late(now_ms) and self._is_down()
+    def is_hopeless(self, attempt: Attempt, now_ms: int) -> bool:
+        return attempt.is_late(now_ms) and self._is_down()
 
 
 class HookHandler:
     def __init__(self, name: str, hook: Hook, patience: float, *, kept: str | None, waiting: str | None) -> None:
-        """An event that fails goes to the topic `kept`, and one that comes back with no answer goes to `waiting`."""
+        """An event that fails goes to the topic `kept`, and one that is set aside goes to `waiting`."""
         self._name = name
         self._hook = hook
         self._patience_ms = round(patience * 1000)
@@ -52,16 +53,21 @@ class HookHandler:
         self._waiting = waiting
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
-        return Plan({MODEL: [self._request(partition, record, now_ms) for record in records]})
+        return Plan({MODEL: [self._attempt(partition, record, now_ms) for record in records]})
 
-    def finish(self, backend: str, requests: list[Request], now_ms: int) -> Plan:
+    def finish(self, backend: Hashable, attempts: Batch, now_ms: int) -> Plan:
+        requests = [attempt.request for attempt in attempts]
+        for attempt in attempts:
+            attempt.request.answer = None if attempt.answer is SET_ASIDE else attempt.answer
         return Plan(ended=requests, writes=[write for request in requests if (write := self._write(request))])
 
-    def _request(self, partition: PartitionOffsets, record: Record, now_ms: int) -> Request:
+    def _attempt(self, partition: PartitionOffsets, record: Record, now_ms: int) -> Attempt:
         request_id, body = h.find(record.headers, h.ID) or position_of(record).encode(), record.value or b""
         query = Query(Target(self._hook.host_of(body), None, "predict"), body, media.JSON)
         arrival_ms = record.timestamp if record.timestamp > 0 else now_ms
-        return Request(record, partition, request_id, arrival_ms, query, deadline_ms=arrival_ms + self._patience_ms)
+        return Attempt(
+            Request(record, partition, request_id, arrival_ms), partition, query, arrival_ms + self._patience_ms
+        )
 
     def _write(self, request: Request) -> Write | None:
         record, answer = request.record, request.answer

@@ -1,15 +1,20 @@
 """A backend made of one backend for each host, so that each host has its own calls and its own breaker."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import groupby
+from math import inf
 from time import monotonic
 
-from inferbus.engine.backend import TICK, ServerBackend
-from inferbus.engine.ports import Calls
-from inferbus.engine.request import Batch
+from inferbus.engine.backend import TICK, Calls
+from inferbus.engine.decide.queues import Queue
+from inferbus.engine.health import WELL, Health, State
+from inferbus.engine.ports import Permit, Task
+from inferbus.engine.request import Attempt, Batch, Failure
+from inferbus.hooks.handler import SET_ASIDE
 from inferbus.payload.media import Body
+from inferbus.runtime.clock import epoch_ms
 
 STALLED_AFTER = 2.0
 KEPT_WHEN_STALLED = 16  # enough to probe with
@@ -18,7 +23,7 @@ FORGOTTEN_AFTER = 60.0
 
 @dataclass(slots=True)
 class _Host:
-    backend: ServerBackend
+    backend: Calls
     task: asyncio.Task[None]
     was_well_at: float  # when it last served a request, or held none
     used_at: float
@@ -27,19 +32,19 @@ class _Host:
 class Hosts:
     """A request's target names its host."""
 
-    is_down = False  # the next request may be for another host
-    reply_bytes = 0
+    has_room = True  # the next request may be for another host
+    due_ms = inf
 
-    def __init__(self, backend_for: Callable[[str], ServerBackend], *, gives_back: bool) -> None:
-        """With `gives_back`, most requests of a stalled host come back with no answer, to make room for others."""
+    def __init__(self, backend_for: Callable[[str], Calls], *, gives_back: bool) -> None:
+        """With `gives_back`, most requests of a stalled host are set aside, to make room for others."""
         self._backend_for = backend_for
         self._gives_back = gives_back
         self._hosts: dict[str, _Host] = {}
 
     @property
-    def problem(self) -> str | None:
-        problems = ((name, host.backend.problem) for name, host in self._hosts.items())
-        return next((f"{name}: {problem}" for name, problem in problems if problem), None)
+    def health(self) -> Health:
+        problems = ((name, host.backend.health.problem) for name, host in self._hosts.items())
+        return next((Health(State.FAILING, f"{name}: {problem}") for name, problem in problems if problem), WELL)
 
     @property
     def is_busy(self) -> bool:
@@ -50,28 +55,31 @@ class Hosts:
         each = [host.backend.calls for host in self._hosts.values()]
         return sum(running for running, _ in each), sum(limit for _, limit in each)
 
-    async def run(self, allowed: Callable[[], Calls], wake_engine: Callable[[], None]) -> None:
-        self._allowed, self._wake_engine = allowed, wake_engine
+    def connect(self, permit: Callable[[], Permit], wake: Callable[[], None]) -> list[Task]:
+        self._permit, self._wake_engine = permit, wake
+        return [self._run()]
+
+    async def _run(self) -> None:
         async with asyncio.TaskGroup() as self._tasks:
             while True:
                 await asyncio.sleep(TICK)
                 for name, host in list(self._hosts.items()):
                     self._look_at(name, host, monotonic())
 
-    def submit(self, requests: Batch) -> None:
-        for name, some in groupby(requests, lambda request: request.query.target.model):
+    def submit(self, attempts: Batch, now_ms: int) -> None:
+        for name, some in groupby(attempts, _host_of):
             if name not in self._hosts:
                 backend = self._backend_for(name)
-                task = self._tasks.create_task(backend.run(self._allowed, self._wake_engine))
+                (task,) = map(self._tasks.create_task, backend.connect(self._permit, self._wake_engine))
                 self._hosts[name] = _Host(backend, task, monotonic(), monotonic())
             self._hosts[name].used_at = monotonic()
-            self._hosts[name].backend.submit(list(some))
+            self._hosts[name].backend.submit(list(some), now_ms)
 
-    def take_done(self) -> Batch:
+    def take_done(self, now_ms: int) -> Batch:
         done: Batch = []
         for host in self._hosts.values():
-            done += (some := host.backend.take_done())
-            if any(type(request.answer) is Body for request in some):
+            done += (some := host.backend.take_done(now_ms))
+            if any(type(attempt.answer) is Body for attempt in some):
                 host.was_well_at = monotonic()
         return done
 
@@ -79,21 +87,31 @@ class Hosts:
         for host in self._hosts.values():
             host.backend.wake()
 
-    def go_on(self) -> None:
+    def blame_requests(self) -> None:
         """An operator's word on a model's requests says nothing about a hook's."""
 
-    def forget_revoked(self) -> None:
-        for host in self._hosts.values():
-            host.backend.forget_revoked()
+    def withdraw(self, reasons: Mapping[Attempt, Failure], now_ms: int, *, hang_up: bool = False) -> None:
+        for name, some in groupby(sorted(reasons, key=_host_of), _host_of):
+            self._hosts[name].backend.withdraw({attempt: reasons[attempt] for attempt in some}, now_ms, hang_up=hang_up)
+
+    def cost(self, attempt: Attempt) -> Mapping[str, int]:
+        return {}
+
+    def held(self, queue: Queue) -> Mapping[str, int]:
+        return {}
 
     def _look_at(self, name: str, host: _Host, now: float) -> None:
         scheduler = host.backend.scheduler
         if host.backend.is_busy or scheduler.has_waiting:
             host.used_at = now
             if self._gives_back and now >= host.was_well_at + STALLED_AFTER:
-                scheduler.give_back_surplus(KEPT_WHEN_STALLED)
-                host.backend.wake()
+                surplus = list(scheduler.waiting)[KEPT_WHEN_STALLED:]
+                host.backend.withdraw(dict.fromkeys(surplus, SET_ASIDE), epoch_ms())
         elif now >= host.used_at + FORGOTTEN_AFTER:
             self._hosts.pop(name).task.cancel()
         else:
             host.was_well_at = now
+
+
+def _host_of(attempt: Attempt) -> str:
+    return attempt.query.target.model

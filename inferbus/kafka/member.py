@@ -12,7 +12,7 @@ from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, Consumer
 from inferbus.kafka.groups import committed_offsets
-from inferbus.kafka.reader import open_reader
+from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Checkpoint, Record
 from inferbus.kafka.topics import retention_of
 
@@ -113,6 +113,9 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
                 return await reader.timestamps(extents)
 
         return await _if_kafka_says(look())
+
+    async def offsets_at(self, partitions: list[TopicPartition], epoch_ms: int) -> Mapping[TopicPartition, int] | None:
+        return await _if_kafka_says(Reader(self._consumer, partitions).offsets_at(epoch_ms))
 
     async def retention(self, topic: str) -> float | None:
         return await _if_kafka_says(retention_of(self._admin, topic))

@@ -1,10 +1,15 @@
 """Keeps bodies that are too large for Kafka, and hands out references to them."""
 
 import asyncio
+import errno
+import os
 import re
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +20,7 @@ from inferbus.payload import redact
 T = TypeVar("T")
 
 TIMEOUT = 300.0
+THREADS = 64  # the default pool is sized for work that needs a core
 MAX_NAME_LENGTH = 512  # a store fails on a longer one in ways that look like an outage
 
 # No part starts with a dot, so none leads upwards.
@@ -39,6 +45,7 @@ class PayloadStore:
         self._is_local = "file" in self._files.protocol
         self.url = f"file://{self._root}" if self._is_local else url.rstrip("/")
         self._settings = settings
+        self._threads = ThreadPoolExecutor(THREADS, "payloads")
 
     def is_needed_for(self, value: bytes | None) -> bool:
         return value is not None and len(value) > self._settings.inline_bytes
@@ -57,36 +64,56 @@ class PayloadStore:
 
     async def get(self, reference: str) -> bytes:
         """Raises InvalidRequest if the fault is the reference's, and otherwise StoreUnavailable."""
-        name = reference.removeprefix(f"{self.url}/")
-        if name == reference or len(name) > MAX_NAME_LENGTH or not _PLAIN_PATH.fullmatch(name):
-            raise self._outside(reference)
-        return await self._run(lambda: self._read(f"{self._root}/{name}", reference))
+        return await self.read(reference, await self.size_of(reference))
+
+    async def size_of(self, reference: str) -> int:
+        """Raises as `get` does, and for a payload that is too large."""
+        info = await self._run(lambda: self._at(reference, self._files.info))
+        if info["type"] != "file":
+            raise _absent(reference)
+        self.check_size(info["size"])
+        return int(info["size"])
+
+    async def read(self, reference: str, size: int) -> bytes:
+        """Reads a payload whose size is known. Raises as `get` does."""
+        read: Callable[[str], bytes] = partial(self._files.cat_file, start=0, end=size)
+        return await self._run(lambda: self._at(reference, read)) if size else b""
+
+    async def check(self) -> None:
+        """Raises StoreUnavailable. A store that holds nothing yet is in order."""
+        await self._run(self._look_at_root)
+
+    def _look_at_root(self) -> None:
+        with suppress(FileNotFoundError):
+            self._files.info(self._root)
 
     def _write(self, path: str, body: bytes) -> None:
         if self._is_local:
             Path(path).parent.mkdir(parents=True, exist_ok=True)
         self._files.pipe_file(path, body)
 
-    def _read(self, path: str, reference: str) -> bytes:
-        if self._is_local and not Path(path).resolve().is_relative_to(Path(self._root).resolve()):
+    def _at(self, reference: str, work: Callable[[str], T]) -> T:
+        """Does the work on the payload's path, and tells the faults of the reference from those of the store."""
+        name = reference.removeprefix(f"{self.url}/")
+        if name == reference or len(name) > MAX_NAME_LENGTH or not _PLAIN_PATH.fullmatch(name):
+            raise self._outside(reference)
+        path = f"{self._root}/{name}"
+        if self._is_local and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root)):
             raise self._outside(reference)
         try:
-            info = self._files.info(path)
-            if info["type"] != "file":
-                raise FileNotFoundError
-            self.check_size(info["size"])
-            body: bytes = self._files.cat_file(path, start=0, end=info["size"]) if info["size"] else b""
-        except (FileNotFoundError, NotADirectoryError):
-            raise InvalidRequest(f"there is no payload at {reference}; it may have expired") from None
+            return work(path)
         except PermissionError:
             self._files.info(self._root)  # if this fails too, it is an outage
             raise InvalidRequest(f"the payload at {reference} may not be read; check its permissions") from None
-        return body
+        except OSError as error:
+            if isinstance(error, FileNotFoundError | NotADirectoryError) or error.errno == errno.ELOOP:
+                raise _absent(reference) from None
+            raise
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
             async with asyncio.timeout(TIMEOUT):
-                return await asyncio.to_thread(work)
+                return await asyncio.get_running_loop().run_in_executor(self._threads, work)
         except InvalidRequest:
             raise
         except Exception as error:  # each file system has errors of its own
@@ -95,6 +122,10 @@ class PayloadStore:
 
     def _outside(self, reference: str) -> InvalidRequest:
         return InvalidRequest(f"the payload {redact.urls(reference)[:200]!r} is not in the store, {self.url}")
+
+
+def _absent(reference: str) -> InvalidRequest:
+    return InvalidRequest(f"there is no payload at {reference}; it may have expired")
 
 
 _FLAGS = {"true": True, "false": False}  # the config keeps every scalar as text

@@ -128,6 +128,10 @@ class ModelProtocol(ABC):
         """Such a body as a variant gets it, which has a name of its own."""
         return body
 
+    def is_queued(self, first: Query) -> bool:
+        """Says whether the call that starts with this query is known to be waiting for its turn at the model."""
+        return False
+
     async def start(self) -> None:  # noqa: B027
         """Runs once, before the first call."""
 

@@ -1,5 +1,6 @@
 """A Python function in place of a server. It is given a list of values, and returns a list as long."""
 
+import asyncio
 from collections.abc import Sequence
 
 from inferbus.config import StepSettings
@@ -8,7 +9,7 @@ from inferbus.payload import jsontext, media
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target, parse_request
 from inferbus.transport.faults import Cause, Fault, reply_too_large
 from inferbus.transport.function_pool import FunctionPool
-from inferbus.transport.function_worker import Batch, Setup
+from inferbus.transport.function_worker import Answer, Batch, Setup
 
 
 class Function(ModelProtocol):
@@ -18,6 +19,7 @@ class Function(ModelProtocol):
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
         self.pool = FunctionPool(Setup(settings.function or "", settings.options), settings.workers, settings.timeout)
+        self._answers: dict[int, asyncio.Future[Answer]] = {}  # of the running calls, by the id of their first query
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if (kind := media.kind_of(content_type)) == "json":
@@ -27,7 +29,12 @@ class Function(ModelProtocol):
         return Query(target, body, content_type, content_type)
 
     async def call(self, query: Query) -> Reply:
-        answer = await self.pool.call(Batch(query.content_type, query.parsed or [query.body]))
+        queries: Sequence[Query] = query.parsed or [query]
+        future = self._answers[id(queries[0])] = self.pool.call(Batch(query.content_type, [q.body for q in queries]))
+        try:
+            answer = await future
+        finally:
+            del self._answers[id(queries[0])]
         if answer.error:
             self.pool.log_trace(answer)
             raise Fault(Cause.REJECTED if answer.blames_request else Cause.FAILED, answer.error)
@@ -39,11 +46,14 @@ class Function(ModelProtocol):
         return _Replies(b"", "", replies) if query.parsed else replies[0]
 
     def merge(self, queries: Sequence[Query]) -> Query:
-        return Query(queries[0].target, b"", queries[0].content_type, parsed=[query.body for query in queries])
+        return Query(queries[0].target, b"", queries[0].content_type, parsed=queries)
 
     def split(self, reply: Reply, queries: Sequence[Query]) -> list[Reply]:
         assert isinstance(reply, _Replies)
         return reply.each
+
+    def is_queued(self, first: Query) -> bool:
+        return id(first) in self._answers and not self.pool.is_at_work_on(self._answers[id(first)])
 
     async def readiness(self) -> Readiness:
         return Readiness(not self.pool.problem, self.pool.problem or "")

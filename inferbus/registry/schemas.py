@@ -76,6 +76,9 @@ class Schemas:
             raise SchemaNeeded(subject)
         return self._by_subject[subject]
 
+    def has(self, number: int) -> bool:
+        return number in self._by_id
+
     def add(self, number: int, codec: Codec | str) -> None:
         if len(self._by_id) >= MAX_SCHEMAS:
             del self._by_id[next(iter(self._by_id))]

@@ -1,12 +1,12 @@
 """Announces each request when its first call begins, for `inferbus result`."""
 
 from collections import deque
-from collections.abc import Sequence
+from typing import cast
 
 import msgspec
 
 from inferbus.engine.ports import Observer, Writer
-from inferbus.engine.request import Call, Request
+from inferbus.engine.request import Call
 from inferbus.formats.format import Inference
 from inferbus.kafka.records import Message
 from inferbus.runtime.clock import epoch_ms
@@ -27,13 +27,10 @@ class Announcer(Observer):
         self._has_news = WakeUp()
 
     def calling(self, call: Call) -> None:
-        self.begun([request for request in call.batch if not request.start_ms])
-
-    def begun(self, requests: Sequence[Request]) -> None:
         now_ms = epoch_ms()
-        for request in requests:
-            trail = request.trail if isinstance(request, Inference) else None
-            if not (trail and trail.timings):
+        for request in cast(list[Inference], [attempt.request for attempt in call.batch]):
+            if not (request.is_announced or request.timings):
+                request.is_announced = True
                 value = msgspec.json.encode(Started(h.as_text(request.id), self._model, now_ms))
                 self._waiting.append(Message(self._topic, request.id, value, [(h.ID, request.id)]))
         self._has_news.set()

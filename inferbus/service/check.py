@@ -3,12 +3,12 @@
 from inferbus.config import Config
 from inferbus.flow.flow import Flow
 from inferbus.registry.schemas import Schemas
-from inferbus.service.handlers import registry_backend
+from inferbus.service.errands import registry_lookups
 from inferbus.service.hooks import load_hooks
 
 
 def check_steps(config: Config) -> None:
     for name, owner in (config.models | config.pipelines).items():
         Flow(name, owner)
-        registry_backend(config, name, Schemas())
+        registry_lookups(config, name, Schemas())
         load_hooks(config, name)

@@ -45,7 +45,7 @@ class Control:
             self._obey()
             if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
                 for assembly in self._obeying:
-                    assembly.engine.go_on()
+                    assembly.engine.blame_requests()
 
     def start_over(self) -> None:
         """The topic is about to be read from its beginning, so old commands must not be taken for new."""

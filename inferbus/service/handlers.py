@@ -1,31 +1,26 @@
 """Composes a step's handler from its format and its flow."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
-from inferbus.branches.unsent import Unsent
 from inferbus.config import Config
 from inferbus.config.steps import Step
-from inferbus.flow.emitter import Emitter
+from inferbus.flow.emitter import Emitter, SourceKind
 from inferbus.flow.entrance import Entrance
 from inferbus.flow.flow import Flow
 from inferbus.flow.handler import LateAnswers, StageHandler
+from inferbus.flow.shadow import Shadow, ShadowHandler
 from inferbus.formats.decoder import Decoder
 from inferbus.formats.dialects import DIALECTS
 from inferbus.formats.encoder import Encoder
 from inferbus.formats.flat_rows import flat_rows
-from inferbus.formats.format import Format
-from inferbus.formats.native import Native, read_trail
+from inferbus.formats.hops import Hops
+from inferbus.formats.native import Native
 from inferbus.hooks.events import HookEvents
+from inferbus.payload.store import PayloadStore
 from inferbus.protocols.base import ModelProtocol
-from inferbus.registry.schemas import Schemas, codec_class, subjects_of
-from inferbus.variants.shadow import ShadowHandler
-from inferbus.variants.traffic import Traffic
-from inferbus_schemas.result import label_of
-
-if TYPE_CHECKING:
-    from inferbus.registry.backend import RegistryBackend
+from inferbus.registry.schemas import Schemas
+from inferbus.service.models import protocol_for_records
 
 
 def native_format(config: Config, step: Step) -> Native:
@@ -33,109 +28,72 @@ def native_format(config: Config, step: Step) -> Native:
     return Native(step.model, step.stage, config.topics(step.model), keep_partition=keep_partition)
 
 
-def registry_backend(config: Config, name: str, schemas: Schemas) -> "RegistryBackend | None":
-    """None if the name has no use for one. Raises if it lacks the extra, or if a schema's file is wrong."""
-    owner = config.owner(name)
-    subjects = [subject for emit in owner.emit for subject in subjects_of(emit) if subject]
-    if not (subjects or (owner.source and owner.source.needs_registry)):
-        return None
-    from inferbus.registry.backend import RegistryBackend  # httpx is slow to import
-    from inferbus.registry.client import Registry
+@dataclass
+class HandlerBuilder:
+    config: Config
+    step: Step
+    flow: Flow
+    protocols: Mapping[str, ModelProtocol]
+    schemas: Schemas
+    store: PayloadStore | None
 
-    formats = (owner.source.format, owner.source.key_format) if owner.source else ()
-    for kind in {subject.kind for subject in subjects} | ({"AVRO", "PROTOBUF"} & {each.upper() for each in formats}):
-        codec_class(kind)
-    return RegistryBackend(Registry(config.schema_registry), schemas, subjects)
+    def __post_init__(self) -> None:
+        config, step, flow = self.config, self.step, self.flow
+        self._owner, self._pipeline = config.owner(step.model), config.pipelines.get(step.model)
+        self._index, self._native = flow.names.index(step.stage), native_format(config, step)
+        self._protocol, model = protocol_for_records(step, self.protocols), config.models.get(step.model)
+        self._format = (
+            DIALECTS[model.dialect](self._native, model, self._protocol) if model else self._native.as_format()
+        )
+        self.entrance = Entrance(flow, self._owner.source, self.schemas)
+        self._must_store = self.store.is_needed_for if self.store else None
+        following, in_order = flow.names[self._index + 1 :], bool(self._pipeline and self._pipeline.keeps_order)
+        self._hops = Hops(self._native, next(iter(following), None), in_order=in_order, carry_to_end=flow.carry_to_end)
 
+    def for_step(self, source: SourceKind | None, *, prepares: bool) -> StageHandler:
+        native, format, topics, pipeline = self._native, self._format, self._native.topics, self._pipeline
+        late_answers: LateAnswers = "deliver"
+        if pipeline:
+            late_answers = "mark" if (pipeline.stages[self._index].drop or pipeline.drop) == "never" else "drop"
+        follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
+        follow_ups += [HookEvents(native, format, self._owner.hooks).writes] if topics.hooks else []
+        emit = Emitter(self.flow, self.entrance, native, self.schemas, source) if self.flow.rules else None
+        in_order = self.step.settings.ordering != "none"
+        return StageHandler(
+            self.decoder(prepares=prepares),
+            Encoder(native, format, follow_ups, emit, self._hops if pipeline else None, in_order=in_order),
+            self.flow,
+            self._index,
+            late_answers=late_answers,
+            must_store=self._must_store if format.stores_outputs else None,
+            source=source,
+        )
 
-def stage_handler(
-    config: Config,
-    step: Step,
-    protocols: Mapping[str, ModelProtocol],
-    schemas: Schemas,
-    must_store: Callable[[bytes | None], bool] | None,
-    *,
-    prepares: bool = True,
-) -> StageHandler:
-    owner, pipeline = config.owner(step.model), config.pipelines.get(step.model)
-    native, flow = native_format(config, step), Flow(step.model, owner)
-    protocol = Unsent(step.stage, step.settings) if step.forks else protocols[step.stage]
-    format, index, topics = _format_of(config, native, protocol), flow.names.index(step.stage), native.topics
-    late_answers: LateAnswers = "deliver"
-    if pipeline:
-        late_answers = "mark" if (pipeline.stages[index].drop or pipeline.drop) == "never" else "drop"
-    decoder = _decoder(config, step, protocol, flow, schemas, has_store=bool(must_store), prepares=prepares)
-    follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
-    follow_ups += [HookEvents(native, format, owner.hooks).writes] if topics.hooks else []
-    emit = Emitter(flow, Entrance(flow, owner.source, schemas), native, schemas).writes if flow.rules else None
-    return StageHandler(
-        decoder,
-        Encoder(native, format, follow_ups, emit),
-        flow,
-        index,
-        topic_of=topics.stage,
-        late_answers=late_answers,
-        must_store=must_store if format.stores_outputs else None,
-    )
+    def for_shadow(self, shadow: Shadow) -> ShadowHandler:
+        topics = self._native.topics
+        own_topics = replace(topics, results=topics.shadow, has_all_results=True)
+        native = Native(self.step.model, self.step.stage, own_topics, keep_partition=False)
+        return ShadowHandler(
+            shadow,
+            self.decoder(prepares=False),
+            Encoder(native, replace(native.as_format(), dead_letters=()), []),
+            self.flow,
+            self._index,
+            late_answers="deliver",
+            must_store=self._must_store,
+        )
 
-
-def shadow_handler(
-    config: Config,
-    step: Step,
-    protocols: Mapping[str, ModelProtocol],
-    schemas: Schemas,
-    must_store: Callable[[bytes | None], bool] | None,
-    name: str,
-    traffic: Traffic,
-) -> ShadowHandler:
-    main, flow, topics = protocols[step.stage], Flow(step.model, config.owner(step.model)), config.topics(step.model)
-    own_topics = replace(topics, results=topics.shadow, has_all_results=True)
-    native = Native(step.model, step.stage, own_topics, keep_partition=False)
-    return ShadowHandler(
-        name,
-        traffic,
-        protocols[label_of(step.stage, name)],
-        main,
-        _decoder(config, step, main, flow, schemas, has_store=bool(must_store), prepares=False),
-        Encoder(native, replace(native.as_format(), dead_letters=()), []),
-        flow,
-        flow.names.index(step.stage),
-        topic_of=topics.stage,
-        late_answers="deliver",
-        must_store=must_store,
-    )
-
-
-def _format_of(config: Config, native: Native, protocol: ModelProtocol) -> Format:
-    model = config.models.get(native.model)
-    return DIALECTS[model.dialect](native, model, protocol) if model else native.as_format()
-
-
-def _decoder(
-    config: Config,
-    step: Step,
-    protocol: ModelProtocol,
-    flow: Flow,
-    schemas: Schemas,
-    *,
-    has_store: bool,
-    prepares: bool,
-) -> Decoder:
-    owner, topics, format = (
-        config.owner(step.model),
-        config.topics(step.model),
-        _format_of(config, native_format(config, step), protocol),
-    )
-    is_later, entrance = step.stage != flow.names[0], Entrance(flow, owner.source, schemas)
-    reshapes = format.unwrap, None if is_later or flow.starts_as_is else entrance.enter_request
-    return Decoder(
-        protocol,
-        topics,
-        deadline=owner.deadline,
-        callbacks=owner.allow.callbacks if step.model in config.models or "callback" in topics.hook_names else None,
-        has_store=has_store,
-        read_headers=read_trail if is_later else format.read_headers,
-        reshapes=[reshape for reshape in reshapes if reshape],
-        read_event=entrance.enter_event if step.source else None,
-        prepares=prepares,
-    )
+    def decoder(self, *, prepares: bool) -> Decoder:
+        topics, is_later = self._native.topics, self._index > 0
+        reshapes = self._format.unwrap, None if is_later or self.flow.starts_as_is else self.entrance.enter_request
+        return Decoder(
+            self._protocol,
+            topics,
+            deadline=self._owner.deadline,
+            callbacks=self._owner.allow.callbacks if not self._pipeline or "callback" in topics.hook_names else None,
+            has_store=bool(self.store),
+            read_headers=self._hops.read if is_later else self._format.read_headers,
+            reshapes=[reshape for reshape in reshapes if reshape],
+            read_event=self.entrance.enter_event if self.step.source else None,
+            prepares=prepares,
+        )

@@ -7,18 +7,18 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.config.step import EngineSettings
 from inferbus.config.steps import ROOM_FOR_BOTH_BODIES
 from inferbus.config.topics import waiting_part
-from inferbus.engine.backend import ServerBackend
+from inferbus.engine.backend import Calls
 from inferbus.engine.decide.queues import Queue
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import Meter
 from inferbus.engine.ports import Failures, Observer
-from inferbus.engine.request import Call, Request
+from inferbus.engine.request import MODEL, Call, Request
 from inferbus.hooks.callback import CallbackHook
 from inferbus.hooks.custom import CustomHook
 from inferbus.hooks.handler import GiveUp, Hook, HookHandler
 from inferbus.hooks.hosts import Hosts
 from inferbus.payload.media import Body
-from inferbus.service.models import Models, observers_of
+from inferbus.service.models import observers_of
 from inferbus.service.run import Service
 from inferbus.service.wiring import Parts
 from inferbus.telemetry import metrics
@@ -71,10 +71,10 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
         meter = Meter(f"{model}.hook.{name}", part)
         observers = [*observers_of(config, group, meter), HookMeter(model, name), FailureLog(f"hook {name} for")]
 
-        def backend_for(host: str) -> ServerBackend:
+        def backend_for(host: str) -> Calls:
             subject = f"the hook {name}" if host == name else f"the hook {name} at {host}"
-            giving_up = GiveUp(lambda: backend.problem is not None)
-            backend: ServerBackend = ServerBackend(subject, settings, hook, observers, deadlines=giving_up, is_up=True)
+            giving_up = GiveUp(lambda: backend.health.problem is not None)
+            backend: Calls = Calls(subject, settings, hook, observers, deadlines=giving_up, is_up=True)
             return backend
 
         return Parts(
@@ -84,8 +84,7 @@ def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool
             inputs={reads: Queue()},
             own_topics={},  # its topics are the step's
             handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
-            models=Models(Hosts(backend_for, gives_back=waiting is not None)),
-            other_backends={},
+            backends={MODEL: Hosts(backend_for, gives_back=waiting is not None)},
             observers=observers,
             meter=meter,
         )

@@ -17,6 +17,7 @@ from inferbus.engine import ports
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import at_start, open_admin, open_consumer, open_producer
 from inferbus.kafka.errors import KafkaError
+from inferbus.kafka.logs import Logs
 from inferbus.kafka.member import GroupMember
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.security.options import security_options
@@ -85,6 +86,7 @@ class Service:
             Writer(producer, in_order=in_order, own=own),
             # One TLS context and one token serve the producers of all partitions.
             partial(Transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
+            Logs(admin, kafka, own),
         )
 
     async def add_engine(self, parts: Parts) -> Connections:
@@ -98,6 +100,7 @@ class Service:
             memory=parts.settings.max_pending_bytes,
         )
         self._assemblies.append(Assembly(self._config, parts, connections))
+        await at_start(self._config.kafka, self._assemblies[-1].prepare)
         return connections
 
     def add_control(self, step: Step, writer: ports.Writer) -> None:
@@ -136,7 +139,7 @@ class Service:
                 log.warning("cannot read %s yet, so serving without knowing of any pause until it can", control.topic)
         async with asyncio.TaskGroup() as tasks:
             for assembly in self._assemblies:
-                tasks.create_task(assembly.engine.run(stop))
+                tasks.create_task(assembly.run(stop))
         log.info("stopped")
 
     async def _take_process(self, settings: EndpointSettings) -> None:

@@ -6,15 +6,17 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
-from inferbus.branches.share import Share
+from inferbus.backends.each import item_attempt, items_of
+from inferbus.backends.mapped import Input
 from inferbus.config import Config
+from inferbus.config.stage import ItemSettings
 from inferbus.config.steps import all_steps
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Failure, Request
+from inferbus.engine.request import Attempt, Failure
 from inferbus.errors import InferbusError, InvalidRequest
 from inferbus.flow import expressions
 from inferbus.flow.entrance import Entrance
-from inferbus.flow.flow import Branch, Flow, parsed
+from inferbus.flow.flow import Callee, Flow, parsed
 from inferbus.flow.hints import absence
 from inferbus.formats.format import Inference
 from inferbus.kafka.connect import open_admin
@@ -24,10 +26,11 @@ from inferbus.kafka.topics import exists
 from inferbus.payload import exact, media
 from inferbus.payload.media import Body
 from inferbus.protocols import protocols_of
-from inferbus.protocols.base import ModelProtocol
+from inferbus.protocols.base import ModelProtocol, Query
 from inferbus.registry.schemas import SchemaNeeded, Schemas
 from inferbus.runtime.clock import epoch_ms
-from inferbus.service.handlers import registry_backend, stage_handler
+from inferbus.service.errands import registry_lookups
+from inferbus.service.handlers import HandlerBuilder
 
 MAX_SHOWN = 4000
 
@@ -37,9 +40,9 @@ _SKIPPED = {"tombstone": "it is a tombstone", "filtered": "source.when is false"
 async def show_sample(config: Config, name: str, count: int, show: Callable[[str], None]) -> bool:
     """Says whether every record could be read and mapped."""
     step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
-    protocols, registry = protocols_of(step), registry_backend(config, name, schemas)
-    decoder = stage_handler(config, step, protocols, schemas, None).decoder
-    entrance, events = Entrance(flow := Flow(name, config.owner(name)), step.source, schemas), list[Any]()
+    protocols, registry = protocols_of(step), registry_lookups(config, name, schemas)
+    handlers = HandlerBuilder(config, step, flow := Flow(name, config.owner(name)), protocols, schemas, None)
+    decoder, entrance, events, callee = handlers.decoder(prepares=True), handlers.entrance, list[Any](), flow.callee(0)
     logging.getLogger(expressions.__name__).disabled = True  # the whole sample is judged instead
     topic, is_well = step.source.topic if step.source else step.reads, True
     async with open_admin(config.kafka) as admin:
@@ -51,18 +54,18 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
         (request,) = decoder.decode(PartitionOffsets(TopicPartition(topic, record.partition)), [record], epoch_ms())
         while True:
             try:
-                if request.needs is not None:
+                if isinstance(request.needs, int):
                     raise SchemaNeeded(request.needs)
                 lines = _seen(request, entrance, events)
                 break
             except SchemaNeeded as needed:
-                assert registry
-                await registry.fetch(needed.which)
+                assert registry and isinstance(needed.which, int)
+                await registry.by_id.fetch(needed.which)
                 request.needs = None
                 decoder.decode_event(request)
         fates = [_fate(request)]
-        if step.forks and not (request.answer or request.skipped_as):
-            fates = [_fate_in(branch, request, protocols[branch.settings.name]) for branch in flow.branches(0)]
+        if (callee.each or callee.branches) and not (request.answer or request.skipped_as):
+            fates = [_fate_in(each, request, protocols[each.name]) for each in callee.branches or [callee]]
         show("\n  ".join([position_of(record), *lines, *fates]))
         is_well &= not any(fate.startswith("FIX") for fate in fates)
     for expression in flow.expressions if events else ():
@@ -114,21 +117,31 @@ def _fate(request: Inference) -> str:
     return _as_sent(request)
 
 
-def _fate_in(branch: Branch, request: Inference, protocol: ModelProtocol) -> str:
-    share = Share(request, branch, request.trail.carried if request.trail else {}, is_named=True)
+def _fate_in(callee: Callee, request: Inference, protocol: ModelProtocol) -> str:
+    def prepare(query: Query) -> Query:
+        return protocol.prepare(protocol.target, query.body, query.content_type)
+
+    assert isinstance(callee.settings, ItemSettings)
+    attempt, input = (
+        Attempt(request, request.partition, request.query, None, request.known),
+        Input(callee.input, prepare),
+    )
     try:
-        if not share.begin():
-            return f"model   {share.name} is skipped, since its `when` is false"
+        if callee.when and not callee.when.holds(request.known):
+            return f"model   {callee.name} is skipped, since its `when` is false"
+        items = items_of(attempt, callee.each, callee.settings) if callee.each else None
     except InvalidRequest as error:
-        request.answer = Failure.refusing(error)
-        return _as_sent(request)
-    if not share.size:
-        return f"model   {share.name} has no items"
-    label = f"{share.name}, item 1 of {share.size}" if branch.each else share.name
-    return _as_sent(share.next_part(protocol), f"{label}: ")
+        attempt.answer = Failure.refusing(error)
+        return _as_sent(attempt)
+    if items is None:
+        input.apply(attempt)
+        return _as_sent(attempt, f"{callee.name}: ")
+    if not items:
+        return f"model   {callee.name} has no items"
+    return _as_sent(item_attempt(attempt, items[0], input), f"{callee.name}, item 1 of {len(items)}: ")
 
 
-def _as_sent(request: Request, label: str = "") -> str:
+def _as_sent(request: Inference | Attempt, label: str = "") -> str:
     if type(request.answer) is Failure:
         return f"FIX     {label}{request.answer.code}: {request.answer.message}"
     return f"model   {label}{_json(media.embed(request.query.body, request.query.content_type))}"

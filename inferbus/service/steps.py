@@ -10,11 +10,10 @@ from inferbus.config.steps import Step
 from inferbus.engine.ports import Writer
 from inferbus.kafka.connect import at_start
 from inferbus.protocols.base import ModelProtocol
-from inferbus.service.announcer import Announcer
 from inferbus.service.hooks import add_hook, load_hooks
 from inferbus.service.run import Service, open_service
 from inferbus.service.source import offsets_reached, starting_offsets
-from inferbus.service.wiring import Parts, shadow_parts
+from inferbus.service.wiring import Parts, shadows_parts
 
 if TYPE_CHECKING:
     from inferbus.service.host import Tenant
@@ -34,10 +33,7 @@ async def serving(
     tenant: "Tenant | None" = None,
 ) -> AsyncIterator[tuple[Service, Writer]]:
     """The block may add to the service, which then runs until it is told to stop."""
-    topics, hooks = config.topics(step.model), load_hooks(config, step.model) if calls_hooks else {}
-    announcer = Announcer(step.model, topics.started)
-    if config.owner(step.model).track_started:
-        parts.observers.append(announcer)
+    hooks = load_hooks(config, step.model) if calls_hooks else {}
     async with open_service(config) as service:
         if source := step.source:
             starts = await at_start(config.kafka, lambda: starting_offsets(config.kafka, step.group, source))
@@ -45,12 +41,10 @@ async def serving(
         writer = (await service.add_engine(parts)).writer
         for protocol in protocols.values():
             await service.add_protocol(protocol)
-        service.add_task(announcer.run(writer))
         for name, hook in hooks.items():
             await add_hook(service, config, step.model, name, hook)
-        for name in step.settings.variants.keys() - step.settings.serving_variants.keys():
-            assert parts.traffic
-            await _add_shadow(service, config, step, shadow_parts(config, step, protocols, name, parts.traffic), parts)
+        for shadow in shadows_parts(config, step, protocols, parts):
+            await _add_shadow(service, config, step, shadow, parts)
         yield service, writer
         await service.warn_if_offsets_expired(step)
         if obeys:

@@ -30,7 +30,6 @@ class FunctionPool:
         self._workers = workers
         self._timeout = timeout
         self._ready: list[Link] = []
-        self._unsent: list[Job] = []  # while no worker is ready
         self._has_loaded = False
         self._why_unready = f"{setup.import_path} is still loading"
         self._traces: dict[str, float] = {}  # with the time at which each may be logged again
@@ -50,6 +49,9 @@ class FunctionPool:
         self._send(job := Job(frame(batch), asyncio.get_running_loop().create_future()))
         return job.answer
 
+    def is_at_work_on(self, answer: asyncio.Future[Answer]) -> bool:
+        return answer.done() or any(link.jobs and link.jobs[0].answer is answer for link in self._ready)
+
     def log_trace(self, answer: Answer) -> None:
         now, place = monotonic(), "".join(line for line in answer.trace.splitlines() if line.startswith("  File"))
         self._traces = {each: quiet for each, quiet in self._traces.items() if quiet > now}
@@ -64,14 +66,8 @@ class FunctionPool:
                 best = link
         if best:
             best.send(job)
-        else:
-            self._unsent.append(job)
-
-    def _send_again(self, *jobs: Job) -> None:
-        waiting, self._unsent = [*jobs, *self._unsent], []
-        for job in waiting:
-            if not job.answer.done():
-                self._send(job)
+        else:  # its requests then wait as in any outage, where a deadline or a cancel can reach them
+            job.answer.set_exception(Fault(Cause.UNREACHABLE, self._why_unready))
 
     async def _keep_worker(self) -> None:
         while True:
@@ -101,13 +97,13 @@ class FunctionPool:
         """Returns when the worker must be replaced. Only the job that it was at is blamed."""
         self._has_loaded = True
         self._ready.append(link)
-        self._send_again()
         has_overrun = await link.outlast(self._timeout)
         link.transport.abort()
         self._ready.remove(link)
         self._why_unready = "its worker is being replaced"
         blamed = link.jobs.popleft() if link.jobs else None
-        self._send_again(*link.jobs)
+        for job in [job for job in link.jobs if not job.answer.done()]:
+            self._send(job)
         fault = timed_out("the function", self._timeout)
         if not has_overrun:
             fault = Fault(Cause.FAILED, f"the function's worker {await _fate_of(child)}")

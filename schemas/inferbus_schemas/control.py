@@ -75,6 +75,12 @@ class Variant(Struct, frozen=True):
     stage: str
     role: Literal["canary", "shadow", "fallback"]
     percent: float
+    branch: str | None = None  # with none, it stands in for the whole stage
+
+    @property
+    def place(self) -> str:
+        """The stage or the branch whose variant it is."""
+        return self.branch or self.stage
 
 
 class Layout(Struct, tag="layout", tag_field="kind"):

@@ -33,10 +33,13 @@ FASTSTREAM_REPLY_TO = "reply_to"
 
 # On what comes of a source's event, as it travels between stages or is replayed: the source's topic.
 EVENT = "inferbus-event"
+REPLAY = "inferbus-replay"  # it is served out of its source's order, and why
+AS_REPLAY, AS_REPAIR = b"replay", b"repair"
 
 # Added between the stages of a pipeline.
 TIMINGS = "inferbus-timings"
 ATTEMPTS = "inferbus-attempts"
+PASS = "inferbus-pass"
 CARRIED = "inferbus-carried"  # a JSON object, or the length of one that the stored payload starts with
 
 # Added to a result.

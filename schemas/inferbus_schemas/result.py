@@ -18,19 +18,25 @@ class ErrorCode(StrEnum):
     TOO_LARGE = "too_large"
     DEADLINE_EXCEEDED = "deadline_exceeded"
     CANCELLED = "cancelled"
+    RETENTION_EXCEEDED = "retention_exceeded"
+    SUPERSEDED = "superseded"
 
     @property
     def status(self) -> Status:
-        return "dropped" if self in (ErrorCode.DEADLINE_EXCEEDED, ErrorCode.CANCELLED) else "error"
+        return "dropped" if self in DROPPED else "error"
 
+
+DROPPED = ErrorCode.DEADLINE_EXCEEDED, ErrorCode.CANCELLED, ErrorCode.RETENTION_EXCEEDED, ErrorCode.SUPERSEDED
 
 _HTTP_STATUSES: dict[str, int] = {
     ErrorCode.INVALID_REQUEST: 400,
     ErrorCode.CANCELLED: 409,
+    ErrorCode.SUPERSEDED: 409,
     ErrorCode.TOO_LARGE: 413,
     ErrorCode.OVERLOADED: 429,
     ErrorCode.TIMEOUT: 504,
     ErrorCode.DEADLINE_EXCEEDED: 504,
+    ErrorCode.RETENTION_EXCEEDED: 504,
 }
 
 
@@ -70,6 +76,8 @@ class Timing(Struct, gc=False, omit_defaults=True):
 
     @property
     def label(self) -> str:
+        if self.branch and self.variant not in (None, MAIN):
+            return label_of(label_of(self.stage, self.branch), self.variant)
         return label_of(self.stage, self.branch or self.variant)
 
     @property

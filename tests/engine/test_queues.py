@@ -155,7 +155,10 @@ def test_a_stored_urgent_request_passes_a_stored_backlog(sim, model, monkeypatch
         def is_needed_for(self, value):
             return False
 
-        async def get(self, reference):
+        async def size_of(self, reference):
+            return 100_000
+
+        async def read(self, reference, size):
             return json.dumps(rows(1) | {"padding": "x" * 100_000}).encode()
 
     monkeypatch.setattr("inferbus.service.wiring.open_store", lambda _: Store())

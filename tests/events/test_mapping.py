@@ -7,7 +7,7 @@ from aiohttp import web
 
 from inferbus.errors import ConfigError
 from inferbus.kafka.records import TopicPartition
-from inferbus.registry.backend import RegistryBackend
+from inferbus.registry.client import Registry
 from tests.support.sim.model import FakeModel
 from tests.support.stub import adding, failure, rows
 
@@ -37,16 +37,18 @@ def test_events_are_filtered_mapped_and_emitted_beside_the_names_own_requests(si
     service = serve(sim, model, ENRICHED, urgent, source={"when": "request.open"}, delivery=delivery)
     for event in ({"n": 1, "open": True}, {"n": 2, "open": False}, None, {"n": 7, "open": 0, "who": "ann"}):
         sim.send(event, topic="orders", key="k", headers={"h": "é"})
-    sim.send({"n": 3}, "own")
+    sim.send({"n": 3}, "own", headers={"inferbus-emit": "true"})
 
     outputs = {id: result["output"] for id, result in sim.results.by_id(3).items()}
     assert outputs == {"orders-0-0": 2, "orders-0-3": 8, "own": 4}
-    scored = {record.id: (record.key, record.json["score"]) for record in sim.watch("scored").to_the_end()}
-    assert scored == {"orders-0-0": (b"k", 2), "orders-0-3": (b"k", 8), "own": (None, 4)}
+    scored = {each.id: (each.key, each.value and each.json["score"]) for each in sim.watch("scored").to_the_end()}
+    assert scored == {"orders-0-0": (b"k", 2), "orders-0-2": (b"k", None), "orders-0-3": (b"k", 8), "own": (None, 4)}
     (record,) = sim.watch("urgent").to_the_end()
     assert (record.key, record.json) == (b"ann", {"id": "orders-0-3", "was": "k", "h": "é"})
     assert [service.metric("inferbus_skipped_events_total", reason=why) for why in ("filtered", "tombstone")] == [1, 1]
-    assert service.metric("inferbus_outcomes_total") == service.metric("inferbus_emitted_total", topic="scored") == 3
+    assert (
+        service.metric("inferbus_outcomes_total") == 3 and service.metric("inferbus_emitted_total", topic="scored") == 4
+    )
     assert service.metric("inferbus_lag") == 0 and len(sim.watch("orders").to_the_end()) == 4
 
 
@@ -270,7 +272,7 @@ def test_an_event_that_is_filtered_need_not_have_a_readable_key(sim, model):
 
 def test_a_hop_waits_for_the_schema_that_its_failure_would_need(sim, monkeypatch):
     monkeypatch.setenv("INFERBUS_SCHEMA_REGISTRY__URL", "http://registry.test")
-    monkeypatch.setattr(RegistryBackend, "fetch", lambda *_: asyncio.sleep(3600))
+    monkeypatch.setattr(Registry, "latest", lambda *_: asyncio.sleep(3600))
     sim.create(sim.topic("stage.b"), max_message_bytes=10)
     emit = {"topic": "failed", "status": "error", "value": "error", "format": "avro"}
     sim.pipeline({"a": FakeModel(), "b": FakeModel()}, {"a": {}, "b": {}}, emit=[emit])

@@ -191,7 +191,9 @@ def test_json_schema_is_read_and_what_is_written_is_checked(bus, registry, stub,
     (bus.folder / "score.json").write_text(wanted)
     serve(bus, registry, stub, {"topic": source}, {"topic": out, "schema": "score.json", "value": "{score: output}"})
 
-    assert "`score`: 51 is greater than the maximum" in bus.results.by_id(2)[f"{source}-0-1"]["error"]["message"]
+    assert bus.results.by_id(2)[f"{source}-0-1"]["error"]["message"].endswith(
+        '`score` is a number that breaks the rule {"maximum": 10}'
+    )
     (written,) = bus.watch(out).to_the_end()
     assert JSONDeserializer(None, schema_registry_client=registry.client, conf=BY_TOPIC)(written.value, at(out)) == {
         "score": 2

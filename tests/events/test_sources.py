@@ -1,16 +1,17 @@
 """A source on real Kafka, through the commands."""
 
+import asyncio
 import json
 import time
 from datetime import UTC, datetime
 
 import pytest
 from aiohttp import web
-from confluent_kafka.admin import NewPartitions
+from confluent_kafka.admin import ConfigResource, NewPartitions
 
 from inferbus.local.broker import EmbeddedKafka
 from tests.support.bus import Bus
-from tests.support.stub import StubModel, adding, rows
+from tests.support.stub import StubModel, adding, failure, rows
 from tests.support.waiting import wait_for
 
 
@@ -66,6 +67,34 @@ def test_a_new_group_starts_where_it_is_told_and_a_later_partition_is_read_whole
     assert sorted(record.json["n"] for record in scored.wait(3)) == [1, 2, 3]
 
 
+def test_a_table_ends_right_through_uneven_calls_deletes_a_replay_and_a_trial(bus, stub):
+    source, scored, arguments = f"{bus.name}.orders", bus.watch(f"{bus.name}.scored"), flags(bus, stub)
+
+    async def uneven(call):
+        await asyncio.sleep(0.01 * (4 - call.rows[0] % 5))
+        return failure(400) if call.rows[0] < 0 else adding(1)(call)
+
+    stub.behaviour = uneven
+    bus.create(source, partitions=2, cleanup_policy="compact")
+    changes = {f"k{key}": [*range(key * 5, key * 5 + 5), *[None] * (key % 10 == 0)] for key in range(30)}
+    changes |= {"changed": [-1, 1000], "deleted": [-2, None], "newest": [1001, -3]}
+    for key, values in changes.items():
+        for n in values:
+            bus.queue(n if n is None else {"n": n}, topic=source, key=key)
+    bus.flush()
+    forwarder(bus, *arguments)
+    bus.dead_letters.wait(3), scored.wait(156)
+
+    stub.behaviour = adding(1)
+    bus.run("send", bus.name, '{"n": 5}', "--key=k1")
+    bus.run("replay", bus.name)
+    codes = [each.json["error"]["code"] for each in bus.results.wait(159) if each.json["status"] == "dropped"]
+    table = {each.key.decode(): each.value and each.json["n"] for each in scored.to_the_end()}
+    assert table == {key: values[-1] for key, values in changes.items()} and codes == ["superseded"] * 2
+    (config,) = bus.admin.describe_configs([ConfigResource("topic", scored.topic)]).values()
+    assert config.result()["cleanup.policy"].value == "compact"
+
+
 def test_a_time_is_a_place_to_start(bus, stub):
     now_ms = int(time.time()) * 1000
     for n in (0, 1, 2):
@@ -84,8 +113,11 @@ def test_a_missing_source_is_waited_for_even_where_brokers_create_topics(tmp_pat
         assert "FIX  m: the source m.orders does not" in bus.run("check", "m", *flags(bus, stub), status=1).stdout
         assert "m.orders" not in bus.admin.list_topics(timeout=30).topics
 
-        bus.send({"n": 2}, topic="m.orders")
+        bus.create("m.orders", cleanup_policy="compact")
+        bus.send({"n": 2}, topic="m.orders", key="k")
         assert bus.results.by_id(2)["m.orders-0-0"]["output"] == 3
+        (config,) = bus.admin.describe_configs([ConfigResource("topic", "m.scored")]).values()
+        assert config.result()["cleanup.policy"].value == "compact"
         service.kill(), kafka.kill()
 
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from msgspec.structs import astuple
 
 from inferbus.config import Config
+from inferbus.engine.request import Attempt
 from inferbus.formats.format import Inference
 from inferbus.formats.native import Native
 from inferbus.formats.plain import PlainResults
@@ -128,15 +129,16 @@ def test_schema_registrys_prefix_is_taken_off(sim, model, framing, prefix, body,
 @example([(b"a-1", [(h.ID, b"a-1")], b"[NaN]"), (None, [("x", None)], b"1")], True)
 def test_results_from_the_template_are_those_that_are_written_one_by_one(cases, keep_partition):
     native = Native("50%", "st\0ge", Config().topics("m"), keep_partition=keep_partition)
-    requests = [
-        Inference(
-            make_record(7, b"{}", key=key, headers=headers), None, key or b"id", 5, None, Body(output, media.JSON)
-        )
-        for key, headers, output in cases
-    ]
-    for request in requests:
-        request.start_ms, request.end_ms, request.batch_size = 6, 8, 3
-    if (writes := PlainResults(native).writes(requests, 9, None)) is None:
+    requests, attempts = [], []
+    for key, headers, output in cases:
+        requests.append(Inference(make_record(7, b"{}", key=key, headers=headers), None, key or b"id", 5, query=None))
+        answer = Body(output, media.JSON)
+        attempts.append(Attempt(requests[-1], None, None, answer=answer, start_ms=6, end_ms=8, batch_size=3))
+    writes = PlainResults(native, None).writes(attempts, 9)
+    for request, attempt in zip(requests, attempts, strict=True):
+        request.timings, request.is_timed = attempt.timings_at(native.stage, 9), True
+        request.calls, request.finished_ms = attempt.counted_calls, 9
+    if writes is None:
         assert not all(request.id.replace(b"-", b"").isalnum() for request in requests)
     else:
         assert [astuple(each)[:5] for each in writes] == [astuple(native.result_write(each))[:5] for each in requests]

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+import time
 from pathlib import Path
 
 import psutil
@@ -66,6 +67,15 @@ def test_a_row_that_raises_kills_or_hangs_fails_alone(bus, workers, calls):
     assert all(result["output"] == id for id, result in results.items() if id not in troubles)
     assert 'raise KeyError("no such feature")' in service.log
     service.wait_ready()
+
+
+def test_a_wait_for_a_worker_obeys_a_deadline_and_a_cancel(bus):
+    serve(bus, "troubled", concurrency=4).wait_ready()
+    bus.send("hangs", "first"), bus.send("b", "cancelled")
+    bus.send("a", "late", headers={"inferbus-deadline": str(round(time.time() * 1000) + 1000)})
+    bus.run("cancel", bus.name, "cancelled")
+    codes = {id: result["error"]["code"] for id, result in bus.results.by_id(2, timeout=30).items()}
+    assert codes == {"late": "deadline_exceeded", "cancelled": "cancelled"}
 
 
 def test_a_slow_load_is_not_ready_and_costs_no_request(bus):

@@ -111,12 +111,14 @@ def test_references_that_lead_outside_the_store_or_nowhere_are_refused(bus, stub
     secret = bus.folder / "store-secret"
     secret.write_text(json.dumps(rows("secret")))
     (folder / "link").symlink_to(secret)
+    (folder / "loop").symlink_to(folder / "loop")
     (folder / "huge").write_bytes(b" " * 2000)
     os.mkfifo(folder / "pipe")
     references = {
         "beside": f"file://{secret}",
         "above": f"file://{folder}/../store-secret",
         "link": f"file://{folder}/link",
+        "loop": f"file://{folder}/loop",
         "chained": f"file://{folder}/x::file://{secret}",
         "other scheme": f"{stub.url}/x",
         "glob": f"file://{folder}/*",

@@ -51,7 +51,7 @@ def test_a_bad_list_is_refused_for_that_request_alone(sim, models):
         "absent": "invalid_request",
         "long": "too_large",
     }
-    assert 'must give a list, not "12"' in results["text"]["error"]["message"]
+    assert "must give a list, not a string" in results["text"]["error"]["message"]
     assert "4 items, and max_items is 3" in results["long"]["error"]["message"]
 
 

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from inferbus.config import StepSettings
-from inferbus.engine.decide.breaker import Health
+from inferbus.engine.decide.breaker import Checkup
 from inferbus.engine.decide.latency import Latency
 from inferbus.engine.decide.scheduler import Scheduler
 from inferbus.payload.media import Body
 from inferbus_schemas.stages import Report
 from inferbus_stage.downstream import Downstream
 from inferbus_stage.policy import POLICIES, Predictive
-from tests.support.requests import make_request
+from tests.support.requests import make_attempt
 
 REPLY = Body(b"1", "application/json")
 DEADLINE, MAX_BATCH = 500, 16
@@ -32,13 +32,13 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
     dice = Random(seed)
     step = StepSettings(url="http://m", protocol="v1", concurrency=1, max_batch=MAX_BATCH)
     scheduler = Scheduler(step, POLICIES[drop](Downstream()), dice)
-    scheduler.breaker.heard(Health(True), 0)
+    scheduler.breaker.heard(Checkup(True), 0)
     next_arrival, sent, call, now = 0.0, 0, None, 0
     while now < duration or len(scheduler.done) < sent:
         while next_arrival <= now < duration:
-            request = make_request(sent, group="g", deadline_ms=now + DEADLINE)
-            request.arrival_ms = request.entered_ms = now
-            scheduler.submit([request], now / 1000, now)
+            attempt = make_attempt(sent, group="g", deadline_ms=now + DEADLINE)
+            attempt.request.arrival_ms = attempt.request.entered_ms = now
+            scheduler.submit([attempt], now / 1000, now)
             sent, next_arrival = sent + 1, next_arrival + dice.expovariate(load * CAPACITY)
         if call and now >= call.batch[0].end_ms:
             scheduler.succeeded(call, [REPLY] * len(call.batch), now / 1000)
@@ -48,8 +48,10 @@ def simulate(drop, load, seed, duration=12_000, cost=cost):
             for request in call.batch:
                 request.start_ms, request.end_ms = now, now + took
         now += 1
-    assert len({request.id for request in scheduler.done}) == len(scheduler.done) == sent
-    return [(each.arrival_ms, each.answer is REPLY and each.end_ms <= each.deadline_ms) for each in scheduler.done]
+    assert len({attempt.request.id for attempt in scheduler.done}) == len(scheduler.done) == sent
+    return [
+        (each.request.arrival_ms, each.answer is REPLY and each.end_ms <= each.deadline_ms) for each in scheduler.done
+    ]
 
 
 def goodput(outcomes, start, end):
@@ -89,18 +91,18 @@ def trained(downstream=None):
 
 
 def test_a_batch_shrinks_for_an_urgent_member_when_the_rest_can_wait():
-    queue = [make_request(n, deadline_ms=1050 if n == 0 else 9000) for n in range(40)]
+    queue = [make_attempt(n, deadline_ms=1050 if n == 0 else 9000) for n in range(40)]
     size, dropped = trained().plan(queue, 16, 1000)
     assert (size, dropped) == (6, [])
 
 
 def test_what_later_stages_need_counts_until_they_fall_silent():
-    policy, request = trained(later := Downstream("embed", ["rank"])), make_request(0, deadline_ms=1200)
+    policy, request = trained(later := Downstream("embed", ["rank"])), make_attempt(0, deadline_ms=1200)
     later.hear(Report("optional", [], 900, 900, 0, 0), 0, 1000)
     assert not policy.is_hopeless(request, 1000)
     later.hear(Report("rank", [], 190, 300, 0, 0), 0, 1001)
     assert policy.is_hopeless(request, 1001)
-    assert not policy.is_hopeless(make_request(1, deadline_ms=3110), 3100)
+    assert not policy.is_hopeless(make_attempt(1, deadline_ms=3110), 3100)
 
 
 @given(st.lists(st.tuples(st.integers(1, 64), st.integers(0, 900)), max_size=40))

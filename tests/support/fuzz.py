@@ -46,9 +46,9 @@ def headers(data):
     pairs = [(name.decode("latin-1"), value) for name, _, value in (line.partition(b"=") for line in lines)]
     for handler in HANDLERS:
         plan = handler.admit(PartitionOffsets(AT), [make_record(0, value, headers=pairs)], 2)
-        for request in plan.calls[MODEL]:
-            request.answer = Reply(b'{"predictions":[1]}', "application/json")
-            plan = handler.finish(MODEL, [request], 2)
+        for attempt in plan.attempts.get(MODEL, ()):
+            attempt.answer = Reply(b'{"predictions":[1]}', "application/json")
+            plan = handler.finish(MODEL, [attempt], 2)
         (request,), (message,) = plan.ended, plan.writes
         assert not isinstance(request.answer, Failure) or "the log says why" not in request.answer.message
         assert message.topic in (TOPICS.results, TOPICS.stage("b"), request.reply_to)

@@ -1,7 +1,7 @@
 """Requests for the engine's pure parts."""
 
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Request
+from inferbus.engine.request import Attempt, Request
 from inferbus.kafka.records import Record, TopicPartition
 from inferbus.protocols.base import Query, Target
 
@@ -15,6 +15,6 @@ def make_record(offset, value=b"", *, at=AT, key=None, headers=(), timestamp=1):
     return Record(*at, offset, timestamp, 0, key, value, None, *sizes, headers)
 
 
-def make_request(number, *, group=None, size=1, partition=PARTITION, deadline_ms=None):
+def make_attempt(number, *, group=None, size=1, partition=PARTITION, deadline_ms=None):
     query = Query(TARGET, b"x" * size, "application/json", group)
-    return Request(make_record(number), partition, b"%d" % number, 0, query, deadline_ms=deadline_ms)
+    return Attempt(Request(make_record(number), partition, b"%d" % number, 0), partition, query, deadline_ms)

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 from aiohttp import web
 
+from inferbus.backends.guard import Guard
 from inferbus.errors import ConfigError
-from inferbus.variants.guard import Guard
 from inferbus_schemas.control import Share
 from tests.support.outcomes import statuses
 from tests.support.sim.model import FakeModel
@@ -219,22 +219,30 @@ def test_the_fallback_gets_a_request_that_has_used_its_attempts_but_not_a_bad_on
     model.stop()
     sim.wait(1)
     sim.send(rows(408), "down")
-    assert sim.results.by_id(4)["down"]["error"]["message"].startswith("main is down. Also, the fallback v2 failed")
     assert "the fallback v2 serves" in sim.until(lambda: sim.control().problems(sim.now_ms))[0].message
+    sim.wait(30)
+    assert len(sim.results.poll()) == 3
+    model.behaviour = None
+    model.start()
+    assert served_by(sim.results.by_id(4)) == {"v2": 1, "main": 1}
 
 
 @pytest.mark.parametrize("trouble", ["is down too", "refuses everything"])
-def test_with_no_fallback_that_works_an_outage_is_a_pause(sim, model, other, trouble):
+@pytest.mark.parametrize("served_first", [0, 5])
+def test_with_no_fallback_that_works_an_outage_is_a_pause(sim, model, other, trouble, served_first):
     forwarder = start(sim, model, other, {"fallback": True})
+    model.stop()
+    trickle(sim, range(-served_first, 0))
+    sim.wait(1)
     other.behaviour = lambda call: failure(400)
     for each in (model, other) if trouble == "is down too" else (model,):
         each.stop()
     trickle(sim, range(50))
     sim.wait(30)
-    assert not sim.results.poll() and "cannot connect" in forwarder.problem
+    assert len(sim.results.poll()) == served_first and "cannot connect" in forwarder.problem
 
     model.start()
-    assert served_by(sim.results.by_id(50)) == {"main": 50}
+    assert served_by(sim.results.by_id(50 + served_first)) == Counter(main=50, v2=served_first)
 
 
 @pytest.mark.parametrize(("load", "settings"), [(3, {}), (3, {"max_batch": 8}), (3, {"max_pending": 20}), (0.6, {})])

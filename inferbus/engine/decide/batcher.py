@@ -16,7 +16,7 @@ from operator import attrgetter
 
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.queues import Queue, Turns
-from inferbus.engine.request import Batch, Request
+from inferbus.engine.request import Attempt, Batch
 
 _TURN, _QUEUE = attrgetter("turn"), attrgetter("partition.queue")
 
@@ -35,30 +35,30 @@ class Batcher:
     def __bool__(self) -> bool:
         return bool(self._groups)
 
-    def __iter__(self) -> Iterator[Request]:
+    def __iter__(self) -> Iterator[Attempt]:
         return chain(*self._groups.values())
 
-    def add(self, requests: Batch, now: float) -> None:
+    def add(self, attempts: Batch, now: float) -> None:
         """A partition's requests get turns that follow its last one, or the present turn if that is later."""
         groups, partition, turn = self._groups, None, 0
         group: Hashable | None = None
         line: Batch | None = None
         if not groups:
             self._last_turns.clear()
-        for request in requests:
-            if request.partition is not partition:
+        for attempt in attempts:
+            if attempt.partition is not partition:
                 if partition:
                     self._last_turns[partition] = turn
-                partition = request.partition
+                partition = attempt.partition
                 turn = max(self._turn, self._last_turns.get(partition, 0))
-            request.queued_at = now
-            request.turn = turn = turn + 1
-            if line is None or request.query.group != group:  # comparing costs less than hashing
-                line = groups.setdefault(group := request.query.group, [])
+            attempt.queued_at = now
+            attempt.turn = turn = turn + 1
+            if line is None or attempt.query.group != group:  # comparing costs less than hashing
+                line = groups.setdefault(group := attempt.query.group, [])
             if not line or line[-1].turn <= turn:
-                line.append(request)
+                line.append(attempt)
             else:
-                insort(line, request, key=_TURN)
+                insort(line, attempt, key=_TURN)
         if partition:
             self._last_turns[partition] = turn
 
@@ -95,12 +95,12 @@ class Batcher:
         """When each group that waits for a fuller batch will go, if nothing is added."""
         return [self._due(line) for line in self._groups.values()] if self._max_wait else []
 
-    def remove(self, unwanted: Callable[[Request], bool]) -> Batch:
+    def remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
         removed: Batch = []
         for group, line in list(self._groups.items()):
             kept: Batch = []
-            for request in line:
-                (removed if unwanted(request) else kept).append(request)
+            for attempt in line:
+                (removed if unwanted(attempt) else kept).append(attempt)
             if kept:
                 self._groups[group] = kept
             else:
@@ -110,11 +110,11 @@ class Batcher:
     def _due(self, line: Batch) -> float:
         if not self._max_wait:
             return 0.0
-        return min([request.queued_at for request in line[: self._max_count]]) + self._max_wait
+        return min([attempt.queued_at for attempt in line[: self._max_count]]) + self._max_wait
 
     def _measure(self, line: Batch) -> tuple[int, bool]:
         """How many requests from the head fit in one call, and whether no more could."""
-        sizes = [len(request.query.body) for request in line[: self._max_count]]
+        sizes = [len(attempt.query.body) for attempt in line[: self._max_count]]
         if (total := sum(sizes)) <= self._max_bytes:
             return len(sizes), len(sizes) == self._max_count or total == self._max_bytes
         return max(1, bisect_right(list(accumulate(sizes)), self._max_bytes)), True
@@ -129,11 +129,11 @@ class QueuedBatcher:
         self._turns = Turns()
         self._fitting = fitting
 
-    def __iter__(self) -> Iterator[Request]:
-        return chain(*self._batchers.values())
+    def __iter__(self) -> Iterator[Attempt]:
+        return chain(*(self._batchers[queue] for queue in sorted(self._batchers, key=lambda queue: -queue.priority)))
 
-    def add(self, requests: Batch, now: float) -> None:
-        for queue, some in groupby(requests, _QUEUE):
+    def add(self, attempts: Batch, now: float) -> None:
+        for queue, some in groupby(attempts, _QUEUE):
             self._batchers[queue].add(list(some), now)
 
     def take(self, now: float, limit: Limit | None = None) -> Batch | None:
@@ -151,5 +151,5 @@ class QueuedBatcher:
     def due_times(self) -> list[float]:
         return [time for batcher in self._batchers.values() for time in batcher.due_times()]
 
-    def remove(self, unwanted: Callable[[Request], bool]) -> Batch:
-        return [request for batcher in self._batchers.values() for request in batcher.remove(unwanted)]
+    def remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
+        return [attempt for batcher in self._batchers.values() for attempt in batcher.remove(unwanted)]

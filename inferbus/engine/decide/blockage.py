@@ -1,10 +1,9 @@
 """Notices when one request, through `ordering`, keeps its partition from being read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.decide.ordering import Lanes
 from inferbus.kafka.records import Record, position_of
 from inferbus_schemas import headers as h
 
@@ -14,15 +13,19 @@ KEY_PATIENCE = 5.0
 class Blockage:
     def __init__(self, settings: EngineSettings) -> None:
         # With `ordering: partition` nothing else could have gone anyway, so only a stuck request is news.
-        self._patience = min(settings.stuck_after, KEY_PATIENCE) if settings.ordering == "key" else settings.stuck_after
+        self._patience = (
+            settings.stuck_after if settings.ordering == "partition" else min(settings.stuck_after, KEY_PATIENCE)
+        )
         self._since: dict[str, float] = {}  # by the position of each record that blocks
         self.problem: str | None = None
 
-    def look(self, lanes: Lanes, full: Collection[PartitionOffsets], now: float) -> None:
-        """`full` are the partitions that have no room for more requests."""
+    def look(
+        self, longest: Mapping[PartitionOffsets, tuple[Record, int]], full: Collection[PartitionOffsets], now: float
+    ) -> None:
+        """`longest` has the head of each partition's longest lane, and how many wait. `full` have no room for more."""
         heads = {
             position_of(head): (head, waiting)
-            for partition, (head, waiting) in lanes.longest().items()
+            for partition, (head, waiting) in longest.items()
             if partition in full and 2 * waiting >= partition.pending
         }
         self._since = {position: self._since.get(position, now) for position in heads}

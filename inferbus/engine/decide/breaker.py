@@ -19,7 +19,8 @@ from math import inf
 from typing import NamedTuple
 
 from inferbus.config.step import RetrySettings
-from inferbus.engine.request import Call, Request
+from inferbus.engine.health import WELL, Health, State
+from inferbus.engine.request import Attempt, Call
 from inferbus.transport.faults import Cause, Fault
 
 FIRST_PROBE_INTERVAL, MAX_PROBE_INTERVAL = 0.05, 2.0
@@ -28,12 +29,11 @@ REPORT_AFTER = 2.0  # a streak this old is a problem, though the breaker is clos
 TRUST_KEPT = 5.0  # with no request to serve
 LONE_PATIENCE = 5.0  # after this long, a failure that looks like an outage counts if only one request has had it
 IDLE_SPELL = 5.0  # with no request to probe with, after which an outage is old news
-NOT_ASKED = "it has not been asked yet"
 
 _LIKE_AN_OUTAGE = Cause.UNAVAILABLE, Cause.DENIED, Cause.LOST, Cause.UNREACHABLE
 
 
-class Health(NamedTuple):
+class Checkup(NamedTuple):
     """What a server said of itself. `ready` is None if it has no way to say."""
 
     ready: bool | None
@@ -47,7 +47,7 @@ class Blame(Enum):
     UNCLEAR = auto()
 
 
-class State(Enum):
+class Circuit(Enum):
     CLOSED = auto()  # calls flow
     OPEN = auto()  # no call starts until a probe is due
     HALF_OPEN = auto()  # one waiting request may go, as a probe
@@ -66,14 +66,14 @@ class Event(Enum):
 
 
 _WHILE_OPEN = {
-    **dict.fromkeys((Event.SERVED, Event.EMPTIED, Event.OVERRULED), State.CLOSED),
-    Event.NOT_READY: State.DOWN,
+    **dict.fromkeys((Event.SERVED, Event.EMPTIED, Event.OVERRULED), Circuit.CLOSED),
+    Event.NOT_READY: Circuit.DOWN,
 }
 TRANSITIONS = {  # any other event leaves the state as it is
-    State.CLOSED: {Event.TRIPPED: State.OPEN, Event.NOT_READY: State.DOWN},
-    State.OPEN: {Event.PROBE_DUE: State.HALF_OPEN, **_WHILE_OPEN},
-    State.HALF_OPEN: {Event.PROBE_SENT: State.OPEN, **_WHILE_OPEN},
-    State.DOWN: {Event.READY: State.CLOSED},
+    Circuit.CLOSED: {Event.TRIPPED: Circuit.OPEN, Event.NOT_READY: Circuit.DOWN},
+    Circuit.OPEN: {Event.PROBE_DUE: Circuit.HALF_OPEN, **_WHILE_OPEN},
+    Circuit.HALF_OPEN: {Event.PROBE_SENT: Circuit.OPEN, **_WHILE_OPEN},
+    Circuit.DOWN: {Event.READY: Circuit.CLOSED},
 }
 
 
@@ -95,12 +95,15 @@ class _Streak:
 
 
 class Breaker:
-    def __init__(self, settings: RetrySettings, advice: str) -> None:
+    def __init__(self, settings: RetrySettings, advice: str, *, loads: bool = False) -> None:
+        """With `loads`, the server is starting, not down, until it has been ready once."""
+        self._loads = loads
+        self._is_starting = True
         self._settings = settings
         self._advice = advice
-        self.state = State.DOWN
+        self.state = Circuit.DOWN
         self.closes_when_empty = True  # false if requests do not wait for it, so that it would always be
-        self._why_down = NOT_ASKED
+        self._why_down: str | None = None  # until the server has been asked
         self._streak: _Streak | None = None
         self._probe_interval, self.probe_at, self._not_before = FIRST_PROBE_INTERVAL, 0.0, 0.0
         self._served_from = 0.0  # the latest start of a call that succeeded
@@ -109,32 +112,38 @@ class Breaker:
 
     @property
     def is_down(self) -> bool:
-        return self.state is State.DOWN
+        return self.state is Circuit.DOWN
 
     @property
     def problem(self) -> str | None:
-        if self.state is State.DOWN:
+        if self.state is Circuit.DOWN:
             return self._why_down
         streak = self._streak
-        if not streak or (self.state is State.CLOSED and not streak.is_reported):
+        if not streak or (self.state is Circuit.CLOSED and not streak.is_reported):
             return None
         return f"its calls keep failing ({streak.words}). {self._advice}".removesuffix(". ")
 
-    def bars_calls(self, now: float) -> bool:
-        """Whether it knows of an outage, and has no use for a request as a probe yet."""
-        return self._why_down != NOT_ASKED if self.is_down else self.state is State.OPEN and now < self.probe_at
+    def health(self, now: float) -> Health:
+        if self.state is Circuit.CLOSED and not self._streak:
+            return WELL
+        if self._is_starting:
+            return Health(State.STARTING, self.problem)
+        if self.is_down or (self.state is Circuit.OPEN and now < self.probe_at):
+            return Health(State.DOWN, self.problem)
+        return Health(State.FAILING, self.problem) if self.problem else WELL
 
     @property
     def has_streak(self) -> bool:
         return self._streak is not None
 
-    def heard(self, health: Health, now: float) -> None:
-        if health.ready is False:
-            self._why_down = health.detail
+    def heard(self, checkup: Checkup, now: float) -> None:
+        self._is_starting &= self._loads and checkup.ready is False
+        if checkup.ready is False:
+            self._why_down = checkup.detail
             self._move(Event.NOT_READY, now)
         else:
             self._move(Event.READY, now)
-        if health.serves:
+        if checkup.serves:
             self._streak = None
             self._move(Event.SERVED, now)
 
@@ -154,16 +163,16 @@ class Breaker:
         self._pardoned_until = self._reopened_at
         return True
 
-    def vouches_for(self, request: Request) -> bool:
-        return self._pardoned_until < request.suspected_at <= self._served_from
+    def vouches_for(self, attempt: Attempt) -> bool:
+        return self._pardoned_until < attempt.suspected_at <= self._served_from
 
-    def failed(self, call: Call, fault: Fault, health: Health, failed_at: float) -> Blame:
-        first, was_closed = call.batch[0], self.state is State.CLOSED
-        if health.ready is False or health.serves:
-            self.heard(health, failed_at)
+    def failed(self, call: Call, fault: Fault, checkup: Checkup, failed_at: float) -> Blame:
+        first, was_closed = call.batch[0], self.state is Circuit.CLOSED
+        if checkup.ready is False or checkup.serves:
+            self.heard(checkup, failed_at)
         trusted_until = self._streak.trusted_until if self._streak else -inf
         is_trusted = failed_at < trusted_until and fault.cause is not Cause.DENIED  # which no request can cause
-        call.vouched = health.serves or is_trusted or (call.vouched and self.vouches_for(first))
+        call.vouched = checkup.serves or is_trusted or (call.vouched and self.vouches_for(first))
         if not self.is_down and fault.cause is not Cause.UNREACHABLE and (call.vouched or blames_content(fault)):
             return Blame.REQUEST
 
@@ -184,7 +193,7 @@ class Breaker:
             self._trip(streak, fault, failed_at)
             return Blame.SERVER
         has_waited = is_alone and len(streak.refused) == 1 and failed_at - streak.began >= LONE_PATIENCE
-        return Blame.REQUEST if has_waited and _may_be_its_own(fault, health) else Blame.UNCLEAR
+        return Blame.REQUEST if has_waited and _may_be_its_own(fault, checkup) else Blame.UNCLEAR
 
     def allows_error(self, call: Call, fault: Fault, now: float) -> bool:
         """Whether a request that has used its attempts may end as an error. If it may not, the breaker trips."""
@@ -209,7 +218,7 @@ class Breaker:
     def may_probe(self, now: float) -> bool:
         if now >= self.probe_at:
             self._move(Event.PROBE_DUE, now)
-        return self.state is State.HALF_OPEN
+        return self.state is Circuit.HALF_OPEN
 
     def probe_sent(self, now: float) -> None:
         """The next is due without waiting for this one's answer, which a slow model may take long to give."""
@@ -233,22 +242,22 @@ class Breaker:
         if not streak.has_tripped:
             streak.has_tripped, self._probe_interval = True, FIRST_PROBE_INTERVAL
         self._not_before = now + min(fault.retry_after or 0, self._settings.max_retry_after)
-        if self.state is State.CLOSED:
+        if self.state is Circuit.CLOSED:
             self.probe_at = now + self._probe_interval
         self.probe_at = max(self.probe_at, self._not_before)
         self._move(Event.TRIPPED, now)
 
     def _move(self, event: Event, now: float) -> None:
         before, self.state = self.state, TRANSITIONS[self.state].get(event, self.state)
-        if self.state is State.CLOSED and before is not State.CLOSED:
+        if self.state is Circuit.CLOSED and before is not Circuit.CLOSED:
             self._reopened_at = now
 
 
-def _place_of(request: Request) -> Hashable:
-    return request.partition, request.record.offset
+def _place_of(attempt: Attempt) -> Hashable:
+    return attempt.partition, attempt.request.record.offset
 
 
-def _may_be_its_own(fault: Fault, health: Health) -> bool:
+def _may_be_its_own(fault: Fault, checkup: Checkup) -> bool:
     """No request's content makes a server refuse credentials or ask for time, and an unready one may be down."""
-    refused_while_ready = fault.cause is Cause.UNAVAILABLE and health.ready is True and not fault.retry_after
+    refused_while_ready = fault.cause is Cause.UNAVAILABLE and checkup.ready is True and not fault.retry_after
     return refused_while_ready or fault.cause is Cause.LOST

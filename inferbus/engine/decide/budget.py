@@ -33,7 +33,9 @@ class SharedBudget:
             for queue, budget in self._budgets.items():
                 budget.max_count, budget.max_bytes = most_counts[queue], most_sizes[queue]
             of = {q: of[q] for q in sorted(of, key=lambda q: (-q.priority, counts[q] / q.weight))}
-        offers = [self._budgets[queue].room(own, now) for queue, own in of.items() if not queue.is_held_back]
+        for queue in [queue for queue in of if queue.is_held_back]:
+            of[queue] = [each for each in of[queue] if each.has_expired_unread]
+        offers = [self._budgets[queue].room(own, now) for queue, own in of.items()]
         return [offer for offer in offers if offer[0]]
 
 

@@ -38,7 +38,7 @@ def in_waves(writes: list[Write], ordering: Ordering) -> list[list[Write]]:
     for write in writes:
         number = 0
         if (write.topic or write.then) and (lane := lane_of(ordering, write.origin.partition, write.origin.record)):
-            way = [write.topic, *(following.topic for following in write.all_following())]
+            way = write.way()
             number, way_before = latest.get(lane, (0, way))
             number += way != way_before
             latest[lane] = number, way

@@ -7,8 +7,9 @@ Invariants:
 - The offsets belong to one spell of owning the partition. Once it is revoked, its work is void.
 """
 
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from math import inf
 
 from inferbus.engine.decide.queues import Queue
@@ -26,6 +27,7 @@ class PartitionOffsets:
         self.revoked = False
         self.committed = committed
         self.next_offset = committed[0] if committed else None  # None until the first record, with no commit
+        self.expired_before = 0  # lower offsets would be deleted before their turn
         self.pending_bytes = 0
         self.read_at = -inf
         self.largest = 0  # of the records that were last received
@@ -50,6 +52,18 @@ class PartitionOffsets:
         """Whether this still describes the partition, given its commit. If not, another owner got further."""
         checkpoint = self.checkpoint()
         return not self.revoked and checkpoint is not None and (committed is None or committed[0] <= checkpoint[0])
+
+    @property
+    def has_expired_unread(self) -> bool:
+        return (self.next_offset or 0) < self.expired_before
+
+    def committed_test(self) -> Callable[[int], bool]:
+        """Returns a function that says whether the last commit names an offset as finished."""
+        first, above = (self.committed[0], commit.decode(*self.committed)) if self.committed else (0, [])
+        stops = [run.stop for run in above]
+        return lambda offset: (
+            offset < first or ((at := bisect_right(stops, offset)) < len(above) and offset in above[at])
+        )
 
     def open(self, records: Sequence[Record], now: float) -> list[Record]:
         """Notes received records, and gives back those that no earlier owner has finished."""

@@ -12,10 +12,10 @@ Lane = tuple[PartitionOffsets, bytes | None]
 
 
 def lane_of(ordering: Ordering, partition: PartitionOffsets, record: Record) -> Lane | None:
-    """Equal for records that are served one after another. None for one that waits for no other."""
+    """Returns what is equal for records whose order is kept, or None for one that waits for no other."""
     if ordering == "partition":
         return partition, None
-    return (partition, record.key) if ordering == "key" and record.key is not None else None
+    return (partition, record.key) if ordering != "none" and record.key is not None else None
 
 
 class Lanes:

@@ -11,7 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from inferbus.engine.decide.retry import CRASHES_TO_SUSPECT
-from inferbus.engine.request import Batch, Call, Request
+from inferbus.engine.request import Attempt, Batch, Call
 
 
 class _Waiting(NamedTuple):
@@ -32,14 +32,12 @@ class Repeats:
     def __bool__(self) -> bool:
         return bool(self._retries or self._suspects)
 
-    def __iter__(self) -> Iterator[Request]:
-        return (request for waiting in self._retries + self._suspects for request in waiting.call.batch)
+    def __iter__(self) -> Iterator[Attempt]:
+        return (attempt for waiting in self._retries + self._suspects for attempt in waiting.call.batch)
 
     def add(self, call: Call, due: float) -> None:
-        call.batch = [request for request in call.batch if not request.partition.revoked]
-        if call.batch:
-            queue = self._suspects if call.batch[0].crashes >= CRASHES_TO_SUSPECT else self._retries
-            heapq.heappush(queue, _Waiting(due, len(call.batch), next(self._arrivals), call))
+        queue = self._suspects if call.batch[0].crashes >= CRASHES_TO_SUSPECT else self._retries
+        heapq.heappush(queue, _Waiting(due, len(call.batch), next(self._arrivals), call))
 
     def take(self, now: float, concurrency: float) -> Call | None:
         """A call that is due. Its end must be told to `ended`."""
@@ -54,12 +52,12 @@ class Repeats:
     def due_times(self) -> list[float]:
         return [self.quiet_until, *(waiting.due for waiting in self._retries[:1] + self._suspects)]
 
-    def remove(self, unwanted: Callable[[Request], bool]) -> Batch:
+    def remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
         removed: Batch = []
         for queue in (self._retries, self._suspects):
             for waiting in queue:
-                if found := [request for request in waiting.call.batch if unwanted(request)]:
-                    waiting.call.batch = [request for request in waiting.call.batch if request not in found]
+                if found := [attempt for attempt in waiting.call.batch if unwanted(attempt)]:
+                    waiting.call.batch = [attempt for attempt in waiting.call.batch if attempt not in found]
                     removed += found
             if removed:
                 queue[:] = sorted(waiting for waiting in queue if waiting.call.batch)

@@ -9,7 +9,7 @@ from random import Random
 
 from inferbus.config.step import RetrySettings
 from inferbus.engine.decide.breaker import MAX_PROBE_INTERVAL, Blame
-from inferbus.engine.request import Batch, Request
+from inferbus.engine.request import Attempt, Batch
 from inferbus.transport.faults import Cause, Fault
 
 CRASHES_TO_SUSPECT = 2  # every call in flight sees a plain restart, so one proves little
@@ -30,8 +30,8 @@ class RetryPolicy:
     def after_failure(self, batch: Batch, fault: Fault, blame: Blame) -> Remedy:
         """Also counts the failure against the requests that earned it."""
         if blame is not Blame.REQUEST:
-            for request in batch:
-                request.excused += 1
+            for attempt in batch:
+                attempt.excused += 1
             # A batch that trips the breaker time after time may hold what looks like an outage.
             is_doubtful = blame is Blame.UNCLEAR or (batch[0].excused > 1 and fault.cause is not Cause.UNREACHABLE)
             return Remedy.SPLIT if is_doubtful and len(batch) > 1 else Remedy.RETRY
@@ -44,37 +44,37 @@ class RetryPolicy:
 
     def after_crash(self, batch: Batch, *, caught_alone: bool) -> Remedy:
         """For a call during which the connection or the server went away."""
-        for request in batch:
-            request.crashes += 1
+        for attempt in batch:
+            attempt.crashes += 1
         if batch[0].crashes < CRASHES_TO_SUSPECT:
             return Remedy.RETRY
         is_guilty = caught_alone and len(batch) == 1 and batch[0].crashes > CRASHES_TO_SUSPECT
         return Remedy.GIVE_UP if is_guilty and self._spend_attempt(batch[0]) else Remedy.SUSPECT
 
-    def delay(self, request: Request, fault: Fault) -> float:
+    def delay(self, attempt: Attempt, fault: Fault) -> float:
         """The wait before a request's next call. While nothing counts against it, the wait stays short."""
-        counted = request.failures + request.overloads
+        counted = attempt.failures + attempt.overloads
         longest = self._settings.max_backoff if counted else min(self._settings.max_backoff, MAX_PROBE_INTERVAL)
-        doublings = min((counted or request.crashes + request.excused) - 1, 32)
+        doublings = min((counted or attempt.crashes + attempt.excused) - 1, 32)
         backoff: float = min(self._settings.backoff * 2**doublings, longest)
         return max(backoff * self._random.uniform(0.5, 1), self.retry_after(fault))
 
-    def split_delay(self, request: Request, fault: Fault) -> float:
+    def split_delay(self, attempt: Attempt, fault: Fault) -> float:
         """Halves go at once, unless the server is busy or has asked for time."""
-        return self.delay(request, fault) if fault.cause is Cause.OVERLOADED else self.retry_after(fault)
+        return self.delay(attempt, fault) if fault.cause is Cause.OVERLOADED else self.retry_after(fault)
 
     def retry_after(self, fault: Fault) -> float:
         return min(fault.retry_after or 0.0, self._settings.max_retry_after)
 
     def _after_overload(self, batch: Batch) -> Remedy:
-        for request in batch:
-            request.overloads += 1
+        for attempt in batch:
+            attempt.overloads += 1
         share_spent = batch[0].overloads / self._settings.overloaded_attempts
         if len(batch) > 1:
             # More calls would not help a busy server. But by now, one request may be what is too much for it.
             return Remedy.SPLIT if share_spent >= 0.5 else Remedy.RETRY
         return Remedy.GIVE_UP if share_spent >= 1 else Remedy.RETRY
 
-    def _spend_attempt(self, request: Request) -> bool:
-        request.failures += 1
-        return request.failures >= self._settings.attempts
+    def _spend_attempt(self, attempt: Attempt) -> bool:
+        attempt.failures += 1
+        return attempt.failures >= self._settings.attempts

@@ -1,30 +1,30 @@
 """Which call a backend makes next, and what follows from how each one ends.
 
-A request is in exactly one place: in the batcher, among the repeats, parked while its queue is paused, or in a call.
-It leaves through `done`, once, with its answer unless it is given back.
+An attempt is in exactly one place: in the batcher, among the repeats, parked while its queue is paused, or in a call.
+It leaves through `done`, once, with its answer or its failure.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, filterfalse
 from operator import attrgetter
 from random import Random
 
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.batcher import Batcher, QueuedBatcher
-from inferbus.engine.decide.breaker import Blame, Breaker, Health, State
-from inferbus.engine.decide.cancels import Cancels
+from inferbus.engine.decide.breaker import Blame, Breaker, Checkup, Circuit
 from inferbus.engine.decide.deadlines import Deadlines, missed
 from inferbus.engine.decide.limits import BatchLimits, rows_in
 from inferbus.engine.decide.repeats import Repeats
 from inferbus.engine.decide.retry import Remedy, RetryPolicy
 from inferbus.engine.decide.throttle import AutoThrottle, Throttle
-from inferbus.engine.request import Batch, Call, Failure, Halving, Request, is_oldest
+from inferbus.engine.health import State
+from inferbus.engine.request import DOWN, Attempt, Batch, Call, Failure, Halving
 from inferbus.payload.media import Body
 from inferbus.protocols.base import TooManyRows, Unsplittable
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
 
-SEARCH_INTERVAL = 0.01  # between searches of all that waits, for a partition's oldest request
+SEARCH_INTERVAL = 0.01  # between searches of all that waits, for one that is permitted or withdrawn
 AT_ONCE = 0.0
 
 _MAY_HAVE_CRASHED = Cause.FAILED, Cause.UNAVAILABLE  # if the server is then found to be down
@@ -39,11 +39,12 @@ class Scheduler:
         advice: str = "",
         *,
         has_queues: bool = False,
+        loads: bool = False,
     ) -> None:
         """`advice` tells the operator what to do about an open breaker."""
         calls, rate = settings.concurrency, settings.max_calls_per_second
         self.throttle = AutoThrottle(rate) if calls == "auto" else Throttle(calls, rate)
-        self.breaker = Breaker(settings.retry, advice)
+        self.breaker = Breaker(settings.retry, advice, loads=loads)
         self.limits = BatchLimits()
         self.done: Batch = []
         self._deadlines = deadlines
@@ -53,40 +54,36 @@ class Scheduler:
         self._batcher = QueuedBatcher(*shape, self._fitting) if has_queues else Batcher(*shape)
         self._has_queues = has_queues
         self.parked: Batch = []
-        self._cancels: Cancels | None = None
         self._planned_ms = 0
         self._repeats = Repeats()
         self.running: set[Call] = set()
-        self.is_awaited: Callable[[Request], bool] = is_oldest  # whether it may be called while replies fill the memory
-        self._has_deadlines = deadlines.judges_all  # until one is seen, no time is spent on them
+        self._may_end_early = False  # until an attempt may, no time is spent on looking for one
         self._lacks_untried = False  # the last probe had only failed requests to choose from
         self._tries_newest = False  # every other probe does
-        self._searched_at = self._lost_at = -1.0
+        self._searched_at = self._swept_at = self._lost_at = -1.0
 
-    def submit(self, requests: Batch, now: float, now_ms: int) -> None:
-        if self._cancels:
-            requests = self._uncancelled(requests, self._cancels)
-        self._has_deadlines = self._has_deadlines or bool([each for each in requests if each.deadline_ms is not None])
-        self._batcher.add(self._admit(requests, now_ms) if self._has_deadlines else requests, now)
+    def submit(self, attempts: Batch, now: float, now_ms: int) -> None:
+        self._may_end_early = self._may_end_early or bool(
+            [each for each in attempts if each.deadline_ms is not None or each.is_optional]
+        )
+        self._batcher.add(self._still_wanted(attempts, now, now_ms) if self._may_end_early else attempts, now)
         if self._lacks_untried:
             self._lacks_untried = False
             self.breaker.hurry_probe()
 
-    def start_call(self, now: float, now_ms: int, *, oldest_only: bool = False) -> Call | None:
+    def start_call(self, now: float, now_ms: int, only: Callable[[Attempt], bool] | None = None) -> Call | None:
         """The next call to make, if there is room. End it with `succeeded`, `unmerge`, `failed` or `release`."""
         while self.throttle.has_room(now) and now >= self._repeats.quiet_until:
-            if self.breaker.state is not State.CLOSED:
-                call = self._next_probe(now, oldest_only)
+            if self.breaker.state is not Circuit.CLOSED:
+                call = self._next_probe(now, now_ms, only)
             else:
-                call = self._next_oldest(now) if oldest_only else self._next_call(now, now_ms)
+                call = self._next_among(only, now) if only else self._next_call(now, now_ms)
             if call is None:
                 break
-            if self._cancels:
-                call.batch = self._uncancelled(call.batch, self._cancels)
             if self._has_queues:
                 call.batch = self._unpaused(call.batch)
-            if self._has_deadlines:
-                call.batch = self._drop_hopeless(call.batch, now_ms)
+            if self._may_end_early and not call.is_probe:
+                call.batch = self._still_wanted(call.batch, now, now_ms)
             if call.batch:
                 first = call.batch[0]
                 call.started, call.vouched = now, first.suspected_at > 0 and self.breaker.vouches_for(first)
@@ -104,10 +101,10 @@ class Scheduler:
         if len(batch) > 1 or call.half_of:
             self.limits.served(call)
         if self.breaker.served(call, now):
-            for request in batch:
-                request.failures = 0  # those were the outage's
-        for request, reply in zip(batch, replies, strict=True):
-            request.answer = reply
+            for attempt in batch:
+                attempt.failures = 0  # those were the outage's
+        for attempt, reply in zip(batch, replies, strict=True):
+            attempt.answer = reply
         self.done += batch
 
     def unmerge(self, call: Call, why: Unsplittable) -> None:
@@ -123,10 +120,10 @@ class Scheduler:
             self._repeats.add(Call(left[:size]), AT_ONCE)
             left = left[size:]
 
-    def failed(self, call: Call, fault: Fault, health: Health, failed_at: float, now: float) -> Remedy:
+    def failed(self, call: Call, fault: Fault, checkup: Checkup, failed_at: float, now: float) -> Remedy:
         batch, first = call.batch, call.batch[0]
-        blame = self.breaker.failed(call, fault, health, failed_at)
-        went_down = health.ready is False
+        blame = self.breaker.failed(call, fault, checkup, failed_at)
+        went_down = checkup.ready is False
         head_start, delay = 0.0, None
         if not call.is_probe and (fault.cause is Cause.LOST or (went_down and fault.cause in _MAY_HAVE_CRASHED)):
             had_company = self._had_company(call, went_down)
@@ -172,10 +169,8 @@ class Scheduler:
         return min((time for time in times if time > now), default=None)
 
     def tick(self, now: float, now_ms: int) -> None:
-        """Drops waiting requests that are late, without waiting for a free call, and lets the parts keep time."""
-        if self._has_deadlines:
-            for request in self._remove(lambda request: self._deadlines.is_hopeless(request, now_ms)):
-                self._drop(request, now_ms)
+        """Ends waiting attempts that are late or unwanted, even with no call free, and lets the parts keep time."""
+        self._sweep(now, now_ms)
         if self.parked:
             parked, self.parked = self.parked, []
             self._batcher.add(self._unpaused(parked), now)
@@ -185,39 +180,26 @@ class Scheduler:
             self.breaker.tick(now, holds_any=bool(self.running) or self.has_waiting, holds_failed=holds_failed)
 
     @property
-    def waiting(self) -> Iterator[Request]:
+    def waiting(self) -> Iterator[Attempt]:
         return chain(self._repeats, self._batcher)
 
     @property
     def has_waiting(self) -> bool:
         return bool(self._repeats) or any(self._batcher)
 
-    def held(self, queue: str) -> int:
-        """The requests of that queue that wait or are in a call."""
-        requests = chain(self.waiting, *(call.batch for call in self.running))
-        return sum([request.partition.queue.name == queue for request in requests])
+    def withdraw(self, reasons: Mapping[Attempt, Failure], now: float, now_ms: int) -> None:
+        """Those that wait end now if that costs little, and otherwise at their turn or the next tick."""
+        self._may_end_early = True
+        for attempt, reason in reasons.items():
+            attempt.withdrawal = reason
+        if now >= self._swept_at + SEARCH_INTERVAL:
+            self._sweep(now, now_ms)
 
-    def give_back(self, unwanted: Callable[[Request], bool]) -> None:
-        """Those of the waiting requests leave through `done`, with no answer."""
-        self.done += self._remove(unwanted)
-
-    def give_back_surplus(self, keep: int) -> None:
-        self.give_back(set(list(self.waiting)[keep:]).__contains__)
-
-    def cancel(self, cancels: Cancels | None) -> list[Call]:
-        """Gives the running calls that it has ended, since nobody wants their answers. They must be abandoned."""
-        self._cancels = cancels
-        if not cancels:
-            return []
-        unwanted = [call for call in self.running if all(map(cancels.verdict, call.batch))]
-        for call in unwanted:
-            self.release(call)
-        waiting = self._remove(lambda request: bool(cancels.verdict(request)))
-        self._uncancelled(waiting + [request for call in unwanted for request in call.batch], cancels)
-        return unwanted
-
-    def forget_revoked(self) -> None:
-        self._remove(lambda request: request.partition.revoked)
+    def abandon(self, call: Call, now_ms: int) -> None:
+        """Ends a running call whose attempts are all withdrawn or late."""
+        self.release(call)
+        for attempt in call.batch:
+            self._end(attempt, attempt.withdrawal or missed(attempt, now_ms))
 
     def _next_call(self, now: float, now_ms: int) -> Call | None:
         if call := self._repeats.take(now, self.throttle.limit):
@@ -225,20 +207,21 @@ class Scheduler:
                 self._repeats.add(Call(call.batch[size:]), AT_ONCE)
                 call.batch, call.half_of = call.batch[:size], None
             return call
-        needs_plan = self._has_deadlines or self.limits.has_limits
+        needs_plan = self._may_end_early or self.limits.has_limits
         self._planned_ms = now_ms
         batch = self._batcher.take(now, self._plan if needs_plan else None)
         return None if batch is None else Call(batch)
 
-    def _next_probe(self, now: float, oldest_only: bool) -> Call | None:
+    def _next_probe(self, now: float, now_ms: int, only: Callable[[Attempt], bool] | None) -> Call | None:
         """Takes a request that has not failed yet, if there is one. Bad ones come in runs, so not the next in line."""
         if not self.breaker.may_probe(now):
             return None
+        self._sweep(now, now_ms)
         unpaused = [each for each in self.waiting if not each.partition.queue.is_paused]
-        waiting = list(filter(self.is_awaited, unpaused)) if oldest_only else unpaused
+        waiting = list(filter(only, unpaused)) if only else unpaused
         if not waiting:
             return None
-        untried = [request for request in waiting if not request.suspected_at]
+        untried = [attempt for attempt in waiting if not attempt.suspected_at]
         self._lacks_untried = len(untried) < 2
         self._tries_newest = bool(untried) and not self._tries_newest
         if self._tries_newest:
@@ -246,15 +229,15 @@ class Scheduler:
         else:
             chosen = self._random.choice(untried or waiting)
         self.breaker.probe_sent(now)
-        return Call(self._remove(lambda request: request is chosen), is_probe=True)
+        return Call(self._remove(lambda attempt: attempt is chosen), is_probe=True)
 
-    def _next_oldest(self, now: float) -> Call | None:
-        if now < self._searched_at + SEARCH_INTERVAL:
+    def _next_among(self, only: Callable[[Attempt], bool], now: float) -> Call | None:
+        if now < self._searched_at + SEARCH_INTERVAL or not self.has_waiting:
             return None
         if call := self._repeats.take(now, self.throttle.limit):
             return call  # each of these has had a call before, so there are few
-        if chosen := next(filter(self.is_awaited, self._batcher), None):
-            return Call(self._batcher.remove(lambda request: request is chosen))
+        if chosen := next(filter(only, self._batcher), None):
+            return Call(self._batcher.remove(lambda attempt: attempt is chosen))
         self._searched_at = now
         return None
 
@@ -263,11 +246,13 @@ class Scheduler:
         return 0 if passed_over else size
 
     def _plan(self, queue: Batch, size: int) -> int:
+        """Unwanted attempts are picked out before the batch is cut, so that it is still full."""
         now_ms = self._planned_ms
-        size, passed_over = self._deadlines.plan(queue, self.limits.fit(queue[:size]), now_ms)
-        for request in passed_over:
-            queue.remove(request)
-            self._drop(request, now_ms)
+        if not (passed_over := [attempt for attempt in queue[:size] if attempt.withdrawal]):
+            size, passed_over = self._deadlines.plan(queue, self.limits.fit(queue[:size]), now_ms)
+        for attempt in passed_over:
+            queue.remove(attempt)
+            self._end(attempt, attempt.withdrawal or missed(attempt, now_ms))
         return 0 if passed_over else size  # what is left is planned afresh
 
     def _had_company(self, call: Call, went_down: bool) -> bool:
@@ -290,40 +275,37 @@ class Scheduler:
                 self.throttle.close_slot()
             self.throttle.hold(now + self._policy.retry_after(fault))
 
-    def _remove(self, unwanted: Callable[[Request], bool]) -> Batch:
+    def _remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
         if parked := list(filter(unwanted, self.parked)):
             self.parked = list(filterfalse(set(parked).__contains__, self.parked))
         return self._batcher.remove(unwanted) + self._repeats.remove(unwanted) + parked
 
-    def _uncancelled(self, requests: Batch, cancels: Cancels) -> Batch:
-        for request in requests:
-            if failure := cancels.verdict(request):
-                self._end(request, failure)
-        return [request for request in requests if request.answer is None]
+    def _unpaused(self, attempts: Batch) -> Batch:
+        self.parked += [attempt for attempt in attempts if attempt.partition.queue.is_paused]
+        return [attempt for attempt in attempts if not attempt.partition.queue.is_paused]
 
-    def _unpaused(self, requests: Batch) -> Batch:
-        self.parked += [request for request in requests if request.partition.queue.is_paused]
-        return [request for request in requests if not request.partition.queue.is_paused]
+    def _sweep(self, now: float, now_ms: int) -> None:
+        self._swept_at = now
+        if self._may_end_early:
+            waiting, ended = [*self.waiting, *self.parked], len(self.done)
+            if len(self._still_wanted(waiting, now, now_ms)) < len(waiting):
+                self._remove(set(self.done[ended:]).__contains__)
 
-    def _admit(self, requests: Batch, now_ms: int) -> Batch:
-        for request in requests:
-            if not self._deadlines.admits(request, now_ms):
-                self._drop(request, now_ms)
-        return [request for request in requests if request.answer is None]
+    def _still_wanted(self, attempts: Batch, now: float, now_ms: int) -> Batch:
+        """Ends the attempts that are withdrawn, late, or optional during an outage, and returns the others."""
+        is_down = self.breaker.health(now).state is State.DOWN
+        for attempt in attempts:
+            if attempt.withdrawal:
+                self._end(attempt, attempt.withdrawal)
+            elif attempt.deadline_ms is not None and self._deadlines.is_hopeless(attempt, now_ms):
+                self._end(attempt, missed(attempt, now_ms))
+            elif is_down and attempt.is_optional:
+                self._end(attempt, DOWN)
+        return [attempt for attempt in attempts if attempt.answer is None]
 
-    def _drop_hopeless(self, requests: Batch, now_ms: int) -> Batch:
-        """Gives back the others."""
-        for request in requests:
-            if self._deadlines.is_hopeless(request, now_ms):
-                self._drop(request, now_ms)
-        return [request for request in requests if request.answer is None]
-
-    def _drop(self, request: Request, now_ms: int) -> None:
-        self._end(request, missed(request, now_ms))
-
-    def _end(self, request: Request, failure: Failure) -> None:
-        request.answer = failure
-        self.done.append(request)
+    def _end(self, attempt: Attempt, failure: Failure) -> None:
+        attempt.answer = failure
+        self.done.append(attempt)
 
 
 def _may_be_too_large(fault: Fault) -> bool:

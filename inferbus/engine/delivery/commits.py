@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Iterable
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from inferbus.engine.delivery.source import Source
 from inferbus.engine.ports import Writer
 from inferbus.engine.request import Write
@@ -40,7 +42,7 @@ async def write_all(
         unwritten = await writer.write(writes)
         left: list[tuple[Write, Exception]] = []
         for write, error in unwritten:
-            if isinstance(error, NotTried) or (isinstance(error, fall_back_on) and write.fall_back(error)):
+            if isinstance(error, NotTried) or (isinstance(error, fall_back_on) and _fall_back(write, error)):
                 left.append((write, NotTried()))
             else:
                 left.append((write, error))
@@ -48,6 +50,16 @@ async def write_all(
             return left
         writes = [write for write, _ in left]
     return []
+
+
+def _fall_back(write: Write, error: Exception) -> bool:
+    """A fallback on another topic follows the refused write, so that it waits for its turn there if it has one."""
+    topic = write.topic
+    if not write.fall_back(error):
+        return False
+    if write.origin.place and write.topic != topic:
+        write.then, write.topic = [replace(write)], ""
+    return True
 
 
 class AtLeastOnce:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from time import monotonic
 
+from inferbus.engine.decide.write_order import WriteOrder
 from inferbus.engine.delivery.commits import Commits
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Failure, Request, Write
@@ -33,21 +34,23 @@ class _Queue:
 
 
 class Sink:
-    def __init__(self, commits: Commits, commit_interval: float, observers: Sequence[Observer]) -> None:
+    def __init__(
+        self, commits: Commits, commit_interval: float, observers: Sequence[Observer], order: WriteOrder | None = None
+    ) -> None:
+        self.order = order
         self._commits = commits
         self._commit_interval = commit_interval
         self._observers = observers
         self._queues: dict[Hashable, _Queue] = {}  # each has a task, for as long as it is here
         self._commit_due, self._has_news = WakeUp(), WakeUp()
         self._logged: dict[str, float] = {}
-        self._has_skipped = False
         self.held_bytes = 0  # of all writes that are not finished, wherever they wait
 
     @property
     def problem(self) -> str | None:
         return next((queue.problem for queue in self._queues.values() if queue.problem), None)
 
-    async def run(self, after_delivery: Callable[[Sequence[Request]], None], is_idle: Callable[[], bool]) -> None:
+    async def run(self, after_delivery: Callable[[], None], is_idle: Callable[[], bool]) -> None:
         self._after_delivery = after_delivery
         try:
             async with asyncio.TaskGroup() as self._tasks:
@@ -72,14 +75,16 @@ class Sink:
                     size += sum([len(later.value or b"") for later in following.all_following()])
             write.origin.write_bytes = size
             self.held_bytes += size
-        self._enqueue(writes)
+        self._enqueue(self.order.hold(writes) if self.order else writes)
         if len(writes) < len(ended):
-            self._finish_unwritten(list(set(ended) - {write.origin for write in writes}))
+            writing = {write.origin for write in writes}
+            self._finish_unwritten([request for request in ended if request not in writing])
+        if self.order:
+            self._enqueue(self.order.take_due())
 
-    def skip(self, requests: Sequence[Request]) -> None:
-        """Finishes records that have no outcome."""
-        self._has_skipped = True
-        self._finish_unwritten(list(requests))
+    def forget_revoked(self) -> None:
+        if self.order:
+            self._enqueue(self.order.forget_revoked())
 
     async def flush(self) -> None:
         """Writes all that can be written, and commits."""
@@ -130,16 +135,19 @@ class Sink:
         following: list[Write] = []
         for write in writes:
             request = write.origin
-            if write.then:
-                request.unwritten += len(write.then)
+            request.unwritten += len(write.then) - 1
+            if request.place and self.order and not request.partition.revoked:
+                self.order.acknowledged(write)
+            elif write.then:
                 following += write.then
-            request.unwritten -= 1
             if not request.unwritten:
                 finished.append(request)
-        self._enqueue(following)
+        self._enqueue(following + self.order.take_due() if self.order else following)
         self._finish(finished)
 
     def _finish_unwritten(self, requests: list[Request]) -> None:
+        if self.order:
+            self.order.leave(requests)
         if self._commits.finishes_all:
             self._enqueue([Write("", None, None, [], origin=request) for request in requests])
         else:
@@ -150,12 +158,13 @@ class Sink:
         finished = [request for request in requests if not request.partition.revoked]
         for request in finished:
             request.partition.finish(request.record.offset)
-        served = [request for request in finished if not request.skipped_as] if self._has_skipped else finished
+        served = [request for request in finished if not request.skipped_as]
         failures = [(each, each.answer) for each in served if type(each.answer) is Failure]
         for observer in self._observers:
+            observer.finished(requests)
             observer.delivered(served, failures)
         self._has_news.set()
-        self._after_delivery(finished)
+        self._after_delivery()
 
     def _is_drained(self) -> bool:
         return all(queue.is_stalled for queue in self._queues.values())

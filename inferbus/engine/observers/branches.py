@@ -1,4 +1,4 @@
-"""Counts how branches and variants end, and their items."""
+"""Counts how branches and variants end, and the items of lists."""
 
 from collections.abc import Iterable
 
@@ -13,18 +13,19 @@ _STATUSES = "ok", "failed", "down", "late", "unneeded"
 
 
 class BranchMeter(Observer):
-    def __init__(self, model: str, stage: str, branches: Iterable[str], ends: Counter = metrics.BRANCHES) -> None:
-        self._model = model
+    def __init__(self, model: str, stage: str, names: Iterable[str], ends: Counter) -> None:
         self._ends = {
-            (branch, status): ends.labels(model, label_of(stage, branch), status)
-            for branch in branches
-            for status in _STATUSES
+            (name, status): ends.labels(model, label_of(stage, name), status) for name in names for status in _STATUSES
         }
 
-    def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
-        if name := timing.branch or timing.variant:
-            self._ends[name, timing.missing or "ok"].inc()
-        if timing.items:
-            labels = self._model, timing.label
-            metrics.ITEMS.labels(*labels).inc(timing.items)
-            metrics.FAILED_ITEMS.labels(*labels).inc(timing.failed_items)
+    def inner_ended(self, request: Request, name: str, timing: Timing, failure: Failure | None) -> None:
+        self._ends[name, timing.missing or "ok"].inc()
+
+
+class ItemMeter(Observer):
+    def __init__(self, model: str, stage: str) -> None:
+        self._items, self._failed = metrics.ITEMS.labels(model, stage), metrics.FAILED_ITEMS.labels(model, stage)
+
+    def inner_ended(self, request: Request, name: str, timing: Timing, failure: Failure | None) -> None:
+        self._items.inc(timing.items or 0)
+        self._failed.inc(timing.failed_items)

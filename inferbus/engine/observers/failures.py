@@ -35,14 +35,12 @@ class FailureLog(Observer):
 
     def retrying(self, call: Call) -> None:
         if call.fault:
-            self._note(call.batch[0], "will be called again", call.fault.summary)
+            self._note(call.batch[0].request, "will be called again", call.fault.summary)
 
-    def branch_ended(self, request: Request, timing: Timing, failure: Failure | None) -> None:
+    def inner_ended(self, request: Request, name: str, timing: Timing, failure: Failure | None) -> None:
         if failure:
             lost = "an item" if timing.missing is None else "the answer"
-            self._note(
-                request, f"goes on without {lost} of {timing.branch or timing.variant or timing.stage}", failure.message
-            )
+            self._note(request, f"goes on without {lost} of {name}", failure.message)
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         for request, failure in failures:

@@ -6,7 +6,7 @@ from time import monotonic
 
 from inferbus.engine.delivery.backlog import Measure
 from inferbus.engine.delivery.source import Source
-from inferbus.engine.ports import CallingBackend, Failures, Observer
+from inferbus.engine.ports import Backend, Failures, Observer
 from inferbus.engine.request import Call, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
@@ -25,7 +25,9 @@ class CallMeter(Observer):
 
     def called(self, call: Call, seconds: float) -> None:
         first = call.batch[0]
-        self._calls.append((len(call.batch), first.start_ms - (first.entered_ms or first.arrival_ms), seconds))
+        self._calls.append(
+            (len(call.batch), first.start_ms - (first.request.entered_ms or first.request.arrival_ms), seconds)
+        )
         if len(self._calls) >= CALLS_AT_ONCE:
             self._observe_calls()
 
@@ -40,12 +42,12 @@ class CallMeter(Observer):
 
         return counted
 
-    def show_calls(self, backend: CallingBackend) -> None:
+    def show_calls(self, backend: Backend) -> None:
         self._observe_calls()
         running, limit = backend.calls
         self._of_calls.in_flight.set(running)
         self._of_calls.concurrency.set(limit)
-        self._of_calls.paused.set(backend.problem is not None)
+        self._of_calls.paused.set(backend.health.problem is not None)
 
     def _observe_calls(self) -> None:
         calls, metrics = self._calls, self._of_calls

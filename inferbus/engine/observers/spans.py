@@ -1,7 +1,6 @@
 """A span for each request and each call. Only imported when tracing is on."""
 
 from collections.abc import Mapping
-from itertools import chain
 
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode, set_span_in_context
 
@@ -19,12 +18,14 @@ class Spans(Observer):
         self._calls: dict[Call, Span] = {}
 
     def planned(self, plan: Plan) -> None:
-        for request in chain(*plan.calls.values(), plan.ended):
+        waiting = [attempt.request for attempts in plan.attempts.values() for attempt in attempts]
+        served = [request for request in plan.ended if not request.skipped_as]
+        for request in (*waiting, *served, *(write.origin for write in plan.writes)):
             request.span = request.span or self._start(request)
         for write in plan.writes:
             for each in (write, *write.all_following()):
                 tracing.stamp(each, write.origin.span)
-        for request in plan.ended:
+        for request in [request for request in plan.ended if request.span]:
             if isinstance(request.answer, Failure):
                 request.span.set_attribute("error.type", request.answer.code.value)
                 request.span.set_status(StatusCode.ERROR, request.answer.message)
@@ -33,8 +34,8 @@ class Spans(Observer):
     def calling(self, call: Call) -> None:
         """A span has one parent, so a merged call is the child of one sampled request, and links to all."""
         batch, target = call.batch, call.batch[0].query.target
-        served = dict.fromkeys(request.span for request in batch)  # the items of one request share its span
-        parent = next((each for each in served if each.is_recording()), batch[0].span)
+        served = dict.fromkeys(attempt.request.span for attempt in batch)  # the items of one request share its span
+        parent = next((each for each in served if each.is_recording()), batch[0].request.span)
         self._calls[call] = span = tracing.tracer.start_span(
             f"{target.method} {target.model}",
             set_span_in_context(parent),

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from time import monotonic
 
-from inferbus.engine.ports import Failures, Observer
+from inferbus.engine.ports import Observer
 from inferbus.engine.request import Request
 from inferbus.errors import InferbusError
 from inferbus.formats.format import Inference
@@ -35,7 +35,7 @@ class LagLimit(Observer):
         self._said: str | None = None
         self._is_due = WakeUp()
 
-    def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
+    def finished(self, requests: Sequence[Request]) -> None:
         for request in requests:
             if isinstance(request, Inference) and request.next_topic in self._written:
                 self._written[request.next_topic] += 1

@@ -4,7 +4,7 @@ A parallel stage takes as long as its slowest required branch, or with `join: fi
 `each` grows with its items. A plain stage is the case of one branch and one item.
 
 Each of the pipeline's queues is forecast as if it had the stages to itself, so that a backlog in one drops nothing of
-another. A stage with a fallback sets no limit, since the fallback takes the excess.
+another. A model with a fallback sets no limit, since the fallback takes the excess.
 """
 
 from collections.abc import Mapping
@@ -15,10 +15,14 @@ from msgspec.structs import replace
 
 from inferbus.config import StepSettings
 from inferbus.config.pipeline import PipelineSettings
-from inferbus.engine.decide.deadlines import Deadlines, StepDeadlines, time_left
-from inferbus.engine.request import Request
+from inferbus.engine.decide.deadlines import Deadlines, time_left
+from inferbus.engine.decide.queues import Queue
+from inferbus.engine.ports import Backend
+from inferbus.engine.request import Attempt
+from inferbus.service.models import StepPolicy
 from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.stages import Report
+from inferbus_stage.admission import Admission
 from inferbus_stage.downstream import Downstream, Wait
 from inferbus_stage.policy import POLICIES, Late
 
@@ -58,54 +62,54 @@ class _Model:
         return self._speed[1]
 
 
-class Pace(StepDeadlines):
+class Pace(StepPolicy):
     def __init__(self, pipeline: PipelineSettings, index: int, replica: str) -> None:
         stage, *later = pipeline.stages[index:]
         self._stage, self._replica, self._names = stage, replica, [each.name for each in pipeline.stages]
         self._drop = stage.drop or pipeline.drop
-        self.drops = self._drop != "never"
         passed, queues = [each.name for each in later if not each.when], (DEFAULT_QUEUE, *pipeline.queues)
         self._forecasts = {queue: Downstream(stage.name, passed, is_first=not index) for queue in queues}
         self._downstream = self._forecasts[DEFAULT_QUEUE]  # for what is the same in all
-        self._has_fallback = bool(stage.fallback_name)
-        policy, admits = (
-            POLICIES[self._drop],
-            None if stage.branches or stage.serving_variants else self._admits_plainly,
-        )
-        self._models = {each.name: _Model(each, policy(self._downstream, admits)) for each in stage.models}
-        self._required = self._models.keys() - {branch.name for branch in stage.branches if branch.optional}
-        self._always = self._required - {branch.name for branch in stage.branches if branch.when}
+        self._models = {each.name: _Model(each, POLICIES[self._drop](self._downstream)) for each in stage.models}
+        self._is_plain = not (stage.parallel or stage.each)
+        self._covered = {each.name for each in stage.models if stage.fallback_name or each.fallback_name}
+        self._required = self._models.keys() - {branch.name for branch in stage.parallel if branch.optional}
+        self._always = self._required - {branch.name for branch in stage.parallel if branch.when}
+        self._queues: dict[str, Queue] = {}  # those that it has had a request of
         self._slowest = max if stage.join == "all" else min
         self._reported_ms, self._offered = 0, 0
 
     def of_model(self, name: str) -> Deadlines:
         return self._models[name].policy
 
-    def admits(self, request: Request, sizes: Mapping[str, int], now_ms: int) -> bool:
+    def admitting(self, backend: Backend) -> Backend:
+        self._backend = backend
+        return Admission(backend, self._admits)
+
+    def _admits(self, attempt: Attempt, sizes: Mapping[str, int], held: Mapping[str, int], now_ms: int) -> bool:
         self._offered += 1
-        left = time_left(request, now_ms)
+        left, queue_name = time_left(attempt, now_ms), attempt.partition.queue.name
+        self._queues[queue_name] = attempt.partition.queue
         for name, model in self._models.items():
             # A list that is too long for its deadline costs the model nothing, so it must not lower the rate.
             if self._drop != "predictive" or model.speed(now_ms).ms_for(sizes.get(name, 0)) <= left:
                 model.note(sizes.get(name, 0))
         if self._drop != "predictive":
-            return not (self.drops and request.is_late(now_ms))
-        forecast = self._forecasts[request.partition.queue.name]
-        held, queues, sizes = self.held(request.partition.queue.name), [], {} if self._has_fallback else sizes
-        for name in sizes.keys() & self._required if self._stage.join == "all" else sizes:
+            return left >= 0
+        forecast, queues = self._forecasts[queue_name], []
+        for name in (sizes.keys() & self._required if self._stage.join == "all" else sizes.keys()) - self._covered:
             speed, size = self._models[name].speed(now_ms), sizes[name]
             least_ms = max(speed.least_ms, speed.ms_for(size)) if size else 0.0
             ahead = Wait(speed.ms_for(held[name] + size), speed.ms_for(speed.full + size), *speed[2:4])
+            if self._is_plain:  # its own queue is no reason to refuse, since a drop from that wastes no more
+                ahead, least_ms = Wait(0, 0, *speed[2:4]), speed.least_ms
             queues.append((ahead if size else Wait(), least_ms))
         queue, least_ms = self._slowest(queues, default=(Wait(), 0.0))
         return left >= least_ms + forecast.needs(now_ms)[0] and forecast.admits(left, queue, now_ms)
 
-    def spare_ms(self, request: Request, now_ms: int, *, safely: bool) -> float:
-        if not self.drops:
-            return inf
+    def later_needs(self, now_ms: int) -> tuple[float, float]:
         least, safe = self._downstream.needs(now_ms)
-        later = safe + WRITING_MS if safely else least if self._drop == "predictive" else 0
-        return time_left(request, now_ms) - later
+        return least if self._drop == "predictive" else 0, safe + WRITING_MS
 
     def is_behind(self, now_ms: int) -> bool:
         """Whether it has a standing queue, of which a part may be unread."""
@@ -122,14 +126,15 @@ class Pace(StepDeadlines):
         report = Report(self._stage.name, self._names, 0, 0, round(busy, 3), now_ms, replica=self._replica)
         report.queues = {queue: round(self._waiting(queue) + unread.get(queue, 0), 1) for queue in self._forecasts}
         report.waiting, report.offered = sum(report.queues.values()), round(self._offered * 1000 / elapsed_ms, 1)
-        models = [self._models[name] for name in (self._always if self._stage.join == "all" else self._models)]
+        names = self._always if self._stage.join == "all" else self._models.keys()
+        models = [self._models[name] for name in names - self._covered or names]
         if known := [(model, speed) for model in models if (speed := model.speed(now_ms)).safe_ms]:
             report.least_ms = self._slowest(_least_ms(model, speed) for model, speed in known)
             report.safe_ms = self._slowest(speed.safe_ms + speed.ms_for(model.items - 1) for model, speed in known)
             model, speed = self._slowest(known, key=lambda each: each[1].ms_for(each[0].items))
             if model.items >= 1 / KEPT_REQUESTS:
                 report.rate, report.full = speed.rate * 1000 / model.items, speed.full / model.items + 1
-        if self._has_fallback:
+        if names <= self._covered:
             report.rate = report.least_ms = 0.0
         self._reported_ms, self._offered = now_ms, 0
         for model in self._models.values():
@@ -138,19 +143,11 @@ class Pace(StepDeadlines):
             forecast.tell(report, now_ms)
         return report
 
-    def _admits_plainly(self, request: Request, now_ms: int) -> bool:
-        """Its own queue is no reason to refuse, since a drop from that wastes no more than a drop now."""
-        self._offered += 1
-        (model,) = self._models.values()
-        if model.policy.is_hopeless(request, now_ms):
-            return False
-        own = Wait(0, 0, *model.speed(now_ms)[2:4])
-        forecast = self._forecasts[request.partition.queue.name]
-        return self._drop != "predictive" or forecast.admits(time_left(request, now_ms), own, now_ms)
-
     def _waiting(self, queue: str) -> float:
         """The requests that it has still to serve, with each taken to have the usual number of items."""
-        held = self.held(queue)
+        if queue not in self._queues:
+            return 0.0
+        held = self._backend.held(self._queues[queue])
         counts = [held[name] / max(self._models[name].items, 1 / KEPT_REQUESTS) for name in self._always]
         return self._slowest(counts, default=0.0)
 

@@ -9,53 +9,45 @@ left, so every request is served, and served too late. `predictive` chooses what
   batch that is safely on time is served.
 """
 
-from collections.abc import Callable
 from itertools import islice
 from math import ceil, inf
 
-from inferbus.engine.decide.deadlines import Deadlines, Ignored, time_left
+from inferbus.engine.decide.deadlines import Deadlines, time_left
 from inferbus.engine.decide.latency import Latency
-from inferbus.engine.request import Batch, Request
+from inferbus.engine.request import Attempt, Batch
 from inferbus_stage.downstream import Downstream
 
 
 class Late(Deadlines):
     """Every policy learns its latency, since an earlier stage may want to know it."""
 
-    def __init__(self, downstream: Downstream, admits: Callable[[Request, int], bool] | None = None) -> None:
-        """`admits` is the whole stage's say, if this is its one model."""
+    def __init__(self, downstream: Downstream) -> None:
         self.latency = Latency()
         self.busy_ms = 0
         self.concurrency = 1.0
         self._downstream = downstream
-        self._admits = admits
-
-    def admits(self, request: Request, now_ms: int) -> bool:
-        return self._admits(request, now_ms) if self._admits else not self.is_hopeless(request, now_ms)
 
     def observe(self, batch: Batch, concurrency: float) -> None:
         first, self.concurrency = batch[0], concurrency
         self.busy_ms += first.end_ms - first.start_ms
-        self.latency.observe(len(batch), first.end_ms - first.start_ms, first.start_ms - first.entered_ms, first.end_ms)
-
-
-class Never(Late, Ignored):
-    pass
+        self.latency.observe(
+            len(batch), first.end_ms - first.start_ms, first.start_ms - first.request.entered_ms, first.end_ms
+        )
 
 
 class Predictive(Late):
     _least_at, _least = 0, 0.0
 
-    def is_hopeless(self, request: Request, now_ms: int) -> bool:
+    def is_hopeless(self, attempt: Attempt, now_ms: int) -> bool:
         if now_ms != self._least_at:  # once for a whole fetch or sweep
             self._least_at, self._least = now_ms, self.latency.typical(1, now_ms) + self._downstream.needs(now_ms)[0]
-        return time_left(request, now_ms) < self._least
+        return time_left(attempt, now_ms) < self._least
 
-    def plan(self, queue: Batch, size: int, now_ms: int) -> tuple[int, list[Request]]:
+    def plan(self, queue: Batch, size: int, now_ms: int) -> tuple[int, Batch]:
         least, safe = self._downstream.needs(now_ms)
-        if min(time_left(request, now_ms) for request in islice(queue, size)) >= self.latency.safe(size, now_ms) + safe:
+        if min(time_left(attempt, now_ms) for attempt in islice(queue, size)) >= self.latency.safe(size, now_ms) + safe:
             return size, []
-        if hopeless := [request for request in islice(queue, size) if self.is_hopeless(request, now_ms)]:
+        if hopeless := [attempt for attempt in islice(queue, size) if self.is_hopeless(attempt, now_ms)]:
             return size, hopeless
         shrunk = self._largest_on_time(queue, size, now_ms, least)
         if self._can_afford(queue, shrunk, size, now_ms, safe):
@@ -68,8 +60,8 @@ class Predictive(Late):
 
     def _largest_on_time(self, queue: Batch, size: int, now_ms: int, later: float) -> int:
         left = inf
-        for count, request in enumerate(islice(queue, size), start=1):
-            left = min(left, time_left(request, now_ms))
+        for count, attempt in enumerate(islice(queue, size), start=1):
+            left = min(left, time_left(attempt, now_ms))
             if count > 1 and self.latency.safe(count, now_ms) + later > left:
                 return count - 1
         return size
@@ -82,16 +74,16 @@ class Predictive(Late):
         took = self.latency.typical(first, now_ms) / self.concurrency + rounds * self.latency.typical(size, now_ms)
         return took + later <= time_left(queue[-1], now_ms)
 
-    def _safest_batch(self, queue: Batch, size: int, now_ms: int, later: float) -> tuple[int, list[Request]] | None:
+    def _safest_batch(self, queue: Batch, size: int, now_ms: int, later: float) -> tuple[int, Batch] | None:
         while size:
             needed, passed_over, chosen = self.latency.safe(size, now_ms) + later, [], 0
-            for request in queue:
-                if time_left(request, now_ms) < needed:
-                    passed_over.append(request)
+            for attempt in queue:
+                if time_left(attempt, now_ms) < needed:
+                    passed_over.append(attempt)
                 elif (chosen := chosen + 1) == size:
                     return size, passed_over
             size = max(chosen, size * 3 // 4)
         return None
 
 
-POLICIES: dict[str, type[Late]] = {"predictive": Predictive, "late": Late, "never": Never}
+POLICIES: dict[str, type[Late]] = {"predictive": Predictive, "late": Late, "never": Late}  # which gets no deadlines

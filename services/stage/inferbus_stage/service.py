@@ -44,7 +44,7 @@ def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, Mo
     most = pipeline.stages[index].max_lag or pipeline.max_lag
     limit = LagLimit(name, step.stage, most, next_stages) if most and next_stages else None
     observers = clocks, WasteMeter(native_format(config, step)), *([limit] if limit else [])
-    parts = step_parts(config, step, protocols, observers=observers, deadlines=pace)
+    parts = step_parts(config, step, protocols, observers=observers, policy=pace)
     return Stage(parts, pace, clocks, limit, next_stages)
 
 

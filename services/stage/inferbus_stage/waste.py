@@ -15,6 +15,7 @@ class WasteMeter(Observer):
 
     def planned(self, plan: Plan) -> None:
         for request in plan.ended:
-            if type(request.answer) is Failure and request.answer.code is ErrorCode.DEADLINE_EXCEEDED:
+            is_late = type(request.answer) is Failure and request.answer.code is ErrorCode.DEADLINE_EXCEEDED
+            if is_late and not request.skipped_as:
                 assert isinstance(request, Inference)
                 self._wasted.inc(max(0, sum(timing.model_ms for timing in self._native.timings(request))) / 1000)

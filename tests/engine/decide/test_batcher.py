@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from inferbus.engine.decide.batcher import Batcher
-from tests.support.requests import make_request
+from tests.support.requests import make_attempt
 
 arrivals = st.lists(st.tuples(st.sampled_from([None, "a", "b"]), st.integers(1, 60), st.integers(0, 3), st.booleans()))
 
@@ -19,7 +19,7 @@ def test_every_request_goes_once_in_order_within_the_limits_and_on_time(arrivals
 
     for number, (group, size, pause, free) in enumerate(arrivals):
         now += pause
-        added.append(make_request(number, group=group, size=size))
+        added.append(make_attempt(number, group=group, size=size))
         batcher.add(added[-1:], now)
         if free:
             take_all()
@@ -39,10 +39,10 @@ def test_every_request_goes_once_in_order_within_the_limits_and_on_time(arrivals
 
 def test_a_batch_waits_only_while_it_is_neither_full_nor_due():
     batcher = Batcher(max_count=2, max_bytes=100, max_wait=5)
-    batcher.add([make_request(0, group="a")], now=0)
+    batcher.add([make_attempt(0, group="a")], now=0)
     assert (batcher.take(4), batcher.due_times()) == (None, [5])
-    batcher.add([make_request(1, group="b")], now=4)
-    batcher.add([make_request(2, group="b")], now=4)
+    batcher.add([make_attempt(1, group="b")], now=4)
+    batcher.add([make_attempt(2, group="b")], now=4)
     assert [request.id for request in batcher.take(4)] == [b"1", b"2"]
     assert [request.id for request in batcher.take(5)] == [b"0"]
 
@@ -50,5 +50,5 @@ def test_a_batch_waits_only_while_it_is_neither_full_nor_due():
 def test_a_busy_group_does_not_starve_a_quiet_one():
     batcher = Batcher(max_count=2, max_bytes=100, max_wait=0)
     for number, group in enumerate("aaaaaab"):
-        batcher.add([make_request(number, group=group)], now=0)
+        batcher.add([make_attempt(number, group=group)], now=0)
     assert [batcher.take(0)[0].query.group for _ in range(2)] == ["a", "b"]

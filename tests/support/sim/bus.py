@@ -6,6 +6,7 @@ Time passes only inside `until` and `wait`, and inside what calls them.
 import asyncio
 import secrets
 import time
+from contextlib import contextmanager
 from functools import cached_property
 
 from inferbus.config import load_config
@@ -15,7 +16,7 @@ from inferbus.control.state import ControlState, message_for
 from inferbus.kafka.records import Message, TopicPartition
 from inferbus.protocols import model_of
 from inferbus.service.control import Control
-from inferbus.service.wiring import Assembly, shadow_parts, step_parts
+from inferbus.service.wiring import Assembly, shadows_parts, step_parts
 from inferbus.telemetry.metrics import REGISTRY
 from inferbus_schemas.control import Cancel, Pause
 from inferbus_stage import reports
@@ -150,18 +151,14 @@ class SimulatedBus:
         return services[0]
 
     def _serve_step(self, step, protocols, parts):
-        names = step.settings.variants.keys() - step.settings.serving_variants.keys()
-        if names:
+        if shadows := shadows_parts(self.config, step, protocols, parts):
             self.create(self.topic("shadow"))
-        return self.serve(
-            self.config,
-            parts,
-            shadows=[shadow_parts(self.config, step, protocols, name, parts.traffic) for name in names],
-        )
+        return self.serve(self.config, parts, shadows=shadows)
 
     def _run(self, config, parts):
         connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
-        self._services.append(Service(self, Assembly(config, parts, connections), connections))
+        self.run((assembly := Assembly(config, parts, connections)).prepare())
+        self._services.append(Service(self, assembly, connections))
         return self._services[-1]
 
     def start(self, work):
@@ -196,7 +193,7 @@ class Service:
     def __init__(self, bus, assembly, connections):
         self._bus, self.assembly, self.connections = bus, assembly, connections
         self._stop = asyncio.Event()
-        self._task = bus.start(assembly.engine.run(self._stop))
+        self._task = bus.start(assembly.run(self._stop))
         self._others = []
 
     def also(self, work):
@@ -224,6 +221,16 @@ class Service:
     def kill(self):
         self._task.cancel()
         self._end()
+
+    @contextmanager
+    def cut_off(self):
+        """Its writes and commits arrive only afterwards. It goes on fetching until another replica joins."""
+        member, writer = self.connections.member, self.connections.writer
+        member.is_heard.clear(), writer.is_heard.clear()
+        yield
+        writer.is_heard.set()
+        self._bus.wait(0.1)
+        self._bus.run(member.come_back())
 
     def raise_if_crashed(self):
         for task in (self._task, *self._others):

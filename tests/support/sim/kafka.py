@@ -22,7 +22,9 @@ class Topic:
     partitions: list
     max_message_bytes: int = 1_048_588
     retention_ms: int = 7 * 86_400_000
+    cleanup_policy: str = "delete"
     starts: dict = field(default_factory=dict)  # of the partitions whose first records were deleted
+    compacted: set = field(default_factory=set)  # each partition and offset that only a group could still read
     refusal: Exception | None = None  # every write fails with this
 
 
@@ -57,12 +59,14 @@ class FakeKafka:
 
     def connect(self, group, *, own=(), in_order=False):
         """Those of the `own` topics that are missing are created, now and whenever one is written to."""
+        own = dict.fromkeys(own)
         for topic in own:
             self.create(topic)
         return Connections(
             Member(self, self.groups[group]),
             Writer(self, own, in_order),
             lambda at: Transactor(self, own, in_order, self.groups[group], at),
+            Logs(self, own),
         )
 
     def partition_of(self, message):
@@ -92,6 +96,11 @@ class Member:
         self._positions = {}
         self._assigned = []
         self._log_starts = {}
+        self.is_heard = _set_event()
+
+    async def come_back(self):
+        self.is_heard.set()
+        await self._rebalance()
 
     def join(self, topics, on_revoked, on_assigned):
         self._topics, self._on_revoked, self._on_assigned = topics, on_revoked, on_assigned
@@ -116,6 +125,8 @@ class Member:
 
     async def commit(self, checkpoints):
         await asyncio.sleep(ROUND_TRIP)
+        if not self.is_heard.is_set():
+            return False
         if not checkpoints.keys() <= set(self._assigned):
             return False
         if any(len(metadata) > MAX_METADATA for _, metadata in checkpoints.values()):
@@ -141,8 +152,16 @@ class Member:
     async def timestamps(self, extents):
         return {at: self._kafka.log(at)[offsets.start].timestamp for at, offsets in extents.items()}
 
+    async def offsets_at(self, partitions, epoch_ms):
+        def first(at):
+            held = self._kafka.extent(at)
+            return next((n for n in held if self._kafka.log(at)[n].timestamp >= epoch_ms), held.stop)
+
+        return {at: first(at) for at in partitions} if self._kafka.answers_lookups else None
+
     async def retention(self, topic):
-        return self._kafka.topics[topic].retention_ms / 1000
+        found = self._kafka.topics.get(topic)
+        return found.retention_ms / 1000 if found and "delete" in found.cleanup_policy else None
 
     def _take(self, partitions, max_records):
         """Like the real one, it gives all that it may of the first partition before it looks at the next."""
@@ -158,7 +177,9 @@ class Member:
 
     async def _rebalance(self):
         async with self._group.rebalancing:
-            members = list(self._group.members)
+            members = [member for member in self._group.members if member.is_heard.is_set()]
+            for silent in set(self._group.members) - set(members):
+                silent._positions, silent._assigned = {}, []
             await asyncio.gather(*(member._on_revoked() for member in members))
             await asyncio.sleep(ROUND_TRIP)
             counts = {topic: len(self._kafka.topics[topic].partitions) for topic in self._topics}
@@ -168,12 +189,37 @@ class Member:
                 member._on_assigned(member._assigned)
 
 
+class Logs:
+    def __init__(self, kafka, own):
+        self._kafka, self._own = kafka, own
+
+    async def create(self, topic, config):
+        self._own[topic] = None
+        self._kafka.create(topic, cleanup_policy=config.get("cleanup.policy", "delete"))
+
+    async def cleanup_policy(self, topic):
+        await asyncio.sleep(ROUND_TRIP)
+        return self._kafka.topics[topic].cleanup_policy if topic in self._kafka.topics else None
+
+    async def extents(self, topic):
+        await asyncio.sleep(ROUND_TRIP)
+        partitions = [TopicPartition(topic, n) for n in range(len(self._kafka.topics[topic].partitions))]
+        return {at: self._kafka.extent(at) for at in partitions}
+
+    async def read(self, at, offsets):
+        await asyncio.sleep(ROUND_TRIP)
+        gone = self._kafka.topics[at.topic].compacted
+        yield [each for each in self._kafka.log(at)[offsets.start : offsets.stop] if (at, each.offset) not in gone]
+
+
 class Writer:
     def __init__(self, kafka, own, in_order):
         self._kafka, self._own, self._in_order = kafka, own, in_order
+        self.is_heard = _set_event()
 
     async def write(self, messages):
         await asyncio.sleep(ROUND_TRIP)
+        await self.is_heard.wait()
         unwritten, blocked = [], set()
         for message in messages:
             if message.topic in self._own:
@@ -220,6 +266,11 @@ class Transactor(Writer):
 
     def _append(self, *record):
         self._uncommitted.append(record)
+
+
+def _set_event():
+    (event := asyncio.Event()).set()
+    return event
 
 
 def _size(message):

@@ -1,4 +1,4 @@
-"""The protocol of a stage with branches, which keeps a request as it came for them to prepare."""
+"""The protocol of a stage with branches or items, which keeps a request as it came for them to prepare."""
 
 from inferbus.protocols.base import ModelProtocol, Query, Readiness, Reply, Target
 

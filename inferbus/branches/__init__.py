@@ -1,1 +1,0 @@
-"""Stages that make several calls for one request: `parallel` and `each`."""

@@ -1,1 +1,0 @@
-"""Other models beside a step's own: canaries, a fallback and shadows."""
