@@ -5,7 +5,7 @@ import json
 import pytest
 
 from inferbus import Client
-from tests.gateway.serving import configure, start_gateway, topic
+from tests.gateway.serving import configure, serve, start_gateway, topic
 from tests.support.stub import rows
 
 
@@ -41,3 +41,17 @@ def test_the_client_and_the_commands_set_the_header_when_they_are_told_to(bus, s
     assert sent == [None, b"true", b"false", None, None, b"true", b"true"]
     own = bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "-", "--emit", f"--url={stub.url}", status=2)
     assert "emits nothing" in own.stderr
+
+
+def test_a_trial_is_never_emitted_and_a_request_that_asks_is(bus, stub):
+    bus.env["INFERBUS_KAFKA__PREFIX"] = bus.name
+    bus.create(source := f"{bus.name}.events")
+    gateway = serve(bus, stub.url, source={"topic": source}, emit=[{"topic": f"{source}.scored"}])
+    for word, flags, query in (("trial", (), ""), ("asked", ("--emit",), "&emit=true")):
+        (bus.folder / "in.jsonl").write_text(json.dumps(rows(f"batch {word}")))
+        bus.run("batch", "m", "-i", "in.jsonl", "-o", "-", *flags)
+        bus.run("send", "m", json.dumps(rows(f"send {word}")), *flags)
+        done = gateway.http.post(f"/models/m/requests?wait=60s{query}", json=rows(f"gateway {word}"))
+        assert done.json()["status"] == "ok"
+    emitted = [each.json["predictions"] for each in bus.watch(f"{source}.scored").to_the_end()]
+    assert emitted == [["batch asked"], ["send asked"], ["gateway asked"]]
