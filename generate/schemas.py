@@ -26,6 +26,7 @@ RECORDS: dict[str, Any] = {
     "callback": hooks.Callback,
     "latency-report": stages.Report,
     "control": control.Entry,
+    "saved-commit": control.SavedCommit,
     "replayed": Replayed,
     "discovery-event": fleets.DiscoveryEvent,
     "fleet-command": fleets.Command,
@@ -67,6 +68,7 @@ TOPICS = {
         "{name}.hook.{hook}.dead-letter", "What a hook gave up on.", None, ("send",), (h.ID, h.ERROR_CODE)
     ),
     "control": Topic("{name}.control", "Commands for a name's services, and their reports.", "control", _BOTH),
+    "checkpoints": Topic("{name}.checkpoints", "With exactly-once: a copy of each commit.", "saved-commit", _BOTH),
     "replayed": Topic("{name}.replayed", "Which dead letters `replay` has sent.", "replayed", _BOTH),
     "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
     "stages": Topic(

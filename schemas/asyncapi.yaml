@@ -240,6 +240,17 @@ channels:
       record:
         payload:
           $ref: records/control.schema.json
+  checkpoints:
+    address: '{prefix}.{name}.checkpoints'
+    description: 'With exactly-once: a copy of each commit.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/saved-commit.schema.json
   replayed:
     address: '{prefix}.{name}.replayed'
     description: Which dead letters `replay` has sent.
@@ -410,6 +421,14 @@ operations:
     action: send
     channel:
       $ref: '#/channels/control'
+  receiveCheckpoints:
+    action: receive
+    channel:
+      $ref: '#/channels/checkpoints'
+  sendCheckpoints:
+    action: send
+    channel:
+      $ref: '#/channels/checkpoints'
   receiveReplayed:
     action: receive
     channel:

@@ -154,6 +154,7 @@ class Config(Section):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
             has_shadow = any(variant.role == "shadow" for variant in own.variants)
             ours = {*topics, own.control, own.latency, own.started, own.replayed, *[own.shadow] * has_shadow}
+            ours.add(own.checkpoints)
             for topic in (own.source, *own.emits):
                 if topic in ours or (topic or "").startswith(own.hook("")):
                     raise ValueError(f"{topic} is one of {name}'s own topics; give `source` and `emit` other ones")

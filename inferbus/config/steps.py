@@ -14,6 +14,7 @@ SHARED_PROCESSES = 4
 ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
 # inferbus reads `partitions` itself, and does not pass it on to Kafka.
 CONTROL_CONFIG = {"partitions": "1", "cleanup.policy": "compact", "segment.ms": "3600000"}
+CHECKPOINTS_CONFIG = CONTROL_CONFIG | {"segment.ms": "600000"}  # every transaction writes to it
 _SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
 
 

@@ -45,6 +45,10 @@ class Topics:
         return f"{self.stem}.control"
 
     @property
+    def checkpoints(self) -> str:
+        return f"{self.stem}.checkpoints"
+
+    @property
     def shadow(self) -> str:
         return f"{self.stem}.shadow"
 

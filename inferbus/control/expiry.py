@@ -1,7 +1,8 @@
-"""Notices a group that seems to have served its topic before, though it has no commit."""
+"""Notices a group that seems to have served its topic before, though there is no commit, nor a copy of one."""
 
 from inferbus.config import Config
 from inferbus.config.steps import Step
+from inferbus.control.checkpoints import recall
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
@@ -18,12 +19,14 @@ async def why_served_again(admin: Admin, config: Config, step: Step) -> str | No
     async with open_reader(admin, config.kafka, results) as reader:
         if not any((await reader.end_offsets()).values()):
             return None
+    if await recall(admin, config.kafka, config.topics(step.model), step.group, partitions):
+        return None
     async with open_reader(admin, config.kafka, step.reads) as reader:
         count = sum((await reader.end_offsets()).values()) - sum((await reader.first_offsets()).values())
     if not count:
         return None
     return (
-        f"the group {step.group} has no commit, though {results} has results, so its offsets may have expired. "
+        f"the group {step.group} has no commit, nor a copy of one, though {results} has results. "
         f"All {count:,} records of {step.reads} will be served, even those that were served before. To skip them, "
         "stop the service and set the group's offsets with kafka-consumer-groups --reset-offsets"
     )

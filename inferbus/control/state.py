@@ -1,13 +1,14 @@
 """What a control topic says, once its records are folded together."""
 
 import logging
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
 import msgspec
 
-from inferbus.kafka.records import Message, Record, position_of
-from inferbus_schemas.control import Cancel, Entry, Layout, Loss, Pause, Problem, Share
+from inferbus.kafka.records import Message, Record, TopicPartition, position_of
+from inferbus_schemas.control import Cancel, Entry, Layout, Loss, Pause, Problem, SavedCommit, Share
 
 log = logging.getLogger(__name__)
 
@@ -18,28 +19,34 @@ MAX_CANCELS = 10_000  # ids and batch jobs of one origin, whose requests have no
 
 E = TypeVar("E", Pause, Cancel, Share, Layout, Problem, Loss)
 
-_ENTRY = msgspec.json.Decoder(Entry)
+_ENTRY, _SAVED_COMMIT = msgspec.json.Decoder(Entry), msgspec.json.Decoder(SavedCommit)
+_COMMIT_KEY = re.compile(rb"problem/commit/[^/]+/[^/]+/\d+")
 
 
-def message_for(topic: str, entry: Entry, *, deletes: bool = False) -> Message:
+def message_for(topic: str, entry: Entry | SavedCommit, *, deletes: bool = False) -> Message:
     return Message(topic, entry.key.encode(), None if deletes else msgspec.json.encode(entry), [])
 
 
 class ControlState:
     def __init__(self) -> None:
         self._entries: dict[bytes | None, Entry] = {}
+        self._commits: dict[bytes | None, SavedCommit] = {}
 
     def apply(self, records: Iterable[Record]) -> list[Entry]:
-        """Gives the entries that were well formed. Any other is logged and skipped."""
+        """Returns the commands and reports among the records. A malformed record is logged and skipped."""
         entries = []
         for record in records:
             if record.value is None:
                 self._entries.pop(record.key, None)
+                self._commits.pop(record.key, None)
                 continue
             try:
                 entry = _parse(record)
             except (ValueError, RecursionError) as error:
                 log.warning("skipping the malformed control record %s: %.200s", position_of(record), error)
+                continue
+            if isinstance(entry, SavedCommit):
+                self._commits[record.key] = entry
             else:
                 self._entries[record.key] = entry
                 entries.append(entry)
@@ -70,6 +77,9 @@ class ControlState:
     def cancels(self) -> list[Cancel]:
         return self._all(Cancel)
 
+    def saved_commit(self, group: str, at: TopicPartition) -> SavedCommit | None:
+        return self._commits.get(f"problem/{SavedCommit.step_of(group, *at)}".encode())
+
     def room_for_cancels(self, origin: str) -> int:
         """Returns how many more ids that origin may cancel. Whoever writes a cancel asks first."""
         return max(0, MAX_CANCELS - sum(cancel.size for cancel in self.cancels if cancel.origin == origin))
@@ -92,8 +102,9 @@ class ControlState:
         return [entry for entry in self._entries.values() if isinstance(entry, kind)]
 
 
-def _parse(record: Record) -> Entry:
-    entry: Entry = _ENTRY.decode(record.value or b"")
+def _parse(record: Record) -> Entry | SavedCommit:
+    decoder = _SAVED_COMMIT if _COMMIT_KEY.fullmatch(record.key or b"") else _ENTRY
+    entry: Entry | SavedCommit = decoder.decode(record.value or b"")
     if record.key != entry.key.encode():  # compaction goes by key, so it would be obeyed only for a while
         raise ValueError(f"its key must be {entry.key}")
     return entry

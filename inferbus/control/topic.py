@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from secrets import token_hex
 
-from inferbus.config import Config
+from inferbus.config import Config, KafkaSettings
 from inferbus.config.steps import CONTROL_CONFIG
 from inferbus.control.state import MAX_CANCELS, ControlState, message_for
 from inferbus.errors import InferbusError, TooManyCancels
@@ -25,10 +25,15 @@ ROOM_PATIENCE = 4.0  # for the services to free the room of requests that have j
 
 async def read_control(admin: Admin, config: Config, name: str) -> ControlState:
     """The state is empty if there is no control topic, or this user may not read it."""
-    state, topic = ControlState(), config.topics(name).control
+    return await read_state(admin, config.kafka, config.topics(name).control)
+
+
+async def read_state(admin: Admin, kafka: KafkaSettings, topic: str) -> ControlState:
+    """Returns what a topic of control records holds, or nothing if it is missing or may not be read."""
+    state = ControlState()
     if await exists(admin, topic):
         with suppress(MAY_NOT_USE_TOPIC):
-            async with open_reader(admin, config.kafka, topic) as reader:
+            async with open_reader(admin, kafka, topic) as reader:
                 async for records in await reader.stream(from_beginning=True, follow=False):
                     state.apply(records)
     return state

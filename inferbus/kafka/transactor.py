@@ -50,6 +50,10 @@ class Transactor:
         return await self._writer.write(messages)
 
     async def commit(self, checkpoint: Checkpoint) -> None:
+        await self.send_offset(checkpoint)
+        await self._producer.commit_transaction()
+
+    async def send_offset(self, checkpoint: Checkpoint) -> None:
         try:
             await self._producer.send_offsets_to_transaction({self._partition: checkpoint}, self._group)
         except KafkaError as error:
@@ -57,7 +61,6 @@ class Transactor:
             if isinstance(cause := cause_of(error), MAY_NOT_USE_TOPIC) and not cause.args:
                 raise MAY_NOT_USE_TOPIC(self._partition.topic) from error
             raise
-        await self._producer.commit_transaction()
 
     async def close(self) -> None:
         """A transaction that is under way is left for the next `open` to abort."""

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 REPORT_INTERVAL = 0.5
 LAYOUT_REPEAT = 600.0  # in case the topic was made anew
 RETRY_INTERVAL = 5.0
+UNREPORTED = "`inferbus status` will lack its reports, and no copy of its commits will be kept"
 
 
 class Control:
@@ -35,9 +36,14 @@ class Control:
         self._writer = writer
         self.state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
+        self.why_unread = "Kafka has not answered"
         self._is_live = self._was_refused = False
         self._layout_at = -inf
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
+
+    def known_state(self) -> ControlState | None:
+        """Returns what the topic holds, or None until all of it has been read."""
+        return self.state if self._is_live else None
 
     def hear(self, records: Sequence[Record]) -> None:
         entries = self.state.apply(records)
@@ -64,7 +70,7 @@ class Control:
                 failures = await self._writer.write(list({message.key: message for message in news}.values()))
                 unwritten = {message.key: message for message, _ in failures}
                 if failures and isinstance(failures[0][1], MAY_NOT_USE_TOPIC) and not self._was_refused:
-                    log.warning("%s, or `inferbus status` will lack its reports", explain_unwritten(*failures[0]))
+                    log.warning("%s, or %s", explain_unwritten(*failures[0]), UNREPORTED)
                     self._was_refused = True
             await asyncio.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
 

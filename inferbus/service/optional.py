@@ -17,7 +17,7 @@ from inferbus.service.control import Control
 
 log = logging.getLogger(__name__)
 
-NO_CONTROL = "running without `inferbus pause`, `resume`, `cancel` and `traffic`"
+NO_CONTROL = "running without `inferbus pause`, `resume`, `cancel` and `traffic`, or a copy of its commits"
 AFTER_FAILURE, AFTER_REFUSAL = 0.5, 30.0  # the waits before reading the control topic again
 
 
@@ -64,6 +64,7 @@ class OptionalTopics:
                 self._do_without(control.topic, f"{NO_CONTROL}: {explain(error)}")
             except (KafkaError, InferbusError, TimeoutError) as error:
                 log.debug("cannot read %s yet: %r", control.topic, error)
+                control.why_unread = str(error) or "Kafka does not answer"
                 await asyncio.sleep(AFTER_FAILURE)
                 continue
             control.is_awaited = False

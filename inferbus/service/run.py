@@ -3,14 +3,16 @@
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator, Coroutine, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from inferbus.config import Config
+from inferbus.config import Config, Topics
 from inferbus.config.step import EndpointSettings
-from inferbus.config.steps import Step
+from inferbus.config.steps import CHECKPOINTS_CONFIG, Step
+from inferbus.control.checkpoints import MAY_REPEAT, CommitSaver, CopyingTransactor, ExactCopies, recall
 from inferbus.control.expiry import why_served_again
 from inferbus.control.sweep import CancelSweeper
 from inferbus.engine import ports
@@ -27,7 +29,6 @@ from inferbus.kafka.writer import Writer
 from inferbus.protocols.base import ModelProtocol
 from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
-from inferbus.runtime.waits import until
 from inferbus.service.control import Control
 from inferbus.service.optional import OptionalTopics
 from inferbus.service.wiring import Assembly, Connections, Parts
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 EXPIRY_CHECK_TIMEOUT = 10.0
-CONTROL_PATIENCE = 20.0
+CONTROL_PATIENCE, CONTROL_LOG_INTERVAL = 5.0, 60.0
 
 
 class Service:
@@ -46,7 +47,10 @@ class Service:
 
     optional: OptionalTopics  # once there is an engine
 
-    def __init__(self, config: Config, stack: AsyncExitStack, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, config: Config, stack: AsyncExitStack, tasks: asyncio.TaskGroup, topics: Topics | None) -> None:
+        """With the name's `topics`, it keeps a copy of its commits there."""
+        self._topics = topics
+        self._savers: list[CommitSaver] = []
         self._config = config
         self._stack = stack
         self.enter = stack.enter_async_context  # for whatever else must be closed at the end
@@ -67,6 +71,7 @@ class Service:
         in_order: bool = False,
         has_queues: bool = False,
         memory: int = 0,
+        is_exact: bool = False,
     ) -> Connections:
         """Opens what one engine needs of Kafka, and keeps its topics in being."""
         kafka = self._config.kafka
@@ -81,12 +86,17 @@ class Service:
         self.add_task(own.keep())
         if not self._assemblies:
             self.optional = OptionalTopics(admin, kafka, own)
+        transactor: Callable[..., Transactor] = Transactor
+        topics = self._topics
+        if topics and is_exact and await self.optional.offer(topics.checkpoints, CHECKPOINTS_CONFIG, MAY_REPEAT):
+            transactor = partial(CopyingTransactor, ExactCopies(admin, topics.checkpoints))
         return Connections(
             GroupMember(consumer, admin, kafka, group, memory),
             Writer(producer, in_order=in_order, own=own),
             # One TLS context and one token serve the producers of all partitions.
-            partial(Transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
+            partial(transactor, kafka, group, in_order=in_order, own=own, security=security_options(kafka)),
             Logs(admin, kafka, own),
+            partial(recall, admin, kafka, topics, group) if topics else None,
         )
 
     async def add_engine(self, parts: Parts) -> Connections:
@@ -98,9 +108,13 @@ class Service:
             in_order=in_order,
             has_queues=has_queues,
             memory=parts.settings.max_pending_bytes,
+            is_exact=parts.settings.delivery == "exactly-once",
         )
-        self._assemblies.append(Assembly(self._config, parts, connections))
-        await at_start(self._config.kafka, self._assemblies[-1].prepare)
+        self._assemblies.append(assembly := Assembly(self._config, parts, connections))
+        await at_start(self._config.kafka, assembly.prepare)
+        if self._topics:
+            admin, topic = self.optional.admin, self._topics.control
+            self._savers.append(CommitSaver(admin, topic, parts.group, connections.writer, assembly.commits))
         return connections
 
     def add_control(self, step: Step, writer: ports.Writer) -> None:
@@ -108,6 +122,8 @@ class Service:
         control = self._control = Control(self._config.topics(step.model), self._assemblies, writer)
         self.add_task(self.optional.listen(control))
         self.add_task(control.report())
+        for saver in self._savers:
+            self.add_task(saver.run(control.known_state))
         sweeper = CancelSweeper(self.optional.admin, self._config, step.model, writer)
         self.add_task(sweeper.run(lambda: control.state, lambda: self.main.owns(TopicPartition(step.reads, 0))))
 
@@ -134,13 +150,25 @@ class Service:
         else:
             await self._take_process(settings)
         if control := self._control:
-            await until(lambda: stop.is_set() or not control.is_awaited, CONTROL_PATIENCE)
-            if control.is_awaited and not stop.is_set():
-                log.warning("cannot read %s yet, so serving without knowing of any pause until it can", control.topic)
+            await self._wait_for(control, stop)
         async with asyncio.TaskGroup() as tasks:
             for assembly in self._assemblies:
                 tasks.create_task(assembly.run(stop))
+        if control:
+            await asyncio.gather(*(saver.save(control.known_state()) for saver in self._savers))
         log.info("stopped")
+
+    async def _wait_for(self, control: Control, stop: asyncio.Event) -> None:
+        """Returns once it is known whether the name is paused, or that this user has no right to know."""
+        log_at = monotonic() + CONTROL_PATIENCE
+        while control.is_awaited and not stop.is_set():
+            words = f"waiting to read {control.topic}, which may hold a pause: {control.why_unread}"
+            self.main.why_not_started = words
+            if monotonic() >= log_at:
+                log.warning("%s", words)
+                log_at = monotonic() + CONTROL_LOG_INTERVAL
+            await asyncio.sleep(0.01)
+        self.main.why_not_started = None
 
     async def _take_process(self, settings: EndpointSettings) -> None:
         if settings.http_port is not None:
@@ -152,9 +180,9 @@ class Service:
 
 
 @asynccontextmanager
-async def open_service(config: Config) -> AsyncIterator[Service]:
+async def open_service(config: Config, topics: Topics | None = None) -> AsyncIterator[Service]:
     async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
-        yield Service(config, stack, tasks)
+        yield Service(config, stack, tasks, topics)
 
 
 def stop_on_signal() -> asyncio.Event:

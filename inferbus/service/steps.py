@@ -34,9 +34,10 @@ async def serving(
 ) -> AsyncIterator[tuple[Service, Writer]]:
     """The block may add to the service, which then runs until it is told to stop."""
     hooks = load_hooks(config, step.model) if calls_hooks else {}
-    async with open_service(config) as service:
+    copies = config.topics(step.model) if obeys else None  # a private copy of a name has no control topic
+    async with open_service(config, copies) as service:
         if source := step.source:
-            starts = await at_start(config.kafka, lambda: starting_offsets(config.kafka, step.group, source))
+            starts = await at_start(config.kafka, lambda: starting_offsets(config.kafka, step.group, source, copies))
             parts = parts._replace(starts=starts)
         writer = (await service.add_engine(parts)).writer
         for protocol in protocols.values():
@@ -57,5 +58,5 @@ async def _add_shadow(service: Service, config: Config, step: Step, shadow: Part
     optional, otherwise = service.optional, f"running without the {shadow.label}"
     has_topic = await optional.offer(config.topics(step.model).shadow, {}, otherwise)
     if has_topic and await optional.may_join(step.reads, shadow.group, otherwise):
-        starts = await at_start(config.kafka, lambda: offsets_reached(optional.admin, step.group, step.inputs))
+        starts = await at_start(config.kafka, lambda: offsets_reached(optional.admin, config, step))
         await service.add_engine(shadow._replace(starts={**main.starts, **starts}))

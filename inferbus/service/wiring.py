@@ -19,7 +19,7 @@ from inferbus.engine.delivery.backlog import Backlog, worst_of
 from inferbus.engine.delivery.commits import AtLeastOnce, Commits
 from inferbus.engine.delivery.retention import Retention
 from inferbus.engine.delivery.sink import Sink
-from inferbus.engine.delivery.source import Source
+from inferbus.engine.delivery.source import Recall, Source
 from inferbus.engine.delivery.transactions import ExactlyOnce
 from inferbus.engine.engine import Engine
 from inferbus.engine.observers.events import EventMeter
@@ -30,7 +30,7 @@ from inferbus.engine.ports import Backend, Handler, Logs, Member, Observer, Task
 from inferbus.engine.request import MODEL, Attempt
 from inferbus.flow.flow import Flow
 from inferbus.flow.shadow import Shadow
-from inferbus.kafka.records import TopicPartition
+from inferbus.kafka.records import Checkpoint, TopicPartition
 from inferbus.payload.store import open_store
 from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import Schemas
@@ -51,6 +51,7 @@ class Connections(NamedTuple):
     writer: Writer
     transactor_for: Callable[[TopicPartition], Transactor]
     logs: Logs
+    recall: Recall | None = None
 
 
 class Parts(NamedTuple):
@@ -79,7 +80,8 @@ class Assembly:
     """An engine, with what its HTTP endpoints ask of it."""
 
     def __init__(self, config: Config, parts: Parts, connections: Connections) -> None:
-        settings, source = parts.settings, Source(connections.member, parts.inputs, self._count_loss, parts.starts)
+        settings = parts.settings
+        source = Source(connections.member, parts.inputs, self._count_loss, parts.starts, connections.recall)
         self._queue_meter = QueueMeter(*parts.meter.labels, source.queues) if len(source.queues) > 1 else None
         retention = Retention(source, connections.member)
         observers = [*parts.observers, retention, *filter(None, [self._queue_meter])]
@@ -102,6 +104,7 @@ class Assembly:
         self.remarks: list[Callable[[], str | None]] = [
             lambda: self.engine.remark
         ]  # each may tell of trouble that does not keep it from serving
+        self.why_not_started: str | None = None
         self._parts, self._source = parts, source
         self._backlogs = {Backlog(source, connections.member, topic): queue for topic, queue in parts.inputs.items()}
 
@@ -118,7 +121,10 @@ class Assembly:
                 task.cancel()
 
     def why_not_ready(self) -> str | None:
-        return self.engine.why_not_ready()
+        return self.why_not_started or self.engine.why_not_ready()
+
+    def commits(self) -> dict[TopicPartition, Checkpoint]:
+        return {each.at: each.committed for each in self._source.partitions if each.committed}
 
     def owns(self, at: TopicPartition) -> bool:
         return any(each.at == at for each in self._source.partitions)

@@ -134,4 +134,28 @@ class Loss(Struct, tag="loss", tag_field="kind"):
         return f"loss/{self.topic}/{self.partition}"
 
 
+class SavedCommit(Struct, tag="problem", tag_field="kind"):
+    """A copy of a group's commit in one partition, to go on from once Kafka has forgotten the group.
+
+    It is also a `Problem` that ended long ago, so a reader that does not know it passes over it in silence.
+    """
+
+    step: str  # commit/GROUP/TOPIC/PARTITION
+    topic_id: str  # Kafka's, in hex
+    offset: int
+    metadata: str
+    saved_ms: int
+    format: int = 1
+    message: str = ""
+    at_ms: int = 0
+
+    @staticmethod
+    def step_of(group: str, topic: str, partition: int) -> str:
+        return f"commit/{group}/{topic}/{partition}"
+
+    @property
+    def key(self) -> str:
+        return f"problem/{self.step}"
+
+
 Entry = Pause | Cancel | Share | Layout | Problem | Loss

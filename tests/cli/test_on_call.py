@@ -107,17 +107,6 @@ def test_a_request_that_nears_its_topics_retention_is_warned_of(bus, stub):
         assert "retention deletes it after 60m" in printed
 
 
-def test_a_group_that_has_lost_its_offsets_says_so_at_start(bus, stub):
-    bus.send_all({n: rows(n) for n in range(3)})
-    first = bus.forwarder(stub.url)
-    bus.results.by_id(3)
-    first.stop()
-    bus.admin.delete_consumer_groups([f"inferbus.{bus.name}"])[f"inferbus.{bus.name}"].result(30)
-
-    bus.forwarder(stub.url).wait_for_log("has no commit.*may have expired. All 3 records")
-    assert "has no commit" not in first.log
-
-
 def test_a_name_with_renamed_topics_is_found_and_a_mistyped_one_is_warned_of(bus, stub):
     renamed = {kind: f"{bus.name}-{kind}" for kind in ("requests", "results", "dead_letter")}
     bus.send_all({"good": rows(1), "bad": b"{"}, topic=renamed["requests"])

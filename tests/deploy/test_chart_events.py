@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from inferbus.config.forwarder import CALLBACK
-from inferbus.config.steps import all_steps, stage_step
+from inferbus.config.steps import CHECKPOINTS_CONFIG, all_steps, stage_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
 from inferbus.service.hooks import hook_parts
@@ -99,6 +99,20 @@ def test_strimzi_makes_what_is_written_and_not_the_source(chart, emit, tmp_path)
     assert len(specs) == len(made(manifests))
     configs = {spec["topicName"]: {name: str(value) for name, value in spec["config"].items()} for spec in specs}
     assert {topic: configs[topic] for topic in first.writes} == first.topic_configs
+
+
+@BOTH
+def test_strimzi_makes_the_topic_for_copies_of_commits_only_with_exactly_once(chart):
+    topic, exact = f"inferbus.{NAMES[chart][1]}.checkpoints", {"delivery": "exactly-once"}
+    own = {"stages": [{"name": "embed", "url": "http://embed"} | exact]} if chart == "stage" else exact
+    specs = [each["spec"] for each in of_kind(render(chart, "events", setting(chart, **own)), "KafkaTopic")]
+    (spec,) = [each for each in specs if each["topicName"] == topic]
+    given = spec["config"] | {"partitions": spec["partitions"]}
+
+    assert {name: str(value) for name, value in given.items()} == CHECKPOINTS_CONFIG
+    at_least_once = {"stages": [{"name": "embed", "url": "http://embed"}]} if chart == "stage" else {}
+    settings = setting(chart, **at_least_once or {"delivery": "at-least-once"})
+    assert topic not in made(render(chart, "events", settings))
 
 
 @BOTH

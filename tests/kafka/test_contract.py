@@ -178,7 +178,7 @@ async def test_a_second_member_gets_a_share_that_the_first_can_no_longer_commit(
 @on_both
 async def test_a_transaction_shows_its_records_with_its_offset_and_a_fenced_one_shows_neither(world):
     world.create()
-    member, _, transactor_for = await world.connect("g")
+    member, _, transactor_for, *_ = await world.connect("g")
     old, new = transactor_for(world.at), transactor_for(world.at)
     await old.open()
     await old.begin()

@@ -23,6 +23,7 @@ from inferbus.kafka.security.options import security_options
 from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
+from tests.support.schemas import check_records
 from tests.support.stub import StubModel, failure, rows
 from tests.support.waiting import wait_for
 
@@ -202,7 +203,11 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
         lines = bus.run(
             "forwarder", bus.name, f"--url={stub.url}", "--delivery=exactly-once", "--log-level=warning", status=1
         ).stderr
-        line, *others = [line for line in lines.splitlines() if "running without `inferbus pause`" not in line]
+        line, *others = [
+            line
+            for line in lines.splitlines()
+            if not re.search("running without `inferbus pause`|may be repeated", line)
+        ]
         assert not others, lines
         return line
 
@@ -259,14 +264,35 @@ def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serv
     assert "Replayed 0 " in bus.run("replay", bus.name).stderr
 
 
+def test_exactly_once_goes_on_without_the_right_to_copy_its_commits(bus, broker, stub):
+    for kind in ("requests", "results", "dead-letter", "checkpoints"):
+        bus.create(bus.topic(kind))
+        for operation in ["describe"] if kind == "checkpoints" else ["read", "write"]:
+            broker.grant("exact", operation, "topic", bus.topic(kind))
+    broker.grant("exact", "read", "group", f"inferbus.{bus.name}")
+    broker.grant("exact", "write", "transactional id", f"inferbus.{bus.name}.*")
+    log_in(bus, broker, "exact")
+    bus.send_all({n: rows(n) for n in range(20)})
+    forwarder = bus.forwarder(stub.url, delivery="exactly-once")
+    bus.results.by_id(20)
+
+    assert forwarder.stop() == 0 and len(bus.results.to_the_end()) == 20
+    assert len(re.findall(f"may be repeated.*{bus.topic('checkpoints')}; grant it Write", forwarder.log)) == 1
+
+
 def test_events_need_only_their_documented_rights_and_none_to_write_the_source(bus, broker, stub):
-    for topic in (*map(bus.topic, ("requests", "results", "dead-letter", "control")), "SOURCE", "EMITTED"):
+    for topic in (
+        *map(bus.topic, ("requests", "results", "dead-letter", "control", "checkpoints")),
+        "SOURCE",
+        "EMITTED",
+    ):
         bus.create(topic)
     grant_as_documented(broker, bus, "guest", "forwarder")
     log_in(bus, broker, "guest")
     bus.send(rows(1), topic="SOURCE")
     bus.forwarder(stub.url, source__topic="SOURCE", emit__topic="EMITTED", delivery="exactly-once")
     assert bus.watch("EMITTED").wait(1)[0].json == {"predictions": [1]}
+    check_records("checkpoints", bus.watch(bus.topic("checkpoints")).wait(1))
 
 
 def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub):

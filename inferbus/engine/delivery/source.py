@@ -13,6 +13,7 @@ from inferbus.engine.decide.budget import Offer
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Member
+from inferbus.errors import InferbusError
 from inferbus.kafka.errors import FORBIDDEN, KafkaError
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition
 from inferbus.runtime.waits import WakeUp
@@ -24,6 +25,9 @@ IDLE_AFTER, IDLE_POLL_SECONDS = 3.0, 1.0
 BRIEF_POLL_SECONDS = 0.01  # while a queue is left out, since it may soon have room
 SURVEY_INTERVAL = 5.0
 
+# Returns what was last committed in partitions whose commits Kafka has forgotten.
+Recall = Callable[[list[TopicPartition]], Awaitable[Mapping[TopicPartition, Checkpoint]]]
+
 
 class Source:
     def __init__(
@@ -32,12 +36,14 @@ class Source:
         topics: Mapping[str, Queue],
         on_loss: Callable[[TopicPartition, int, range], None],
         starts: Mapping[TopicPartition, int] = {},
+        recall: Recall | None = None,
     ) -> None:
         """Each topic comes with its queue. `on_loss` is told how many of a range were deleted before they were read.
 
-        A partition with no commit is read from its offset in `starts`, or else from its beginning.
+        A partition with no commit is read from where `recall` says, or its offset in `starts`, or else its beginning.
         """
         self._starts = dict(starts)
+        self._recall = recall
         self._on_loss = on_loss
         self._survey_due = WakeUp()
         self._member = member
@@ -154,7 +160,9 @@ class Source:
     async def _take_up(self, assignment: list[TopicPartition]) -> None:
         try:
             commits = await self._member.committed(assignment)
-        except (KafkaError, TimeoutError) as error:
+            missing = [at for at in assignment if at not in commits]
+            recalled = await self._recall(missing) if missing and self._recall else {}
+        except (KafkaError, InferbusError, TimeoutError) as error:
             if isinstance(error, FORBIDDEN):
                 raise
             log.warning("cannot read the committed offsets yet: %r", error)
@@ -165,7 +173,7 @@ class Source:
         for at in assignment:
             commit, kept = commits.get(at), before.get(at)
             is_kept = kept and kept.is_current(commit)
-            self._partitions[at] = kept if kept and is_kept else PartitionOffsets(at, commit, self._topics[at.topic])
+            self._partitions[at] = kept if kept and is_kept else self._new_partition(at, commit, recalled.get(at))
             if (start := self._starts.pop(at, None)) is not None and self._partitions[at].next_offset is None:
                 self._partitions[at].pass_gap(start)
         self._member.start_at({each.at: each.next_offset or 0 for each in self.partitions})
@@ -180,6 +188,15 @@ class Source:
                 numbers.get(topic, "none" if place else "none: other replicas have them all"),
             )
         self._revoke([each for each in before.values() if self._partitions.get(each.at) is not each])
+
+    def _new_partition(
+        self, at: TopicPartition, commit: Checkpoint | None, recalled: Checkpoint | None
+    ) -> PartitionOffsets:
+        if recalled:
+            log.info("Kafka has forgotten the commit in %s-%d; going on from its copy, at offset %d", *at, recalled[0])
+        partition = PartitionOffsets(at, commit or recalled, self._topics[at.topic])
+        partition.committed = commit  # so that what was recalled is committed again
+        return partition
 
     def _pass_deleted(
         self, starts: Mapping[TopicPartition, int], fetched: Mapping[TopicPartition, list[Record]]

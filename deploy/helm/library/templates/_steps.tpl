@@ -73,5 +73,11 @@ The first step reads the source, and the last calls the hooks.
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (without $owed $source) "config" (dict "max.message.bytes" 16777216)) }}
 {{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".control")) "partitions" 1 "config" $compact) }}
+{{- $isExact := false }}
+{{- range .settings.stages | default (list .settings) }}{{ if eq (toString .delivery) "exactly-once" }}{{ $isExact = true }}{{ end }}{{ end }}
+{{- if $isExact }}
+{{- $often := dict "cleanup.policy" "compact" "segment.ms" 600000 }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".checkpoints")) "partitions" 1 "config" $often) }}
+{{- end }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".replayed")) "partitions" 1 "config" (dict "retention.ms" -1)) }}
 {{- end -}}
