@@ -15,12 +15,13 @@ from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
 from inferbus.service.wiring import Assembly
-from inferbus_schemas.control import Cancel, Loss, Pause, Problem
+from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Share
 
 log = logging.getLogger(__name__)
 
 REPORT_INTERVAL = 0.5
 LAYOUT_REPEAT = 600.0  # in case the topic was made anew
+UNCLAIMED_SHARE_KEPT = 3 * LAYOUT_REPEAT  # any replica that has the variant will have said so by then
 RETRY_INTERVAL = 5.0
 UNREPORTED = "`inferbus status` will lack its reports, and no copy of its commits will be kept"
 
@@ -39,6 +40,7 @@ class Control:
         self.why_unread = "Kafka has not answered"
         self._is_live = self._was_refused = False
         self._layout_at = -inf
+        self._claimed_at: dict[str, float] = {}  # when each variant was last heard of
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def known_state(self) -> ControlState | None:
@@ -47,6 +49,11 @@ class Control:
 
     def hear(self, records: Sequence[Record]) -> None:
         entries = self.state.apply(records)
+        for entry in entries:
+            if isinstance(entry, Layout):
+                self._claimed_at |= {each.name: monotonic() for each in entry.variants}
+            elif isinstance(entry, Share):
+                self._claimed_at[entry.variant] = monotonic()
         if self._is_live and records:
             self._obey()
             if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
@@ -109,6 +116,7 @@ class Control:
         if now >= self._layout_at + LAYOUT_REPEAT:
             self._layout_at = now
             news.append(message_for(self.topic, self._layout))
+        news += self._unclaimed_shares(now)
         while (traffic := self._assemblies[0].traffic) and traffic.unreported:
             news.append(message_for(self.topic, traffic.unreported.pop()))
         for assembly in self._assemblies:
@@ -124,6 +132,15 @@ class Control:
                 del self._reported[assembly]
                 news.append(message_for(self.topic, reported, deletes=True))
         return news
+
+    def _unclaimed_shares(self, now: float) -> list[Message]:
+        """Deletes the shares of variants that no replica has any more, or a later one of that name would get them."""
+        own = {each.name for each in self._layout.variants}
+        return [
+            message_for(self.topic, share, deletes=True)
+            for share in self.state.shares
+            if share.variant not in own and now >= self._claimed_at[share.variant] + UNCLAIMED_SHARE_KEPT
+        ]
 
     def _new_losses(self, own: dict[str, Loss]) -> list[Message]:
         """Adds to each partition's total. `own` has the totals that we wrote, which may not have come back yet."""
