@@ -24,7 +24,7 @@ def skeleton(text: bytes) -> bytes:
 
 def has_long_number(text: bytes) -> bool:
     """Says, far sooner than a pattern would, whether the JSON may hold an integer of 16 digits or more."""
-    return _LONG_RUN in text.translate(_AS_ZEROS)
+    return text.translate(_AS_ZEROS).find(_LONG_RUN) >= 0
 
 
 def may_be_rounded(array: bytes) -> bool:

@@ -65,7 +65,7 @@ class Sharing:
             raise NotYetShared
         for name in fields:  # the single requests may all have been one caller's
             for text in (match[0] for match in _STRING.finditer(given[name]) if not match[1] and len(match[0]) > 2):
-                if 0 < sum(text in query.body for query in queries) < len(queries):
+                if 0 < sum(_holds(query.body, text) for query in queries) < len(queries):
                     raise not_shared(name, "repeats a part of one request")
 
     def _hashes(self, fields: Mapping[str, bytes]) -> dict[str, int]:
@@ -79,6 +79,12 @@ def _check(fields: dict[str, int], seen: _Seen, queries: Sequence[Query]) -> Non
         raise not_shared(min(differing), "is not what a single request gets")
     if fields and len(seen.bodies) < WITNESSES and not all(hash(query.body) in seen.bodies for query in queries):
         raise NotYetShared
+
+
+def _holds(body: bytes, text: bytes) -> bool:
+    """Says whether a request has that JSON string. A V2 request for gRPC has it after its length."""
+    bare = text[1:-1]
+    return text in body or len(bare).to_bytes(4, "little") + bare in body
 
 
 def _differences(one: dict[str, int], other: dict[str, int]) -> set[str]:

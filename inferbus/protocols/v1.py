@@ -60,8 +60,9 @@ class V1(RestProtocol):
 def prepare_instances(target: Target, body: bytes, *, mergeable: bool) -> Query:
     """Requests merge only if their rows are alike and all their other fields are the same."""
     # The commonest request is a few rows of numbers. Their type is in the punctuation, which repeats.
-    is_short = mergeable and len(body) < 2048 and not rows.has_long_number(body)
-    if is_short and (kind := _type_of_numbers(body.translate(None, b"0123456789-"))):
+    punctuation = body.translate(None, b"0123456789-") if mergeable and len(body) < 2048 else b""
+    kind = punctuation and _type_of_numbers(punctuation)
+    if kind and (len(body) - len(punctuation) < 16 or not rows.has_long_number(body)):
         try:
             if instances := _ONLY_INSTANCES.decode(body).instances:
                 return Query(target, body, media.JSON, (target, kind), len(instances), (instances, _NO_FIELDS))

@@ -12,6 +12,7 @@ from inferbus.config import ModelSettings
 from inferbus.errors import InvalidRequest
 from inferbus.protocols import make_protocol
 from inferbus.protocols.base import Reply, Unsplittable
+from inferbus.protocols.sharing import WITNESSES, Sharing
 from inferbus.protocols.v2.codec import response_from_json
 
 
@@ -181,6 +182,20 @@ def test_only_an_integer_that_could_be_rounded_makes_a_request_go_alone(row, mer
 )
 def test_each_protocol_names_the_fields_that_it_does_not_define(name, answer, fields):
     assert sorted(protocol_for(name).other_fields(reply(answer))) == fields
+
+
+def test_an_echo_of_one_request_is_found_in_raw_tensors_too():
+    protocol = make_protocol("m", ModelSettings(url="grpc://127.0.0.1:1", protocol="v2", max_batch=64))
+
+    def query(*texts):
+        return prepare(protocol, {"inputs": [{"name": "x", "shape": [1, 2], "datatype": "BYTES", "data": texts}]})
+
+    sharing, echo = Sharing([]), {"parameters.echo": b'"ann"'}
+    for n in range(WITNESSES):
+        sharing.hear_single(query("ann", str(n)), echo)
+    sharing.check_merged([query("ann", "a"), query("ann", "b")], echo)
+    with pytest.raises(Unsplittable, match="repeats a part of one request"):
+        sharing.check_merged([query("ann", "a"), query("bob", "b")], echo)
 
 
 def test_a_v2_reply_has_the_same_other_fields_in_protobuf_as_in_json():
