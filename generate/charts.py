@@ -197,7 +197,8 @@ def _lines(values: type[BaseModel], indent: str) -> Iterator[str]:
 
 
 def _schema(values: type[BaseModel]) -> Object:
-    schema, config = model_schema(values), config_schema()
+    # Helm would hand on `version: 1.10` as 1.1, which is another version.
+    schema, config = model_schema(values), config_schema(number_as_text="integer")
     schema["definitions"] |= config.pop("definitions")
     if "stages" in schema["properties"]:
         schema["properties"]["stages"]["additionalProperties"] = {"$ref": "#"}

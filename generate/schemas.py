@@ -106,15 +106,18 @@ def model_schema(model: type[BaseModel]) -> dict[str, Any]:
     return portable
 
 
-def config_schema() -> dict[str, Any]:
+def config_schema(number_as_text: str = "number") -> dict[str, Any]:
+    """`number_as_text` is the JSON type of the numbers that may stand for text."""
     schema: dict[str, Any] = model_schema(Config) | {"patternProperties": {"^x-": {}}}
     for section in schema["definitions"].values():
-        section["properties"] = {name: _as_written(value) for name, value in section["properties"].items()}
+        section["properties"] = {
+            name: _as_written(value, number_as_text) for name, value in section["properties"].items()
+        }
     schema["definitions"]["variable"] = {"type": "string", "pattern": r"\$\{"}
     return schema
 
 
-def _as_written(setting: dict[str, Any]) -> dict[str, Any]:
+def _as_written(setting: dict[str, Any], number_as_text: str) -> dict[str, Any]:
     """A file may give any value as `${VAR}`, and a name as a number."""
     if "$ref" in setting:
         return {"$ref": setting["$ref"]}
@@ -122,7 +125,7 @@ def _as_written(setting: dict[str, Any]) -> dict[str, Any]:
     forms = setting.pop("anyOf", [setting])
     if any(form.get("type") in ("array", "object") for form in forms):
         return notes | {"anyOf": forms}
-    forms = [{"type": ["string", "number"]} if form == {"type": "string"} else form for form in forms]
+    forms = [{"type": ["string", number_as_text]} if form == {"type": "string"} else form for form in forms]
     return notes | {"anyOf": [*forms, {"$ref": "#/definitions/variable"}]}
 
 

@@ -57,7 +57,7 @@ def test_the_options_agree_with_the_services_own_names_and_times(tmp_path, monke
         config = config_in(manifests, tmp_path)
         topics, step = config.topics("fraud"), forwarder_step(config, "fraud")
         assert set(step.writes) == {*topics.all, topics.started, topics.hook("callback"), "Fraud_Audit"}
-        optional = {topics.control, topics.replayed, topics.hook_dead_letter("callback")}
+        optional = {topics.control, topics.replayed, topics.hook_dead_letter("callback")} | {topics.checkpoints}
         assert made(manifests) == set(step.writes) - {topics.errors} | optional
         assert watched(manifests) == {(step.reads, step.group), topics.of_hook("callback")}
     (pod,) = pods(manifests)
@@ -179,6 +179,7 @@ def test_a_probe_of_another_kind_replaces_the_charts():
     [
         ("forwarder", {"config": {"models": {"digits": {"max_bach": 4}}}}, "max_bach"),
         ("forwarder", {"config": {"models": {"other": {"url": "http://other"}}}}, "choose it with `name`"),
+        ("forwarder", {"config": {"models": {"digits": {"version": 1.10}}}}, "digits/version"),
         ("forwarder", {"replica": 3}, "replica"),
         ("forwarder", {"image": {"tag": 1.10}}, "image.tag was read as the number 1.1,"),
         ("batch", {"image": {"tag": 12345678901234567890}}, "put it in quotes"),
