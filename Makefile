@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # The release that `make chaos` upgrades from.
-RELEASE := e6bc5e2
+RELEASE := a10d78b
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 

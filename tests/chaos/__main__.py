@@ -37,10 +37,11 @@ grew = not release and quarters[3] > MOST_GROWTH * max(quarters[:2])
 print(f"{given.delivery}: {report.acknowledged:,} requests acknowledged, {len(faults)} faults")
 print(f"{report.errors:,} ended as errors, {report.repeated:,} had more than one outcome")
 print(f"{report.cancelled:,} were cancelled, and variants served {report.served_by}")
+print(f"the table has {report.table_keys:,} keys, and {report.superseded:,} replayed changes were superseded")
 print(f"most resident MB of the oldest process, by quarter: {', '.join(f'{each:.0f}' for each in quarters)}")
 print(f"most resident MB of any process: {max(map(max, weights)):.0f}")
 for promise, numbers in report.broken.items():
-    print(f"BROKEN: {promise}: {len(numbers):,} requests, such as {numbers[:5]}")
+    print(f"BROKEN: {promise}: {len(numbers):,}, such as {numbers[:5]}")
 for log in report.crashes:
     print(f"BROKEN: a service ended by itself:\n{log}")
 if report.broken or report.crashes or grew:

@@ -120,6 +120,14 @@ def cancelled(world, dice):
     world.command("mixed", Pause(False, 0, queue="bulk"))
 
 
+def replayed(world, dice):
+    """Most of the dead letters are of changes that newer ones have superseded."""
+    world.set_mood("healed")
+    world.replay()
+    time.sleep(dice.uniform(0, 2))
+    world.set_mood("well")
+
+
 def traffic_moved(world, dice):
     world.command("mixed", Share("canary", dice.choice([10, 50, 100]), round(time.time() * 1000)))
 
@@ -144,6 +152,7 @@ FAULTS = {
     "model cut off": (lambda world, dice: cut_off(world, dice, [world.model_link]), 1),
     "paused and resumed": (paused, 1),
     "cancelled": (cancelled, 1),
+    "replayed": (replayed, 2),
     "traffic moved": (traffic_moved, 1),
     "upgrade": (rollout(to_release=False), 0),
     "rollback": (rollout(to_release=True), 0),

@@ -22,7 +22,7 @@ class Model:
         if self.mood == "garbled" and random.random() < 0.5:
             garbage = random.choice([b'{"predictions": [1, ', b"\xff\x00"])
             return web.Response(body=garbage, content_type="application/json")
-        if any(map(is_poison, rows)):
+        if any(map(is_poison, rows)) or (min(rows) < 0 and self.mood != "healed"):
             return web.json_response({"error": "poison"}, status=400)
         return web.json_response({"predictions": [row + 1 for row in rows]})
 

@@ -9,7 +9,9 @@ from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.load import key_of, row_of
 from tests.chaos.run import run
+from tests.chaos.tables import differences, overwritten
 from tests.support.service import Service
+from tests.support.topics import Seen, as_bytes
 from tests.support.waiting import wait_for
 
 # A forwarder that commits what it has fetched, finished or not.
@@ -32,6 +34,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
         "service cut off from Kafka",
         "results refused",
         "broker killed",
+        "replayed",
         "model down",
         "SIGTERM",
     ]
@@ -39,7 +42,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
         report = run(cluster, tmp_path, delivery, faults, Random(1), rate=200, replicas=2)
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
-    assert report.served_by.keys() >= {"main", "canary"}
+    assert report.served_by.keys() >= {"main", "canary"} and report.table_keys > 50 and report.superseded > 0
 
 
 def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):
@@ -93,3 +96,17 @@ def test_the_checker_names_each_broken_promise(results, broken):
     for message in results:
         checker.see(message)
     assert checker.broken_promises() == broken
+
+
+def changes(*values, offsets=range(9)):
+    ids = ({"inferbus-id": b"customers-0-%d" % offset} for offset in offsets)
+    return [Seen(b"k", as_bytes(value), id, 0, 0) for value, id in zip(values, ids, strict=False)]
+
+
+def test_the_table_checker_sees_an_old_score_a_revived_row_and_a_wrong_order():
+    old, new = {"row": 1, "open": True}, {"row": 5, "open": True}
+    assert not differences(changes(old, new), changes(2, 6), "table") and not overwritten(changes(2, 6))
+    assert differences(changes(old, new), changes(6, 2), "table") == [b"k"]
+    assert differences(changes(old, None), changes(None, 2), "table") == [b"k"]
+    assert differences(changes(old, new | {"open": False}), changes(2), "table") == [b"k"]
+    assert overwritten(changes(6, 2, 6, offsets=[1, 0, 1])) == [b"k"]

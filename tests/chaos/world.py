@@ -16,15 +16,21 @@ from confluent_kafka.admin import AclBinding, AclBindingFilter, NewPartitions, N
 from inferbus.control.state import message_for
 from inferbus.runtime.processes import Child, free_port
 from tests.chaos.link import Link
+from tests.chaos.tables import MAPPING, SOURCE, settings_for
 from tests.support.bus import Bus
 from tests.support.service import INFERBUS
 from tests.support.waiting import wait_for
 
 FORWARDER = "forwarder", "single"
 STAGES = ("stage", "chain", "first"), ("stage", "chain", "second")
-# The earliest release can run none of these, nor read their config.
-NEWER = [("forwarder", "enricher"), ("forwarder", "mixed"), ("stage", "fan", "look"), ("stage", "fan", "items")]
-NEWER_READS = [
+OTHERS = [("forwarder", "enricher"), ("forwarder", "mixed"), ("stage", "fan", "look"), ("stage", "fan", "items")]
+# The last release does not keep a table right, so an upgrade runs without these.
+TABLES = [("forwarder", "table"), ("stage", "tables", "once"), ("stage", "tables", "twice")]
+TABLE_READS = [
+    *((f"inferbus.{name}", topic) for name in ("table", "tables") for topic in (SOURCE, f"inferbus.{name}.requests")),
+    ("inferbus.tables.stage.twice", "inferbus.tables.stage.twice"),
+]
+READS = [
     ("inferbus.enricher", "orders"),
     ("inferbus.fan", "inferbus.fan.requests"),
     ("inferbus.fan.stage.items", "inferbus.fan.stage.items"),
@@ -33,8 +39,6 @@ NEWER_READS = [
         for group in ("inferbus.mixed", "inferbus.mixed.shadow.copy")
         for topic in ("inferbus.mixed.requests", "inferbus.mixed.requests.bulk")
     ),
-]
-READS = [
     ("inferbus.single", "inferbus.single.requests"),
     ("inferbus.chain", "inferbus.chain.requests"),
     ("inferbus.chain.stage.second", "inferbus.chain.stage.second"),
@@ -53,6 +57,7 @@ EVENTS = {
         },
     ],
 }
+COMPACTED = {"cleanup.policy": "compact", "segment.ms": "20000", "min.cleanable.dirty.ratio": "0.01"}
 QUEUES = {"bulk": {"priority": -1}}
 FAN_OUT = [
     {"name": "look", "parallel": [{"name": "left"}, {"name": "right"}, {"name": "spare", "optional": True}]},
@@ -74,9 +79,8 @@ class World:
         self.crashes = []
         self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
-        self._wanted = [FORWARDER] * replicas + list(STAGES)
-        self._wanted += [] if release else [(*command, "--config=newer.yaml") for command in NEWER]
-        self._reads = READS + ([] if release else NEWER_READS)
+        self._wanted = [FORWARDER] * replicas + list(STAGES) + OTHERS + ([] if release else TABLES)
+        self._reads = READS + ([] if release else TABLE_READS)
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
         self._stop = threading.Event()
@@ -88,12 +92,17 @@ class World:
             "models": {"single": step},
             "pipelines": {"chain": {"stages": [step | {"name": name} for *_, name in STAGES]}},
         }
-        (folder / "inferbus.yaml").write_text(json.dumps(config))
         spare = {"url": f"http://127.0.0.1:{self._port}", "fallback": True}  # which is never cut off
         variants = {"canary": {"share": "30%"}, "copy": {"shadow": "100%"}, "spare": spare}
-        config["models"] = {"enricher": step | EVENTS, "mixed": step | {"queues": QUEUES, "variants": variants}}
-        config["pipelines"] = {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
-        (folder / "newer.yaml").write_text(json.dumps(config))
+        config["models"] |= {"enricher": step | EVENTS, "mixed": step | {"queues": QUEUES, "variants": variants}}
+        config["pipelines"] |= {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
+        plain = {name: value for name, value in step.items() if name != "ordering"} | MAPPING
+        twice = {"name": "twice", "when": "request.twice", "input": "{instances: [once]}"}
+        if not release:
+            config["models"]["table"] = plain | settings_for("table")
+            stages = [plain | {"name": "once"}, plain | twice]
+            config["pipelines"]["tables"] = {"stages": stages} | settings_for("tables")
+        (folder / "inferbus.yaml").write_text(json.dumps(config))
         del self.bus.env["INFERBUS_BOOTSTRAP"]
         self.bus.env |= {
             "INFERBUS_KAFKA__PARTITIONS": "3",
@@ -104,7 +113,7 @@ class World:
 
     def __enter__(self):
         self.start_model()
-        self._ask(lambda admin: admin.create_topics([NewTopic("orders", 3)]))
+        self._ask(lambda admin: admin.create_topics([NewTopic("orders", 3), NewTopic(SOURCE, 3, config=COMPACTED)]))
         for command in self._wanted:
             self.start(command, self.release)
         for service in self.services:
@@ -152,6 +161,11 @@ class World:
         message = message_for(f"inferbus.{name}.control", entry)
         self.bus.producer.produce(message.topic, message.value, message.key)
         self.bus.flush()
+
+    def replay(self):
+        """Says whether both commands got through, which they may not while Kafka recovers from a fault."""
+        commands = [self.bus.start("replay", name) for name in ("table", "tables")]
+        return [command.process.wait(300) for command in commands] == [0, 0]
 
     def add_partition(self, topic):
         self._ask(lambda admin: admin.create_partitions([NewPartitions(topic, len(self._partitions(topic)) + 1)]))
