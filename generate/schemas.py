@@ -45,7 +45,7 @@ class Topic(NamedTuple):
 
 
 _BOTH = "receive", "send"
-_ON_REQUESTS, _ON_LETTERS = (*h.ON_REQUESTS, h.EVENT), (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
+_ON_REQUESTS, _ON_LETTERS = (*h.ON_REQUESTS, h.EMIT, h.EVENT, h.REPLAY), (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
 TOPICS = {
     "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), _ON_REQUESTS),
     "queues": Topic("{name}.requests.{queue}", "With `queues`: one's requests.", None, ("receive",), _ON_REQUESTS),
@@ -53,11 +53,11 @@ TOPICS = {
     "deadLetters": Topic("{name}.dead-letter", "Each failed request as it came.", None, ("send",), _ON_LETTERS),
     "source": Topic(
         "{source}", "With `source`: someone else's events. It is never written to.", None, ("receive",),
-        ("traceparent",), "An event in `source.format`. A tombstone is skipped.", is_ours=False,
+        ("traceparent",), "An event in `source.format`. A tombstone deletes its key.", is_ours=False,
     ),
     "emitted": Topic(
         "{emit}", "With `emit`: a plain record for an outcome.", None, ("send",),
-        (h.ID,), "The entry's `value`, in its `format`.", is_ours=False,
+        (h.ID,), "The entry's `value`, in its `format`, or a tombstone.", is_ours=False,
     ),
     "shadow": Topic("{name}.shadow", "With a shadow variant: its outcomes.", "result", ("send",), (h.ID, h.STATUS)),
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
@@ -73,7 +73,7 @@ TOPICS = {
     "hooks": Topic("{name}.hook.{hook}", "What your own hook is owed, as in the request log.", "hook-event", _BOTH),
     "stages": Topic(
         "{name}.stage.{stage}", "Requests for a pipeline's later stages. A queue adds `.QUEUE`.", None, _BOTH,
-        (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT),
+        (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT, h.REPLAY, h.PASS),
     ),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),

@@ -99,7 +99,7 @@ def test_the_request_that_blocks_other_keys_is_named(sim, model, timeout):
     forwarder = sim.forwarder(model, ordering="key", timeout=timeout)
     sim.wait(10)
 
-    assert f"request 'hung' at {sim.requests}-0-0, with the key 'hot', blocks" in forwarder.problem
+    assert f"request 'hung' at {sim.requests}-0-0 blocks" in forwarder.problem
     assert sim.log.count("blocks its partition") == 1
     assert ["request 'hung'" in problem.message for problem in sim.control().problems(sim.now_ms)] == [True]
     model.release()

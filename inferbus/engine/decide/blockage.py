@@ -36,8 +36,7 @@ class Blockage:
 def _words(record: Record) -> str:
     request_id, position = h.find(record.headers, h.ID), position_of(record)
     named = f"{h.as_text(request_id)!r:.100} at {position}" if request_id else position
-    key = "" if record.key is None else f", with the key {h.as_text(record.key)!r:.100},"
     return (
-        f"request {named}{key} blocks its partition: those that `ordering` keeps behind it fill the memory, "
+        f"request {named} blocks its partition: those that `ordering` keeps behind it fill the memory, "
         "so no more are read until it ends. Lower `timeout`, or raise max_pending"
     )

@@ -32,11 +32,20 @@ The first step reads the source, and the last calls the hooks.
   "hooks" (ternary (include "inferbus.hooks" . | fromJson).read list .isLast) | toJson -}}
 {{- end -}}
 
+{{/* As JSON: the settings of a step, and those of all the branches and variants within it. */}}
+{{- define "inferbus.callees" -}}
+{{- $all := list . -}}
+{{- range concat (.parallel | default list) (values (.variants | default dict)) -}}
+{{- $all = include "inferbus.callees" . | fromJsonArray | concat $all -}}
+{{- end -}}
+{{- toJson $all -}}
+{{- end -}}
+
 {{/* A forwarder or a stage. It also takes a part's `values` and `args`, and may have `others` that its pods serve too. */}}
 {{- define "inferbus.step" -}}
 {{- $function := "" }}{{ $grace := 0 }}{{ $readers := list -}}
 {{- range prepend (.others | default list) . -}}
-{{- range concat (list .step) (.step.parallel | default list) (values (.step.variants | default dict)) }}{{ $function = or $function .function }}{{ end -}}
+{{- range include "inferbus.callees" .step | fromJsonArray }}{{ $function = or $function .function }}{{ end -}}
 {{- $grace = include "inferbus.grace" .step | atoi | max $grace -}}
 {{- $readers = include "inferbus.reader" . | fromJson | append $readers -}}
 {{- end -}}
@@ -59,18 +68,23 @@ The first step reads the source, and the last calls the hooks.
 {{- range include "inferbus.queues" $ | fromJsonArray }}{{ $plain = append $plain (print $topic .) }}{{ end -}}
 {{- end -}}
 {{- range .settings.stages | default (list .settings) -}}
-{{- range .variants }}{{ if hasKey . "shadow" }}{{ $plain = append $plain (print $stem ".shadow") }}{{ end }}{{ end -}}
+{{- range include "inferbus.callees" . | fromJsonArray }}{{ if hasKey . "shadow" }}{{ $plain = append $plain (print $stem ".shadow") }}{{ end }}{{ end -}}
 {{- end -}}
 {{- if .settings.track_started }}{{ $plain = append $plain (print $stem ".started") }}{{ end -}}
-{{- $emits := .settings.emit | default list -}}
+{{- /* Unless the source says whether it is a table, only the service can find out, so it makes the emitted topics. */ -}}
+{{- $isTable := empty .settings.source | ternary false (.settings.source | default dict).table | toString | lower -}}
+{{- $emits := .settings.emit | default list }}{{ $tables := list -}}
 {{- range kindIs "map" $emits | ternary (list $emits) $emits -}}
-{{- $plain = append $plain (include "inferbus.text" .topic) -}}
+{{- if eq $isTable "true" }}{{ $tables = append $tables (include "inferbus.text" .topic) }}{{ end -}}
+{{- if eq $isTable "false" }}{{ $plain = append $plain (include "inferbus.text" .topic) }}{{ end -}}
 {{- end -}}
 
 {{- /* Strimzi would take over the source's partitions and config, even if it were named here only by mistake. */ -}}
 {{- $source := (.settings.source | default dict).topic | include "inferbus.text" -}}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (without $plain $source)) }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (without $owed $source) "config" (dict "max.message.bytes" 16777216)) }}
+{{- $asTable := dict "cleanup.policy" "compact" "delete.retention.ms" 1209600000 }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $tables $source) "config" $asTable) }}
 {{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".control")) "partitions" 1 "config" $compact) }}
 {{- $isExact := false }}
