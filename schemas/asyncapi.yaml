@@ -37,7 +37,11 @@ channels:
               type: string
             inferbus-payload:
               type: string
+            inferbus-emit:
+              type: string
             inferbus-event:
+              type: string
+            inferbus-replay:
               type: string
   queues:
     address: '{prefix}.{name}.requests.{queue}'
@@ -72,7 +76,11 @@ channels:
               type: string
             inferbus-payload:
               type: string
+            inferbus-emit:
+              type: string
             inferbus-event:
+              type: string
+            inferbus-replay:
               type: string
   results:
     address: '{prefix}.{name}.results'
@@ -128,7 +136,7 @@ channels:
     messages:
       record:
         payload:
-          description: An event in `source.format`. A tombstone is skipped.
+          description: An event in `source.format`. A tombstone deletes its key.
         headers:
           type: object
           properties:
@@ -142,7 +150,7 @@ channels:
     messages:
       record:
         payload:
-          description: The entry's `value`, in its `format`.
+          description: The entry's `value`, in its `format`, or a tombstone.
         headers:
           type: object
           properties:
@@ -314,6 +322,10 @@ channels:
             inferbus-carried:
               type: string
             inferbus-event:
+              type: string
+            inferbus-replay:
+              type: string
+            inferbus-pass:
               type: string
   latency:
     address: '{prefix}.{name}.latency'

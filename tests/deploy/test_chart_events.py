@@ -10,6 +10,7 @@ from inferbus.config.steps import CHECKPOINTS_CONFIG, all_steps, stage_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
 from inferbus.service.hooks import hook_parts
+from inferbus.table.source import TABLE_CONFIG
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
 from tests.support.kubernetes import pods
 from tests.support.stub import rows
@@ -87,7 +88,8 @@ def test_a_source_that_keda_cannot_name_is_refused(chart):
 )
 def test_strimzi_makes_what_is_written_and_not_the_source(chart, emit, tmp_path):
     hooks = {"custom": {"audit": "a:b"}, "request_log": "log"}
-    settings = setting(chart, emit=emit, hooks=hooks, track_started=True, allow={"callbacks": ["http://a"]})
+    own = {"emit": emit, "source": {"table": False}, "track_started": True, "allow": {"callbacks": ["http://a"]}}
+    settings = setting(chart, hooks=hooks, **own)
     manifests = render(chart, "events", settings)
 
     config = config_in(manifests, tmp_path)
@@ -116,9 +118,21 @@ def test_strimzi_makes_the_topic_for_copies_of_commits_only_with_exactly_once(ch
 
 
 @BOTH
+@pytest.mark.parametrize("source", [{"table": True}, {}])
+def test_strimzi_compacts_what_a_table_emits_and_leaves_the_service_a_source_that_does_not_say(chart, source):
+    manifests = render(chart, "events", setting(chart, source=source, emit=[{"topic": "out"}]))
+    configs = [
+        each["spec"]["config"] for each in of_kind(manifests, "KafkaTopic") if each["spec"]["topicName"] == "out"
+    ]
+    assert [{name: str(value) for name, value in each.items()} for each in configs] == (
+        [TABLE_CONFIG] if source else []
+    )
+
+
+@BOTH
 def test_strimzi_makes_neither_a_source_that_is_also_written_nor_a_topic_named_by_a_variable(chart):
     emit = [{"topic": "theirs"}, {"topic": "${OUT}"}]
-    settings = setting(chart, source={"topic": "theirs"}, emit=emit, hooks={"request_log": "theirs"})
+    settings = setting(chart, source={"topic": "theirs", "table": False}, emit=emit, hooks={"request_log": "theirs"})
 
     assert not made(render(chart, "events", settings)) & {"theirs", "${OUT}"}
 
