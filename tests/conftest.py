@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import signal
+from contextlib import contextmanager
 
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
@@ -67,12 +68,24 @@ def stub():
 
 
 @pytest.fixture
-def sim(monkeypatch, caplog):
-    """Like `bus`, but in this process and on a fake clock."""
+def new_sim(monkeypatch, caplog):
+    """For a test that needs one simulated bus after another."""
+
+    @contextmanager
+    def simulated():
+        with asyncio.Runner(loop_factory=FakeClockLoop) as runner, monkeypatch.context() as clocks:
+            runner.get_loop().take_over_clocks(clocks)
+            yield SimulatedBus(runner.get_loop(), f"m{secrets.token_hex(4)}", caplog)
+
     caplog.set_level(logging.INFO, "inferbus")
-    with asyncio.Runner(loop_factory=FakeClockLoop) as runner:
-        runner.get_loop().take_over_clocks(monkeypatch)
-        yield SimulatedBus(runner.get_loop(), f"m{secrets.token_hex(4)}", caplog)
+    return simulated
+
+
+@pytest.fixture
+def sim(new_sim):
+    """Like `bus`, but in this process and on a fake clock."""
+    with new_sim() as bus:
+        yield bus
 
 
 @pytest.fixture

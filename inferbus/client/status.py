@@ -8,7 +8,6 @@ from difflib import get_close_matches
 import msgspec
 
 from inferbus.client import diagnosis
-from inferbus.client.backlog import Backlog, read_backlog
 from inferbus.client.diagnosis import Reason
 from inferbus.client.names import names_among
 from inferbus.client.stage_status import StageStatus, latest_reports, summarise
@@ -18,6 +17,7 @@ from inferbus.config.topics import waiting_part
 from inferbus.control.state import ControlState
 from inferbus.control.topic import read_control
 from inferbus.errors import InferbusError
+from inferbus.kafka.backlog import Backlog, read_backlog
 from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.reader import open_reader
 from inferbus.runtime.clock import epoch_ms

@@ -9,12 +9,12 @@ from time import monotonic
 from inferbus.config import Topics
 from inferbus.control.state import PROBLEM_REPEAT, ControlState, message_for
 from inferbus.engine.decide.cancels import Cancels
-from inferbus.engine.ports import Writer
+from inferbus.engine.health import joined
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
-from inferbus.service.wiring import Assembly
+from inferbus.service.assembly import Assembly
 from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Share
 
 log = logging.getLogger(__name__)
@@ -27,14 +27,14 @@ UNREPORTED = "`inferbus status` will lack its reports, and no copy of its commit
 
 
 class Control:
-    def __init__(self, topics: Topics, assemblies: Sequence[Assembly], writer: Writer) -> None:
+    def __init__(self, topics: Topics, assemblies: Sequence[Assembly]) -> None:
         """Commands are for the first engine and its shadows. The others are hooks, which finish what they are owed."""
         self.topic = topics.control
         self._layout = topics.layout
         self._assemblies = assemblies
         self._obeying = [assemblies[0], *(each for each in assemblies if each.is_shadow)]
         self._cancels: list[Cancel] = []
-        self._writer = writer
+        self._writer = assemblies[0].writer
         self.state = ControlState()
         self.is_awaited = True  # no call may be made until it is known whether there is a pause
         self.why_unread = "Kafka has not answered"
@@ -86,7 +86,7 @@ class Control:
         self._obey_cancels()
         if traffic := self._assemblies[0].traffic:
             for name in traffic.obey(self.state.shares):
-                why = ", since it was taken out" * (name in traffic.taken_out)
+                why = ", since it was taken out" if name in traffic.taken_out else ""
                 log.warning("the variant %s has a share of %g%%%s", name, traffic.percents[name], why)
 
     def _obey_pauses(self) -> None:
@@ -96,7 +96,7 @@ class Control:
             of = f" of the queue {queue}" if queue else ""
             if (pause := pauses.get(queue)) and not was_paused:
                 subject = f"the queue {queue} is " if queue else ""
-                log.warning("%spaused until `inferbus resume`%.200s", subject, f": {pause.reason}" * bool(pause.reason))
+                log.warning("%spaused until `inferbus resume`%.200s", subject, pause.reason and f": {pause.reason}")
             elif was_paused and not pause:
                 log.warning("the pause%s has ended", of)
         for assembly in self._obeying:
@@ -121,12 +121,10 @@ class Control:
             news.append(message_for(self.topic, traffic.unreported.pop()))
         for assembly in self._assemblies:
             stop, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
-            words = stop or ". Also, ".join(filter(None, (remark() for remark in assembly.remarks)))
+            words = stop or joined(remark() for remark in assembly.remarks)
             if words and now >= at + PROBLEM_REPEAT:
-                self._reported[assembly] = (
-                    (problem := Problem(assembly.label, words, epoch_ms(), serves=not stop or assembly.is_shadow)),
-                    now,
-                )
+                problem = Problem(assembly.label, words, epoch_ms(), serves=not stop or assembly.is_shadow)
+                self._reported[assembly] = problem, now
                 news.append(message_for(self.topic, problem))
             elif reported and not words:
                 del self._reported[assembly]

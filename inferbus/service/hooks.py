@@ -18,9 +18,9 @@ from inferbus.hooks.custom import CustomHook
 from inferbus.hooks.handler import GiveUp, Hook, HookHandler
 from inferbus.hooks.hosts import Hosts
 from inferbus.payload.media import Body
+from inferbus.service.assembly import Parts
+from inferbus.service.cluster import Cluster
 from inferbus.service.models import observers_of
-from inferbus.service.run import Service
-from inferbus.service.wiring import Parts
 from inferbus.telemetry import metrics
 
 
@@ -44,23 +44,22 @@ def load_hooks(config: Config, model: str) -> dict[str, Hook]:
     return hooks | ({CALLBACK: CallbackHook(config, model)} if CALLBACK in config.topics(model).hook_names else {})
 
 
-async def add_hook(service: Service, config: Config, model: str, name: str, hook: Hook) -> None:
+async def hook_parts(cluster: Cluster, config: Config, model: str, name: str, hook: Hook) -> list[Parts]:
+    """Returns the parts of the hook's engines, as far as the cluster allows their topics."""
     topics = config.topics(model)
-    service.on_close(hook.close)
-    optional, (waiting, group) = service.optional, topics.of_hook(waiting_part(name))
+    waiting, group = topics.of_hook(waiting_part(name))
     unkept, held_up = f"what the hook {name} gives up on is not kept", "a dead host may hold up others' callbacks"
-    keeps = await optional.offer(topics.hook_dead_letter(name), ROOM_FOR_BOTH_BODIES, unkept)
+    keeps = await cluster.offer(topics.hook_dead_letter(name), ROOM_FOR_BOTH_BODIES, unkept)
     sets_aside = (
         isinstance(hook, CallbackHook)
-        and (hook.has_several_hosts or await optional.has(waiting))  # as an earlier config may have had
-        and await optional.offer(waiting, ROOM_FOR_BOTH_BODIES, held_up)
-        and await optional.may_join(waiting, group, held_up)
+        and (hook.has_several_hosts or await cluster.has(waiting))  # as an earlier config may have had
+        and await cluster.offer(waiting, ROOM_FOR_BOTH_BODIES, held_up)
+        and await cluster.may_join(waiting, group, held_up)
     )
-    for parts in hook_parts(config, model, name, hook, keeps=keeps, sets_aside=sets_aside):
-        await service.add_engine(parts)
+    return parts_of_hook(config, model, name, hook, keeps=keeps, sets_aside=sets_aside)
 
 
-def hook_parts(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
+def parts_of_hook(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
     """With `keeps`, what the hook gives up on is kept. With `sets_aside`, a second engine serves stalled hosts."""
     topics, settings = config.topics(model), _settings_of(config, model)
     patience = config.owner(model).hooks.give_up_after

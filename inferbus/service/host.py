@@ -11,8 +11,8 @@ from inferbus.errors import ConfigError, InferbusError
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.runtime.loop import collect_garbage_rarely, first_of
 from inferbus.runtime.supervisor import next_wait, say_started
+from inferbus.service.assembly import Assembly
 from inferbus.service.endpoints import Answers, OwnAnswers
-from inferbus.service.wiring import Assembly
 from inferbus.telemetry.logs import SERVICE
 from inferbus.telemetry.metrics import RESTARTS
 

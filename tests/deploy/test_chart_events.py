@@ -9,7 +9,7 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import CHECKPOINTS_CONFIG, all_steps, stage_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
-from inferbus.service.hooks import hook_parts
+from inferbus.service.hooks import parts_of_hook
 from inferbus.table.source import TABLE_CONFIG
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
 from tests.support.kubernetes import pods
@@ -43,7 +43,7 @@ def test_keda_watches_the_source_for_the_first_stage_and_the_hooks_for_the_last(
     ]
     for name in topics.hook_names:
         sets_aside = callback.has_several_hosts and name == CALLBACK
-        engines = hook_parts(config, "review", name, callback, keeps=True, sets_aside=sets_aside)
+        engines = parts_of_hook(config, "review", name, callback, keeps=True, sets_aside=sets_aside)
         wanted[-1] |= {(topic, each.group) for each in engines for topic in each.inputs}
     assert [watched([scaled]) for scaled in of_kind(manifests, "ScaledObject")] == wanted
 

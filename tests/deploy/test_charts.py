@@ -10,7 +10,7 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import all_steps, forwarder_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
-from inferbus.service.hooks import hook_parts
+from inferbus.service.hooks import parts_of_hook
 from inferbus_reloader.topics import FleetTopics
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, watched
 from tests.support.kubernetes import CUSTOM_KINDS, pods
@@ -126,7 +126,7 @@ def test_keda_watches_each_topic_that_the_forwarder_and_its_hooks_read(url, allo
     engines = [
         parts
         for name in topics.hook_names
-        for parts in hook_parts(config, "digits", name, callback, keeps=True, sets_aside=waits and name == CALLBACK)
+        for parts in parts_of_hook(config, "digits", name, callback, keeps=True, sets_aside=waits and name == CALLBACK)
     ]
     engines.append(forwarder_step(config, "digits"))
     assert watched(manifests) == {(topic, each.group) for each in engines for topic in each.inputs}

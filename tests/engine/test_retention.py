@@ -22,8 +22,11 @@ def test_a_request_that_cannot_be_served_in_time_is_dropped_with_a_dead_letter(s
     sim.create(sim.requests, retention_ms=RETENTION * 1000)
     settings = {"max_pending": 20, "concurrency": 1, "ordering": ordering}
     if trouble == "a dead next stage":
-        service = sim.pipeline({"a": model, "b": FakeModel()}, {"a": settings, "b": {}})["a"]
-        service.assembly.engine.hold_back(["default"])
+        sim.create(sim.topic("stage.b"))
+        for _ in range(2):
+            sim.send(rows(0), "stuck", topic=sim.topic("stage.b"))
+        (stopped := FakeModel()).stop()
+        service = sim.pipeline({"a": model, "b": stopped}, {"a": settings, "b": {}}, max_lag=1)["a"]
     else:
         service = sim.forwarder(model, queues={"bulk": {}}, **settings).wait_ready()
     if "pause" in trouble:

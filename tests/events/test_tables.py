@@ -168,14 +168,6 @@ def test_on_a_table_a_row_that_is_excluded_is_deleted(sim, model, policy, declar
     assert sim.kafka.topics["scored"].cleanup_policy == ("compact" if is_table else "delete")
 
 
-def replay(sim, letters):
-    """As `inferbus replay` sends an event's dead letter."""
-    for letter in letters:
-        topic = letter.headers["inferbus-source"].decode().rsplit("-", 2)[0].replace("orders", sim.requests)
-        headers = {name: value for name, value in letter.headers.items() if "error" not in name}
-        sim.send(letter.value, topic=topic, key=letter.key, headers=headers | {"inferbus-replay": "replay"})
-
-
 @each_delivery
 @pytest.mark.parametrize("failing", ["", "a", "b"])
 def test_a_replay_neither_overwrites_a_newer_answer_nor_revives_a_deleted_row(sim, delivery, failing):
@@ -193,7 +185,7 @@ def test_a_replay_neither_overwrites_a_newer_answer_nor_revives_a_deleted_row(si
             change(sim, key, value)
     letters = list(sim.dead_letters.wait(3))
     model.behaviour = None
-    replay(sim, letters)
+    sim.replay(letters)
 
     assert history(sim) == {"changed": [11], "deleted": [None], "newest": [13, 3]}
     last = {each.key: each.json["error"] and each.json["error"]["code"] for each in sim.results.to_the_end()}
@@ -207,7 +199,7 @@ def test_a_change_that_comes_while_a_replay_is_at_the_model_wins(sim, model):
     change(sim, "k", 1)
     letters, model.behaviour = list(sim.dead_letters.wait(1)), None
     model.hold(1)
-    replay(sim, letters)
+    sim.replay(letters)
     sim.until(lambda: model.times_called(1) == 2)
     change(sim, "k", 2)
     sim.watch("scored").wait(1)
@@ -227,7 +219,7 @@ def test_a_replay_is_judged_rightly_when_its_change_has_left_the_source(sim, mod
         sim.kafka.topics["orders"].compacted |= {(TopicPartition("orders", 0), offset) for offset in (0, 1)}
     else:
         sim.kafka.delete_records("orders", 0, 3)
-    replay(sim, letters)
+    sim.replay(letters)
     assert history(sim) == {"deleted": [None], "newest": [2]}
 
 

@@ -8,7 +8,6 @@ import httpx
 import pytest
 
 from inferbus.hooks.callback import CallbackHook
-from inferbus.service.hooks import hook_parts
 from tests.support.stub import rows
 
 
@@ -34,18 +33,15 @@ class Receivers:
 
 
 @pytest.fixture
-def hosts():
-    return Receivers()
+def hosts(monkeypatch):
+    receivers = Receivers()
+    transport = httpx.MockTransport(receivers.answer)
+    monkeypatch.setattr(CallbackHook, "_new_client", lambda *_: httpx.AsyncClient(transport=transport))
+    return receivers
 
 
 def serve(sim, model, hosts, **settings):
     sim.forwarder(model, max_batch=64, **settings)
-    hook = CallbackHook(sim.config, sim.name)
-    hook._client = httpx.AsyncClient(transport=httpx.MockTransport(hosts.answer))
-    for topic in ("hook.callback.dead-letter", "hook.callback.waiting"):
-        sim.create(sim.topic(topic))
-    for parts in hook_parts(sim.config, sim.name, "callback", hook, keeps=True, sets_aside=hook.has_several_hosts):
-        sim.serve(sim.config, parts, obeys=False)
     return sim.watch(sim.topic("hook.callback.dead-letter"))
 
 

@@ -1,7 +1,7 @@
 """What the engine counts on from Kafka. Each test runs on the real broker and on the doubles of `sim`."""
 
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
 import pytest
@@ -9,7 +9,8 @@ import pytest
 from inferbus.config import Config, KafkaSettings
 from inferbus.kafka.errors import TOO_LARGE, KafkaError, NotTried, OffsetMetadataTooLargeError
 from inferbus.kafka.records import Message, TopicPartition
-from inferbus.service.run import open_service
+from inferbus.service.cluster import Lifetime, Needs
+from inferbus.service.kafka_cluster import KafkaCluster
 from tests.support.sim.kafka import FakeKafka
 
 
@@ -53,10 +54,12 @@ class World:
 
 @asynccontextmanager
 async def real_world(bus):
-    async with open_service(Config(kafka=KafkaSettings(bootstrap=bus.bootstrap, partitions=1))) as service:
+    async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+        config = Config(kafka=KafkaSettings(bootstrap=bus.bootstrap, partitions=1))
+        cluster = KafkaCluster(config, Lifetime(stack, tasks), None)
 
         def connect(group, own=(), in_order=False):
-            return service.connect(f"{bus.name}.{group}", {topic: {} for topic in own}, in_order=in_order)
+            return cluster.connect(f"{bus.name}.{group}", Needs({topic: {} for topic in own}, in_order))
 
         yield World(bus.requests, partial(bus.create, bus.requests), connect, bus.delete_records)
 

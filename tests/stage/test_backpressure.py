@@ -29,7 +29,7 @@ def offer(sim, models, layout, load, replicas=1):
     for topic in (sim.requests, *(sim.topic(f"stage.{name}") for name in list(stages)[1:])):
         sim.create(topic, replicas)
     services = [*sim.pipeline(models, stages, deadline="2s").values()]
-    services += [sim.stage(index, models) for index in range(len(stages)) for _ in range(replicas - 1)]
+    services += [sim.start_step(index, models) for index in range(len(stages)) for _ in range(replicas - 1)]
     sim.wait(10)
     dice, began, sent, items = Random(1), sim.now_ms, 0, 4 if layout == "each" else 1
     capacity = CAPACITY * replicas / items

@@ -257,7 +257,7 @@ def test_a_crash_or_a_rebalance_between_two_answers_gives_one_whole_outcome(sim,
     for n in range(10):
         sim.send(rows(n), n, partition=n % 2)
     sim.wait(1)
-    sim.stage(0, models)
+    sim.start_step(0, models)
     sim.wait(40)
     first.kill()
     models["b"].release()

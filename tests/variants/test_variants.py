@@ -291,7 +291,7 @@ def test_resume_reaches_a_shadow_that_bad_requests_have_paused(sim, model, other
     forwarder = start(sim, model, other, {"shadow": "100%"})
     sim.send_all({n: rows(n) for n in range(100)})
     sim.wait(30)
-    assert "inferbus resume" in forwarder.shadows[0].problem
+    assert "inferbus resume" in forwarder.assemblies[1].why_not_ready()
     sim.resume()
     assert statuses(sim.watch(sim.topic("shadow")).by_id(100, timeout=120)) == {"error": 100}
 

@@ -3,27 +3,20 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from functools import partial
-from typing import TYPE_CHECKING
 
 from inferbus.config import Config
 from inferbus.config.steps import forwarder_step
-from inferbus.protocols import protocols_of
-from inferbus.service.run import stop_on_signal
-from inferbus.service.steps import serving
+from inferbus.service.run import ALONE, Surroundings, serving, stop_on_signal
 from inferbus.service.wiring import step_parts
-
-if TYPE_CHECKING:
-    from inferbus.service.host import Tenant
 
 log = logging.getLogger(__name__)
 
 
-async def run_forwarder(config: Config, name: str, tenant: "Tenant | None" = None) -> None:
+async def run_forwarder(config: Config, name: str, surroundings: Surroundings = ALONE) -> None:
     settings, topics, step = config.models[name], config.topics(name), forwarder_step(config, name)
-    protocols = protocols_of(step)
+    protocols = surroundings.protocols_of(step)
     parts = step_parts(config, step, protocols)
-    async with serving(config, step, parts, protocols, calls_hooks=True, obeys=settings.control, tenant=tenant):
+    async with serving(config, step, parts, protocols, surroundings, calls_hooks=True, obeys=settings.control):
         log.info("%s → %s → %s", ", ".join(step.inputs), settings.answerer, ", ".join((topics.results, *topics.emits)))
 
 
@@ -36,4 +29,4 @@ async def run_forwarders(config: Config, names: Sequence[str]) -> None:
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:
             await stack.enter_async_context(serve_endpoints(host, settings.http_host, settings.http_port))
-        await host.run(partial(run_forwarder, config))
+        await host.run(lambda name, tenant: run_forwarder(config, name, Surroundings(tenant)))

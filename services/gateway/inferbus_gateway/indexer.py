@@ -5,9 +5,9 @@ import logging
 from contextlib import AsyncExitStack
 from time import monotonic
 
-from inferbus.client.backlog import count_lag
 from inferbus.config import Config, Topics
 from inferbus.errors import InferbusError
+from inferbus.kafka.backlog import count_lag
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe

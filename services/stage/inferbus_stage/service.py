@@ -5,16 +5,13 @@ import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from inferbus.client.backlog import count_lag
 from inferbus.config import Config
 from inferbus.config.steps import stage_step
-from inferbus.kafka.connect import at_start, open_admin
-from inferbus.kafka.reader import Reader, open_reader
-from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
+from inferbus.service.assembly import Parts
 from inferbus.service.handlers import native_format
-from inferbus.service.steps import serving
-from inferbus.service.wiring import Parts, step_parts
+from inferbus.service.run import ALONE, Surroundings, serving
+from inferbus.service.wiring import step_parts
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
 from inferbus_stage.lag import LagLimit
@@ -48,28 +45,19 @@ def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, Mo
     return Stage(parts, pace, clocks, limit, next_stages)
 
 
-async def run_stage(config: Config, name: str, index: int) -> None:
+async def run_stage(config: Config, name: str, index: int, surroundings: Surroundings = ALONE) -> None:
     topics, step, count = config.topics(name), stage_step(config, name, index), len(config.pipelines[name].stages)
-    protocols = protocols_of(step)
+    protocols = surroundings.protocols_of(step)
     parts, pace, clocks, limit, next_stages = make_stage(config, name, index, protocols)
 
     log.info("stage %d of %d: %s → %s", index + 1, count, ", ".join(step.inputs), step.settings.answerer)
-    async with serving(config, step, parts, protocols, calls_hooks=index == count - 1) as (service, writer):
-        admin = await service.enter(open_admin(config.kafka))
-
-        async def reader_of(topic: str) -> Reader:
-            return await at_start(config.kafka, lambda: service.enter(open_reader(admin, config.kafka, topic)))
-
-        reader = await reader_of(topics.latency)
-        heard = await at_start(config.kafka, lambda: reader.stream(from_beginning=False, follow=True))
-        service.add_task(reports.listen(heard, pace, clocks))
-        service.add_task(reports.tell(writer, topics.latency, pace, service.main.count_unread))
+    async with serving(config, step, parts, protocols, surroundings, calls_hooks=index == count - 1) as service:
+        main, cluster, add_task = service.main, service.cluster, service.lifetime.add_task
+        add_task(reports.listen(await cluster.follow(topics.latency), pace, clocks))
+        add_task(reports.tell(main.writer, topics.latency, pace, main.count_unread))
         if limit:
-            readers = {topic: await reader_of(topic) for topic in next_stages}
-
-            async def lag_of(topic: str) -> int:
-                return await count_lag(admin, readers[topic], topics.of_stage(next_stages[topic][0])[1])
-
-            service.main.engine.hold_back(topics.queues)  # until it has looked
-            service.main.remarks.append(limit.remark)
-            service.add_task(limit.run(lag_of, service.main.engine.hold_back))
+            groups = {topic: topics.of_stage(stage)[1] for topic, (stage, _) in next_stages.items()}
+            lags = {topic: await cluster.lag_meter(topic, group) for topic, group in groups.items()}
+            main.engine.hold_back(topics.queues)  # until it has looked
+            main.remarks.append(limit.remark)
+            add_task(limit.run(lambda topic: lags[topic](), main.engine.hold_back))

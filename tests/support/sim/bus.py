@@ -1,4 +1,4 @@
-"""Real engines in this process, on a fake clock, between doubles of Kafka and of the model.
+"""Real services in this process, wired as ever, on a fake clock, between doubles of Kafka and of the model.
 
 Time passes only inside `until` and `wait`, and inside what calls them.
 """
@@ -7,22 +7,24 @@ import asyncio
 import secrets
 import time
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 from inferbus.config import load_config
 from inferbus.config.load import Override
-from inferbus.config.steps import forwarder_step, stage_step
 from inferbus.control.state import ControlState, message_for
-from inferbus.kafka.records import Message, TopicPartition
+from inferbus.kafka.records import Message, TopicPartition, position_of
 from inferbus.protocols import model_of
-from inferbus.service.control import Control
-from inferbus.service.wiring import Assembly, shadows_parts, step_parts
+from inferbus.service.host import Tenant
+from inferbus.service.run import Surroundings
 from inferbus.telemetry.metrics import REGISTRY
+from inferbus_forwarder.service import run_forwarder
 from inferbus_schemas.control import Cancel, Pause
-from inferbus_stage import reports
-from inferbus_stage.service import make_stage
+from inferbus_stage.service import run_stage
+from tests.support.sim.cluster import FakeCluster
 from tests.support.sim.kafka import FakeKafka
 from tests.support.topics import Seen, Watcher, as_bytes, headers_with_id
+
+SERVER = {"url": "http://model", "protocol": "v1"}
 
 
 class SimulatedBus:
@@ -79,6 +81,15 @@ class SimulatedBus:
         key, named = _encoded(key), [(name, _encoded(text)) for name, text in headers_with_id(id, headers)]
         at = self.kafka.partition_of(Message(topic, key, None, [], partition))
         self.kafka.append(at, key, as_bytes(value), named, timestamp)
+        return position_of(self.kafka.log(at)[-1])
+
+    def replay(self, letters):
+        """Sends events' dead letters back, as `inferbus replay` does."""
+        for letter in letters:
+            topic = letter.headers["inferbus-source"].decode().rsplit("-", 2)[0]
+            topic = self.requests if topic == letter.headers["inferbus-event"].decode() else topic
+            headers = {name: value for name, value in letter.headers.items() if "error" not in name}
+            self.send(letter.value, topic=topic, key=letter.key, headers=headers | {"inferbus-replay": "replay"})
 
     def send_all(self, values, **options):
         for id, value in values.items():
@@ -90,39 +101,43 @@ class SimulatedBus:
     def forwarder(self, model, /, protocol="v1", **settings):
         """`retry__attempts=2` sets `retry.attempts`. A variant names its model as `double`."""
         variants = settings.get("variants", {})
-        models = {self.name: model} | {f"{self.name}/{name}": own["double"] for name, own in variants.items()}
+        models = {self.name: model} | {name: own["double"] for name, own in variants.items()}
         if variants:
             settings["variants"] = {
                 name: {k: v for k, v in own.items() if k != "double"} for name, own in variants.items()
             }
-        config = self._config("models", {"url": model.url, "protocol": protocol} | settings)
-        step = forwarder_step(config, self.name)
-        protocols = {name: models[name].behind(self.name, each) for name, each in step.models.items()}
-        return self._serve_step(step, protocols, step_parts(config, step, protocols))
+        self.configure({"protocol": protocol} | settings, {"url": model.url}, is_pipeline=False)
+        return self.start_step(0, models)
 
     def pipeline(self, models, stages, **settings):
         """Runs every stage, branch and variant on the model of its name. `parallel` is by name too, as `stages` is."""
+        self.configure(settings, stages, is_pipeline=True)
+        return {name: self.start_step(index, models) for index, name in enumerate(stages)}
+
+    def configure(self, settings, steps, *, is_pipeline):
+        """`steps` has a pipeline's stages by name, or else more settings of the model."""
 
         def listed(links):
             return [
-                {"name": name, "url": "http://model", "protocol": "v1", **own}
-                | ({"parallel": listed(own["parallel"])} if "parallel" in own else {})
+                {"name": name, **SERVER, **own} | ({"parallel": listed(own["parallel"])} if "parallel" in own else {})
                 for name, own in links.items()
             ]
 
-        self._config("pipelines", {"stages": listed(stages)} | settings)
-        return {name: self.stage(index, models) for index, name in enumerate(stages)}
+        section, own = ("pipelines", {"stages": listed(steps)}) if is_pipeline else ("models", SERVER | steps)
+        given = {key: value for key, value in (own | settings).items() if value is not None}
+        self.config = load_config(None, [Override((section, self.name, *k.split("__")), given[k], k) for k in given])
 
-    def stage(self, index, models):
-        """Runs one more replica of that stage."""
-        step, topic = stage_step(self.config, self.name, index), self.topic("latency")
-        protocols = {
-            name: models[name.split("/")[-1]].behind(model_of(name), settings) for name, settings in step.models.items()
-        }
-        stage = make_stage(self.config, self.name, index, protocols)
-        service = self._serve_step(step, protocols, stage.parts)
-        service.also(reports.listen(self._follow(topic), stage.pace, stage.clocks))
-        service.also(reports.tell(service.connections.writer, topic, stage.pace, service.assembly.count_unread))
+    def start_step(self, index, models, own_name=None):
+        """Runs one more replica of that stage, or of the forwarder, whose own model may be under `own_name`."""
+
+        def protocols_of(step):
+            doubles = {label: label.split("/")[-1].replace(self.name, own_name or self.name) for label in step.models}
+            return {label: models[doubles[label]].behind(model_of(label), each) for label, each in step.models.items()}
+
+        is_stage = self.name in self.config.pipelines
+        run = partial(run_stage, index=index) if is_stage else run_forwarder
+        self._services.append(service := Service(self, partial(run, self.config, self.name), protocols_of))
+        self.until(lambda: service.assemblies, "the service to start")
         return service
 
     def pause(self, queue=None):
@@ -139,28 +154,6 @@ class SimulatedBus:
         (state := ControlState()).apply(self.kafka.log(TopicPartition(self.topic("control"), 0)))
         return state
 
-    def serve(self, config, parts, obeys=True, shadows=()):
-        services = [self._run(config, each) for each in (parts, *shadows)]
-        if obeys:
-            self.create(self.topic("control"))
-            control = Control(
-                config.topics(self.name), [each.assembly for each in services], services[0].connections.writer
-            )
-            self.start(self._obey(control)), self.start(control.report())
-        services[0].shadows = services[1:]
-        return services[0]
-
-    def _serve_step(self, step, protocols, parts):
-        if shadows := shadows_parts(self.config, step, protocols, parts):
-            self.create(self.topic("shadow"))
-        return self.serve(self.config, parts, shadows=shadows)
-
-    def _run(self, config, parts):
-        connections = self.kafka.connect(parts.group, own=parts.own_topics, in_order=parts.settings.ordering != "none")
-        self.run((assembly := Assembly(config, parts, connections)).prepare())
-        self._services.append(Service(self, assembly, connections))
-        return self._services[-1]
-
     def start(self, work):
         return self._loop.create_task(work)
 
@@ -169,53 +162,34 @@ class SimulatedBus:
             self.send(message.value, topic=message.topic, key=message.key)
         self.wait(0.2)
 
-    async def _obey(self, control):
-        async for records in self._follow(control.topic):
-            control.hear(records)
-            if control.is_awaited:
-                control.caught_up()
-
-    async def _follow(self, topic):
-        log, position = self.kafka.log(TopicPartition(topic, 0)), 0
-        while True:
-            records, position = log[position:], len(log)
-            yield records
-            await asyncio.sleep(0.05)
-
-    def _config(self, section, settings):
-        given = {key: value for key, value in settings.items() if value is not None}
-        overrides = [Override((section, self.name, *key.split("__")), given[key], key) for key in given]
-        self.config = load_config(None, overrides)
-        return self.config
-
 
 class Service:
-    def __init__(self, bus, assembly, connections):
-        self._bus, self.assembly, self.connections = bus, assembly, connections
-        self._stop = asyncio.Event()
-        self._task = bus.start(assembly.run(self._stop))
-        self._others = []
+    def __init__(self, bus, run, protocols_of):
+        self._bus, self._tenant, self._cluster = bus, Tenant(asyncio.Event()), FakeCluster(bus.kafka)
+        self._task = bus.start(run(surroundings=Surroundings(self._tenant, lambda *_: self._cluster, protocols_of)))
 
-    def also(self, work):
-        self._others.append(self._bus.start(work))
+    @property
+    def assemblies(self):
+        """Of the step, and then of its hooks and shadows."""
+        return self._tenant.assemblies
 
     @property
     def problem(self):
         """What `/readyz` would say."""
-        return self.assembly.why_not_ready()
+        return self.assemblies[0].why_not_ready()
 
     def wait_ready(self, timeout=60):
         self._bus.until(lambda: not self.problem, lambda: f"readiness: {self.problem}", timeout)
         return self
 
     def metric(self, name, **labels):
-        self._bus.run(self.assembly.refresh_gauges())
+        self._bus.run(self.assemblies[0].refresh_gauges())
         samples = [sample for family in REGISTRY.collect() for sample in family.samples if sample.name == name]
         ours = [sample for sample in samples if self._bus.name in sample.labels.values()]
         return sum(sample.value for sample in ours if labels.items() <= sample.labels.items())
 
     def stop(self):
-        self._stop.set()
+        self._tenant.stop.set()
         self._end()
 
     def kill(self):
@@ -225,7 +199,7 @@ class Service:
     @contextmanager
     def cut_off(self):
         """Its writes and commits arrive only afterwards. It goes on fetching until another replica joins."""
-        member, writer = self.connections.member, self.connections.writer
+        member, writer, *_ = self._cluster.connections[0]
         member.is_heard.clear(), writer.is_heard.clear()
         yield
         writer.is_heard.set()
@@ -233,15 +207,13 @@ class Service:
         self._bus.run(member.come_back())
 
     def raise_if_crashed(self):
-        for task in (self._task, *self._others):
-            if task.done() and not task.cancelled():
-                task.result()
+        if self._task.done() and not self._task.cancelled():
+            self._task.result()
 
     def _end(self):
-        for task in self._others:
-            task.cancel()
         self._bus.until(self._task.done)
-        self._bus.run(self.connections.member.leave())
+        for connections in self._cluster.connections:
+            self._bus.run(connections.member.leave())
 
 
 class LogWatcher(Watcher):

@@ -10,7 +10,7 @@ from aiokafka import errors
 from inferbus.kafka.errors import NotTried
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.writer import partition_for
-from inferbus.service.wiring import Connections
+from inferbus.service.assembly import Connections
 from tests.support.requests import make_record
 
 ROUND_TRIP = 0.002
@@ -32,6 +32,7 @@ class Topic:
 class Group:
     commits: dict = field(default_factory=dict)
     stale: dict | None = None  # what a coordinator that has just restarted answers, unless asked for stable offsets
+    topics: tuple = ()
     members: list = field(default_factory=list)
     transactors: dict = field(default_factory=dict)  # for each partition, the one that is not fenced
     rebalancing: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -41,12 +42,13 @@ class Group:
 class FakeKafka:
     def __init__(self):
         self.topics = {}
+        self.partitions = 1  # of a topic that is created with no count
         self.answers_lookups = True
         self.groups = defaultdict(Group)
         self._appended = asyncio.Event()
 
-    def create(self, topic, partitions=1, **config):
-        self.topics.setdefault(topic, Topic([[] for _ in range(partitions)], **config))
+    def create(self, topic, partitions=None, **config):
+        self.topics.setdefault(topic, Topic([[] for _ in range(partitions or self.partitions)], **config))
 
     def delete(self, topic):
         del self.topics[topic]
@@ -56,6 +58,17 @@ class FakeKafka:
 
     def extent(self, at):
         return range(self.topics[at.topic].starts.get(at.partition, 0), len(self.log(at)))
+
+    def partitions_of(self, topic):
+        return [TopicPartition(topic, number) for number in range(len(self.topics[topic].partitions))]
+
+    def lag(self, group, topic):
+        commits = self.groups[group].commits
+        return sum(len(self.log(at)) - commits.get(at, (0,))[0] for at in self.partitions_of(topic))
+
+    def is_drained(self):
+        groups = self.groups.items()
+        return all(group.topics and not any(self.lag(name, topic) for topic in group.topics) for name, group in groups)
 
     def connect(self, group, *, own=(), in_order=False):
         """Those of the `own` topics that are missing are created, now and whenever one is written to."""
@@ -105,11 +118,13 @@ class Member:
     def join(self, topics, on_revoked, on_assigned):
         self._topics, self._on_revoked, self._on_assigned = topics, on_revoked, on_assigned
         self._group.members.append(self)
+        self._group.topics = topics
         self._group.rebalances.append(asyncio.create_task(self._rebalance()))
 
     async def leave(self):
-        self._group.members.remove(self)
-        await self._rebalance()
+        if self in self._group.members:
+            self._group.members.remove(self)
+            await self._rebalance()
 
     def start_at(self, offsets):
         self._positions |= {at: offset if offset <= len(self._kafka.log(at)) else 0 for at, offset in offsets.items()}
@@ -182,8 +197,7 @@ class Member:
                 silent._positions, silent._assigned = {}, []
             await asyncio.gather(*(member._on_revoked() for member in members))
             await asyncio.sleep(ROUND_TRIP)
-            counts = {topic: len(self._kafka.topics[topic].partitions) for topic in self._topics}
-            partitions = [TopicPartition(topic, n) for topic, count in counts.items() for n in range(count)]
+            partitions = [at for topic in self._topics for at in self._kafka.partitions_of(topic)]
             for number, member in enumerate(members):
                 member._positions, member._assigned = {}, partitions[number :: len(members)]
                 member._on_assigned(member._assigned)
@@ -203,8 +217,7 @@ class Logs:
 
     async def extents(self, topic):
         await asyncio.sleep(ROUND_TRIP)
-        partitions = [TopicPartition(topic, n) for n in range(len(self._kafka.topics[topic].partitions))]
-        return {at: self._kafka.extent(at) for at in partitions}
+        return {at: self._kafka.extent(at) for at in self._kafka.partitions_of(topic)}
 
     async def read(self, at, offsets):
         await asyncio.sleep(ROUND_TRIP)

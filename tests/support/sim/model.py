@@ -55,6 +55,9 @@ class FakeModel(ScriptedModel):
         self._connect()
         return _response(self.readiness())
 
+    async def close(self):
+        pass
+
     async def _serve(self, call):
         answer = await self.answer(call)
         await asyncio.sleep(self.latency)
