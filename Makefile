@@ -5,7 +5,7 @@ RELEASE := a10d78b
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tickets test test-heavy chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
+.PHONY: demo tickets test test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
@@ -23,6 +23,9 @@ test-heavy: .venv/installed
 
 test-llm: .venv/installed
 	$(BIN)/pytest -m llm
+
+combinations: .venv/installed
+	INFERBUS_TEST_SEEDS=10000 $(BIN)/pytest -n 2 -q tests/test_combinations.py
 
 chaos: .venv/installed
 	$(BIN)/python -m tests.chaos --delivery at-least-once --upgrade-from $(RELEASE)
