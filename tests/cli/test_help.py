@@ -64,7 +64,7 @@ def complete(folder, line):
         ("inferbus res", ["result", "resume"]),
         ("inferbus fleet re", ["reload", "remove", "revert"]),
         ("inferbus forwarder triage --max-b", ["--max-batch"]),
-        ("inferbus forwarder triage --ordering ", ["none", "key", "partition"]),
+        ("inferbus forwarder triage --ordering ", ["none", "output", "key", "partition"]),
         ("inferbus pause t", ["triage", "tickets"]),
         ("inferbus pause --config other.yaml ", ["churn"]),
         ("inferbus pause --config broken.yaml ", []),

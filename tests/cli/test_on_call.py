@@ -78,7 +78,7 @@ def test_deleted_requests_are_counted_with_the_service_stopped_and_with_it_runni
     status = status_of(bus)
     assert (status["lost"], status["lag"]) == (70, 30)
 
-    forwarder = bus.forwarder(stub.url, delivery=delivery)
+    forwarder = bus.forwarder(stub.url, delivery=delivery, max_pending=20)
     forwarder.wait_for_log(f"70 requests are lost: Kafka deleted offsets 0 to 69 of {bus.requests}, partition 0")
     assert bus.results.by_id(30).keys() == {str(n) for n in range(70, 100)}
     stub.stop()
@@ -88,7 +88,7 @@ def test_deleted_requests_are_counted_with_the_service_stopped_and_with_it_runni
     forwarder.wait_metric("inferbus_lost_total", 71)
     lost = int(forwarder.metric("inferbus_lost_total"))
     wait_for(lambda: status_of(bus)["lost"] == lost)
-    stub.start()  # a fetch that was under way may have saved some
+    stub.start()  # what it holds in memory is saved
     assert len(bus.results.by_id(700 - lost)) == len(bus.results.to_the_end()) == 700 - lost
 
 

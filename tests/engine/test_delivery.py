@@ -3,10 +3,12 @@
 import asyncio
 import random
 
+import httpx
 import pytest
 from aiohttp import web
 from aiokafka.errors import NotEnoughReplicasError, TopicAuthorizationFailedError
 
+from inferbus.hooks.callback import CallbackHook
 from tests.support.outcomes import statuses
 from tests.support.stub import failure, rows
 
@@ -46,7 +48,9 @@ def test_a_dead_letter_topic_that_refuses_holds_back_only_the_failed_request(sim
     forwarder.wait_ready()
 
 
-def test_a_hook_topic_that_fails_holds_back_only_the_requests_that_need_it(sim, model, delivery):
+def test_a_hook_topic_that_fails_holds_back_only_the_requests_that_need_it(sim, model, delivery, monkeypatch):
+    app = httpx.MockTransport(lambda _: httpx.Response(200))
+    monkeypatch.setattr(CallbackHook, "_new_client", lambda *_: httpx.AsyncClient(transport=app))
     sim.forwarder(model, delivery=delivery, allow__callbacks=["http://app"])
     refuse(sim, sim.topic("hook.callback"), NotEnoughReplicasError())
     sim.send(rows(0), "calls back", headers={"inferbus-callback": "http://app/done"})

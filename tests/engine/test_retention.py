@@ -21,11 +21,10 @@ def delete_by_age(sim):
 def test_a_request_that_cannot_be_served_in_time_is_dropped_with_a_dead_letter(sim, model, trouble, ordering):
     sim.create(sim.requests, retention_ms=RETENTION * 1000)
     settings = {"max_pending": 20, "concurrency": 1, "ordering": ordering}
+    (stopped := FakeModel()).stop()
     if trouble == "a dead next stage":
         sim.create(sim.topic("stage.b"))
-        for _ in range(2):
-            sim.send(rows(0), "stuck", topic=sim.topic("stage.b"))
-        (stopped := FakeModel()).stop()
+        sim.send_all({n: rows(n) for n in (-1, -2)}, topic=sim.topic("stage.b"))
         service = sim.pipeline({"a": model, "b": stopped}, {"a": settings, "b": {}}, max_lag=1)["a"]
     else:
         service = sim.forwarder(model, queues={"bulk": {}}, **settings).wait_ready()
@@ -40,7 +39,8 @@ def test_a_request_that_cannot_be_served_in_time_is_dropped_with_a_dead_letter(s
         sim.wait(1)
         delete_by_age(sim)
 
-    results = sim.results.by_id(150)
+    stopped.start()
+    results = sim.results.by_id(152 if trouble == "a dead next stage" else 150)
     dropped = {id for id, each in results.items() if each["status"] != "ok"}
     assert {results[id]["error"]["code"] for id in dropped} == {"retention_exceeded"}
     assert statuses(results)["ok"] >= (40 if trouble == "a backlog" else 0) and not service.metric(
