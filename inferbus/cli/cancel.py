@@ -17,8 +17,8 @@ def cancel(invocation: Invocation, name: str, ids: tuple[str, ...], batch_id: st
     as it is, and a later request with the same id is not affected.
     """
     from inferbus.cli.control import warn
-    from inferbus.client.steering import commanding
     from inferbus.control import topic
+    from inferbus.ops.steering import commanding
     from inferbus.runtime.loop import run
 
     if not (ids or batch_id):

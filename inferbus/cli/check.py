@@ -23,8 +23,8 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
     is created, and a model is sent nothing but its probe_file.
     """
     from inferbus.cli.graph import graph
-    from inferbus.client.check import LOAD_PATIENCE, Caution, check_config, check_surroundings
     from inferbus.config.steps import all_steps
+    from inferbus.ops.check import LOAD_PATIENCE, Caution, check_config, check_surroundings
     from inferbus.runtime.loop import run
 
     if sample and (offline or not name):

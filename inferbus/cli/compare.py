@@ -11,7 +11,7 @@ from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
-    from inferbus.client.agreement import Comparison
+    from inferbus.ops.agreement import Comparison
 
 
 @command()
@@ -28,7 +28,7 @@ def compare(
 
     For a shadow, it also says how often the two outputs agree, and shows some that differ.
     """
-    from inferbus.client import compare
+    from inferbus.ops import compare
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
 

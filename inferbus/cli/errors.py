@@ -19,8 +19,8 @@ def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> N
 
     The most common cause comes first. `inferbus result NAME ID --request` shows an example whole.
     """
-    from inferbus.client.causes import gather_causes
-    from inferbus.client.diagnosis import as_time
+    from inferbus.ops.causes import gather_causes
+    from inferbus.ops.diagnosis import as_time
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
     from inferbus.telemetry.causes import counted, one_line

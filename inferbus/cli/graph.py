@@ -1,8 +1,8 @@
 """Draws a pipeline's stages and branches, in the order that a request meets them."""
 
-from inferbus.client.variants import role_in_words
 from inferbus.config import Config
 from inferbus.config.stage import BranchSettings, LinkSettings
+from inferbus.ops.variants import role_in_words
 
 _JOINS = {"all": "all of these at once", "first": "the first answer of these"}
 

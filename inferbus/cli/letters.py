@@ -11,7 +11,7 @@ import click
 from inferbus.cli.options import duration
 
 if TYPE_CHECKING:
-    from inferbus.client.letters import Selection
+    from inferbus.ops.letters import Selection
 
 _OPTIONS = (
     click.option("--code", "codes", multiple=True, help="Only requests that failed with this error code."),
@@ -29,8 +29,8 @@ def choosing_letters(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def selection_of(codes: list[str], since: float | None, ids: list[str] | None = None, **rest: Any) -> Selection:
-    from inferbus.client.letters import Selection
     from inferbus.config.values import nearest
+    from inferbus.ops.letters import Selection
     from inferbus.runtime.clock import epoch_ms
     from inferbus_schemas.result import ErrorCode
 

@@ -17,7 +17,7 @@ def pause(invocation: Invocation, name: str, reason: str, queue: str | None) -> 
     Running calls finish. Requests wait, and those past their deadline are dropped. The pause lasts
     through restarts, until `inferbus resume`.
     """
-    from inferbus.client import steering
+    from inferbus.ops import steering
     from inferbus.runtime.loop import run
 
     click.echo(run(steering.pause(invocation.config(), name, queue, reason, warn)))
@@ -32,7 +32,7 @@ def resume(invocation: Invocation, name: str, queue: str | None) -> None:
     If NAME was not paused by `inferbus pause`, but because its calls keep failing, this says that
     the requests are to blame. They then end as errors, until one is served.
     """
-    from inferbus.client import steering
+    from inferbus.ops import steering
     from inferbus.runtime.loop import run
 
     click.echo(run(steering.resume(invocation.config(), name, queue, warn)))

@@ -32,11 +32,11 @@ def replay(
     Each keeps its id, key and value, and gets a fresh arrival time and deadline. A replay
     remembers what it has sent, so the next one sends only the rest.
     """
-    from inferbus.client.replay import Manner, replay_dead_letters
+    from inferbus.ops.replay import ReplayOptions, replay_dead_letters
     from inferbus.runtime.loop import run
     from inferbus.telemetry.causes import counted
 
-    manner = Manner(limit, rate, as_json, ProgressLine(), partial(click.echo, err=True))
+    options = ReplayOptions(limit, rate, as_json, ProgressLine(), partial(click.echo, err=True))
     config, selection = invocation.config(), selection_of(**choice)
-    count = run(replay_dead_letters(config, name, selection, dry_run=dry_run, report=click.echo, manner=manner))
+    count = run(replay_dead_letters(config, name, selection, dry_run=dry_run, report=click.echo, options=options))
     click.echo(f"{'Would replay' if dry_run else 'Replayed'} {counted(count, 'dead letter')}.", err=True)

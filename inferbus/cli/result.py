@@ -28,11 +28,11 @@ def result(invocation: Invocation, name: str, request_id: str, since: float | No
     The exit status is 0 for ok, 1 for error or dropped, 3 for pending or started, and 4 for expired or unknown.
     Only a forwarder with track_started tells started from pending.
     """
-    from inferbus.client.requests import find_request
     from inferbus.control.topic import with_layout
     from inferbus.kafka.connect import open_admin, open_client
     from inferbus.kafka.probe import Probe
     from inferbus.kafka.topics import exists
+    from inferbus.ops.requests import find_request
     from inferbus.requester.lookup import look_up
     from inferbus.requester.records import as_spelled
     from inferbus.runtime.loop import run
@@ -63,7 +63,7 @@ def result(invocation: Invocation, name: str, request_id: str, since: float | No
 
 
 def _with_request(line: bytes, request: Record | None) -> bytes:
-    from inferbus.client.requests import as_shown
+    from inferbus.ops.requests import as_shown
     from inferbus.payload import jsontext
 
     if request is None:

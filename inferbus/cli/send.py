@@ -65,8 +65,8 @@ def send(
 async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout: float, **options: Any) -> None:
     from inferbus.cli.waterfall import waterfall
     from inferbus.client import AsyncClient
-    from inferbus.client.names import why_unserved
     from inferbus.kafka.connect import open_admin
+    from inferbus.ops.names import why_unserved
     from inferbus.payload import jsontext
 
     async with open_admin(config.kafka) as admin:

@@ -12,7 +12,7 @@ from inferbus.cli.options import Invocation, command, duration
 if TYPE_CHECKING:
     from rich.table import Table
 
-    from inferbus.client.status import ModelStatus
+    from inferbus.ops.status import ModelStatus
 
 
 @command()
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
     """Show each model's lag and outcomes, and say what is wrong."""
-    from inferbus.client.status import gather_status
+    from inferbus.ops.status import gather_status
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
 
@@ -37,8 +37,8 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
 def _print_table(models: list[ModelStatus], since: float) -> None:
     from rich.console import Console
 
-    from inferbus.client.diagnosis import as_age
-    from inferbus.client.variants import role_in_words
+    from inferbus.ops.diagnosis import as_age
+    from inferbus.ops.variants import role_in_words
 
     table = _table("model", "consumers", "lag", "oldest", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]

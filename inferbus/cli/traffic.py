@@ -11,7 +11,7 @@ from inferbus.cli.control import warn
 from inferbus.cli.options import Invocation, command
 
 if TYPE_CHECKING:
-    from inferbus.client.variants import VariantStatus
+    from inferbus.ops.variants import VariantStatus
 
 
 @command()
@@ -25,7 +25,7 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
     A change needs no restart. It lasts through restarts and overrides the config, until --reset, or
     until a shadow is made a canary or the other way round.
     """
-    from inferbus.client.steering import change_shares
+    from inferbus.ops.steering import change_shares
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
 
@@ -55,7 +55,7 @@ def _parse(assignment: str) -> tuple[str, float]:
 
 
 def _lines(name: str, variants: list[VariantStatus]) -> list[str]:
-    from inferbus.client.variants import canaries_of
+    from inferbus.ops.variants import canaries_of
     from inferbus.telemetry.causes import one_line
     from inferbus_schemas.result import MAIN, label_of
 

@@ -1,4 +1,4 @@
-"""For programs and people that use the bus: send requests, read results, look at lag."""
+"""The public client: sends requests and reads their results."""
 
 from inferbus.client.arrays import to_array, v2_request
 from inferbus.client.asynchronous import AsyncClient

@@ -6,7 +6,6 @@ from contextlib import suppress
 from difflib import get_close_matches
 from time import monotonic
 
-from inferbus.client.names import names_among
 from inferbus.config import Config
 from inferbus.config.values import is_name
 from inferbus.control.topic import read_control
@@ -14,6 +13,7 @@ from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
+from inferbus.ops.names import names_among
 from inferbus_gateway.index import Index
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal

@@ -7,13 +7,13 @@ from typing import TypeVar
 
 import msgspec
 
-from inferbus.client.fleets import FleetStates
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin, open_producer
 from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.ops.fleets import FleetStates
 from inferbus_reloader.desired import on_trial
 from inferbus_reloader.topics import FleetTopics
 from inferbus_schemas.fleets import Command, DiscoveryEvent

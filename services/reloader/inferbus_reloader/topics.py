@@ -1,9 +1,9 @@
 """The reloader's topics."""
 
-from inferbus.client.fleets import status_topic
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.topics import ensure_topics
+from inferbus.ops.fleets import status_topic
 
 TABLE = "state"
 

@@ -11,19 +11,19 @@ import msgspec
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from inferbus.client import steering
-from inferbus.client.causes import Cause, chosen_letters, gather_causes
-from inferbus.client.fleets import FleetStates, status_topic
-from inferbus.client.letters import Selection, text_of
-from inferbus.client.replay import Manner, replay_dead_letters
-from inferbus.client.requests import as_shown
-from inferbus.client.status import gather_status
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
 from inferbus.kafka.topics import exists
+from inferbus.ops import steering
+from inferbus.ops.causes import Cause, chosen_letters, gather_causes
+from inferbus.ops.fleets import FleetStates, status_topic
+from inferbus.ops.letters import Selection, text_of
+from inferbus.ops.replay import ReplayOptions, replay_dead_letters
+from inferbus.ops.requests import as_shown
+from inferbus.ops.status import gather_status
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus.service.endpoints import OwnAnswers
@@ -100,10 +100,10 @@ async def replay(call: Call) -> web.Response:
     """Replay the requests that failed with the cause in the body, unless they were replayed before."""
     warnings: list[str] = []
     async with _about(call) as name:
-        selection, manner = _selection(call, await call.fields(Cause)), Manner(warn=warnings.append)
+        selection, options = _selection(call, await call.fields(Cause)), ReplayOptions(warn=warnings.append)
         count = await _to_its_end(
             replay_dead_letters(
-                call.gateway.directory.config, name, selection, dry_run=False, report=lambda _: None, manner=manner
+                call.gateway.directory.config, name, selection, dry_run=False, report=lambda _: None, options=options
             )
         )
     words = f"Replayed {counted(count, 'dead letter')}." if count else "These were all replayed before."

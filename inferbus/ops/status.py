@@ -7,11 +7,6 @@ from difflib import get_close_matches
 
 import msgspec
 
-from inferbus.client import diagnosis
-from inferbus.client.diagnosis import Reason
-from inferbus.client.names import names_among
-from inferbus.client.stage_status import StageStatus, latest_reports, summarise
-from inferbus.client.variants import VariantStatus, in_force
 from inferbus.config import Config, Topics
 from inferbus.config.topics import waiting_part
 from inferbus.control.state import ControlState
@@ -20,6 +15,11 @@ from inferbus.errors import InferbusError
 from inferbus.kafka.backlog import Backlog, read_backlog
 from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.reader import open_reader
+from inferbus.ops import diagnosis
+from inferbus.ops.diagnosis import Reason
+from inferbus.ops.names import names_among
+from inferbus.ops.stage_status import StageStatus, latest_reports, summarise
+from inferbus.ops.variants import VariantStatus, in_force
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.result import Error, Timing
 

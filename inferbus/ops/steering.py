@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
-from inferbus.client.names import why_unheard
-from inferbus.client.variants import VariantStatus, check_shares, in_force
 from inferbus.config import Config
 from inferbus.control.state import ControlState
 from inferbus.control.topic import read_control, write_control
 from inferbus.errors import BadUsage
 from inferbus.kafka.connect import Admin, open_admin
+from inferbus.ops.names import why_unheard
+from inferbus.ops.variants import VariantStatus, check_shares, in_force
 from inferbus.requester.requester import check_queue
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas.control import Pause, Share

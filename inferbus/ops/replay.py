@@ -8,10 +8,6 @@ from contextlib import AsyncExitStack, aclosing
 from dataclasses import dataclass, field
 from time import monotonic
 
-from inferbus.client.letters import Progress, read_letters, text_of
-from inferbus.client.letters import Selection as Selection
-from inferbus.client.replayed import TOPIC_CONFIG, Notes, notes_on
-from inferbus.client.resend import Resender, Skip
 from inferbus.config import Config
 from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
@@ -22,6 +18,9 @@ from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.ops.letters import Progress, Selection, read_letters, text_of
+from inferbus.ops.replayed import TOPIC_CONFIG, Notes, notes_on
+from inferbus.ops.resend import Resender, Skip
 from inferbus.telemetry.causes import one_line
 from inferbus_schemas import headers as h
 
@@ -32,7 +31,7 @@ _FIXES = {
 
 
 @dataclass(frozen=True)
-class Manner:
+class ReplayOptions:
     """How a replay goes about its work."""
 
     limit: int | None = None
@@ -47,7 +46,7 @@ class _Replay:
     clients: Clients
     resender: Resender
     selection: Selection
-    manner: Manner
+    options: ReplayOptions
     dry_run: bool
     report: Callable[[str], None]
     notes_topic: str | None = None
@@ -58,11 +57,11 @@ class _Replay:
 
     @property
     def is_over(self) -> bool:
-        return self.count == self.manner.limit
+        return self.count == self.options.limit
 
     async def take(self, letters: list[Record], unsent: list[Record]) -> None:
         """Sends those of the unsent letters that are wanted, and moves the bookmark as far as all are settled."""
-        step = max(1, int(self.manner.rate / 10)) if self.manner.rate else len(letters)
+        step = max(1, int(self.options.rate / 10)) if self.options.rate else len(letters)
         left, due = [], []
         for letter in unsent:
             if self.is_over or not self.selection.includes(letter):
@@ -81,13 +80,14 @@ class _Replay:
         if not self.dry_run and last.partition not in self.unsettled:
             at = TopicPartition(last.topic, last.partition)
             await self.clients.consumer.commit({at: min((each.offset for each in left), default=last.offset + 1)})
-        self.unsettled.update([last.partition] * bool(left))
+        if left:
+            self.unsettled.add(last.partition)
 
     async def _send(self, due: list[tuple[Record, Message]]) -> list[Record]:
         """Gives back the letters that their topic refuses."""
         failures: dict[int, tuple[Message, Exception]] = {}
         if not self.dry_run:
-            if rate := self.manner.rate:
+            if rate := self.options.rate:
                 await asyncio.sleep(self.next_at - monotonic())
                 self.next_at = monotonic() + len(due) / rate
             unwritten = await Writer(self.clients.producer).write([request for _, request in due])
@@ -111,12 +111,12 @@ class _Replay:
         if topic := self.notes_topic:
             notes = [Message(topic, None, note, []) for note in notes_on(sent)]
             if unwritten := await Writer(self.clients.producer).write(notes):
-                self.manner.warn(f"A later replay may send some of these again: {explain_unwritten(*unwritten[0])}")
+                self.options.warn(f"A later replay may send some of these again: {explain_unwritten(*unwritten[0])}")
                 self.notes_topic = None
 
     def _line(self, letter: Record, skipped: Skip | None = None) -> str:
         request_id, code, message = (text_of(letter, name) for name in (h.ID, h.ERROR_CODE, h.ERROR_MESSAGE))
-        if self.manner.as_json:
+        if self.options.as_json:
             told = {"id": request_id, "code": code, "message": message, "failed_ms": letter.timestamp}
             return json.dumps(told | {"source": text_of(letter, h.SOURCE), "skipped": skipped})
         fields = [request_id, f"skipped: {skipped}"] if skipped else [request_id, code, message]
@@ -130,10 +130,10 @@ async def replay_dead_letters(
     *,
     dry_run: bool,
     report: Callable[[str], None],
-    manner: Manner | None = None,
+    options: ReplayOptions | None = None,
 ) -> int:
     """Stops at the topic's present end, so a request that fails again is not replayed in a loop."""
-    manner = manner or Manner()
+    options = options or ReplayOptions()
     async with AsyncExitStack() as stack:
         config = await with_layout(await stack.enter_async_context(open_admin(config.kafka)), config, name)
         topics = config.topics(name)
@@ -142,19 +142,19 @@ async def replay_dead_letters(
         clients = await stack.enter_async_context(open_clients(kafka, group))
         reader = await stack.enter_async_context(open_reader(clients.admin, kafka, selection.topic(topics)))
         resender = Resender(config, clients.admin, name, selection.hook, stack)
-        replay, notes = _Replay(clients, resender, selection, manner, dry_run, report), Notes(selection.topic(topics))
+        replay, notes = _Replay(clients, resender, selection, options, dry_run, report), Notes(selection.topic(topics))
         replay.notes_topic = await _open_notes(config, replay, topics.replayed, notes)
 
         starts, ends = await reader.first_offsets(), await reader.end_offsets()
         if sends_again := bool(selection.again or selection.ids):
             # A filter would take the bookmark back.
-            is_whole = selection == Selection(again=True, hook=selection.hook) and not manner.limit
+            is_whole = selection == Selection(again=True, hook=selection.hook) and not options.limit
             replay.unsettled = set() if is_whole else {at.partition for at in starts}
         else:
             done = await committed_offsets(clients.admin, group, reader.partitions)
             starts |= {at: max(offset, starts[at]) for at, (offset, _) in done.items() if offset <= ends[at]}
         clients.consumer.assign(reader.partitions)
-        async with aclosing(read_letters(reader, starts, ends, manner.progress)) as batches:
+        async with aclosing(read_letters(reader, starts, ends, options.progress)) as batches:
             async for letters in batches:
                 await replay.take(letters, letters if sends_again else notes.unsent(letters))
                 if replay.is_over:
@@ -180,6 +180,6 @@ async def _open_notes(config: Config, replay: _Replay, topic: str, notes: Notes)
     except (InferbusError, MAY_NOT_USE_TOPIC) as error:
         if await exists(admin, topic) and isinstance(error, InferbusError):
             raise
-        replay.manner.warn(f"Without the topic {topic}, a later replay may send again what a filtered one has sent.")
+        replay.options.warn(f"Without the topic {topic}, a later replay may send again what a filtered one has sent.")
         return None
     return topic

@@ -1,6 +1,6 @@
 import pytest
 
-from inferbus.client.agreement import first_difference
+from inferbus.ops.agreement import first_difference
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Iterable
 
 import msgspec
 
-from inferbus.client.letters import Progress, Selection, read_letters, text_of
 from inferbus.config import Config
 from inferbus.control.topic import with_layout
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
+from inferbus.ops.letters import Progress, Selection, read_letters, text_of
 from inferbus.telemetry.causes import gist
 from inferbus_schemas import headers as h
 

@@ -3,7 +3,6 @@
 from contextlib import AsyncExitStack, suppress
 from enum import StrEnum
 
-from inferbus.client.letters import text_of
 from inferbus.config import Config
 from inferbus.config.topics import in_queue, waiting_part
 from inferbus.config.values import is_name
@@ -13,6 +12,7 @@ from inferbus.kafka.groups import committed_offsets, subscriptions
 from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Message, Position, Record, parse_position, without
 from inferbus.kafka.topics import exists
+from inferbus.ops.letters import text_of
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
 

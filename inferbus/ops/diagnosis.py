@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from inferbus.client.variants import VariantStatus
 from inferbus.control.state import ControlState
 from inferbus.kafka.backlog import Backlog
+from inferbus.ops.variants import VariantStatus
 from inferbus.telemetry.causes import gist, one_line
 from inferbus_schemas.result import Error, ErrorCode
 

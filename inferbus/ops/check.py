@@ -6,7 +6,6 @@ from contextlib import aclosing, suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
-from inferbus.client.status import examine
 from inferbus.config import Config, StepSettings
 from inferbus.config.stage import branches_of
 from inferbus.config.step import ServerSettings
@@ -19,6 +18,7 @@ from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, expl
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
+from inferbus.ops.status import examine
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
 from inferbus.protocols import make_protocol, model_of

@@ -7,14 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from inferbus.client.agreement import Comparer, Comparison
-from inferbus.client.variants import find_variant, in_force
 from inferbus.config import Config
 from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
+from inferbus.ops.agreement import Comparer, Comparison
+from inferbus.ops.variants import find_variant, in_force
 from inferbus.payload import jsontext
 from inferbus.payload.store import PayloadStore, open_store
 from inferbus.requester.history import CLOCK_SKEW_MS

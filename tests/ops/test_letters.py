@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from inferbus.client.causes import MAX_KINDS, MAX_WORDINGS, Causes
-from inferbus.client.replayed import Notes, notes_on
+from inferbus.ops.causes import MAX_KINDS, MAX_WORDINGS, Causes
+from inferbus.ops.replayed import Notes, notes_on
 from tests.support.requests import AT, make_record
 
 
