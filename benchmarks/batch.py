@@ -18,11 +18,10 @@ import psutil
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.rig import INFERBUS, Rig, median_and_spread, print_table, run_parts, tools_of
+from benchmarks.rig import INFERBUS, Rig, median_and_spread, print_table, released, run_parts, tools_of
 from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
-RELEASE = "e6bc5e2"
 MILLION = 1_000_000
 
 
@@ -134,8 +133,7 @@ class Tables:
 
 
 def beside_release(rig: Rig, runs: int) -> None:
-    script = f"from tests.support.environments import released; print(released({RELEASE!r}, 'parquet')[0])"
-    release = subprocess.check_output([sys.executable, "-c", script], text=True).strip(), "-m", "inferbus"
+    release = released(extra="parquet")
     tables, rows = Tables(rig), []
     for form in ("parquet", "csv"):
         source = tables.write(form, MILLION)

@@ -28,6 +28,7 @@ from inferbus.runtime.processes import Child, Children, free_port, is_listening
 
 REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
 INFERBUS = sys.executable, "-m", "inferbus"
+RELEASE = "a10d78b"
 
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr emerg;
@@ -109,12 +110,18 @@ class Rig:
         return topic
 
     def fill(
-        self, topic: str, requests: int, partitions: int = 1, value: bytes = REQUEST, headers: Mapping[str, str] = {}
+        self,
+        topic: str,
+        requests: int,
+        partitions: int = 1,
+        value: bytes = REQUEST,
+        headers: Mapping[str, str] = {},
+        key: str | None = None,
     ) -> None:
         producer = Producer({**self.settings, "linger.ms": 20, "batch.size": 65536})
         for number in range(requests):
-            key, own = new_key_and_id()
-            producer.produce(topic, value, key, partition=number % partitions, headers={**own, **headers})
+            new_key, own = new_key_and_id()
+            producer.produce(topic, value, key or new_key, partition=number % partitions, headers={**own, **headers})
             if len(producer) * len(value) > 8_000_000 or len(producer) > 50_000:
                 producer.flush()
         producer.flush()
@@ -144,10 +151,10 @@ class Rig:
         self._admin.delete_topics([results])
         return run
 
-    def forwarder(self, topic: str, url: str, *flags: str) -> Command:
+    def forwarder(self, topic: str, url: str, *flags: str, program: Sequence[str] = INFERBUS) -> Command:
         """With every guarantee and metrics on."""
         common = f"--bootstrap={self.bootstrap}", f"--url={url}", "--protocol=v1", "--http-port=0", "--log-level=error"
-        return lambda name, _: (*INFERBUS, "forwarder", name, *common, f"--set=topics.requests={topic}", *flags)
+        return lambda name, _: (*program, "forwarder", name, *common, f"--set=topics.requests={topic}", *flags)
 
 
 @contextmanager
@@ -205,6 +212,12 @@ def tools_of(server: str) -> Path:
     """The `bin` folder of the tests' environment for a real model server."""
     script = f"from tests.support.environments import environment; print(environment({server!r}))"
     return Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
+
+
+def released(extra: str | None = None) -> tuple[str, ...]:
+    """The `inferbus` command of a release. It is isolated, or it would import this checkout."""
+    script = f"from tests.support.environments import released; print(released({RELEASE!r}, {extra!r})[0])"
+    return subprocess.check_output([sys.executable, "-c", script], text=True).strip(), "-I", "-m", "inferbus"
 
 
 def wait_until(condition: Callable[[], object], check: Callable[[], None] = lambda: None) -> None:

@@ -1,5 +1,6 @@
 """How much of a model's capacity is used, and how much memory."""
 
+from collections.abc import Sequence
 from functools import partial
 from statistics import median
 
@@ -34,6 +35,19 @@ def one_partition(rig: Rig, runs: int) -> list[Score]:
     row = "100 ms model, concurrency 256", median_and_spread(rates), f"{median(rates) / 2560:.1%}"
     print_table(("one partition", "requests a second", "of capacity"), [row])
     return []
+
+
+def one_key(rig: Rig, runs: int) -> list[Score]:
+    source, count = rig.backlog(0), 3000
+    rig.fill(source, count, key="only")
+
+    def command(name: str, results: str) -> Sequence[str]:
+        forwarder = rig.forwarder(f"{name}.own", url, "--concurrency=32", f"--source={source}")
+        return *forwarder(name, results), f"--emit={results}", f"--set=topics.results={name}.envelopes"
+
+    url = rig.timed_model(100)
+    shares = [100 * rig.meter(command, count).rate / 320 for _ in range(runs)]
+    return [Score("one key in order, of the model's capacity", shares, 75, False, "%")]
 
 
 def memory(rig: Rig, runs: int) -> list[Score]:

@@ -10,7 +10,7 @@ import redis
 from celery import Celery
 
 from benchmarks.forwarder.report import Score, compare, ratios
-from benchmarks.rig import REQUEST, Command, Rig, Run, measure, wait_until
+from benchmarks.rig import INFERBUS, REQUEST, Command, Rig, Run, measure, released, wait_until
 from inferbus.runtime.processes import free_port, is_listening
 
 EXACTLY_ONCE = "--delivery=exactly-once"
@@ -61,6 +61,20 @@ def merged(rig: Rig, runs: int) -> list[Score]:
         Score("exactly-once rate, 64 a call", ratios(once, inferbus, "rate"), 0.85, False),
         Score("CPU at 100 partitions against 1", ratios(spread, inferbus, "cpu_us"), 1.2, True),
     ]
+
+
+def last_release(rig: Rig, runs: int) -> list[Score]:
+    programs, scores = {"inferbus": INFERBUS, "the last release": released()}, []
+    for size, flags, requests in ((1, ("--concurrency=64",), 30_000), (64, MERGED, 300_000)):
+        topic, url = rig.backlog(requests * 16 // 10), rig.instant_model(rows=size)
+        rig.meter(rig.forwarder(topic, url, *flags), requests)  # lets the broker's JIT warm up
+        workers = {
+            name: partial(rig.meter, rig.forwarder(topic, url, *flags, program=program), requests)
+            for name, program in programs.items()
+        }
+        ours, theirs = compare(f"{size} a call, beside the last release", workers, runs).values()
+        scores.append(Score(f"CPU against the last release, {size} a call", ratios(ours, theirs, "cpu_us"), 1, True))
+    return scores
 
 
 def _celery(rig: Rig, url: str, requests: int) -> Run:

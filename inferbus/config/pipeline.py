@@ -5,8 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from inferbus.config.forwarder import AllowReplies, NameSettings
-from inferbus.config.stage import Drop as Drop
-from inferbus.config.stage import StageSettings as StageSettings
+from inferbus.config.stage import Drop, StageSettings
 from inferbus.config.step import Ordering
 from inferbus.config.values import Count, ExpressionText, PositiveDuration, key
 

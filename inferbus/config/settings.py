@@ -152,8 +152,8 @@ class Config(Section):
             topics = *own.all, *hops, *(topic for topic, _ in own.hooks)
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
-            has_shadow = any(variant.role == "shadow" for variant in own.variants)
-            ours = {*topics, own.control, own.latency, own.started, own.replayed, *[own.shadow] * has_shadow}
+            shadows = [own.shadow for variant in own.variants if variant.role == "shadow"]
+            ours = {*topics, own.control, own.latency, own.started, own.replayed, *shadows}
             ours.add(own.checkpoints)
             for topic in (own.source, *own.emits):
                 if topic in ours or (topic or "").startswith(own.hook("")):

@@ -199,9 +199,8 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
         if self.has_model and bool(self.url) == bool(self.function):
-            raise ValueError(
-                "give `url` for a model server or `function` for Python code" + ", not both" * bool(self.url)
-            )
+            only_one = ", not both" if self.url else ""
+            raise ValueError(f"give `url` for a model server or `function` for Python code{only_one}")
         if self.url and self.workers > 1:
             raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
         if self.function and (self.protocol != "http" or self.version or self.health or self.routes):

@@ -28,7 +28,9 @@ class VariantSettings(StepSettings):
 
     @model_validator(mode="after")
     def _has_one_role(self) -> Self:
-        roles = [role for role in ("share", "shadow") if getattr(self, role) is not None] + ["fallback"] * self.fallback
+        roles = [role for role in ("share", "shadow") if getattr(self, role) is not None]
+        if self.fallback:
+            roles.append("fallback")
         if not roles:
             raise ValueError("give it a role: `share: 5%`, `shadow: 10%` or `fallback: true`")
         if len(roles) > 1:

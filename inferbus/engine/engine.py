@@ -11,9 +11,9 @@ from math import inf
 from time import monotonic
 
 from inferbus.config.step import EngineSettings
-from inferbus.engine.decide.blockage import Blockage
 from inferbus.engine.decide.budget import SharedBudget
 from inferbus.engine.decide.cancels import Cancels
+from inferbus.engine.decide.head_of_line import HeadOfLine
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.ordering import Lanes
 from inferbus.engine.delivery.retention import Retention
@@ -61,7 +61,7 @@ class Engine:
             source.queues, settings.pending_limit, settings.max_pending_bytes, per_partition=calls_in_turn
         )
         self._lanes = Lanes(settings.ordering) if calls_in_turn else None
-        self._blockage = Blockage(settings)
+        self._head_of_line = HeadOfLine(settings)
         self._may_fetch, self._may_finish = WakeUp(), WakeUp()
         self._stopping = self._rebalancing = self.is_paused = False
         self._sink_is_open = True
@@ -132,10 +132,10 @@ class Engine:
             for observer in self._observers:
                 observer.tick(monotonic())
             if lanes := self._lanes or self._sink.order:
-                before = self._blockage.problem
-                self._blockage.look(lanes.longest(), self._full_partitions(), monotonic())
-                if self._blockage.problem not in (None, before):
-                    log.warning("%s", self._blockage.problem)
+                before = self._head_of_line.problem
+                self._head_of_line.look(lanes.longest(), self._full_partitions(), monotonic())
+                if self._head_of_line.problem not in (None, before):
+                    log.warning("%s", self._head_of_line.problem)
 
     def _full_partitions(self) -> set[PartitionOffsets]:
         """Returns those that are not being read for lack of memory alone."""
@@ -201,7 +201,7 @@ class Engine:
     @property
     def problem(self) -> str | None:
         """What keeps it from serving, other than a start, a stop, a rebalance or the operator."""
-        return joined([self._blockage.problem, self._backends.health.problem, self._sink.problem])
+        return joined([self._head_of_line.problem, self._backends.health.problem, self._sink.problem])
 
     @property
     def remark(self) -> str | None:

@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 
 from inferbus.engine.request import Failure, Known, Write
 from inferbus.errors import InvalidRequest
-from inferbus.flow.entrance import Entrance
 from inferbus.flow.flow import OF_THE_RECORD, Flow, Rule, parsed_output
+from inferbus.flow.input import InputMapper
 from inferbus.formats.format import FILTERED, OUTPUT, TOMBSTONE, Inference
 from inferbus.formats.native import Native
 from inferbus.payload import exact, jsontext, media
@@ -36,10 +36,10 @@ class SourceKind:
 
 class Emitter:
     def __init__(
-        self, flow: Flow, entrance: Entrance, native: Native, schemas: Schemas, source: SourceKind | None
+        self, flow: Flow, mapper: InputMapper, native: Native, schemas: Schemas, source: SourceKind | None
     ) -> None:
         self._reads = flow.emit_reads
-        self._entrance = entrance
+        self._mapper = mapper
         self._native = native
         self._schemas = schemas
         self._source = source
@@ -100,7 +100,7 @@ class Emitter:
             key = request.record.key
             if rule.key:
                 read = {path[0] for path in rule.key.paths}.intersection(OF_THE_RECORD)
-                key = self._key(rule, keys, {name: self._entrance.about(request, name) for name in read})
+                key = self._key(rule, keys, {name: self._mapper.about(request, name) for name in read})
             places[rule.settings.topic, key] = None
         taken = {(write.topic, write.key) for write in written}
         free = [(topic, key) for topic, key in places if key is not None and (topic, key) not in taken]
@@ -115,7 +115,7 @@ class Emitter:
                 known[name] = failure and asdict(self._native.error(request))
             elif name not in known:  # the request failed before it was read
                 with suppress(InvalidRequest, SchemaNeeded):
-                    known[name] = self._entrance.about(request, name)
+                    known[name] = self._mapper.about(request, name)
         return known
 
     def _output(self, request: Inference) -> Any:

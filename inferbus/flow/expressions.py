@@ -12,7 +12,7 @@ from inferbus.config.values import nearest
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.flow import hints
 from inferbus.flow.compiler import compile_node, is_true
-from inferbus.flow.hints import Path as Path
+from inferbus.flow.hints import Path
 
 log = logging.getLogger(__name__)
 

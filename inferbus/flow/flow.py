@@ -14,7 +14,8 @@ from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
 from inferbus.config.stage import LinkSettings, StageSettings, branches_of, each_of, variants_of
 from inferbus.engine.request import Known
 from inferbus.errors import ConfigError, InvalidRequest
-from inferbus.flow.expressions import Expression, Path, prune
+from inferbus.flow.expressions import Expression, prune
+from inferbus.flow.hints import Path
 from inferbus.formats.format import LOGGED, OUTPUT
 from inferbus.payload import exact, jsontext, media
 from inferbus.payload.media import Body

@@ -31,6 +31,7 @@ class ShadowHandler(StageHandler):
         """The rest is for a stage's handler, whose decoder must not prepare."""
         super().__init__(*parts, **options)
         self._shadow = shadow
+        self._passes_on_as_is = False  # its results name it
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
         """It chooses before it decodes, so that the other records cost little."""

@@ -29,7 +29,7 @@ from inferbus.kafka.records import UNREADABLE, Record
 from inferbus.payload import jsontext, media
 from inferbus.payload.jsontext import MAX_DEPTH
 from inferbus.payload.media import Body
-from inferbus.protocols.base import ModelProtocol, Query, Target
+from inferbus.protocols.base import ModelProtocol, Query, RequestNotJson, Target
 from inferbus_schemas import headers as h
 from inferbus_schemas.headers import MAX_ID_BYTES
 
@@ -162,9 +162,11 @@ class Decoder:
             if request.answer is None:
                 request.query = self._prepare(target, value, content_type)
         except Exception as error:
-            if isinstance(error, InvalidRequest) and value and not value[0] and "not valid JSON" in str(error):
+            if request.failed_at or request.is_relayed:  # it may have failed for this very header
+                return
+            if isinstance(error, RequestNotJson) and value and not value[0]:
                 error = InvalidRequest(f"the value has Schema Registry's prefix; set `framing`, or {FOR_AVRO}")
-            request.skipped_as, request.is_relayed, request.failed_at = "", False, None
+            request.skipped_as = ""
             request.answer = Failure.of_unread(error, request.record)
 
     def _read_fields(self, request: Inference, fields: Fields) -> tuple[Target, str]:

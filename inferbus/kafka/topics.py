@@ -28,6 +28,7 @@ from inferbus.runtime.waits import tries
 log = logging.getLogger(__name__)
 
 CHECK_INTERVAL = 5.0
+_ESSENTIAL = "partitions", "cleanup.policy"
 
 
 async def ensure_topics(
@@ -47,7 +48,7 @@ async def ensure_topics(
     whole = {name: dict(configs.get(name, {})) for name in sorted(missing)}
     refused = await _create(admin, kafka, whole, dry_run)
     for name, first_reason in refused.items():
-        for kept in ("partitions", "cleanup.policy"), ("partitions", *["cleanup.policy"] * must_compact):
+        for kept in [_ESSENTIAL] if must_compact else [_ESSENTIAL, ("partitions",)]:
             config = {key: value for key, value in whole[name].items() if key in kept}
             if not await _create(admin, kafka, {name: config}, dry_run):
                 break

@@ -109,11 +109,26 @@ async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
             findings.append(
                 Finding(False, name, f"a pause would expire from {control}; set its cleanup.policy=compact")
             )
+        findings += await _check_table(config, admin, name, existing)
     for step in all_steps(config):
         with suppress(MAY_NOT_USE_TOPIC, *FORBIDDEN):
             if step.reads in existing and (warning := await why_served_again(admin, config, step)):
                 findings.append(Caution(True, step.label, warning))
     return findings
+
+
+async def _check_table(config: Config, admin: Admin, name: str, existing: set[str]) -> list[Finding]:
+    async def policy_of(topic: str) -> str:
+        return (await topic_config(admin, topic)).get("cleanup.policy", "") if topic in existing else ""
+
+    source = config.owner(name).source
+    if not source or not (source.table if source.table is not None else "compact" in await policy_of(source.topic)):
+        return []
+    return [
+        Caution(True, name, f"{source.topic} is a table, but {topic} loses rows by age; set its cleanup.policy=compact")
+        for topic in config.topics(name).emits
+        if await policy_of(topic) == "delete"
+    ]
 
 
 async def _try_topics(config: Config, admin: Admin, step: Step) -> str:

@@ -93,7 +93,7 @@ def of_backlog(backlog: Backlog) -> Iterator[Reason]:
 def of_outcomes(name: str, newest: Sequence[Error | None], shadow: str | None = None) -> Iterator[Reason]:
     """`newest` has the error, if any, of each of the latest outcomes, or of a shadow's."""
     whose, command = (f"the shadow {shadow}'s", f"compare {name} {shadow}") if shadow else ("the", f"errors {name}")
-    errors = [error for error in newest if error and error.code != ErrorCode.CANCELLED]
+    errors = [error for error in newest if error and error.code not in (ErrorCode.CANCELLED, ErrorCode.SUPERSEDED)]
     if 2 * len(errors) > len(newest):
         ((kind, _),) = Counter((error.code, gist(error.message)) for error in errors).most_common(1)
         example = next(error for error in reversed(errors) if (error.code, gist(error.message)) == kind)

@@ -57,6 +57,10 @@ class Description(NamedTuple):
     remark: str = ""
 
 
+class RequestNotJson(InvalidRequest):
+    pass
+
+
 class Unsplittable(Exception):
     """The reply to a merged call does not have one row for each row sent."""
 
@@ -158,7 +162,7 @@ def parse_request(body: bytes, decoder: Decoder[T], expected: str = "JSON") -> T
     except jsontext.WrongShape as error:
         raise InvalidRequest(f"the value is not {expected}: {error}") from None
     except jsontext.NotJson as error:
-        raise InvalidRequest(
+        raise RequestNotJson(
             f"the value is not valid JSON: {error}; fix it, or give its type in a content-type header"
         ) from None
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from inferbus.config import Config
 from inferbus.config.steps import Step
 from inferbus.flow.emitter import Emitter, SourceKind
-from inferbus.flow.entrance import Entrance
 from inferbus.flow.flow import Flow
 from inferbus.flow.handler import LateAnswers, StageHandler
+from inferbus.flow.input import InputMapper
 from inferbus.flow.shadow import Shadow, ShadowHandler
 from inferbus.formats.decoder import Decoder
 from inferbus.formats.dialects import DIALECTS
@@ -45,7 +45,7 @@ class HandlerBuilder:
         self._format = (
             DIALECTS[model.dialect](self._native, model, self._protocol) if model else self._native.as_format()
         )
-        self.entrance = Entrance(flow, self._owner.source, self.schemas)
+        self.mapper = InputMapper(flow, self._owner.source, self.schemas)
         self._must_store = self.store.is_needed_for if self.store else None
         following, in_order = flow.names[self._index + 1 :], bool(self._pipeline and self._pipeline.keeps_order)
         self._hops = Hops(self._native, next(iter(following), None), in_order=in_order, carry_to_end=flow.carry_to_end)
@@ -57,7 +57,7 @@ class HandlerBuilder:
             late_answers = "mark" if (pipeline.stages[self._index].drop or pipeline.drop) == "never" else "drop"
         follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
         follow_ups += [HookEvents(native, format, self._owner.hooks).writes] if topics.hooks else []
-        emit = Emitter(self.flow, self.entrance, native, self.schemas, source) if self.flow.rules else None
+        emit = Emitter(self.flow, self.mapper, native, self.schemas, source) if self.flow.rules else None
         in_order = self.step.settings.ordering != "none"
         return StageHandler(
             self.decoder(prepares=prepares),
@@ -85,7 +85,7 @@ class HandlerBuilder:
 
     def decoder(self, *, prepares: bool) -> Decoder:
         topics, is_later = self._native.topics, self._index > 0
-        reshapes = self._format.unwrap, None if is_later or self.flow.starts_as_is else self.entrance.enter_request
+        reshapes = self._format.unwrap, None if is_later or self.flow.starts_as_is else self.mapper.enter_request
         return Decoder(
             self._protocol,
             topics,
@@ -94,6 +94,6 @@ class HandlerBuilder:
             has_store=bool(self.store),
             read_headers=self._hops.read if is_later else self._format.read_headers,
             reshapes=[reshape for reshape in reshapes if reshape],
-            read_event=self.entrance.enter_event if self.step.source else None,
+            read_event=self.mapper.enter_event if self.step.source else None,
             prepares=prepares,
         )

@@ -15,9 +15,9 @@ from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Attempt, Failure
 from inferbus.errors import InferbusError, InvalidRequest
 from inferbus.flow import expressions
-from inferbus.flow.entrance import Entrance
 from inferbus.flow.flow import Callee, Flow, parsed
 from inferbus.flow.hints import absence
+from inferbus.flow.input import InputMapper
 from inferbus.formats.format import Inference
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import Reader, open_reader
@@ -42,7 +42,7 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
     step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
     protocols, registry = protocols_of(step), registry_lookups(config, name, schemas)
     handlers = HandlerBuilder(config, step, flow := Flow(name, config.owner(name)), protocols, schemas, None)
-    decoder, entrance, events, callee = handlers.decoder(prepares=True), handlers.entrance, list[Any](), flow.callee(0)
+    decoder, mapper, events, callee = handlers.decoder(prepares=True), handlers.mapper, list[Any](), flow.callee(0)
     logging.getLogger(expressions.__name__).disabled = True  # the whole sample is judged instead
     topic, is_well = step.source.topic if step.source else step.reads, True
     async with open_admin(config.kafka) as admin:
@@ -56,7 +56,7 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
             try:
                 if isinstance(request.needs, int):
                     raise SchemaNeeded(request.needs)
-                lines = _seen(request, entrance, events)
+                lines = _seen(request, mapper, events)
                 break
             except SchemaNeeded as needed:
                 assert registry and isinstance(needed.which, int)
@@ -92,19 +92,19 @@ async def _newest(reader: Reader, count: int) -> list[Record]:
         reach *= 4
 
 
-def _seen(request: Inference, entrance: Entrance, events: list[Any]) -> list[str]:
+def _seen(request: Inference, mapper: InputMapper, events: list[Any]) -> list[str]:
     """Also adds the request, as expressions see it, to `events`."""
     lines = []
     for name in ("key", "headers"):
         try:
-            if value := entrance.about(request, name):
+            if value := mapper.about(request, name):
                 lines.append(f"{name:8}{_json(value)}")
         except InvalidRequest as error:
             lines.append(f"{name:8}{error}")
     with suppress(InvalidRequest):  # which its fate tells of
         if value := request.record.value:
             body = Body(value, media.sniff(value))
-            events.append(whole := entrance.read_event(value)[0] if request.event else parsed(body, keep_digits=True))
+            events.append(whole := mapper.read_event(value)[0] if request.event else parsed(body, keep_digits=True))
             lines.append(f"request {_json(whole)}")
     return lines
 

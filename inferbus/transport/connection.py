@@ -104,7 +104,8 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         headers = self._headers
         if error or headers is None or b"content-length" in headers or b"chunked" in _coding_of(headers):
-            self._fail(error or BrokenReply("it closed the connection" + " in mid-reply" * (headers is not None)))
+            when = "" if headers is None else " in mid-reply"
+            self._fail(error or BrokenReply(f"it closed the connection{when}"))
         else:
             self.on_message_complete()  # a reply with no length ends with its connection
         self.is_reusable = False

@@ -143,7 +143,9 @@ def test_keda_and_strimzi_know_every_queue_and_the_shadow_s_topic(chart, tmp_pat
     stages = [{"name": "embed", "url": "http://embed"}, {"name": "rank", "url": "http://rank"} | shadowed]
     own = {"stages": stages} if chart == "stage" else shadowed
     queues = {"bulk": {"priority": -1}, "default": {"weight": 2}}
-    manifests = render(chart, "events", setting(chart, queues=queues, **own))
+    manifests = render(
+        chart, "events", setting(chart, queues=queues, source={"topic": "theirs", "table": False}, **own)
+    )
 
     config = config_in(manifests, tmp_path)
     read = {(topic, step.group) for step in all_steps(config) for topic in step.inputs}

@@ -95,6 +95,14 @@ def test_a_table_ends_right_through_uneven_calls_deletes_a_replay_and_a_trial(bu
     assert config.result()["cleanup.policy"].value == "compact"
 
 
+def test_check_names_an_emitted_topic_that_would_lose_a_table_s_rows(bus, stub):
+    bus.create(f"{bus.name}.orders", cleanup_policy="compact")
+    bus.create(f"{bus.name}.scored")
+
+    assert f"{bus.name}.scored loses rows by age" in bus.run("check", bus.name, *flags(bus, stub)).stdout
+    assert "loses" not in bus.run("check", bus.name, *flags(bus, stub), "--set=source.table=false").stdout
+
+
 def test_a_time_is_a_place_to_start(bus, stub):
     now_ms = int(time.time()) * 1000
     for n in (0, 1, 2):

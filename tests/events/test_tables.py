@@ -91,6 +91,12 @@ def test_events_that_fail_skip_a_stage_or_are_deletes_keep_their_place_in_a_pipe
     assert services["a"].metric("inferbus_outcomes_total", status="error") == len(errors)
 
 
+def test_a_request_whose_header_is_refused_passes_the_later_stages_with_its_one_error(sim, model):
+    sim.pipeline(dict.fromkeys("abc", model), dict.fromkeys("abc", MAPPING), ordering="output")
+    sim.send({"n": 1}, "r", key="k", headers={"inferbus-reply-to": "elsewhere"})
+    assert sim.results.by_id(1)["r"]["error"]["stage"] == "a" and len(sim.dead_letters.to_the_end()) == 1
+
+
 def test_a_stage_that_is_down_holds_up_no_key_that_skips_it(sim):
     models = {name: FakeModel() for name in "abc"}
     models["b"].stop()

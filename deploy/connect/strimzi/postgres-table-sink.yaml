@@ -22,6 +22,9 @@ spec:
     use.reduction.buffer: 'true'
     consumer.override.isolation.level: read_committed
     key.converter: org.apache.kafka.connect.storage.StringConverter
+    transforms: name-key
+    transforms.name-key.type: org.apache.kafka.connect.transforms.HoistField$Key
+    transforms.name-key.field: id
     value.converter: org.apache.kafka.connect.json.JsonConverter
     value.converter.schemas.enable: 'true'
     value.converter.schema.content: '{"type": "struct", "optional": true, "fields":

@@ -78,8 +78,10 @@ def _meaning(error: BaseException, broker: str, kafka: KafkaSettings) -> Diagnos
         return Diagnosis(f"{broker} wants a client certificate that it trusts; check kafka.tls.cert_file", True)
     if isinstance(error, KafkaError | ssl.SSLError | ConnectionResetError):
         suspects = ["kafka.security_protocol"]
-        suspects += ["the client certificate"] * kafka.protocol.endswith("SSL")
-        suspects += ["the token"] * (sasl.mechanism == "OAUTHBEARER")
+        if kafka.protocol.endswith("SSL"):
+            suspects.append("the client certificate")
+        if sasl.mechanism == "OAUTHBEARER":
+            suspects.append("the token")
         return Diagnosis(f"{broker} hung up on a {kafka.protocol} connection; check {' and '.join(suspects)}")
     return None
 

@@ -1,4 +1,4 @@
-"""Runs a keeper for every replica of the fleets that this reloader owns."""
+"""Runs an updater for every replica of the fleets that this reloader owns."""
 
 import asyncio
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.telemetry import metrics
 from inferbus_reloader.desired import Trial
-from inferbus_reloader.keeper import Keeper, Shared
+from inferbus_reloader.updater import ReplicaUpdater, Shared
 from inferbus_schemas.fleets import Fleet, Replica
 
 
@@ -23,7 +23,7 @@ class Reconciler:
         self._publish = publish
         self._recovered = False
         self._fleets: dict[str, Shared] = {}
-        self._keepers: dict[str, dict[str, tuple[Keeper, asyncio.Task[None]]]] = {}
+        self._updaters: dict[str, dict[str, tuple[ReplicaUpdater, asyncio.Task[None]]]] = {}
 
     def resume(self, owned: Iterable[Fleet]) -> None:
         """Nothing is pushed before this, which comes only once the state has been recovered."""
@@ -34,8 +34,8 @@ class Reconciler:
     async def suspend(self) -> None:
         """Returns once no call to a replica is under way, so that a fleet never has two owners."""
         self._recovered = False
-        running = [task for keepers in self._keepers.values() for _, task in keepers.values()]
-        self._fleets, self._keepers = {}, {}
+        running = [task for updaters in self._updaters.values() for _, task in updaters.values()]
+        self._fleets, self._updaters = {}, {}
         for task in running:
             task.cancel()
         await asyncio.gather(*running, return_exceptions=True)
@@ -45,19 +45,19 @@ class Reconciler:
             return
         slots = asyncio.Semaphore(self._settings.concurrency)
         shared = self._fleets.setdefault(fleet.name, Shared(fleet, self._settings, slots, self._publish))
-        keepers, revised, shared.fleet = (
-            self._keepers.setdefault(fleet.name, {}),
+        updaters, revised, shared.fleet = (
+            self._updaters.setdefault(fleet.name, {}),
             shared.fleet.revision != fleet.revision,
             fleet,
         )
-        for address in keepers.keys() - fleet.replicas:
-            keepers.pop(address)[1].cancel()
-        for keeper, _ in keepers.values() if revised else ():
-            keeper.changed.set()
+        for address in updaters.keys() - fleet.replicas:
+            updaters.pop(address)[1].cancel()
+        for updater, _ in updaters.values() if revised else ():
+            updater.changed.set()
         for address in fleet.replicas:
-            if address not in keepers:
-                keeper = Keeper(address, shared)
-                keepers[address] = keeper, self._tasks.create_task(keeper.run())
+            if address not in updaters:
+                updater = ReplicaUpdater(address, shared)
+                updaters[address] = updater, self._tasks.create_task(updater.run())
 
     def why_not_ready(self) -> str | None:
         return None if self._recovered else "recovering its state"
@@ -65,8 +65,8 @@ class Reconciler:
     async def refresh_gauges(self) -> None:
         metrics.REPLICAS.clear()
         metrics.HALTED.clear()
-        for name, keepers in self._keepers.items():
-            states = Counter(keeper.status.state for keeper, _ in keepers.values() if keeper.status)
+        for name, updaters in self._updaters.items():
+            states = Counter(updater.status.state for updater, _ in updaters.values() if updater.status)
             for state in ("in_step", "updating", "failed"):
                 metrics.REPLICAS.labels(name, state).set(states[state])
             metrics.HALTED.labels(name).set(len(self._fleets[name].fleet.halts))

@@ -22,7 +22,7 @@ def print_fleet(fleet: Fleet, replicas: Mapping[tuple[str, str], Replica]) -> No
         notes += [f"{address}: {replica.reason}"] if replica and replica.reason else []
     console = Console(highlight=False, markup=False)
     console.print(table)
-    console.print("\n".join([*notes, ""]), end="\n" * (not notes), soft_wrap=True)
+    console.print("\n".join([*notes, ""]), end="" if notes else "\n", soft_wrap=True)
 
 
 def _versions(versions: Iterable[int], labels: Mapping[str, int]) -> str:

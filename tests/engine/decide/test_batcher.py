@@ -43,8 +43,8 @@ def test_a_batch_waits_only_while_it_is_neither_full_nor_due():
     assert (batcher.take(4), batcher.due_times()) == (None, [5])
     batcher.add([make_attempt(1, group="b")], now=4)
     batcher.add([make_attempt(2, group="b")], now=4)
-    assert [request.id for request in batcher.take(4)] == [b"1", b"2"]
-    assert [request.id for request in batcher.take(5)] == [b"0"]
+    assert [attempt.request.id for attempt in batcher.take(4)] == [b"1", b"2"]
+    assert [attempt.request.id for attempt in batcher.take(5)] == [b"0"]
 
 
 def test_a_busy_group_does_not_starve_a_quiet_one():

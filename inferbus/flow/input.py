@@ -22,7 +22,7 @@ MAX_LOGGED_BYTES = 256 * 2**10  # it travels between stages in a header
 _KEPT_WHOLE_BYTES = 4096  # pruning a smaller one would cost more than its memory is worth
 
 
-class Entrance:
+class InputMapper:
     def __init__(self, flow: Flow, source: SourceSettings | None, schemas: Schemas) -> None:
         self._flow = flow
         self._source = source

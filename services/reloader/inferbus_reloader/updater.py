@@ -28,7 +28,7 @@ POLL_INTERVAL = 0.2
 
 @dataclass
 class Shared:
-    """What the keepers of one fleet have in common."""
+    """What the updaters of one fleet have in common."""
 
     fleet: Fleet
     settings: ReloaderSettings
@@ -45,7 +45,7 @@ class _Overtaken(Exception):
     """The fleet changed, so the plan starts again."""
 
 
-class Keeper:
+class ReplicaUpdater:
     def __init__(self, address: str, shared: Shared) -> None:
         self._address = address
         self._shared = shared
@@ -159,9 +159,8 @@ class Keeper:
                 StatusCode.CANCELLED,
                 StatusCode.FAILED_PRECONDITION,
             ):
-                wedged = "; if its folder is missing, restart this replica" * (
-                    failure.code is StatusCode.DEADLINE_EXCEEDED
-                )
+                has_hung = failure.code is StatusCode.DEADLINE_EXCEEDED
+                wedged = "; if its folder is missing, restart this replica" if has_hung else ""
                 raise _LoadFailed(f"{', '.join(new)} did not load: {failure}{wedged}") from None
             raise
 

@@ -10,7 +10,7 @@ from inferbus_schemas import headers as h
 KEY_PATIENCE = 5.0
 
 
-class Blockage:
+class HeadOfLine:
     def __init__(self, settings: EngineSettings) -> None:
         # With `ordering: partition` nothing else could have gone anyway, so only a stuck request is news.
         self._patience = (
