@@ -26,15 +26,15 @@ def forget_order(monkeypatch):
 
 
 def skip_tombstones(monkeypatch):
-    monkeypatch.setattr("inferbus.flow.emitter.Emitter.deletes", lambda *_: False)
+    monkeypatch.setattr("inferbus.step.emitter.Emitter.deletes", lambda *_: False)
 
 
 def let_replays_overwrite(monkeypatch):
-    monkeypatch.setattr("inferbus.flow.emitter.SourceKind.guards", lambda *_: False)
+    monkeypatch.setattr("inferbus.step.emitter.SourceKind.guards", lambda *_: False)
 
 
 def emit_trials(monkeypatch):
-    monkeypatch.setattr("inferbus.flow.emitter.Emitter._may_emit", lambda *_: True)
+    monkeypatch.setattr("inferbus.step.emitter.Emitter._may_emit", lambda *_: True)
 
 
 def believe_the_fallback(monkeypatch):

@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from inferbus.backends.decide.retry import CRASHES_TO_SUSPECT
+from inferbus.backends.decide.standing import Standing
 from inferbus.backends.fork import LaterNeeds
-from inferbus.backends.standing import Standing
 from inferbus.backends.traffic import Split
 from inferbus.backends.wrapper import Wrapper
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.deadlines import missed
-from inferbus.engine.decide.retry import CRASHES_TO_SUSPECT
 from inferbus.engine.health import Health, State, joined
 from inferbus.engine.ports import Backend, Observer, Permit
 from inferbus.engine.request import DOWN, Attempt, Failure

@@ -18,11 +18,11 @@ from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Backend, Observer
 from inferbus.engine.request import DOWN, Attempt, Failure
 from inferbus.errors import InvalidRequest, TooLarge
-from inferbus.flow.expressions import Expression
-from inferbus.flow.flow import json_body
 from inferbus.payload import exact, media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
+from inferbus.step.expressions import Expression
+from inferbus.step.flow import json_body
 from inferbus_schemas.result import ErrorCode, Timing
 
 

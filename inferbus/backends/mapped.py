@@ -6,11 +6,11 @@ from typing import NamedTuple
 from inferbus.backends.wrapper import Wrapper
 from inferbus.engine.ports import Backend
 from inferbus.engine.request import Attempt, Failure
-from inferbus.flow.expressions import Expression
-from inferbus.flow.flow import json_body, parsed_output
-from inferbus.formats.format import OUTPUT
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
+from inferbus.step.expressions import Expression
+from inferbus.step.flow import json_body, parsed_output
+from inferbus.step.formats.format import OUTPUT
 
 
 class Input(NamedTuple):

@@ -18,10 +18,10 @@ from inferbus.engine.health import WELL, Health, State, joined
 from inferbus.engine.ports import Backend, Observer
 from inferbus.engine.request import DOWN, Attempt, Failure
 from inferbus.errors import InvalidRequest
-from inferbus.flow.expressions import Expression
-from inferbus.flow.flow import parsed_output
 from inferbus.payload import jsontext, media
 from inferbus.payload.media import Body
+from inferbus.step.expressions import Expression
+from inferbus.step.flow import parsed_output
 from inferbus_schemas.result import Timing
 
 

@@ -9,11 +9,11 @@ from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Backend, Permit
 from inferbus.engine.request import Attempt, Batch, Call, Failure
 from inferbus.errors import InvalidRequest
-from inferbus.formats.format import Inference
 from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.payload.store import PayloadStore, StoreUnavailable
 from inferbus.protocols.base import Readiness
+from inferbus.step.formats.format import Inference
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
 

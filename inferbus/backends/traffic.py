@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 
-from inferbus.backends.guard import Guard
+from inferbus.backends.decide.guard import Guard
 from inferbus.telemetry.causes import one_line
 from inferbus_schemas.control import Share, Variant
 

@@ -31,7 +31,7 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
         raise click.UsageError("--sample reads NAME's topic, so give a NAME, and leave out --offline")
     config = invocation.config_for_only(name, calls_model=not sample) if name else invocation.config()
     if name and sample:
-        from inferbus.service.sample import show_sample
+        from inferbus.worker.sample import show_sample
 
         raise SystemExit(0 if run(show_sample(config, name, sample, click.echo)) else 1)
     for pipeline in config.pipelines:

@@ -15,10 +15,10 @@ from inferbus.config import Config
 from inferbus.config.forwarder import CALLBACK
 from inferbus.engine.request import Batch, Call
 from inferbus.errors import ConfigError, InvalidRequest
-from inferbus.formats.callbacks import check_callback
 from inferbus.hooks.handler import DONE
 from inferbus.payload import media, redact
 from inferbus.protocols.base import Readiness
+from inferbus.step.formats.callbacks import check_callback
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import in_plain_words, redirect_words, retry_after

@@ -6,13 +6,13 @@ import msgspec
 
 from inferbus.config.forwarder import CALLBACK, HookSettings
 from inferbus.engine.request import NOTHING, Write
-from inferbus.formats.format import LOGGED, Format, Inference
-from inferbus.formats.native import Native, as_logged
 from inferbus.kafka.errors import REFUSED, TOO_LARGE
 from inferbus.kafka.records import without
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.payload import exact, jsontext
 from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.step.formats.format import LOGGED, Format, Inference
+from inferbus.step.formats.native import Native, as_logged
 from inferbus.telemetry import metrics
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import Callback, Event

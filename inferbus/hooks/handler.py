@@ -8,12 +8,12 @@ from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.ports import Server
 from inferbus.engine.request import MODEL, NOTHING, Attempt, Batch, Failure, Plan, Request, Write
-from inferbus.formats.native import letter_headers
 from inferbus.kafka.errors import REFUSED
 from inferbus.kafka.records import Record, position_of
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.payload import media
 from inferbus.protocols.base import Query, Target
+from inferbus.step.formats.native import letter_headers
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
 

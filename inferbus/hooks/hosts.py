@@ -7,7 +7,7 @@ from itertools import groupby
 from math import inf
 from time import monotonic
 
-from inferbus.engine.backend import TICK, Calls
+from inferbus.backends.calls import TICK, Calls
 from inferbus.engine.decide.queues import Queue
 from inferbus.engine.health import WELL, Health, State
 from inferbus.engine.ports import Permit, Task

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from inferbus.errors import InvalidRequest
-from inferbus.flow.expressions import Expression
+from inferbus.step.expressions import Expression
 from inferbus_schemas.result import MAIN, Result
 
 MAX_EXAMPLES = 5

@@ -6,12 +6,12 @@ from contextlib import aclosing, suppress
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
+from inferbus.backends.model import Model
 from inferbus.config import Config, StepSettings
 from inferbus.config.stage import branches_of
 from inferbus.config.step import ServerSettings
 from inferbus.config.steps import Step, all_steps
 from inferbus.control.expiry import why_served_again
-from inferbus.engine.model import Model
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, explain

@@ -1,8 +1,6 @@
 """Finds a request's own record, and shows it to an operator."""
 
 from inferbus.config import Config
-from inferbus.formats.llm_engine import without_callback_secrets
-from inferbus.formats.native import as_logged, passed_on
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Record
@@ -10,6 +8,8 @@ from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.requester.history import Kind, kinds_of, newest, time_in
 from inferbus.requester.lookup import State
 from inferbus.requester.search import Search
+from inferbus.step.formats.llm_engine import without_callback_secrets
+from inferbus.step.formats.native import as_logged, passed_on
 from inferbus_schemas import headers as h
 from inferbus_schemas.hooks import LoggedRequest
 

@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError, EncodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from inferbus.config.values import nearest
-from inferbus.formats.framing import read_indexes, write_indexes
 from inferbus.payload import exact, jsontext, protojson
+from inferbus.payload.framing import read_indexes, write_indexes
 from inferbus.registry.descriptors import compile_schema
 from inferbus.registry.schemas import Definition
 

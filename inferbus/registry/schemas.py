@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from inferbus.config.events import EmitSettings
 from inferbus.errors import InvalidRequest, missing_extra
-from inferbus.formats.framing import PREFIX_BYTES
+from inferbus.payload.framing import PREFIX_BYTES
 
 MAX_SCHEMAS = 2000
 

@@ -7,7 +7,7 @@ from tests.support.waiting import wait_for
 LEADERLESS = """
 import os
 from aiokafka.errors import LeaderNotAvailableError
-from inferbus.service import optional, run
+from inferbus.worker import optional, run
 real, run.CONTROL_PATIENCE = optional.open_reader, 0
 def open_reader(*arguments):
     if os.path.exists("leaderless"):

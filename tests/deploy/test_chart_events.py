@@ -5,12 +5,12 @@ import json
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from inferbus.backends.table.source import TABLE_CONFIG
 from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import CHECKPOINTS_CONFIG, all_steps, stage_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
-from inferbus.service.hooks import parts_of_hook
-from inferbus.table.source import TABLE_CONFIG
+from inferbus.worker.hooks import parts_of_hook
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
 from tests.support.kubernetes import pods
 from tests.support.stub import rows

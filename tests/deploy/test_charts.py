@@ -10,7 +10,7 @@ from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import all_steps, forwarder_step
 from inferbus.config.topics import waiting_part
 from inferbus.hooks.callback import CallbackHook
-from inferbus.service.hooks import parts_of_hook
+from inferbus.worker.hooks import parts_of_hook
 from inferbus_reloader.topics import FleetTopics
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, watched
 from tests.support.kubernetes import CUSTOM_KINDS, pods

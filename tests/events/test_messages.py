@@ -6,10 +6,10 @@ import pytest
 
 from inferbus.config import ModelSettings
 from inferbus.errors import InvalidRequest
-from inferbus.flow.expressions import Expression
 from inferbus.protocols import make_protocol
 from inferbus.protocols.seldon.messages import to_protobuf
 from inferbus.registry.schemas import Definition, codec_class
+from inferbus.step.expressions import Expression
 from tests.support.stub import rows
 
 EMAIL, CARD = "ann@example.com", 41111111111111111111111

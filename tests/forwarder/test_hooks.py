@@ -11,7 +11,7 @@ from aiohttp import web
 
 from inferbus import Client
 from inferbus.errors import InvalidRequest
-from inferbus.formats.callbacks import check_callback
+from inferbus.step.formats.callbacks import check_callback
 from tests.support.stub import StubModel, failure, rows
 from tests.support.waiting import wait_for
 

@@ -9,8 +9,8 @@ import pytest
 from inferbus.config import Config, KafkaSettings
 from inferbus.kafka.errors import TOO_LARGE, KafkaError, NotTried, OffsetMetadataTooLargeError
 from inferbus.kafka.records import Message, TopicPartition
-from inferbus.service.cluster import Lifetime, Needs
-from inferbus.service.kafka_cluster import KafkaCluster
+from inferbus.worker.cluster import Lifetime, Needs
+from inferbus.worker.kafka_cluster import KafkaCluster
 from tests.support.sim.kafka import FakeKafka
 
 

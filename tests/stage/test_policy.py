@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from inferbus.backends.decide.breaker import Checkup
+from inferbus.backends.decide.latency import Latency
+from inferbus.backends.decide.scheduler import Scheduler
 from inferbus.config import StepSettings
-from inferbus.engine.decide.breaker import Checkup
-from inferbus.engine.decide.latency import Latency
-from inferbus.engine.decide.scheduler import Scheduler
 from inferbus.payload.media import Body
 from inferbus_schemas.stages import Report
 from inferbus_stage.downstream import Downstream

@@ -21,9 +21,9 @@ with (
     from inferbus.engine.decide.offsets import PartitionOffsets
     from inferbus.engine.request import MODEL, Failure
     from inferbus.errors import ConfigError, InvalidRequest
-    from inferbus.formats.framing import unframe
     from inferbus.kafka.security.keystores import as_pem
     from inferbus.payload import jsontext
+    from inferbus.payload.framing import unframe
     from inferbus.protocols import make_protocol
     from inferbus.protocols.base import Reply
     from inferbus.protocols.v2 import codec, proto_batches

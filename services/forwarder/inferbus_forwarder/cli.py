@@ -34,7 +34,7 @@ def forwarder(invocation: Invocation, name: str, others: tuple[str, ...], proces
     set_up_logging(config.log, f"forwarder{label}")
     if models[0].processes > 1:
         from inferbus.config.steps import forwarder_step
-        from inferbus.service.processes import run_processes
+        from inferbus.worker.processes import run_processes
 
         slowest = max(names, key=lambda each: config.models[each].stop_timeout)
         run(run_processes(forwarder_step(config, slowest), sys.argv[1:]))

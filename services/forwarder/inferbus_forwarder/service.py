@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 
 from inferbus.config import Config
 from inferbus.config.steps import forwarder_step
-from inferbus.service.run import ALONE, Surroundings, serving, stop_on_signal
-from inferbus.service.wiring import step_parts
+from inferbus.worker.run import ALONE, Surroundings, serving, stop_on_signal
+from inferbus.worker.wiring import step_parts
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +22,8 @@ async def run_forwarder(config: Config, name: str, surroundings: Surroundings = 
 
 async def run_forwarders(config: Config, names: Sequence[str]) -> None:
     """In one process, with one port for metrics and health."""
-    from inferbus.service.endpoints import serve_endpoints  # aiohttp's server is slow to import
-    from inferbus.service.host import Host
+    from inferbus.worker.endpoints import serve_endpoints  # aiohttp's server is slow to import
+    from inferbus.worker.host import Host
 
     host, settings = Host(names, stop_on_signal()), config.models[names[0]]
     async with AsyncExitStack() as stack:

@@ -11,8 +11,8 @@ from inferbus.kafka.probe import Probe
 from inferbus.requester.requester import open_requester
 from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
-from inferbus.service.endpoints import OwnAnswers, serve_endpoints
-from inferbus.service.run import stop_on_signal
+from inferbus.worker.endpoints import OwnAnswers, serve_endpoints
+from inferbus.worker.run import stop_on_signal
 from inferbus_gateway.call import BodyBudget
 from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.routes import ROUTES

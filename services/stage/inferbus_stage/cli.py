@@ -24,7 +24,7 @@ def stage(invocation: Invocation, pipeline: str, stage: str, process: str | None
     config, index = invocation.config_for_stage(pipeline, stage)
     set_up_logging(config.log, f"stage {pipeline}/{stage}{f' #{process}' if process else ''}")
     if (step := stage_step(config, pipeline, index)).processes > 1:
-        from inferbus.service.processes import run_processes
+        from inferbus.worker.processes import run_processes
 
         run(run_processes(step, sys.argv[1:]))
     else:

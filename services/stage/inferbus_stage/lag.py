@@ -11,9 +11,9 @@ from time import monotonic
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Request
 from inferbus.errors import InferbusError
-from inferbus.formats.format import Inference
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.runtime.waits import WakeUp
+from inferbus.step.formats.format import Inference
 from inferbus.telemetry import metrics
 
 log = logging.getLogger(__name__)

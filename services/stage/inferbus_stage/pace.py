@@ -19,7 +19,7 @@ from inferbus.engine.decide.deadlines import Deadlines, time_left
 from inferbus.engine.decide.queues import Queue
 from inferbus.engine.ports import Backend
 from inferbus.engine.request import Attempt
-from inferbus.service.models import StepPolicy
+from inferbus.worker.backends import StepPolicy
 from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.stages import Report
 from inferbus_stage.admission import Admission

@@ -12,8 +12,8 @@ left, so every request is served, and served too late. `predictive` chooses what
 from itertools import islice
 from math import ceil, inf
 
+from inferbus.backends.decide.latency import Latency
 from inferbus.engine.decide.deadlines import Deadlines, time_left
-from inferbus.engine.decide.latency import Latency
 from inferbus.engine.request import Attempt, Batch
 from inferbus_stage.downstream import Downstream
 

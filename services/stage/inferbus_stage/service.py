@@ -8,10 +8,10 @@ from typing import NamedTuple
 from inferbus.config import Config
 from inferbus.config.steps import stage_step
 from inferbus.protocols.base import ModelProtocol
-from inferbus.service.assembly import Parts
-from inferbus.service.handlers import native_format
-from inferbus.service.run import ALONE, Surroundings, serving
-from inferbus.service.wiring import step_parts
+from inferbus.worker.assembly import Parts
+from inferbus.worker.handlers import native_format
+from inferbus.worker.run import ALONE, Surroundings, serving
+from inferbus.worker.wiring import step_parts
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
 from inferbus_stage.lag import LagLimit

@@ -2,8 +2,8 @@
 
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Failure, Plan
-from inferbus.formats.format import Inference
-from inferbus.formats.native import Native
+from inferbus.step.formats.format import Inference
+from inferbus.step.formats.native import Native
 from inferbus.telemetry import metrics
 from inferbus_schemas.result import ErrorCode
 

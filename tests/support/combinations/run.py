@@ -57,8 +57,8 @@ class Store(dict):
 
 def play(sim, monkeypatch, plan):
     game = Game(sim, plan)
-    monkeypatch.setattr("inferbus.service.wiring.open_store", lambda _: game.store if plan.has_store else None)
-    monkeypatch.setattr("inferbus.engine.backend.Random", lambda: Random(plan.seed))
+    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda _: game.store if plan.has_store else None)
+    monkeypatch.setattr("inferbus.backends.calls.Random", lambda: Random(plan.seed))
     return game.play()
 
 

@@ -14,9 +14,9 @@ from inferbus.config.load import Override
 from inferbus.control.state import ControlState, message_for
 from inferbus.kafka.records import Message, TopicPartition, position_of
 from inferbus.protocols import model_of
-from inferbus.service.host import Tenant
-from inferbus.service.run import Surroundings
 from inferbus.telemetry.metrics import REGISTRY
+from inferbus.worker.host import Tenant
+from inferbus.worker.run import Surroundings
 from inferbus_forwarder.service import run_forwarder
 from inferbus_schemas.control import Cancel, Pause
 from inferbus_stage.service import run_stage

@@ -10,7 +10,7 @@ from aiokafka import errors
 from inferbus.kafka.errors import NotTried
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.writer import partition_for
-from inferbus.service.assembly import Connections
+from inferbus.worker.assembly import Connections
 from tests.support.requests import make_record
 
 ROUND_TRIP = 0.002

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from inferbus.config.values import nearest
 from inferbus.errors import InferbusError
-from inferbus.flow.expressions import Expression
+from inferbus.step.expressions import Expression
 from inferbus_batch.inputs.item import ReadOptions
 
 Kind = Literal["integer", "number", "boolean", "text", "object"]

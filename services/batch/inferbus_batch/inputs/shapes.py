@@ -6,8 +6,8 @@ from math import nan
 from typing import Any
 
 from inferbus.errors import InferbusError
-from inferbus.flow.expressions import Expression
 from inferbus.payload import exact
+from inferbus.step.expressions import Expression
 from inferbus_batch.inputs.fields import Field, Kind, body_expression
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions
 

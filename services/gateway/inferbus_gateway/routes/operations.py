@@ -26,8 +26,8 @@ from inferbus.ops.requests import as_shown
 from inferbus.ops.status import gather_status
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
-from inferbus.service.endpoints import OwnAnswers
 from inferbus.telemetry.causes import counted
+from inferbus.worker.endpoints import OwnAnswers
 from inferbus_gateway.call import Call, answer
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.refusal import Refusal

@@ -1,0 +1,95 @@
+"""Serves a key's newest change again if an older one may have been written after it.
+
+That can happen in two ways. A replica that has lost a partition, as behind a cut network, may still get its last writes
+through, since only a transaction fences it. And a new change may be served between a replay's check and its write.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import cast
+
+from inferbus.backends.table.index import Change
+from inferbus.backends.table.source import SourceTable
+from inferbus.engine.decide.offsets import PartitionOffsets
+from inferbus.engine.ports import Observer, Writer
+from inferbus.engine.request import Request
+from inferbus.errors import InferbusError
+from inferbus.kafka.errors import REFUSED, KafkaError
+from inferbus.kafka.records import Message, Record, TopicPartition, position_of, without
+from inferbus.kafka.writer import explain_unwritten
+from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.step.formats.format import Inference
+from inferbus_schemas import headers as h
+
+log = logging.getLogger(__name__)
+
+INTERVAL = 0.5
+
+
+class Repairs(Observer):
+    def __init__(self, table: SourceTable, requests: str, *, is_fenced: bool, reads_source: bool) -> None:
+        """A repair is sent to the topic `requests`. At a later stage, a replay and the live changes share one order."""
+        self._table = table
+        self._requests = requests
+        self._is_fenced = is_fenced
+        self._reads_source = reads_source
+        # Events that have been written, though no commit has yet shown that their partition was still ours.
+        self._unconfirmed: defaultdict[PartitionOffsets, list[tuple[int, bytes, bytes]]] = defaultdict(list)
+        self._doubtful: set[Change] = set()
+
+    def finished(self, requests: Sequence[Request]) -> None:
+        for request in cast(Sequence[Inference], requests):
+            if not (request.event and (request.emitted or request.next_topic)) or (key := request.record.key) is None:
+                continue
+            if not self._is_fenced:
+                self._unconfirmed[request.partition].append((request.record.offset, request.id, key))
+            if request.replay and request.emitted and self._reads_source and self._table.kind.guards(request):
+                self._doubt(request.id, key)
+
+    async def run(self, writer: Writer) -> None:
+        while True:
+            await asyncio.sleep(INTERVAL)
+            self._confirm()
+            self._table.index.close_if_idle()
+            changes = list(self._doubtful)
+            try:
+                await self._table.look()
+                if changes and await self._repair(changes, writer):
+                    self._doubtful.difference_update(changes)
+            except (KafkaError, InferbusError, TimeoutError) as error:
+                log.debug("cannot read %s yet: %r", self._table.topic, error)
+
+    def _confirm(self) -> None:
+        for partition, written in list(self._unconfirmed.items()):
+            is_committed = partition.committed_test()
+            written[:] = [each for each in written if not is_committed(each[0])]
+            for _, request_id, key in written if partition.revoked else ():
+                self._doubt(request_id, key)
+            if partition.revoked or not written:
+                del self._unconfirmed[partition]
+
+    def _doubt(self, request_id: bytes, key: bytes) -> None:
+        if change := Change.of(request_id, key, self._table.topic):
+            self._doubtful.add(change)
+
+    async def _repair(self, changes: list[Change], writer: Writer) -> bool:
+        """Says whether it is done."""
+        newest: defaultdict[int, set[int]] = defaultdict(set)
+        for change, offset in (await self._table.superseded(changes)).items():
+            if offset is not None:
+                newest[change.position.partition].add(offset)
+        for partition, offsets in newest.items():
+            at = TopicPartition(self._table.topic, partition)
+            async for records in self._table.logs.read(at, range(min(offsets), max(offsets) + 1)):
+                for message, error in await writer.write([self._again(r) for r in records if r.offset in offsets]):
+                    if not isinstance(error, REFUSED):
+                        return False
+                    log.error("an older answer may stand for %r: %s", message.origin, explain_unwritten(message, error))
+        return True
+
+    def _again(self, event: Record) -> Message:
+        ours = [(h.ID, position_of(event).encode()), (h.EVENT, event.topic.encode()), (h.REPLAY, h.AS_REPAIR)]
+        headers = [*without(event.headers, CREDENTIAL_HEADERS), *ours]
+        return Message(self._requests, event.key, event.value, headers, origin=position_of(event))

@@ -1,0 +1,333 @@
+"""Where a request goes after a stage, and with what body. No I/O.
+
+The stage that has just answered does the mapping, so what travels is an ordinary request for the
+next model, and a skipped stage costs no trip through Kafka. A model is a pipeline of one stage.
+Only a stage's branches, items and variants map for themselves, from what was carried to them.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from inferbus.config import ModelSettings, StepSettings
+from inferbus.config.events import EmitSettings
+from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
+from inferbus.config.stage import LinkSettings, StageSettings, branches_of, each_of, variants_of
+from inferbus.engine.request import Known
+from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.payload import exact, jsontext, media
+from inferbus.payload.media import Body
+from inferbus.step.expressions import Expression, prune
+from inferbus.step.formats.format import LOGGED, OUTPUT
+from inferbus.step.hints import Path
+
+OF_THE_RECORD = "id", "key", "headers"
+OF_THE_OUTCOME = "output", "error"
+
+_RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
+_NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
+
+
+class Hop(NamedTuple):
+    stage: int | None  # None for the result
+    body: Body
+    carried: Known
+
+
+class Rule(NamedTuple):
+    """An entry of `emit`."""
+
+    place: str
+    settings: EmitSettings
+    when: Expression | None
+    value: Expression | None
+    key: Expression | None
+
+
+class Callee(NamedTuple):
+    """What a step calls: a model, a model for each item, or branches. Its variants stand in for it."""
+
+    name: str  # its stage's or its branch's
+    settings: StepSettings
+    when: Expression | None = None
+    each: Expression | None = None
+    input: Expression | None = None
+    output: Expression | None = None
+    branches: Sequence["Callee"] = ()
+    variants: Mapping[str, "Callee"] = {}
+
+    def walk(self) -> Iterator["Callee"]:
+        yield self
+        for inner in (*self.branches, *self.variants.values()):
+            yield from inner.walk()
+
+    @property
+    def takes_body(self) -> bool:
+        """Whether some model in it is sent the body that came to its stage."""
+        own = not (self.each or self.input) and (not self.branches or any(each.takes_body for each in self.branches))
+        return own or any(each.takes_body for each in self.variants.values())
+
+
+class _Step(NamedTuple):
+    name: str
+    when: Expression | None
+    input: Expression | None
+    output: Expression | None
+    callee: Callee
+
+    @property
+    def reads_to_call(self) -> set[Path]:
+        """What its callee reads of what was known before it."""
+        callees = list(self.callee.walk())
+        paths = _paths(expression for each in callees for expression in (each.when, each.each, each.input))
+        return paths | _without_previous(_paths(each.output for each in callees))
+
+    @property
+    def reads_of_answer(self) -> set[Path]:
+        return _paths([self.output, *(each.output for each in self.callee.variants.values())])
+
+    @property
+    def reads(self) -> set[Path]:
+        return _paths([self.when, self.input]) | self.reads_to_call | self.reads_of_answer
+
+    @property
+    def joins_all(self) -> bool:
+        """Whether its answer is an object that we made, and no model's reply."""
+        return (
+            isinstance(self.callee.settings, StageSettings)
+            and bool(self.callee.branches)
+            and self.callee.settings.join == "all"
+        )
+
+    @property
+    def speaks_v2(self) -> bool:
+        return any(each.settings.protocol == "v2" for each in self.callee.walk())
+
+
+class Flow:
+    def __init__(self, name: str, owner: ModelSettings | PipelineSettings) -> None:
+        """Raises ConfigError for an expression that is wrong."""
+        pipeline = owner if isinstance(owner, PipelineSettings) else None
+        self.place = f"{'pipelines' if pipeline else 'models'}.{name}"
+        self.names = [stage.name for stage in pipeline.stages] if pipeline else [name]
+        # A stage's name wins a clash, even before that stage has answered.
+        self._taken = [each.name for stage in pipeline.stages for each in (stage, *stage.parallel)] if pipeline else []
+        seen = [*RESERVED_NAMES, *self._unless_taken(OF_THE_RECORD)]
+
+        self.expressions: list[Expression] = []
+
+        def parse(text: str | None, key: str, names: Iterable[str] = seen) -> Expression | None:
+            if text is None:
+                return None
+            self.expressions.append(Expression(text, f"{self.place}.{key}", list(names)))
+            return self.expressions[-1]
+
+        def parse_callee(
+            name: str, settings: StepSettings, key: str, input: str | None, output: str | None, when: str | None = None
+        ) -> Callee:
+            """A variant has the `input` and the `output` that are given here, unless it has its own."""
+            each, branches = each_of(settings), branches_of(settings)
+            return Callee(
+                name,
+                settings,
+                parse(when, f"{key}when"),
+                parse(each, f"{key}each"),
+                parse(input, f"{key}input", [*seen, ITEM] if each else seen),
+                parse(output, f"{key}output", [*seen, name, *(branch.name for branch in branches)]),
+                [parse_branch(branch, key if not isinstance(settings, LinkSettings) else "") for branch in branches],
+                {
+                    label: parse_callee(name, own, f"{key}variants.{label}.", own.input or input, own.output or output)
+                    for label, own in variants_of(settings).items()
+                },
+            )
+
+        def parse_branch(branch: LinkSettings, key: str) -> Callee:
+            return parse_callee(branch.name, branch, f"{key}{branch.name}.", branch.input, branch.output, branch.when)
+
+        def parse_stage(stage: StageSettings) -> _Step:
+            when = parse(stage.when, f"{stage.name}.when")
+            body = parse(None if stage.each else stage.input, f"{stage.name}.input")
+            callee = parse_callee(stage.name, stage, f"{stage.name}.", stage.input if stage.each else None, None)
+            if body and not callee.takes_body:
+                raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
+            seen.extend(each.name for each in (stage, *stage.parallel))
+            return _Step(stage.name, when, body, parse(stage.output, f"{stage.name}.output"), callee)
+
+        self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
+        self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []
+        if isinstance(owner, ModelSettings):
+            input, output = parse(owner.input, "input"), parse(owner.output, "output")
+            self._steps.append(_Step("previous", None, input, output, parse_callee(name, owner, "", None, None)))
+        self._output = parse(pipeline.output if pipeline else None, "output")
+
+        at_the_end, self.rules = {*seen, *OF_THE_OUTCOME} - {"previous"}, []
+        for number, emit in enumerate(owner.emit):
+            is_as_it_came = emit.key_format in (None, "raw")
+            texts = {"when": emit.when, "value": emit.value, "key": emit.key or (None if is_as_it_came else "key")}
+            parsed = (parse(text, f"emit.{number}.{key}", at_the_end) for key, text in texts.items())
+            self.rules.append(Rule(f"{self.place}.emit.{number}", emit, *parsed))
+            _check_tombstones(self.rules[-1])
+        emit_paths = _paths(expression for rule in self.rules for expression in rule[2:])
+        of_all = {(name,) for name in OF_THE_OUTCOME if () in emit_paths}
+        self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME), emit_paths | of_all)
+
+        # A hook is told of the request as it came, which the last stage or a reader of raw Avro would not know.
+        self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
+        self.keeps_digits = bool(owner.source or owner.emit)
+        last = _paths([self._output]) | emit_paths | ({(LOGGED,)} if self.logs_request else set())
+        self._read_at_end = emit_paths | ({(LOGGED,)} if self.logs_request else set())
+        if ("output",) in {path[:1] for path in emit_paths | of_all}:
+            self._read_at_end |= {(OUTPUT,)}
+        # What is read once a stage has its answer: by its `output`, and by everything after it.
+        self._read_after = [
+            last.union(step.reads_of_answer, *(later.reads for later in self._steps[index + 1 :]))
+            for index, step in enumerate(self._steps)
+        ]
+        self._parses_output = [
+            self.is_read("previous", after=index) or self.is_read(step.name, after=index)
+            for index, step in enumerate(self._steps)
+        ]
+        self._carried = [
+            step.reads_to_call | _without_previous(paths)
+            for step, paths in zip(self._steps, self._read_after, strict=True)
+        ]
+        self._takes_body = [step.callee.takes_body for step in self._steps]
+        self._reads_previous = [
+            ("previous",) in {path[:1] or ("previous",) for path in step.reads_to_call} for step in self._steps
+        ]
+        self._joins_all = [step.joins_all for step in self._steps]
+        self._speaks_v2 = [step.speaks_v2 for step in self._steps]
+        self.reads = self._among(OF_THE_RECORD, self._read_after[0] | self._steps[0].reads)
+        self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
+
+    @property
+    def starts_as_is(self) -> bool:
+        """Whether `enter` gives every request back unchanged, and carries nothing."""
+        first = self._steps[0]
+        return not (first.when or first.input or first.reads_to_call or self._read_after[0])
+
+    def callee(self, index: int) -> Callee:
+        return self._steps[index].callee
+
+    def is_read(self, name: str, *, after: int) -> bool:
+        """Whether any expression reads that name once that stage has its answer."""
+        return any(path[:1] in ((), (name,)) for path in self._read_after[after])
+
+    def ends_as_is(self, index: int) -> bool:
+        """Whether `leave` makes every output of that stage the result, unchanged."""
+        return index == len(self._steps) - 1 and not (self._steps[index].output or self._output)
+
+    def enter(self, known: Known, request: Body | None) -> tuple[Body, bool]:
+        """The first stage's input, and whether that stage is skipped. With no body, the request is in `known` alone."""
+        step = self._steps[0]
+        is_skipped = bool(step.when and not step.when.holds(known))
+        if step.input and not is_skipped:
+            return json_body(step.input.required(known)), False
+        if not (is_skipped or self._takes_body[0]):
+            return _NO_BODY, False
+        return request or json_body(known["request"]), is_skipped
+
+    def leave(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> Hop:
+        """If the stage was skipped, `output` is the request itself."""
+        step, known = self._steps[index], dict(carried)
+        if is_mapped := OUTPUT in known:  # by a variant's own `output`
+            known["previous"] = known[step.name] = known[OUTPUT]
+        elif self._parses_output[index] and not skipped:
+            known["previous"] = known[step.name] = parsed_output(output)
+        if step.callee.variants and self._joins_all[index] and not skipped:
+            known = self._branches_in(known.get(OUTPUT) or parsed_output(output), step) | known
+        if step.output and not (skipped or is_mapped):
+            known["previous"] = known[step.name] = known[OUTPUT] = step.output.required(known)
+            output = json_body(known[OUTPUT])
+        for following in range(index + 1, len(self._steps)):
+            later = self._steps[following]
+            if not later.when or later.when.holds(known):
+                if later.input:
+                    output = json_body(later.input.required(known))
+                elif not self._takes_body[following]:
+                    output = _NO_BODY
+                elif not (skipped or (self._joins_all[index] and not step.output)):
+                    output = _as_input(output, self._speaks_v2[index])
+                return Hop(following, output, self.carry(known, following))
+        if self._output:
+            known[OUTPUT] = self._output.value(known)
+            output = json_body(known[OUTPUT])
+        return Hop(None, output, known)
+
+    def carry(self, known: Known, to: int) -> Known:
+        """The part of what is known that is still read once that stage has its input."""
+        paths = self._carried[to]
+        kept = prune(known, paths) if paths else {}
+        unread = (OUTPUT,) if self._reads_previous[to] else (OUTPUT, "previous")
+        return {name: value for name, value in kept.items() if name not in unread}
+
+    def carry_to_end(self, known: Known) -> Known:
+        """Returns the part of what is known that `emit` and the hooks read."""
+        kept: Known = prune(known, self._read_at_end) if self._read_at_end else {}
+        return {name: value for name, value in kept.items() if name != "previous"}
+
+    def _branches_in(self, answer: Any, step: _Step) -> Known:
+        """A variant that is one model stands in for branches by answering with a field for each."""
+        names = [branch.name for branch in step.callee.branches]
+        return {name: answer[name] for name in names if name in answer} if isinstance(answer, dict) else {}
+
+    def _unless_taken(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self._taken]
+
+    def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
+        """Those of the names that the paths start with."""
+        return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
+
+
+def _check_tombstones(rule: Rule) -> None:
+    if (
+        rule.settings.deletes
+        and rule.key
+        and not all(path[:1] in [(each,) for each in OF_THE_RECORD] for path in rule.key.paths)
+    ):
+        raise ConfigError(
+            f"{rule.place}.key: a tombstone has only `key`, `headers` and `id`; make the key of those, or leave out "
+            "`tombstones`"
+        )
+
+
+def parsed(body: Body, *, keep_digits: bool) -> Any:
+    """A body as expressions see it: JSON, text, or else base64."""
+    try:
+        if body.content_type == media.JSON or media.kind_of(body.content_type) == "json":
+            return exact.loads(body.body, keep_digits=keep_digits)
+        return media.embed(body.body, body.content_type)
+    except ValueError as error:
+        raise InvalidRequest(f"the value is not valid {body.content_type}: {error}") from None
+
+
+def parsed_output(output: Body) -> Any:
+    if output.content_type != media.JSON:
+        output = Body(output.body, media.type_in_result(output.body, output.content_type))
+    return parsed(output, keep_digits=False)
+
+
+def _paths(expressions: Iterable[Expression | None]) -> set[Path]:
+    return {path for expression in expressions if expression for path in expression.paths}
+
+
+def _without_previous(paths: set[Path]) -> set[Path]:
+    """For expressions in which `previous` is an answer that is still to come."""
+    return {path for path in paths if path[:1] != ("previous",)}
+
+
+def _as_input(output: Body, from_v2: bool) -> Body:
+    if from_v2 and media.is_protobuf(output.content_type):
+        from inferbus.protocols.v2 import codec  # numpy and protobuf are slow to import
+
+        return Body(codec.response_as_request(codec.parse_response(output.body)), output.content_type)
+    if media.kind_of(output.content_type) == "json" and output.body.lstrip().startswith(b"{"):
+        fields = jsontext.decode(output.body, jsontext.OBJECT)
+        for name, renamed in _RENAMED.items():
+            # Seldon's `data` is an object. Any other `data` is just a field.
+            if name in fields and (name != "data" or bytes(fields[name]).startswith(b"{")):
+                return Body(jsontext.encode({renamed: fields[name]}), media.JSON)
+    return output
+
+
+def json_body(value: Any) -> Body:
+    return Body(exact.dumps(value), media.JSON)

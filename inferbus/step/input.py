@@ -1,0 +1,116 @@
+"""The way into a flow: a request or an event becomes what expressions see, and then the first stage's input."""
+
+import base64
+import codecs
+from typing import Any
+
+from inferbus.config.events import SourceSettings
+from inferbus.engine.request import Known
+from inferbus.errors import InvalidRequest
+from inferbus.payload import exact, jsontext, media
+from inferbus.payload.framing import PREFIX_BYTES
+from inferbus.payload.media import Body
+from inferbus.payload.redact import CREDENTIAL_HEADERS
+from inferbus.protocols.base import Query
+from inferbus.registry.schemas import SchemaNeeded, Schemas
+from inferbus.step.flow import Flow, parsed
+from inferbus.step.formats.format import FILTERED, LOGGED, Inference
+from inferbus.step.formats.native import passed_on
+from inferbus_schemas import headers as h
+
+MAX_LOGGED_BYTES = 256 * 2**10  # it travels between stages in a header
+_KEPT_WHOLE_BYTES = 4096  # pruning a smaller one would cost more than its memory is worth
+
+
+class InputMapper:
+    def __init__(self, flow: Flow, source: SourceSettings | None, schemas: Schemas) -> None:
+        self._flow = flow
+        self._source = source
+        self._schemas = schemas
+
+    def enter_request(self, request: Inference, query: Query) -> None:
+        """Maps the query to the first stage's input, or answers the request if that stage is skipped."""
+        given = Body(query.body, query.content_type)
+        known = self._known(request, parsed(given, keep_digits=self._flow.keeps_digits), self._flow.reads)
+        body = self._enter(request, known, given, len(given.body))
+        query.body, query.content_type = body.body, body.content_type
+
+    def enter_event(self, request: Inference, value: bytes) -> Body | None:
+        """The first stage's input. There is none if the event is no request, or if it `needs` a schema first."""
+        try:
+            event, given = self.read_event(value)
+            known = self._known(request, event, self._flow.when_reads)
+            if (when := self._flow.when) and not when.holds(known):
+                request.skipped_as = FILTERED
+                return None
+            for name in self._flow.reads:
+                known[name] = self.about(request, name)
+        except SchemaNeeded as needed:
+            request.needs = needed.which
+            return None
+        return self._enter(request, known, given, len(value))
+
+    def about(self, request: Inference, name: str) -> Any:
+        """The request's `id`, `key` or `headers`."""
+        if name == "headers":
+            headers = passed_on(request.event_headers or request.record.headers, CREDENTIAL_HEADERS)
+            return {name: None if value is None else h.as_text(value) for name, value in headers}
+        return h.as_text(request.id) if name == "id" else self._read_key(request)
+
+    def _known(self, request: Inference, value: Any, reads: list[str]) -> Known:
+        known = {"request": value, "previous": value}
+        request.known = known  # so that a failure from here on can be emitted with its request
+        for name in reads:
+            known[name] = self.about(request, name)
+        return known
+
+    def _enter(self, request: Inference, known: Known, given: Body | None, size: int) -> Body:
+        flow = self._flow
+        if flow.logs_request and size <= MAX_LOGGED_BYTES:
+            known[LOGGED] = [given.content_type if given else media.JSON, known["request"]]
+        body, request.skips_stage = flow.enter(known, given)
+        if request.skips_stage:
+            request.answer, request.is_timed = body, True
+        elif size > _KEPT_WHOLE_BYTES:
+            request.known = flow.carry(known, 0)
+        return body
+
+    def read_event(self, value: bytes) -> tuple[Any, Body | None]:
+        """As expressions see it, and as a body if it is one already."""
+        source = self._source
+        assert source
+        if source.format == "json":
+            text = _json_text(value)
+            return _parsed_json(text, "the event", "source.format", is_framed=not value[0]), Body(text, media.JSON)
+        if source.format == "raw":
+            body = Body(value, source.content_type or (media.TEXT if media.is_utf8(value) else media.BINARY))
+            return parsed(body, keep_digits=True), body
+        return self._schemas.read(value, "the event"), None
+
+    def _read_key(self, request: Inference) -> Any:
+        key, form = request.record.key, self._source.key_format if self._source and request.event else None
+        if key is None:
+            return None
+        if form == "raw":
+            return base64.b64encode(key).decode()
+        if form == "json":
+            return _parsed_json(_json_text(key), "the key", "source.key_format", is_framed=key[:1] == b"\0")
+        if form in ("avro", "protobuf"):
+            return self._schemas.read(key, "the key")
+        if form and (b"\0" in key or not media.is_utf8(key)):
+            raise InvalidRequest("the key is not text; set source.key_format to avro, protobuf, json or raw")
+        return h.as_text(key)
+
+
+def _json_text(value: bytes) -> bytes:
+    """JSON cannot start with a zero, so that is the prefix of a registry's JSON Schema."""
+    return value[PREFIX_BYTES:] if value[:1] == b"\0" else value.removeprefix(codecs.BOM_UTF8)
+
+
+def _parsed_json(text: bytes, subject: str, setting: str, *, is_framed: bool) -> Any:
+    try:
+        jsontext.check_depth(text)
+        return exact.loads(text)
+    except jsontext.NotJson as error:
+        hint = f"it has a schema registry's prefix, so set {setting} to avro or protobuf"
+        raise InvalidRequest(f"{subject} is not JSON: {error}; {hint if is_framed else f'check {setting}'}") from None

@@ -1,0 +1,154 @@
+"""A service's side of its control topic: it obeys commands, and reports for `status`."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from math import inf
+from time import monotonic
+
+from inferbus.config import Topics
+from inferbus.control.state import PROBLEM_REPEAT, ControlState, message_for
+from inferbus.engine.decide.cancels import Cancels
+from inferbus.engine.health import joined
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
+from inferbus.kafka.records import Message, Record
+from inferbus.kafka.writer import explain_unwritten
+from inferbus.runtime.clock import epoch_ms
+from inferbus.worker.assembly import Assembly
+from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Share
+
+log = logging.getLogger(__name__)
+
+REPORT_INTERVAL = 0.5
+LAYOUT_REPEAT = 600.0  # in case the topic was made anew
+UNCLAIMED_SHARE_KEPT = 3 * LAYOUT_REPEAT  # any replica that has the variant will have said so by then
+RETRY_INTERVAL = 5.0
+UNREPORTED = "`inferbus status` will lack its reports, and no copy of its commits will be kept"
+
+
+class Control:
+    def __init__(self, topics: Topics, assemblies: Sequence[Assembly]) -> None:
+        """Commands are for the first engine and its shadows. The others are hooks, which finish what they are owed."""
+        self.topic = topics.control
+        self._layout = topics.layout
+        self._assemblies = assemblies
+        self._obeying = [assemblies[0], *(each for each in assemblies if each.is_shadow)]
+        self._cancels: list[Cancel] = []
+        self._writer = assemblies[0].writer
+        self.state = ControlState()
+        self.is_awaited = True  # no call may be made until it is known whether there is a pause
+        self.why_unread = "Kafka has not answered"
+        self._is_live = self._was_refused = False
+        self._layout_at = -inf
+        self._claimed_at: dict[str, float] = {}  # when each variant was last heard of
+        self._reported: dict[Assembly, tuple[Problem, float]] = {}
+
+    def known_state(self) -> ControlState | None:
+        """Returns what the topic holds, or None until all of it has been read."""
+        return self.state if self._is_live else None
+
+    def hear(self, records: Sequence[Record]) -> None:
+        entries = self.state.apply(records)
+        for entry in entries:
+            if isinstance(entry, Layout):
+                self._claimed_at |= {each.name: monotonic() for each in entry.variants}
+            elif isinstance(entry, Share):
+                self._claimed_at[entry.variant] = monotonic()
+        if self._is_live and records:
+            self._obey()
+            if any(isinstance(entry, Pause) and entry.blames_requests for entry in entries):
+                for assembly in self._obeying:
+                    assembly.engine.blame_requests()
+
+    def start_over(self) -> None:
+        """The topic is about to be read from its beginning, so old commands must not be taken for new."""
+        self.state, self._is_live, self._layout_at = ControlState(), False, -inf
+
+    def caught_up(self) -> None:
+        """All that was on the topic at start has been heard."""
+        self._is_live, self.is_awaited = True, False
+        self._obey()
+
+    async def report(self) -> None:
+        unwritten: dict[bytes | None, Message] = {}
+        losses: dict[str, Loss] = {}
+        while True:
+            if self._is_live and (news := [*unwritten.values(), *self._news(), *self._new_losses(losses)]):
+                failures = await self._writer.write(list({message.key: message for message in news}.values()))
+                unwritten = {message.key: message for message, _ in failures}
+                if failures and isinstance(failures[0][1], MAY_NOT_USE_TOPIC) and not self._was_refused:
+                    log.warning("%s, or %s", explain_unwritten(*failures[0]), UNREPORTED)
+                    self._was_refused = True
+            await asyncio.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
+
+    def _obey(self) -> None:
+        self._obey_pauses()
+        self._obey_cancels()
+        if traffic := self._assemblies[0].traffic:
+            for name in traffic.obey(self.state.shares):
+                why = ", since it was taken out" if name in traffic.taken_out else ""
+                log.warning("the variant %s has a share of %g%%%s", name, traffic.percents[name], why)
+
+    def _obey_pauses(self) -> None:
+        pauses, main = {pause.queue: pause for pause in self.state.pauses}, self._assemblies[0]
+        before = {None: main.engine.is_paused} | {queue.name: queue.is_paused for queue in main.queues}
+        for queue, was_paused in before.items():
+            of = f" of the queue {queue}" if queue else ""
+            if (pause := pauses.get(queue)) and not was_paused:
+                subject = f"the queue {queue} is " if queue else ""
+                log.warning("%spaused until `inferbus resume`%.200s", subject, pause.reason and f": {pause.reason}")
+            elif was_paused and not pause:
+                log.warning("the pause%s has ended", of)
+        for assembly in self._obeying:
+            for each in assembly.queues:
+                each.is_paused = each.name in pauses
+            assembly.engine.pause(None in pauses)
+
+    def _obey_cancels(self) -> None:
+        cancels = self.state.cancels
+        if cancels != self._cancels:
+            self._cancels, heeded = cancels, Cancels(cancels) if cancels else None
+            for assembly in self._obeying:
+                assembly.cancel(heeded)
+
+    def _news(self) -> list[Message]:
+        news, now = [], monotonic()
+        if now >= self._layout_at + LAYOUT_REPEAT:
+            self._layout_at = now
+            news.append(message_for(self.topic, self._layout))
+        news += self._unclaimed_shares(now)
+        while (traffic := self._assemblies[0].traffic) and traffic.unreported:
+            news.append(message_for(self.topic, traffic.unreported.pop()))
+        for assembly in self._assemblies:
+            stop, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
+            words = stop or joined(remark() for remark in assembly.remarks)
+            if words and now >= at + PROBLEM_REPEAT:
+                problem = Problem(assembly.label, words, epoch_ms(), serves=not stop or assembly.is_shadow)
+                self._reported[assembly] = problem, now
+                news.append(message_for(self.topic, problem))
+            elif reported and not words:
+                del self._reported[assembly]
+                news.append(message_for(self.topic, reported, deletes=True))
+        return news
+
+    def _unclaimed_shares(self, now: float) -> list[Message]:
+        """Deletes the shares of variants that no replica has any more, or a later one of that name would get them."""
+        own = {each.name for each in self._layout.variants}
+        return [
+            message_for(self.topic, share, deletes=True)
+            for share in self.state.shares
+            if share.variant not in own and now >= self._claimed_at[share.variant] + UNCLAIMED_SHARE_KEPT
+        ]
+
+    def _new_losses(self, own: dict[str, Loss]) -> list[Message]:
+        """Adds to each partition's total. `own` has the totals that we wrote, which may not have come back yet."""
+        news = []
+        for assembly in self._assemblies:
+            while assembly.unreported_losses:
+                at, count = assembly.unreported_losses.popitem()
+                loss = Loss(at.topic, at.partition, count, epoch_ms())
+                earlier = [each.count for each in (*self.state.losses, *own.values()) if each.key == loss.key]
+                loss.count += max(earlier, default=0)
+                own[loss.key] = loss
+                news.append(message_for(self.topic, loss))
+        return news

@@ -1,0 +1,156 @@
+"""Runs a forwarder or a stage as a service, from connecting to a clean stop."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple
+
+from inferbus.config import Config, Topics
+from inferbus.config.steps import Step
+from inferbus.kafka.connect import at_start
+from inferbus.protocols import protocols_of
+from inferbus.protocols.base import ModelProtocol
+from inferbus.runtime.loop import collect_garbage_rarely
+from inferbus.runtime.supervisor import say_started
+from inferbus.worker.assembly import Assembly, Parts
+from inferbus.worker.cluster import Cluster, Lifetime, Needs
+from inferbus.worker.control import Control
+from inferbus.worker.hooks import hook_parts, load_hooks
+from inferbus.worker.kafka_cluster import KafkaCluster
+from inferbus.worker.wiring import shadows_parts
+
+if TYPE_CHECKING:
+    from inferbus.worker.host import Tenant
+
+log = logging.getLogger(__name__)
+
+CONTROL_PATIENCE, CONTROL_LOG_INTERVAL = 5.0, 60.0
+
+
+class Surroundings(NamedTuple):
+    """What a service is given of the world outside it."""
+
+    tenant: "Tenant | None" = None  # its place in a process that it shares
+    cluster: Callable[[Config, Lifetime, Topics | None], Cluster] = KafkaCluster
+    protocols_of: Callable[[Step], Mapping[str, ModelProtocol]] = protocols_of
+
+
+ALONE = Surroundings()
+
+
+@asynccontextmanager
+async def serving(
+    config: Config,
+    step: Step,
+    parts: Parts,
+    protocols: Mapping[str, ModelProtocol],
+    surroundings: Surroundings,
+    *,
+    calls_hooks: bool,
+    obeys: bool = True,
+) -> AsyncIterator["Service"]:
+    """The block may add to the service, which then runs until it is told to stop."""
+    hooks = load_hooks(config, step.model) if calls_hooks else {}
+    topics = config.topics(step.model) if obeys else None  # a private copy of a name has no control topic
+    async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
+        lifetime = Lifetime(stack, tasks)
+        service = Service(config, step, lifetime, cluster := surroundings.cluster(config, lifetime, topics))
+        parts = parts._replace(starts=await cluster.source_starts(step))
+        await service.add_engine(parts)
+        for protocol in protocols.values():
+            lifetime.on_close(protocol.close)
+            await protocol.start()
+            lifetime.add_task(protocol.run())
+        for name, hook in hooks.items():
+            lifetime.on_close(hook.close)
+            for each in await hook_parts(cluster, config, step.model, name, hook):
+                await service.add_engine(each)
+        for shadow in shadows_parts(config, step, protocols, parts):
+            await service.add_shadow(shadow, parts)
+        yield service
+        await service.serve(topics, surroundings.tenant)
+
+
+class Service:
+    """A step's own engine, and those of its hooks and shadows."""
+
+    def __init__(self, config: Config, step: Step, lifetime: Lifetime, cluster: Cluster) -> None:
+        self._config = config
+        self._step = step
+        self.lifetime = lifetime
+        self.cluster = cluster
+        self._assemblies: list[Assembly] = []
+
+    @property
+    def main(self) -> Assembly:
+        """The step's own engine, which speaks for the service's readiness."""
+        return self._assemblies[0]
+
+    async def add_engine(self, parts: Parts) -> None:
+        settings = parts.settings
+        needs = Needs(
+            parts.own_topics,
+            in_order=settings.ordering != "none",
+            has_queues=len(set(parts.inputs.values())) > 1,
+            is_exact=settings.delivery == "exactly-once",
+            memory=settings.max_pending_bytes,
+        )
+        self._assemblies.append(Assembly(self._config, parts, await self.cluster.connect(parts.group, needs)))
+        await at_start(self._config.kafka, self._assemblies[-1].prepare)
+
+    async def add_shadow(self, shadow: Parts, main: Parts) -> None:
+        """Where it has no commit, it starts at its step's, and so copies no request that has been served already."""
+        cluster, step, otherwise = self.cluster, self._step, f"running without the {shadow.label}"
+        has_topic = await cluster.offer(self._config.topics(step.model).shadow, {}, otherwise)
+        if has_topic and await cluster.may_join(step.reads, shadow.group, otherwise):
+            await self.add_engine(shadow._replace(starts={**main.starts, **await cluster.offsets_reached(step)}))
+
+    async def serve(self, topics: Topics | None, tenant: "Tenant | None") -> None:
+        """Returns once it is told to stop and every engine has drained. With `topics`, it obeys their control topic."""
+        async with AsyncExitStack() as stack:
+            if control := Control(topics, self._assemblies) if topics else None:
+                await stack.enter_async_context(self.cluster.upkeep(self._step, control, self._assemblies))
+                self.lifetime.add_task(self.cluster.listen(control))
+                self.lifetime.add_task(control.report())
+            stop = tenant.stop if tenant else stop_on_signal()
+            if tenant:
+                tenant.started(self._assemblies)
+            else:
+                await self._take_process()
+            if control:
+                await self._wait_for(control, stop)
+            async with asyncio.TaskGroup() as tasks:
+                for assembly in self._assemblies:
+                    tasks.create_task(assembly.run(stop))
+        log.info("stopped")
+
+    async def _wait_for(self, control: Control, stop: asyncio.Event) -> None:
+        """Returns once it is known whether the name is paused, or that this user has no right to know."""
+        log_at = monotonic() + CONTROL_PATIENCE
+        while control.is_awaited and not stop.is_set():
+            words = f"waiting to read {control.topic}, which may hold a pause: {control.why_unread}"
+            self.main.why_not_started = words
+            if monotonic() >= log_at:
+                log.warning("%s", words)
+                log_at = monotonic() + CONTROL_LOG_INTERVAL
+            await asyncio.sleep(0.01)
+        self.main.why_not_started = None
+
+    async def _take_process(self) -> None:
+        if (port := self._step.settings.http_port) is not None:
+            from inferbus.worker.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
+
+            answers = OwnAnswers(*self._assemblies)
+            await self.lifetime.enter(serve_endpoints(answers, self._step.settings.http_host, port))
+        say_started()
+        collect_garbage_rarely()
+
+
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    return stop
