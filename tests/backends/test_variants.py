@@ -275,6 +275,14 @@ def test_a_shadow_gets_a_copy_and_its_outcomes_reach_only_its_own_topic(sim, mod
     assert [len(sim.watch(topic).poll()) for topic in others] == [400, 400, 400, 400, 0, 0]
 
 
+def test_a_shadow_s_plainest_outcomes_name_it(sim, model, other):
+    start(sim, model, other, {"shadow": "100%"})
+    sim.send_all({n: rows(n) for n in range(5)})
+
+    copies = sim.watch(sim.topic("shadow")).by_id(5).values()
+    assert {(each["variant"], each["timings"][-1]["variant"]) for each in copies} == {("v2", "v2")}
+
+
 def test_a_shadow_that_hangs_holds_up_nothing_and_obeys_cancels(sim, model, other):
     other.hold(*range(2000))
     forwarder = start(sim, model, other, {"shadow": "100%"})

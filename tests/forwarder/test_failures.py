@@ -52,7 +52,7 @@ def test_requests_wait_in_kafka_while_the_server_is_down(bus, stub, protocol):
     forwarder = bus.forwarder(stub.url, protocol, retry__attempts=1)
     forwarder.wait_for_log("requests wait in Kafka")
     forwarder.wait_metric("inferbus_lag", 20)
-    assert forwarder.metric("inferbus_received_total") == 0
+    assert not bus.results.poll()
     assert (forwarder.get("/healthz")[0], forwarder.get("/readyz")[0]) == (200, 503)
 
     stub.hold(*range(20))

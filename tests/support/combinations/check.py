@@ -22,6 +22,10 @@ def broken_promises(plan, seen):
         "each error has a dead letter": {id for id, each in outcomes.items() if "error" in dict(each)}
         ^ {seen.ids[letter.id] for letter in seen.letters},
         "what is emitted is what the reference emits": _wrongly_emitted(plan, seen, cancelled),
+        "a shadow's answers name it, and no result does": [
+            *(each.id for each in seen.copies if each.json["status"] == "ok" and not _is_of_a_shadow(each.json)),
+            *(each.id for each in seen.results if _is_of_a_shadow(each.json)),
+        ],
     }
     topics = seen.results, *seen.emitted.values()
     if plan.delivery == "exactly-once":
@@ -41,6 +45,10 @@ def _summary(result, stored):
     if result["status"] == "error":  # a forwarder's stage has its model's name
         return "error", error["stage"] if error["stage"] != result["model"] else "s0"
     return result["status"], error["code"] if error else output
+
+
+def _is_of_a_shadow(result):
+    return any((timing.get("variant") or "").endswith("shadow") for timing in result["timings"])
 
 
 def _is_right(plan, record, outcomes):

@@ -26,6 +26,7 @@ class Seen:
     emitted_at_end: dict
     were_cancelled_in_time: set
     stored: dict
+    copies: list  # the shadows' outcomes
 
 
 class Store(dict):
@@ -83,11 +84,12 @@ class Game:
         self.send_some(len(self.unsent))
         self.settle()
         results, letters, emitted = list(sim.results.poll()), list(sim.dead_letters.poll()), self.emitted()
+        copies = list(sim.watch(sim.topic("shadow")).poll()) if any("shadow" in s.roles for s in plan.stages) else []
         if plan.is_table:
             self.models.is_healed = True
             sim.replay([letter for letter in letters if "inferbus-event" in letter.headers])
             self.settle()
-        return Seen(self.ids, results, letters, emitted, self.emitted(), self.cancelled_in_time, self.store)
+        return Seen(self.ids, results, letters, emitted, self.emitted(), self.cancelled_in_time, self.store, copies)
 
     def emitted(self):
         return {topic: self.sim.watch(topic).poll() for topic in TOPICS}
