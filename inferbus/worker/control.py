@@ -1,6 +1,5 @@
 """A service's side of its control topic: it obeys commands, and reports for `status`."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from math import inf
@@ -14,6 +13,7 @@ from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import WakeUp
 from inferbus.worker.assembly import Assembly
 from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Share
 
@@ -40,6 +40,7 @@ class Control:
         self.why_unread = "Kafka has not answered"
         self._is_live = self._was_refused = False
         self._layout_at = -inf
+        self._report_now = WakeUp()
         self._claimed_at: dict[str, float] = {}  # when each variant was last heard of
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
@@ -68,6 +69,7 @@ class Control:
         """All that was on the topic at start has been heard."""
         self._is_live, self.is_awaited = True, False
         self._obey()
+        self._report_now.set()  # until the layout is out, commands refuse this service's queues and variants
 
     async def report(self) -> None:
         unwritten: dict[bytes | None, Message] = {}
@@ -79,7 +81,7 @@ class Control:
                 if failures and isinstance(failures[0][1], MAY_NOT_USE_TOPIC) and not self._was_refused:
                     log.warning("%s, or %s", explain_unwritten(*failures[0]), UNREPORTED)
                     self._was_refused = True
-            await asyncio.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
+            await self._report_now.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
 
     def _obey(self) -> None:
         self._obey_pauses()
