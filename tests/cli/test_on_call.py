@@ -27,6 +27,7 @@ def test_a_pause_shows_in_status_lasts_through_a_restart_and_ends_with_resume(bu
     bus.forwarder(stub.url)
 
     assert "deadline_exceeded" in bus.run("send", bus.name, json.dumps(rows(2)), "--deadline=2s", status=1).stderr
+    wait_for(lambda: status_of(bus)["lag"] == 1, "the dropped request's commit")
     status = status_of(bus)
     assert (status["paused"], status["consumers"], status["lag"], stub.calls) == (True, 1, 1, [])
     assert "new GPU" in bus.run("status", bus.name).stdout
@@ -50,6 +51,7 @@ def test_status_says_if_a_pause_is_not_obeyed(bus, stub):
     bus.send(rows(1))
     bus.forwarder(stub.url, control="false")
     bus.results.wait(1)
+    wait_for(lambda: bus.committed()[0] == 1)
     assert "despite the pause" in status_of(bus)["reasons"][-1]
 
 

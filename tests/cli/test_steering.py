@@ -26,9 +26,11 @@ def test_a_request_keeps_its_queue_through_a_pipeline_and_a_replay(bus, stub):
     stages = [{"name": name, "url": stub.url, "protocol": "v1", "delivery": "exactly-once"} for name in "ab"]
     config = {"pipelines": {bus.name: {"stages": stages, "queues": QUEUES}}}
     (bus.folder / "own.yaml").write_text(json.dumps(config))
-    for stage in [bus.start("stage", bus.name, name, "--config=own.yaml", "--http-port=0") for name in "ab"]:
+    running = [bus.start("stage", bus.name, name, "--config=own.yaml", "--http-port=0") for name in "ab"]
+    for stage in running:
         stage.wait_ready()
     bus.run("pause", bus.name, "--queue=bulk")
+    running[0].wait_for_log("the queue bulk is paused")
     assert "did you mean `urgent`?" in bus.run("send", bus.name, "{}", "--queue=urgnt", status=1).stderr
     with Client(bus.bootstrap) as client:
         with pytest.raises(InferbusError, match="has no queue 'nightly'"):
@@ -130,7 +132,7 @@ def test_a_canary_is_steered_taken_out_and_compared(bus, stub):
         bus.send_all({n: rows(n) for n in range(200)})
         assert statuses(bus.results.by_id(200)) == {"ok": 200}
         wait_for(lambda: "taken out: it failed" in bus.run("traffic", bus.name).stdout)
-    assert "the canary v2 is taken out" in str(status_of(bus)["reasons"])
+    wait_for(lambda: "the canary v2 is taken out" in str(status_of(bus)["reasons"]))
     found = json.loads(bus.run("compare", bus.name, "v2", "--json").stdout)
     assert found["main"]["errors"] == 0 and 10 <= found["variant"]["errors"] < found["variant"]["requests"]
     assert found["main"]["requests"] + found["variant"]["requests"] - found["variant"]["errors"] == 200
@@ -176,7 +178,7 @@ def test_status_tells_of_a_shadow_that_fails(bus, stub):
         bus.forwarder(stub.url, variants={"v3": {"url": shadow.url, "shadow": "100%"}}).wait_ready()
         bus.send_all({n: rows(n) for n in range(10)})
         bus.watch(bus.topic("shadow")).by_id(10)
-        (reason,) = status_of(bus)["reasons"]
+        (reason,) = wait_for(lambda: status_of(bus)["reasons"])
     assert reason.startswith("10 of the shadow v3's last 10 requests failed") and "no such input" in reason
 
 

@@ -14,6 +14,12 @@ from tests.support.stub import rows
 CAP = 600 * 2**20
 
 
+@pytest.fixture
+def bus(bus):
+    bus.forks = False
+    return bus
+
+
 def capped(forwarder):
     if hasattr(resource, "prlimit"):
         resource.prlimit(forwarder.process.pid, resource.RLIMIT_DATA, (CAP, CAP))

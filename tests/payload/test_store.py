@@ -91,7 +91,7 @@ def test_requests_of_100_mb_are_held_one_at_a_time(bus, stub, payloads):
         stub.calls.clear()
         return web.json_response(hashlib.sha1(call.body).hexdigest())
 
-    stub.behaviour = digest
+    stub.behaviour, bus.forks = digest, False
     with configure(bus, payloads) as client:
         forwarder = bus.forwarder(stub.url, "http").wait_ready()
         client.infer(bus.name, BIG, content_type="text/plain", id="first")  # so that the store's libraries are loaded

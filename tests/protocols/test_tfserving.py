@@ -63,6 +63,7 @@ def test_the_configured_signature_is_used_and_a_label_that_is_not_there_yet_is_a
 
 
 def test_an_input_with_a_default_may_be_left_out_and_the_forwarder_stays_small(bus, tfserving):
+    bus.forks = False
     bus.send_all(
         {"default": rows(1), "given": {"inputs": {"x": [1], "factor": 3}}, "lacking": {"inputs": {"factor": 3}}}
     )

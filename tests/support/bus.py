@@ -12,7 +12,8 @@ from aiokafka.errors import CoordinatorNotAvailableError
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from tests.support.service import INFERBUS, Service
+from tests.support.forks import can_fork, run_forked
+from tests.support.service import INFERBUS, ForkedService, Service
 from tests.support.topics import TopicWatcher, as_bytes, headers_with_id
 from tests.support.waiting import wait_for
 
@@ -41,6 +42,7 @@ class Bus:
         self.env = os.environ | QUICK | {"INFERBUS_BOOTSTRAP": bootstrap}
         self.requests = self.topic("requests")
         self.services = []
+        self.forks = True  # whether `start` and `run` may save the time that imports take
         self._stack = ExitStack()
         self._created = set()
 
@@ -139,11 +141,13 @@ class Bus:
         return tuple(asyncio.run(read()).get((self.requests, 0), (-1, "")))
 
     def start(self, *arguments, env=None):
+        if self.forks and can_fork(self.env | (env or {})):
+            return self.launch(arguments, env, ForkedService)
         return self.launch([*INFERBUS, *map(str, arguments)], env)
 
-    def launch(self, command, env=None):
+    def launch(self, command, env=None, kind=Service):
         log = self.folder / f"service-{len(self.services)}.log"
-        service = Service(command, log, env=self.env | (env or {}), cwd=self.folder)
+        service = kind(command, log, env=self.env | (env or {}), cwd=self.folder)
         self.services.append(service)
         self._stack.callback(service.kill)
         return service
@@ -153,15 +157,12 @@ class Bus:
         return self.start("forwarder", self.name, *arguments, *flags({"retry__backoff": "10ms"} | settings), env=env)
 
     def run(self, *arguments, status=0, input=None, env=None):
-        done = subprocess.run(
-            [*INFERBUS, *map(str, arguments)],
-            env=self.env | (env or {}),
-            cwd=self.folder,
-            input=input,
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
+        options = {"env": self.env | (env or {}), "cwd": self.folder, "timeout": 120}
+        if self.forks and can_fork(options["env"]) and input is None:
+            done = run_forked(arguments, **options)
+        else:
+            command = [*INFERBUS, *map(str, arguments)]
+            done = subprocess.run(command, input=input, capture_output=True, text=True, **options)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
         return done

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from inferbus.runtime.processes import Child
+from tests.support.forks import Fork
 from tests.support.waiting import wait_for
 
 INFERBUS = [sys.executable, "-m", "inferbus"]
@@ -80,6 +82,7 @@ class Service:
     @property
     def peak_mb(self):
         """Linux keeps the high-water mark. Elsewhere this is only the present size."""
+        assert not isinstance(self.process, Fork), "a fork has another size, so set `bus.forks = False`"
         status = Path(f"/proc/{self.process.pid}/status")
         if status.exists():
             return int(re.search(r"VmHWM:\s+(\d+)", status.read_text())[1]) / 1000
@@ -93,3 +96,15 @@ class Service:
         if self.process.poll() is None:
             os.killpg(self.process.pid, signal.SIGKILL)  # its own session, so only what it started
         self._child.stop(0)
+
+
+class ForkedService(Service):
+    def __init__(self, arguments, log_path, **options):
+        self._log_path = log_path
+        self.process = Fork(arguments, stdout=log_path, stderr=log_path, **options)
+
+    def kill(self):
+        if self.process.poll() is None:
+            with suppress(ProcessLookupError):  # it has just ended
+                os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
