@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
@@ -40,7 +41,7 @@ class Seen:
     partition: int
     timestamp: int
 
-    @property
+    @cached_property
     def json(self):
         return json.loads(self.value.decode(), parse_constant=refuse_constant)
 
@@ -56,8 +57,11 @@ class Watcher:
         self.topic = topic
         self.records = []
         self._wait_for = wait_for
+        self.may_repeat = True
 
     def wait(self, count, timeout=60):
+        self.may_repeat = True
+
         def progress():
             return f"{count} records on {self.topic}; there are {len(self.records)}"
 
@@ -65,7 +69,10 @@ class Watcher:
         return self.records
 
     def by_id(self, count, timeout=60, *, may_repeat=False):
-        """Waits for that many different ids, and gives the parsed value of each. None may have come twice."""
+        """Waits for that many different ids, and gives the parsed value of each. None may have come twice.
+
+        It reads to the topic's end. On `sim`, none may come again later either, unless the test calls `wait`.
+        """
         ids = Counter()
 
         def has_enough():
@@ -73,8 +80,20 @@ class Watcher:
             return len(ids) >= count
 
         self._wait_for(has_enough, lambda: f"{count} ids on {self.topic}; there are {len(ids)}", timeout)
-        assert may_repeat or len(ids) == ids.total(), f"repeated: {[id for id in ids if ids[id] > 1]}"
+        self.may_repeat = may_repeat
+        self.refuse_repeats()
         return {record.id: record.json for record in self.records}
+
+    def catch_up(self):
+        """Reads what the topic holds already."""
+        self.poll()
+
+    def refuse_repeats(self):
+        """Fails if an id has come twice, where the last `by_id` allowed no repeat."""
+        if not self.may_repeat:
+            self.catch_up()
+            repeated = [id for id, count in Counter(record.id for record in self.records).items() if count > 1]
+            assert not repeated, f"repeated on {self.topic}: {repeated}"
 
 
 class TopicWatcher(Watcher):
@@ -83,7 +102,7 @@ class TopicWatcher(Watcher):
         self._check = check
         self._partitions = 0
         self._consumer = Consumer(
-            settings | {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 20}
+            settings | {"group.id": "unused", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
         )
 
     def poll(self):
@@ -108,6 +127,8 @@ class TopicWatcher(Watcher):
             end = end_offset(self._consumer, at)
             wait_for(lambda at=at, end=end: self.poll() is not None and self._position(at) >= end, "the topic's end")
         return self.records
+
+    catch_up = to_the_end
 
     def close(self):
         self._consumer.close()

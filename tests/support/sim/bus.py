@@ -35,7 +35,7 @@ class SimulatedBus:
         self.requests = self.topic("requests")
         self.run = loop.run_until_complete
         self._loop, self._caplog = loop, caplog
-        self._services = []
+        self._services, self._watchers = [], []
 
     @property
     def now(self):
@@ -74,7 +74,15 @@ class SimulatedBus:
         return self.watch(self.topic("dead-letter"))
 
     def watch(self, topic):
-        return LogWatcher(self, topic)
+        self._watchers.append(LogWatcher(self, topic))
+        return self._watchers[-1]
+
+    def refuse_late_repeats(self):
+        """Lets the services run on after a test, and fails if they repeat what `by_id` gave it."""
+        if strict := [watcher for watcher in self._watchers if not watcher.may_repeat]:
+            self.run(asyncio.sleep(1))
+        for watcher in strict:
+            watcher.refuse_repeats()
 
     def send(self, value, id=None, *, headers=(), topic=None, key=None, partition=None, timestamp=None):
         self.create(topic := topic or self.requests)
