@@ -5,7 +5,7 @@ RELEASE := a10d78b
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tickets test test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
+.PHONY: demo tickets test test-quick test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
@@ -15,8 +15,11 @@ tickets: $(BIN)/uv
 	$(BIN)/python examples/tickets/run.py
 
 test: .venv/installed
-	$(BIN)/pytest -n 3 --dist loadgroup --durations=10 -m 'not (alone or heavy or llm)'
-	$(BIN)/pytest --durations=2 -m alone
+	$(BIN)/pytest -n 4 --dist loadgroup --durations=10 -m 'not (alone or heavy or llm)'
+	$(BIN)/pytest --durations=2 -m alone tests/chaos
+
+test-quick: .venv/installed
+	INFERBUS_TEST_SEEDS=10 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -q -m 'not slow'
 
 test-heavy: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup --durations=5 -m heavy

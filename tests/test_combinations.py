@@ -48,6 +48,7 @@ def believe_the_fallback(monkeypatch):
     monkeypatch.setattr(Choice, "_strike_off", strike_off)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("put_back", "promise"),
     [

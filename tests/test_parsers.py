@@ -28,6 +28,7 @@ def mutated(draw, seeds):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 @settings(max_examples=250)
 @given(data=st.data())

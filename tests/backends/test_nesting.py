@@ -36,6 +36,7 @@ def test_all_items_of_a_request_go_to_one_variant_even_after_a_failure(sim, on):
     assert doubles["v2"].times_called(9) and 30 < seen["v2", 201, 202, 203] < 65
 
 
+@pytest.mark.slow
 def test_a_branch_s_fallback_serves_while_its_main_is_down_and_the_other_branch_is_called_once(sim):
     doubles = models(a=1, b=2, spare=3)
     branches = {"a": {"variants": {"spare": {"fallback": True}}}, "b": {}}

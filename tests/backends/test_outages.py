@@ -27,6 +27,7 @@ def errors(watcher):
     return sum(record.headers["inferbus-status"] == b"error" for record in watcher.poll())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("breakdown", BREAKDOWNS)
 @pytest.mark.parametrize(
     "settings", [{"concurrency": 1}, {"concurrency": 256}, {"max_batch": 32}, {"ordering": "partition"}], ids=str
@@ -50,6 +51,7 @@ def test_a_server_that_says_ready_and_fails_everything_pauses(sim, model, breakd
     assert statuses(sim.results.by_id(600 + served_before))["error"] <= 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["hangs", "garbage", "hangs up"])
 def test_a_server_that_gives_no_status_pauses_too(sim, model, fault):
     garbage = web.Response(body=b"{oops", content_type="application/json")
@@ -115,6 +117,7 @@ def test_an_outage_under_a_trickle_of_requests_is_bounded_too(sim, model):
     assert forwarder.problem and errors(sim.results) <= 50
 
 
+@pytest.mark.slow
 def test_a_server_that_breaks_again_and_again_costs_few_requests_each_time(sim, model):
     model.latency = 0.05
     sim.send_all({n: rows(n) for n in range(8000)})
@@ -144,6 +147,7 @@ def send_bad_run(sim, model, status, bad, **placed):
         sim.send(rows(-1 - n if n < bad else n), n, **{name: place(n) for name, place in placed.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [500, 503, 404, 424])
 @pytest.mark.parametrize("settings", [{}, {"max_batch": 16}, {"ordering": "key"}], ids=str)
 def test_a_long_run_of_bad_requests_does_not_stall_a_healthy_server(sim, model, status, settings):

@@ -105,6 +105,7 @@ def test_calls_that_a_rolling_restart_resets_twice_are_cleared_in_groups(sim, mo
     assert all_ok_at_first_attempt(sim.results.by_id(32, timeout=4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("concurrency", "max_batch"), [(1, 1), (16, 1), (4, 8), (64, 16)])
 def test_a_request_that_crashes_the_server_fails_alone(sim, model, concurrency, max_batch):
     async def restart():

@@ -40,6 +40,7 @@ def trickle(sim, numbers, rate=100):
         sim.wait(1 / rate)
 
 
+@pytest.mark.slow
 def test_a_key_stays_with_one_variant_also_when_the_share_grows(sim, model, other):
     forwarder = start(sim, model, other, {"share": "20%"})
 
@@ -76,6 +77,7 @@ def test_main_serves_what_a_canary_fails_and_the_result_tells_of_both(sim, model
     assert "goes on without the answer of v2: out of memory" in sim.log and not sim.dead_letters.poll()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["stops", "is unready", "answers 503", "answers 429", "hangs"])
 def test_a_canary_in_trouble_holds_up_no_more_than_its_running_calls(sim, model, other, trouble):
     forwarder = start(sim, model, other, {"share": "50%", "concurrency": 2}, max_pending=50)
@@ -92,6 +94,7 @@ def test_a_canary_in_trouble_holds_up_no_more_than_its_running_calls(sim, model,
     assert statuses(sim.results.by_id(800, timeout=120)) == {"ok": 800}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("share", "served_first"), [("50%", 20), ("100%", 0)])
 def test_a_canary_that_hangs_through_many_timeouts_holds_up_only_its_running_calls(
     sim, model, other, share, served_first
@@ -103,6 +106,7 @@ def test_a_canary_that_hangs_through_many_timeouts_holds_up_only_its_running_cal
     assert sum(took(each) > 3000 for each in sim.results.by_id(800).values()) <= 10
 
 
+@pytest.mark.slow
 def test_main_serves_what_a_slow_canary_cannot_keep_up_with(sim, model, other):
     other.latency = 1.0
     start(sim, model, other, {"share": "5%", "concurrency": 2}, max_pending=100)
@@ -139,6 +143,7 @@ def test_a_canary_that_is_back_gets_its_share_again(sim, model, other):
     assert served_by(sim.results.by_id(20)) == {"main": 10, "v2": 10}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", ["20%", "100%"])
 def test_a_canary_that_is_clearly_worse_is_taken_out_until_it_is_given_a_share(sim, model, other, share):
     other.behaviour = lambda call: failure(500, "no such word") if call.rows[0] % 4 == 0 else None
@@ -191,6 +196,7 @@ def test_a_variant_gets_its_own_model_s_name_in_place_of_main_s(sim, model, othe
     assert sim.results.by_id(1)["a"]["output"]["model"] == "new"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["stops", "answers 503", "answers 500"])
 def test_the_fallback_serves_while_main_is_down_and_no_longer(sim, model, other, trouble):
     forwarder = start(sim, model, other, {"fallback": True})
@@ -245,6 +251,7 @@ def test_with_no_fallback_that_works_an_outage_is_a_pause(sim, model, other, tro
     assert served_by(sim.results.by_id(50 + served_first)) == Counter(main=50, v2=served_first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("load", "settings"), [(3, {}), (3, {"max_batch": 8}), (3, {"max_pending": 20}), (0.6, {})])
 def test_under_overload_the_fallback_takes_the_excess_and_main_stays_full(sim, model, other, load, settings):
     size = settings.get("max_batch", 1)

@@ -124,6 +124,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(values, max_size=6), st.sampled_from([None, 1]), st.integers(65_520, 65_536))
 def test_an_array_is_cut_into_its_items_wherever_a_chunk_ends(items, indent, padding):
     content = " " * padding + json.dumps(items, indent=indent)

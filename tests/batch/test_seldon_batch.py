@@ -75,7 +75,10 @@ def test_it_makes_the_same_calls_and_writes_the_same_lines(bus, seldon, gateway,
     arguments = "-h", f"127.0.0.1:{seldon.grpc_port if 'grpc' in flags else gateway.port}", *flags.split()
     our_lines, our_calls = ours(bus, lines, *arguments), calls()
     original = environment("seldon") / "seldon-batch-processor", *COMMON, "-o", "theirs.txt", *arguments
-    subprocess.run(original, cwd=bus.folder, check=True, capture_output=True, timeout=120)
+    if "tftensor" not in flags:  # it works without TensorFlow, whose import takes seconds
+        (bus.folder / "tensorflow.py").write_text("raise ImportError")
+    env = bus.env | {"PYTHONPATH": str(bus.folder)}
+    subprocess.run(original, env=env, cwd=bus.folder, check=True, capture_output=True, timeout=120)
 
     assert our_lines == lines_of(bus.folder / "theirs.txt")
     assert our_calls == calls()

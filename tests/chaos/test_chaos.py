@@ -26,6 +26,7 @@ main()
 @pytest.mark.alone
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
+@pytest.mark.slow
 def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     faults = [
         "cancelled",

@@ -58,6 +58,7 @@ def complete(folder, line):
     return done.stdout.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "offered"),
     [

@@ -97,6 +97,7 @@ def test_the_client_changes_nothing_in_its_host_program(bus, stub):
     assert json.loads(printed) == [{"predictions": [1]}, [], []]
 
 
+@pytest.mark.slow
 def test_a_timeout_covers_the_send(tmp_path):
     with EmbeddedKafka(tmp_path) as broker, Client(broker.bootstrap) as client:
         with pytest.raises(ResultTimeout, match="nothing serves"):

@@ -103,6 +103,7 @@ def test_a_reader_that_knows_no_copies_takes_one_for_a_problem_that_is_long_over
     assert (type(entry), entry.key.encode(), entry.at_ms) == (Problem, message.key, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("partitions", "most"), [(1, 390), (100, 1300)])
 def test_a_busy_replica_writes_few_copies_and_an_idle_one_none(sim, monkeypatch, partitions, most):
     async def topic_ids(admin, topics):

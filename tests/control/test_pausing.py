@@ -48,6 +48,7 @@ def test_a_pause_holds_every_stage_of_a_pipeline(sim):
     assert statuses(sim.results.by_id(2)) == {"ok": 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [500, 503, 404])
 @pytest.mark.parametrize("settings", [{"ordering": "partition"}, {"max_pending": 100}], ids=str)
 def test_resume_lets_a_run_of_bad_requests_fail_and_the_next_outage_pauses_again(sim, model, settings, status):
@@ -65,6 +66,7 @@ def test_resume_lets_a_run_of_bad_requests_fail_and_the_next_outage_pauses_again
     assert forwarder.problem and len(sim.results.poll()) <= 450
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "when", ["ends a pause", "is repeated", "comes before the outage", "is old", "meets refused credentials"]
 )

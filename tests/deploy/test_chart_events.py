@@ -16,6 +16,8 @@ from tests.support.kubernetes import pods
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 BOTH = pytest.mark.parametrize("chart", ["forwarder", "stage"])
 NAMES = {"forwarder": ("models", "triage"), "stage": ("pipelines", "review")}
 

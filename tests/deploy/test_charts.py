@@ -16,6 +16,8 @@ from tests.deploy.rendering import config_in, helm, made, of_kind, render, start
 from tests.support.kubernetes import CUSTOM_KINDS, pods
 from tests.support.stub import rows
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = [
     (chart, size) for chart in ("forwarder", "stage", "batch", "reloader", "gateway") for size in ("simple", "full")
 ]

@@ -42,6 +42,7 @@ def steps(stage):
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
     ],
 )
+@pytest.mark.slow
 def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path):
     final, source, prefix = dict(steps(target)), tmp_path / "src", tmp_path / "opt"
     source.mkdir()
@@ -69,6 +70,7 @@ def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path
     assert str(packages) in subprocess.check_output([prefix / "bin/pip", "--version"], text=True)
 
 
+@pytest.mark.slow
 def test_the_compose_file_is_valid_and_builds_targets_that_exist():
     command = [program("docker-compose"), "-f", ROOT / "deploy/compose.yaml", "--profile=*", "config", "--format=json"]
     services = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["services"].values()

@@ -73,7 +73,7 @@ class Reader:
             return not lacking(expected, self.printed)
 
         if ONLY_LOOKS.match(script):
-            wait_for(attempt, lambda: f"{lacking(expected, self.printed)} in:\n{self.printed}")
+            wait_for(attempt, lambda: f"{lacking(expected, self.printed)} in:\n{self.printed}", pause=1)
         else:
             assert attempt(), f"{script}did not print {lacking(expected, self.printed)}:\n{self.printed}"
         assert bool(self.status) == bool(re.search(r'Error: model|"status":"error"|[1-9] failed', expected)), (

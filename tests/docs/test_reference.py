@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import click
-import jsonschema
 import pytest
 import yaml
 
@@ -15,6 +14,7 @@ from generate.__main__ import files
 from inferbus.cli.main import main
 from inferbus.config import load_config
 from inferbus.runtime.processes import free_port
+from tests.support.schemas import validator
 from tests.support.servers import TfServing, saved_models
 from tests.support.stub import failure, rows
 
@@ -47,7 +47,7 @@ def test_links_lead_somewhere_and_configs_load(page, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     for block in blocks(page, "yaml"):
         (tmp_path / "inferbus.yaml").write_text(re.sub(r"_file: [\w./]+", "_file: file", block))
-        jsonschema.validate(yaml.safe_load(block), json.loads((ROOT / "schemas/inferbus.schema.json").read_text()))
+        validator("inferbus.schema.json").validate(yaml.safe_load(block))
         config = load_config()
         assert config.models or config.pipelines
 

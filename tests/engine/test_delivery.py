@@ -64,6 +64,7 @@ def test_a_hook_topic_that_fails_holds_back_only_the_requests_that_need_it(sim, 
     assert (len(sim.results.by_id(101)), len(sim.watch(sim.topic("hook.callback")).to_the_end())) == (101, 1)
 
 
+@pytest.mark.slow
 def test_outcomes_that_wait_count_against_the_limit_on_bytes(sim, model, delivery):
     model.behaviour = lambda call: web.json_response({"predictions": ["x" * 100_000]})
     forwarder = sim.forwarder(model, delivery=delivery, max_pending_bytes="2MB", concurrency=4)
@@ -77,6 +78,7 @@ def test_outcomes_that_wait_count_against_the_limit_on_bytes(sim, model, deliver
     assert statuses(sim.results.by_id(200)) == {"ok": 200}
 
 
+@pytest.mark.slow
 def test_outcomes_that_a_commit_has_no_room_to_name_wait_and_are_counted(sim, model):
     """Every other request is held in a lane, which makes more runs than the metadata can hold."""
     model.hold(0)
@@ -117,6 +119,7 @@ def test_a_call_that_ends_as_a_rebalance_begins_is_written_before_its_partition_
     assert len(model.calls) == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_whatever_fails_and_whoever_dies_each_request_ends_and_only_bad_ones_fail(sim, model, delivery, seed):
     dice, bad = random.Random(seed), set(range(7, 600, 53))

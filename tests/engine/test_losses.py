@@ -90,6 +90,7 @@ def test_a_lag_that_cannot_be_looked_up_is_not_a_number(sim, model):
     assert math.isnan(forwarder.metric("inferbus_lag"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timeout", ["60s", "4s"])
 def test_the_request_that_blocks_other_keys_is_named(sim, model, timeout):
     model.hold(0)

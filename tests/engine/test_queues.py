@@ -63,6 +63,7 @@ def test_an_urgent_request_passes_a_backlog_which_keeps_its_rate(sim, model, set
     assert len(urgent) == 20 and max(map(took, urgent)) <= 55
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("max_batch", [1, 16])
 def test_busy_queues_share_by_weight_and_an_idle_one_s_share_goes_to_the_others(sim, model, max_batch):
     fill(sim, "acme", 3000), fill(sim, "default", 3000), fill(sim, "bulk", 3000)
@@ -149,6 +150,7 @@ def test_a_paused_queue_does_not_use_up_the_tries_that_end_an_outage(sim, model)
     assert sim.results.by_id(1, timeout=10)["urgent 0"]["status"] == "ok"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pauses", [False, True])
 def test_a_stored_urgent_request_passes_a_stored_backlog(sim, model, monkeypatch, pauses):
     class Store:

@@ -16,6 +16,7 @@ def delete_by_age(sim):
     sim.kafka.delete_records(sim.requests, 0, sum(each.timestamp < sim.now_ms - RETENTION * 1000 for each in log))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["a pause", "a paused queue", "an outage", "a backlog", "a dead next stage"])
 @pytest.mark.parametrize("ordering", ["none", "output", "key"])
 def test_a_request_that_cannot_be_served_in_time_is_dropped_with_a_dead_letter(sim, model, trouble, ordering):
@@ -50,6 +51,7 @@ def test_a_request_that_cannot_be_served_in_time_is_dropped_with_a_dead_letter(s
     assert min(results[id]["finished_ms"] - results[id]["arrival_ms"] for id in dropped) >= RETENTION * 500
 
 
+@pytest.mark.slow
 def test_an_old_backlog_that_is_soon_worked_off_is_served(sim, model):
     model.latency, eight_days_ago = 0.5, sim.now_ms - 8 * 86_400_000
     for n in range(1000):

@@ -102,6 +102,7 @@ def test_auto_concurrency_grows_while_more_calls_pay(sim, model):
     assert forwarder.metric("inferbus_concurrency") >= 16
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"max_batch": 8}, {"ordering": "key"}, {"delivery": "exactly-once"}])
 @pytest.mark.parametrize("busy", [0, 1])
 def test_a_lone_request_does_not_wait_for_another_partitions_backlog(sim, model, settings, busy):

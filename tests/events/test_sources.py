@@ -111,6 +111,7 @@ def test_a_time_is_a_place_to_start(bus, stub):
     assert sorted(record.json["n"] for record in bus.watch(f"{bus.name}.scored").wait(2)) == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_missing_source_is_waited_for_even_where_brokers_create_topics(tmp_path, stub):
     with EmbeddedKafka(tmp_path / "kafka") as kafka, Bus(kafka.bootstrap, "m", tmp_path) as bus:
         service = forwarder(bus, *flags(bus, stub), "--source-start=latest").wait_ready()

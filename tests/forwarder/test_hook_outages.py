@@ -49,6 +49,7 @@ def send(sim, host, count):
     sim.send_all({f"{host}{n}": rows(n) for n in range(count)}, headers={"inferbus-callback": f"http://{host}/done"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("trouble", "most_kept"), [("refuses", 0), (503, 0), (401, 0), (500, 40), ("hangs", 40)])
 def test_a_long_outage_gives_up_few_callbacks_and_keeps_those(sim, model, hosts, trouble, most_kept):
     hosts.troubles["app"] = trouble
@@ -61,6 +62,7 @@ def test_a_long_outage_gives_up_few_callbacks_and_keeps_those(sim, model, hosts,
     assert len(kept.records) <= most_kept and max(hosts.received.values()) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["refuses", 500, "hangs"])
 def test_a_dead_host_with_a_backlog_holds_up_no_other_and_gets_its_own_when_it_is_back(sim, model, hosts, trouble):
     hosts.troubles["a.teams"] = trouble

@@ -170,6 +170,7 @@ def test_added_partitions_are_served(bus, stub):
     assert bus.results.by_id(1)["new"]["status"] == "ok"
 
 
+@pytest.mark.slow
 def test_a_broker_outage_loses_nothing_and_cannot_hang_a_stop(stub, tmp_path):
     with EmbeddedKafka(tmp_path / "kafka") as broker, Bus(broker.bootstrap, "m", tmp_path) as bus:
         stub.hold(*range(10))

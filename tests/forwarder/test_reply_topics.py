@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from confluent_kafka.admin import NewTopic
 
 from inferbus.local.broker import EmbeddedKafka
@@ -9,6 +10,7 @@ from tests.support.bus import Bus
 from tests.support.stub import rows
 
 
+@pytest.mark.slow
 def test_600_reply_topics_get_their_outcomes_and_no_missing_topic_is_created(stub, tmp_path):
     properties = {"auto.create.topics.enable": "true"}
     with EmbeddedKafka(tmp_path / "kafka", properties=properties) as kafka, Bus(kafka.bootstrap, "m", tmp_path) as bus:

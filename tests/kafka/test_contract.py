@@ -75,7 +75,7 @@ async def fake_world():
 
 
 def on_both(scenario):
-    @pytest.mark.parametrize("kind", ["real", "double"])
+    @pytest.mark.parametrize("kind", [pytest.param("real", marks=pytest.mark.slow), "double"])
     def test(kind, request):
         async def main():
             async with real_world(request.getfixturevalue("bus")) if kind == "real" else fake_world() as world:

@@ -27,6 +27,7 @@ def gone(processes):
     return not any(map(running, processes))
 
 
+@pytest.mark.slow
 def test_it_stays_on_loopback_keeps_its_data_and_leaves_no_process_behind(tmp_path):
     with Bus("", "m", tmp_path) as shell:
         first = shell.start("kafka", "--port=0", "--data-dir=data")
@@ -89,6 +90,7 @@ def test_with_only_an_old_java_and_no_way_to_fetch_one_it_says_what_to_install(t
         java.find_java()
 
 
+@pytest.mark.slow
 def test_the_demo_runs_from_a_wheel_installed_outside_the_checkout(tmp_path, pytestconfig):
     root, uv = pytestconfig.rootpath, [sys.executable, "-m", "uv", "--quiet"]
     subprocess.run([*uv, "build", "--out-dir", tmp_path, root], check=True)

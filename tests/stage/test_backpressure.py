@@ -45,6 +45,7 @@ def offer(sim, models, layout, load, replicas=1):
     return served / items / (SECONDS - WARM_UP) / capacity, dropped, wasted / (wasted + used)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("layout", "load"), list(zip(LAYOUTS, (2, 2, 4, 2, 4), strict=True)))
 def test_under_overload_the_slow_stage_stays_busy_and_little_model_time_is_wasted(sim, models, layout, load):
     goodput, _, wasted = offer(sim, models, layout, load)
@@ -56,6 +57,7 @@ def test_below_capacity_nothing_is_dropped(sim, models, layout):
     assert offer(sim, models, layout, 0.7)[1] == 0
 
 
+@pytest.mark.slow
 def test_replicas_share_the_slow_stage_s_capacity(sim, models):
     goodput, _, wasted = offer(sim, models, "last", 3, replicas=2)
     assert goodput > 0.9 and wasted < 0.1

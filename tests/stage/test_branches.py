@@ -215,6 +215,7 @@ def test_with_join_first_the_first_good_answer_is_the_output(sim, models):
     assert [call.rows for call in models["b"].calls] == [[-1], [-2]]
 
 
+@pytest.mark.slow
 def test_with_join_first_it_serves_until_every_branch_is_down(sim, models):
     stage = ready(sim.pipeline(models, fork("first", a={}, b={})))
     models["a"].stop()

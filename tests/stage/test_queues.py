@@ -19,6 +19,7 @@ def slow(last):
     return {"a": {}} | {name: own | {"concurrency": 1, "max_pending": 100} for name, own in last.items()}
 
 
+@pytest.mark.slow
 @LAST_STAGES
 def test_an_urgent_request_keeps_its_queue_and_its_deadline_behind_a_later_stage_s_backlog(sim, models, last):
     models["b"].latency = 0.02

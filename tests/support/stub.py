@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from aiohttp import web
 
@@ -24,7 +25,7 @@ class Call:
     def json(self):
         return json.loads(self.body)
 
-    @property
+    @cached_property
     def rows(self):
         return self.json["instances"]
 
@@ -51,6 +52,7 @@ class ScriptedModel:
         self.ready_status = 200
         self.behaviour = None
         self._held = set()
+        self._waiting = {}  # for each call, an event that a release sets, and the event's loop
 
     def hold(self, *values):
         """Calls with one of these rows get no answer until `release`."""
@@ -58,6 +60,8 @@ class ScriptedModel:
 
     def release(self, *values):
         self._held.difference_update(values or set(self._held))
+        for released, loop in self._waiting.copy().items():
+            loop.call_soon_threadsafe(released.set)
 
     def times_called(self, value):
         return sum(value in call.rows for call in list(self.calls))
@@ -71,14 +75,23 @@ class ScriptedModel:
         self.running += 1
         self.most_running = max(self.most_running, self.running)
         try:
-            while self._held and any(row in list(self._held) for row in call.rows):
-                await asyncio.sleep(0.01)
+            if self._held:
+                await self._wait_while_held(call)
             answer = self.behaviour and self.behaviour(call)
             if asyncio.iscoroutine(answer):
                 answer = await answer
             return web.json_response({"predictions": call.rows}) if answer is None else answer
         finally:
             self.running -= 1
+
+    async def _wait_while_held(self, call):
+        self._waiting[released := asyncio.Event()] = asyncio.get_running_loop()
+        try:
+            while any(row in list(self._held) for row in call.rows):
+                await released.wait()
+                released.clear()
+        finally:
+            del self._waiting[released]
 
 
 class StubModel(ScriptedModel):

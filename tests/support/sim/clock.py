@@ -11,7 +11,7 @@ STEP = 1e-6  # no two readings of a real clock are equal
 class FakeClockLoop(asyncio.SelectorEventLoop):
     def __init__(self):
         self._now = 1000.0
-        self._epoch_ns = time.time_ns() - int(self._now * 1e9)
+        self._epoch_ns = (int(time.time()) - 1000) * 10**9  # whole seconds, so that times round alike in every run
         selector = selectors.SelectSelector()
         selector.select = self._skip
         super().__init__(selector)

@@ -17,7 +17,7 @@ class FakeModel(ScriptedModel):
         super().__init__()
         self.latency = 0.002
         self._is_up = True
-        self._open = set()
+        self._open = {}  # a set would be gone through in another order in each run
 
     def behind(self, name, settings):
         """The protocol that the settings name, calling this model."""
@@ -41,8 +41,8 @@ class FakeModel(ScriptedModel):
         call = Call(path, {"content-type": content_type, **(extra or {})}, body, asyncio.get_running_loop().time())
         connection = asyncio.create_task(self._serve(call))
         call.hang_up = connection.cancel
-        self._open.add(connection)
-        connection.add_done_callback(self._open.discard)
+        self._open[connection] = None
+        connection.add_done_callback(self._open.pop)
         try:
             return _response(await connection)
         except asyncio.CancelledError:
