@@ -7,13 +7,13 @@ from tests.support.waiting import wait_for
 LEADERLESS = """
 import os
 from aiokafka.errors import LeaderNotAvailableError
-from inferbus.worker import optional, run
-real, run.CONTROL_PATIENCE = optional.open_reader, 0
+from inferbus.worker import kafka_cluster, run
+real, run.CONTROL_PATIENCE = kafka_cluster.open_reader, 0
 def open_reader(*arguments):
     if os.path.exists("leaderless"):
         raise LeaderNotAvailableError()
     return real(*arguments)
-optional.open_reader = open_reader
+kafka_cluster.open_reader = open_reader
 """
 
 

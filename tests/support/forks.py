@@ -16,12 +16,14 @@ from pathlib import Path
 from inferbus.runtime.processes import Child
 
 SERVER_ENV = dict(os.environ)
-READ_AT_START = "PYTHON", "LANG", "LC_", "TZ", "LD_", "AIOHTTP_", "PROMETHEUS_"
+# No preloaded module reads these as it is imported. TensorFlow and scikit-learn set the last five in pytest's process.
+MAY_DIFFER = ("INFERBUS_", "PYTEST_", "PATH", "JAVA_HOME", "AWS_EC2_METADATA_DISABLED")
+MAY_DIFFER += ("TF_", "TF2_", "TPU_", "ENABLE_RUNTIME_", "KMP_")
 
 
 def can_fork(env):
     """Says whether a fork would obey this environment. Python and libraries read some variables only as they start."""
-    return not any(name.startswith(READ_AT_START) for name, _ in env.items() ^ SERVER_ENV.items())
+    return all(name.startswith(MAY_DIFFER) for name, _ in env.items() ^ SERVER_ENV.items())
 
 
 @cache
