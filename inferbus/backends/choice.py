@@ -3,6 +3,7 @@
 - An attempt's route is its canary if it has one, then `main`, then the fallback. It is at one of them at a time.
 - It goes to the first that is usable. If none is, it waits for `main`.
 - A variant that has failed it, or could not serve it in time, is struck off. With none left, that is its outcome.
+- An answer with failed items, or one that the expressions after it cannot use, is a failure unless it is `main`'s.
 - So only `main` can make it an error: one that `main` has not judged waits for `main`, whatever the fallback said.
 - One that may be what crashes servers stays with `main`, where it is found guilty or served.
 """
@@ -23,7 +24,7 @@ from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.deadlines import missed
 from inferbus.engine.health import Health, State, joined
 from inferbus.engine.ports import Backend, Observer, Permit
-from inferbus.engine.request import DOWN, Attempt, Failure
+from inferbus.engine.request import DOWN, Attempt, Failure, Known
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus_schemas.result import MAIN, ErrorCode, Timing
@@ -66,8 +67,12 @@ class Choice(Wrapper):
         memory: EngineSettings,
         later: LaterNeeds,
         observers: Sequence[Observer] = (),
+        try_answer: Callable[[Known, Body], object] | None = None,
     ) -> None:
-        """`variants` has `main` first, and then each variant whose answers become results."""
+        """`variants` has `main` first, and then each variant whose answers become results.
+
+        `try_answer` raises if what comes after this backend could not use an answer.
+        """
         super().__init__({name: variant.backend for name, variant in variants.items()})
         self._stage = stage
         self._variants = variants
@@ -76,6 +81,7 @@ class Choice(Wrapper):
         self._memory = memory
         self._later = later
         self._observers = observers
+        self._try_answer = try_answer
         self._standings = {name: Standing() for name in variants}
         self._trips: dict[Attempt, _Trip] = {}
         self._usable: list[str] = []
@@ -144,10 +150,13 @@ class Choice(Wrapper):
         self._to_submit[name].append(trip.attempt)
 
     def _hear(self, name: str, attempt: Attempt, now_ms: int) -> None:
-        trip, answer = attempt.parent, attempt.answer
+        trip = attempt.parent
         whole, trip.attempt = trip.whole, None
-        assert answer
         timings = [_of_variant(timing, name) for timing in attempt.timings_at(self._stage, now_ms)]
+        if name != MAIN:
+            attempt.answer = self._flaw_in(attempt, timings) or attempt.answer
+        answer = attempt.answer
+        assert answer
         whole.inner_calls += attempt.counted_calls
         whole.crashes = attempt.crashes if answer is DOWN else 0
         self._judge(trip, attempt, timings, now_ms)
@@ -181,8 +190,23 @@ class Choice(Wrapper):
             return
         if not trip.failure and name != self._fallback:
             self._split.guard.tried(name, failed=not is_served or (name == MAIN and attempt.failures > 0))
-        elif is_served and name == MAIN and trip.failed_at in self._split.in_use:
+        elif (
+            is_served and name == MAIN and trip.failed_at in self._split.in_use and not self._flaw_in(attempt, timings)
+        ):
             self._split.rescued(trip.failed_at, trip.errors[trip.failed_at], now_ms)
+
+    def _flaw_in(self, attempt: Attempt, timings: Sequence[Timing]) -> Failure | None:
+        """Returns why an answer is not good enough to stand in for one of `main`'s."""
+        if type(attempt.answer) is not Body:
+            return None
+        if failed := sum([timing.failed_items for timing in timings]):
+            return Failure(ErrorCode.MODEL_ERROR, f"it failed {failed} of the request's items")
+        try:
+            if self._try_answer:
+                self._try_answer(attempt.known, attempt.answer)
+        except Exception as error:
+            return Failure.of_unread(error, attempt.request.record)
+        return None
 
     def _strike_off(self, trip: _Trip, failure: Failure) -> None:
         name, is_error = trip.at, failure.status == "error"

@@ -117,6 +117,11 @@ class NameSettings(Section):
     track_started: bool = key(False, "Announce each request when its first call begins, for `inferbus result`.")
     hooks: HookSettings = HookSettings()
 
+    @property
+    def emitted_tables(self) -> set[str]:
+        """The emitted topics that are tables if the source is one. In any other, compaction would lose records."""
+        return {emit.topic for emit in self.emit if emit.deletes}
+
     @model_validator(mode="after")
     def _results_of_events(self) -> Self:
         if self.results != "all" and not self.source:

@@ -12,6 +12,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from math import inf
+from operator import itemgetter
 from time import monotonic
 from typing import Any
 
@@ -36,6 +37,7 @@ CHECK_INTERVAL = 2.0
 SECONDS_A_COPY, BURST = 10.0, 20  # on average for one replica of one group, and how many may come at once
 LONGEST_WAIT = 300.0  # for a replica with many partitions
 SAVE_TIMEOUT = 3.0
+LONGEST_TRANSACTION_MS = 120_000  # the broker aborts one after a minute
 REFUSAL_KEPT = 60.0  # trying a topic that refuses writes costs an aborted transaction
 MAY_REPEAT = "outcomes may be repeated if a replica crashes and none runs until Kafka has forgotten the group"
 
@@ -46,12 +48,15 @@ async def recall(
     admin: Admin, kafka: KafkaSettings, topics: Topics, group: str, partitions: Collection[TopicPartition]
 ) -> dict[TopicPartition, Checkpoint]:
     """Returns the newest copy of each partition's commit, if its topic is still the same one."""
-    states = [await read_state(admin, kafka, topic) for topic in (topics.control, topics.checkpoints)]
-    copies = [(at, copy) for state in states for at in partitions if (copy := state.saved_commit(group, at))]
-    ids = await topic_ids(admin, (at.topic for at, _ in copies)) if copies else {}
+    copies = []
+    # A transaction's copy is stamped before it commits, so the commit before it may yet be saved under a later time.
+    for topic, lead_ms in ((topics.control, 0), (topics.checkpoints, LONGEST_TRANSACTION_MS)):
+        state = await read_state(admin, kafka, topic)
+        copies += [(copy.saved_ms + lead_ms, at, copy) for at in partitions if (copy := state.saved_commit(group, at))]
+    ids = await topic_ids(admin, (at.topic for _, at, _ in copies)) if copies else {}
     return {
         at: (copy.offset, copy.metadata)
-        for at, copy in sorted(copies, key=lambda each: each[1].saved_ms)
+        for _, at, copy in sorted(copies, key=itemgetter(0))
         if copy.topic_id == ids.get(at.topic)
     }
 

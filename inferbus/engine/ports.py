@@ -186,6 +186,9 @@ class Logs(Protocol):
 
     def read(self, at: TopicPartition, offsets: range) -> AsyncIterator[list[Record]]: ...
 
+    async def committed(self, group: str, at: TopicPartition) -> int:
+        """Returns the offset below which the group has finished every record."""
+
 
 class Transactor(Writer, Protocol):
     """Writes one input partition's outcomes and offset together."""

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import Admin
+from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record, TopicPartition
 from inferbus.kafka.topics import OwnTopics, partitions_of, topic_config
@@ -24,6 +25,9 @@ class Logs:
         async with open_reader(self._admin, self._kafka, topic) as reader:
             firsts, ends = await reader.first_offsets(), await reader.end_offsets()
         return {at: range(first, ends[at]) for at, first in firsts.items()}
+
+    async def committed(self, group: str, at: TopicPartition) -> int:
+        return (await committed_offsets(self._admin, group, [at])).get(at, (0, ""))[0]
 
     async def read(self, at: TopicPartition, offsets: range) -> AsyncIterator[list[Record]]:
         async with open_reader(self._admin, self._kafka, at.topic) as reader:

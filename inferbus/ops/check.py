@@ -126,7 +126,7 @@ async def _check_table(config: Config, admin: Admin, name: str, existing: set[st
         return []
     return [
         Caution(True, name, f"{source.topic} is a table, but {topic} loses rows by age; set its cleanup.policy=compact")
-        for topic in config.topics(name).emits
+        for topic in sorted(config.owner(name).emitted_tables)
         if await policy_of(topic) == "delete"
     ]
 

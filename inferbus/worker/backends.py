@@ -124,7 +124,9 @@ class BackendBuilder:
             variants[name] = Variant(backend, each.settings.max_batch, self.may_serve(each, name))
         counts = BranchMeter(self.step.model, self._label(callee, None), variants, metrics.VARIANTS)
         split, later = self.traffic.split_at(callee.name), self.policy.later_needs
-        return Choice(self.step.stage, variants, fallback, split, self.step.settings, later, [counts, self.failures])
+        try_answer = partial(self.flow.leave, self._index) if callee is self.root else None
+        observers = counts, self.failures
+        return Choice(self.step.stage, variants, fallback, split, self.step.settings, later, observers, try_answer)
 
     def _without_variants(
         self, callee: Callee, variant: str | None, *, is_optional: bool, is_main: bool = False

@@ -282,6 +282,34 @@ def test_a_shadow_gets_a_copy_and_its_outcomes_reach_only_its_own_topic(sim, mod
     assert [len(sim.watch(topic).poll()) for topic in others] == [400, 400, 400, 400, 0, 0]
 
 
+def renamed(call):
+    return web.json_response({"predictions": [{"renamed": row} for row in call.rows]})
+
+
+def test_main_serves_what_a_canary_answers_in_a_shape_that_output_cannot_read(sim, model, other):
+    model.behaviour = lambda call: web.json_response({"predictions": [{"score": row} for row in call.rows]})
+    other.behaviour = renamed
+    start(sim, model, other, {"share": "50%"}, output="previous.predictions[0].score", concurrency=1)
+    sim.send_all({n: rows(n) for n in range(300)})
+
+    assert {id: each["output"] for id, each in sim.results.by_id(300).items()} == {str(n): n for n in range(300)}
+    before = len(other.calls)
+    sim.send_all({n: rows(n) for n in range(300, 350)})
+    assert len(sim.results.by_id(350)) == 350 and len(other.calls) == before  # it has been taken out
+
+
+def test_a_fallback_whose_shape_output_cannot_read_turns_no_outage_into_errors(sim, model, other):
+    model.behaviour = lambda call: web.json_response({"predictions": [{"score": row} for row in call.rows]})
+    other.behaviour = renamed
+    start(sim, model, other, {"fallback": True}, output="previous.predictions[0].score")
+    model.stop()
+    sim.send_all({n: rows(n) for n in range(20)})
+    sim.wait(2)
+    model.start()
+
+    assert other.calls and served_by(sim.results.by_id(20)) == {"main": 20}
+
+
 def test_a_shadow_s_plainest_outcomes_name_it(sim, model, other):
     start(sim, model, other, {"shadow": "100%"})
     sim.send_all({n: rows(n) for n in range(5)})

@@ -103,6 +103,13 @@ def test_check_names_an_emitted_topic_that_would_lose_a_table_s_rows(bus, stub):
     assert "loses" not in bus.run("check", bus.name, *flags(bus, stub), "--set=source.table=false").stdout
 
 
+def test_a_request_is_emitted_though_the_source_is_still_missing(bus, stub):
+    forwarder(bus, *flags(bus, stub))
+    bus.send({"n": 1}, "a", headers={"inferbus-emit": "true"})
+
+    assert bus.results.by_id(1)["a"]["status"] == "ok" and bus.watch(f"{bus.name}.scored").wait(1)
+
+
 def test_a_time_is_a_place_to_start(bus, stub):
     now_ms = int(time.time()) * 1000
     for n in (0, 1, 2):

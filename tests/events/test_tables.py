@@ -262,3 +262,23 @@ def test_the_result_of_a_cloud_event_is_another_event(sim, model, topic):
         "subject": "7",
         "causationid": "e1",
     }
+
+
+def test_a_table_s_change_that_misses_its_deadline_can_be_replayed(sim, model):
+    sim.create("changes", cleanup_policy="compact")
+    sim.forwarder(model, source={"topic": "changes"}, emit={"topic": "out"}, deadline="1s", concurrency=1).wait_ready()
+    model.latency = 0.6
+    for n in range(4):
+        sim.send({"instances": [n]}, topic="changes", key="k")
+    sim.results.wait(4)
+    sim.replay(sim.dead_letters.wait(2))
+
+    sim.until(lambda: sim.watch("out").poll()[-1].json == {"predictions": [3]}, "the newest change's answer")
+
+
+def test_only_a_topic_that_keeps_a_table_s_keys_is_compacted(sim, model):
+    sim.create("changes", cleanup_policy="compact")
+    emit = [{"topic": "by.key"}, {"topic": "by.customer", "key": "request.customer"}]
+    sim.forwarder(model, source={"topic": "changes"}, emit=emit).wait_ready()
+
+    assert [sim.kafka.topics[each["topic"]].cleanup_policy for each in emit] == ["compact", "delete"]

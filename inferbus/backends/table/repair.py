@@ -37,7 +37,7 @@ class Repairs(Observer):
         self._reads_source = reads_source
         # Events that have been written, though no commit has yet shown that their partition was still ours.
         self._unconfirmed: defaultdict[PartitionOffsets, list[tuple[int, bytes, bytes]]] = defaultdict(list)
-        self._doubtful: set[Change] = set()
+        self._doubtful: dict[Change, int | None] = {}  # each with its key's newest offset, once that is known
 
     def finished(self, requests: Sequence[Request]) -> None:
         for request in cast(Sequence[Inference], requests):
@@ -56,8 +56,8 @@ class Repairs(Observer):
             changes = list(self._doubtful)
             try:
                 await self._table.look()
-                if changes and await self._repair(changes, writer):
-                    self._doubtful.difference_update(changes)
+                if changes:
+                    await self._settle(changes, writer)
             except (KafkaError, InferbusError, TimeoutError) as error:
                 log.debug("cannot read %s yet: %r", self._table.topic, error)
 
@@ -72,21 +72,33 @@ class Repairs(Observer):
 
     def _doubt(self, request_id: bytes, key: bytes) -> None:
         if change := Change.of(request_id, key, self._table.topic):
-            self._doubtful.add(change)
+            self._doubtful[change] = None
 
-    async def _repair(self, changes: list[Change], writer: Writer) -> bool:
-        """Says whether it is done."""
-        newest: defaultdict[int, set[int]] = defaultdict(set)
-        for change, offset in (await self._table.superseded(changes)).items():
-            if offset is not None:
-                newest[change.position.partition].add(offset)
-        for partition, offsets in newest.items():
+    async def _settle(self, changes: list[Change], writer: Writer) -> None:
+        """A newest change is sent again only once the group has passed it, so that it overtakes none that waits."""
+        superseded, due = await self._table.superseded(changes), defaultdict[int, dict[Change, int]](dict)
+        for change in changes:
+            newest = superseded.get(change)
+            if newest is None or self._doubtful[change] not in (None, newest):  # then a change came after our write
+                del self._doubtful[change]
+            else:
+                self._doubtful[change] = due[change.position.partition][change] = newest
+        for partition, offsets in due.items():
             at = TopicPartition(self._table.topic, partition)
-            async for records in self._table.logs.read(at, range(min(offsets), max(offsets) + 1)):
-                for message, error in await writer.write([self._again(r) for r in records if r.offset in offsets]):
-                    if not isinstance(error, REFUSED):
-                        return False
-                    log.error("an older answer may stand for %r: %s", message.origin, explain_unwritten(message, error))
+            committed = await self._table.logs.committed(self._table.group, at)
+            passed = {change: offset for change, offset in offsets.items() if offset < committed}
+            if passed and await self._send_again(at, set(passed.values()), writer):
+                for change in passed:
+                    del self._doubtful[change]
+
+    async def _send_again(self, at: TopicPartition, offsets: set[int], writer: Writer) -> bool:
+        """Says whether it is done."""
+        log.info("serving %d changes of %s again, since older answers may have followed theirs", len(offsets), at.topic)
+        async for records in self._table.logs.read(at, range(min(offsets), max(offsets) + 1)):
+            for message, error in await writer.write([self._again(r) for r in records if r.offset in offsets]):
+                if not isinstance(error, REFUSED):
+                    return False
+                log.error("an older answer may stand for %r: %s", message.origin, explain_unwritten(message, error))
         return True
 
     def _again(self, event: Record) -> Message:

@@ -31,9 +31,11 @@ class SourceTable:
     def __init__(self, owner: NameSettings, topics: Topics) -> None:
         assert owner.source
         self.topic = owner.source.topic
+        self.group = topics.group
         self.kind = SourceKind()
         self._is_declared = owner.source.table
         self._emits = topics.emits
+        self._tables = owner.emitted_tables
         self._same_keys = [*{emit.topic for emit in owner.emit if emit.keeps_key_bytes}]
         self._looking = asyncio.Lock()
         self._has_warned = False
@@ -42,20 +44,21 @@ class SourceTable:
         self.logs = logs
         self.index = ChangeIndex(logs, self.topic, self._same_keys)
 
-    async def look(self, *, must_decide: bool = False) -> None:
+    async def look(self, *, must_emit: bool = False) -> None:
         """Finds out whether the source is a table, once it exists, and then creates the emitted topics to match."""
         async with self._looking:
             if self.kind.is_table is not None:
                 return
             if (is_table := self._is_declared) is None:
-                if (policy := await self.logs.cleanup_policy(self.topic)) is None and not must_decide:
+                if (policy := await self.logs.cleanup_policy(self.topic)) is None and not must_emit:
                     return
-                if not policy:
+                if policy == "":
                     log.warning("this user may not see whether %s is compacted; set source.table", self.topic)
-                is_table = "compact" in (policy or "")
+                is_table = None if policy is None else "compact" in policy
             for topic in self._emits:
-                await self.logs.create(topic, TABLE_CONFIG if is_table else {})
-                if is_table and await self.logs.cleanup_policy(topic) == "delete":
+                is_compacted = is_table and topic in self._tables
+                await self.logs.create(topic, TABLE_CONFIG if is_compacted else {})
+                if is_compacted and await self.logs.cleanup_policy(topic) == "delete":
                     log.warning("%s is a table, but %s loses rows by age; make it compacted", self.topic, topic)
             self.kind.is_table = is_table
 
@@ -71,7 +74,7 @@ class SourceTable:
 
     async def call(self, batch: Batch) -> list[Body]:
         try:
-            await self.look(must_decide=True)
+            await self.look(must_emit=True)
             requests = cast(list[Inference], [attempt.request for attempt in batch])
             changes = [Change.of(r.id, r.record.key, self.topic) if self.kind.guards(r) else None for r in requests]
             superseded = await self.superseded([change for change in changes if change])

@@ -25,6 +25,8 @@ class Emit(Protocol):
     def deletes(self, request: Inference) -> bool:
         """Says whether a record that is no request leads to tombstones."""
 
+    def is_of_a_table(self, request: Inference) -> bool: ...
+
     def writes(self, request: Inference) -> list[Write]: ...
 
 
@@ -124,7 +126,7 @@ class Encoder:
         failure, kept = request.answer, self._format.dead_letters
         if type(failure) is not Failure or request.failed_at or not kept:
             return []
-        if failure.status not in kept and failure.code is not ErrorCode.RETENTION_EXCEEDED:
+        if failure.status not in kept and not self._must_be_replayable(request, failure):
             return []
         letter = self._native.dead_letter(request, failure)
         url = h.find(request.record.headers, h.CALLBACK)
@@ -133,6 +135,13 @@ class Encoder:
             letter = _pointer_to_source(letter) or letter
         letter.origin, letter.fallback = request, _instead_of_dead_letter
         return [letter]
+
+    def _must_be_replayable(self, request: Inference, drop: Failure) -> bool:
+        """Says whether a drop would otherwise be a loss: of a request to retention, or of a table's change."""
+        is_wanted = drop.code not in (ErrorCode.CANCELLED, ErrorCode.SUPERSEDED)
+        return drop.code is ErrorCode.RETENTION_EXCEEDED or bool(
+            is_wanted and self._emit and self._emit.is_of_a_table(request)
+        )
 
     def _instead_of_outcome(self, write: Write, error: Exception) -> Write | None:
         request: Inference = write.origin

@@ -219,6 +219,10 @@ class Logs:
         await asyncio.sleep(ROUND_TRIP)
         return {at: self._kafka.extent(at) for at in self._kafka.partitions_of(topic)}
 
+    async def committed(self, group, at):
+        await asyncio.sleep(ROUND_TRIP)
+        return self._kafka.groups[group].commits.get(at, (0,))[0]
+
     async def read(self, at, offsets):
         await asyncio.sleep(ROUND_TRIP)
         gone = self._kafka.topics[at.topic].compacted

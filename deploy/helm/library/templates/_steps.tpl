@@ -75,9 +75,12 @@ The first step reads the source, and the last calls the hooks.
 {{- $isTable := empty .settings.source | ternary false (.settings.source | default dict).table | toString | lower -}}
 {{- $emits := .settings.emit | default list }}{{ $tables := list -}}
 {{- range kindIs "map" $emits | ternary (list $emits) $emits -}}
-{{- if eq $isTable "true" }}{{ $tables = append $tables (include "inferbus.text" .topic) }}{{ end -}}
-{{- if eq $isTable "false" }}{{ $plain = append $plain (include "inferbus.text" .topic) }}{{ end -}}
+{{- $keepsKey := and (contains "ok" (toString (.status | default "ok"))) (eq (trim (.key | default "key")) "key") -}}
+{{- $deletes := kindIs "invalid" .tombstones | ternary $keepsKey (eq (toString .tombstones) "true") -}}
+{{- if and $deletes (eq $isTable "true") }}{{ $tables = append $tables (include "inferbus.text" .topic) }}
+{{- else if has $isTable (list "true" "false") }}{{ $plain = append $plain (include "inferbus.text" .topic) }}{{ end -}}
 {{- end -}}
+{{- range $tables }}{{ $plain = without $plain . }}{{ end -}}
 
 {{- /* Strimzi would take over the source's partitions and config, even if it were named here only by mistake. */ -}}
 {{- $source := (.settings.source | default dict).topic | include "inferbus.text" -}}
