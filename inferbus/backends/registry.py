@@ -7,7 +7,7 @@ from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Readiness
 from inferbus.registry.client import Registry, RegistryProblem, load_file
-from inferbus.registry.schemas import Schemas, Subject
+from inferbus.registry.schemas import SchemaId, Schemas, Subject
 from inferbus.transport.faults import Cause, Fault
 from inferbus_schemas.result import ErrorCode
 
@@ -24,20 +24,20 @@ class SchemaLookups:
         self._schemas = schemas
 
     async def call(self, batch: Batch) -> list[Body]:
-        number = batch[0].query.group
-        assert isinstance(number, int)
+        which = batch[0].query.group
+        assert isinstance(which, SchemaId)
         try:
-            await self.fetch(number)
+            await self.fetch(which)
         except RegistryProblem as problem:
             raise Fault(Cause.UNAVAILABLE, str(problem), code=ErrorCode.INVALID_REQUEST) from None
         return [_FETCHED] * len(batch)
 
-    async def fetch(self, number: int) -> None:
+    async def fetch(self, which: SchemaId) -> None:
         """Raises RegistryProblem."""
-        if not self._schemas.has(number):
-            self._schemas.add(number, codec := await self._registry.codec_for(number))
+        if not self._schemas.has(which):
+            self._schemas.add(which, codec := await self._registry.codec_for(which))
             if isinstance(codec, str):
-                asyncio.get_running_loop().call_later(REFUSAL_KEPT, self._schemas.forget, number)
+                asyncio.get_running_loop().call_later(REFUSAL_KEPT, self._schemas.forget, which)
 
     async def readiness(self) -> Readiness:
         """Only a lookup shows how the registry is, since a proxy before it may allow no other route."""
@@ -63,8 +63,7 @@ class SubjectLookup:
     async def readiness(self) -> Readiness:
         try:
             if self._file:
-                definition, codec = self._file
-                number = await self._registry.register(self._subject.name, definition)
+                number, codec = await self._registry.register(self._subject, self._file)
             else:
                 number, codec = await self._registry.latest(self._subject)
         except RegistryProblem as problem:

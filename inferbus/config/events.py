@@ -27,6 +27,9 @@ class RegistrySettings(Section):
     token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
     headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every call.")
     tls: TlsSettings = TlsSettings()
+    message_indexes: Literal["java", "python"] | None = key(
+        None, "Whose way to number a Protobuf message that is nested beside a `map`. Unset means whichever fits."
+    )
 
 
 class SourceSettings(Section):
@@ -37,6 +40,9 @@ class SourceSettings(Section):
     start: str = key("earliest", "Where a new group starts: `earliest`, `latest`, or a time such as 2026-01-31T09:00Z.")
     when: ExpressionText | None = key(None, "An event is a request only if this expression is true.")
     table: bool | None = key(None, "Whether it holds each key's changes. Unset means yes if its topic is compacted.")
+    deadline_from: Literal["arrival", "timestamp"] = key(
+        "arrival", "Where `deadline` counts from. `arrival` is the broker's timestamp, or else when the event is read."
+    )
     queue: Name = key(DEFAULT_QUEUE, "The queue whose priority and weight its events have.")
 
     @field_validator("start")

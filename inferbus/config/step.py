@@ -68,6 +68,7 @@ class ServerSettings(Section):
     url: str = key("", "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
     function: ImportPath | None = key(None, "A Python function or class, as `module:name`, in place of `url`.")
     workers: Count = key(1, "Processes that run `function`. Each runs one call at a time.")
+    max_worker_memory: Size | None = key(None, "A worker that holds more after a call is replaced. It needs Linux.")
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
     model: str | None = key(None, "The model's name on the server. Unset means NAME.")
     version: Name | None = key(None, "The model version to call, unless a request names one.")
@@ -79,6 +80,7 @@ class ServerSettings(Section):
     headers: dict[HeaderName, HeaderValue] = key({}, "Extra headers for every call. Their values are kept secret.")
     token_file: FilePath | None = key(None, "A file with a bearer token. It is read again when it changes.")
     tls: TlsSettings = TlsSettings()
+    proxy: str | None = key(None, "An HTTP proxy that calls go through, as `http://USER:PASSWORD@HOST:PORT`.")
     max_reply_bytes: Annotated[Size, Field(le=2**30)] = key("32MiB", "A larger reply is `too_large`.")
     shared_fields: list[str] = key(
         [], "Fields of a merged call's reply that each of its requests may get, such as `took_ms` or `parameters.node`."
@@ -101,6 +103,11 @@ class ServerSettings(Section):
     @classmethod
     def _url(cls, value: str) -> str:
         return value and check_url(value, ("http", "https", "grpc", "grpcs"))
+
+    @field_validator("proxy")
+    @classmethod
+    def _proxy(cls, value: str | None) -> str | None:
+        return value and check_url(value, ("http",))
 
     @field_validator("protocol")
     @classmethod
@@ -203,6 +210,8 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
             raise ValueError(f"give `url` for a model server or `function` for Python code{only_one}")
         if self.url and self.workers > 1:
             raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
+        if self.url and self.max_worker_memory:
+            raise ValueError("`max_worker_memory` is for a `function`")
         if self.function and (self.protocol != "http" or self.version or self.health or self.routes):
             raise ValueError("`protocol`, `version`, `health` and `routes` are for a server, not for a `function`")
         return self

@@ -12,7 +12,7 @@ from inferbus_schemas.control import Variant
 from inferbus_schemas.result import MAIN
 
 _ONLY_FOR_A_SERVER = {"url", "protocol", "version", "health", "routes", "concurrency"}
-_ONLY_FOR_A_FUNCTION = {"function", "workers", "options"}
+_ONLY_FOR_A_FUNCTION = {"function", "workers", "max_worker_memory", "options"}
 _CANARY_RETRY = {"attempts": 1, "overloaded_attempts": 2}  # `main` is its retry
 
 

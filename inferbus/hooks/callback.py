@@ -19,7 +19,7 @@ from inferbus.hooks.handler import DONE
 from inferbus.payload import media, redact
 from inferbus.protocols.base import Readiness
 from inferbus.step.formats.callbacks import check_callback
-from inferbus.transport.credentials import Credentials, basic_auth, tls_context
+from inferbus.transport.credentials import Credentials, basic_auth, read_tls, tls_context
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.http import in_plain_words, redirect_words, retry_after
 from inferbus_schemas.hooks import BasicAuth, Callback, MtlsAuth
@@ -130,4 +130,4 @@ class CallbackHook:
         with tempfile.TemporaryDirectory() as folder:  # the ssl module reads keys only from files
             pem = Path(folder, "client.pem")
             pem.write_text(f"{auth.cert}\n{auth.key}\n")
-            return tls_context(self._own.tls.model_copy(update={"cert_file": pem, "key_file": None}))
+            return read_tls(self._own.tls.model_copy(update={"cert_file": pem, "key_file": None}))

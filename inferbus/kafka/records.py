@@ -12,6 +12,7 @@ from inferbus_schemas.headers import PAYLOAD, HeaderList, Headers
 UNREADABLE = "inferbus-unreadable"  # on the stand-in for a record that could not be unpacked: why not
 
 Checkpoint = tuple[int, str]  # an offset, and the metadata that is committed with it
+LOG_APPEND_TIME = 1  # the `timestamp_type` of a record that the broker has stamped
 
 
 class Record(Struct, gc=False):

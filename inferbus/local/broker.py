@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from inferbus.errors import InferbusError
 from inferbus.local.folders import locked
@@ -74,7 +74,7 @@ class EmbeddedKafka:
             java += ["-Djava.net.preferIPv4Stack=true", "-Dorg.slf4j.simpleLogger.showDateTime=true"]
             self._write_properties()
             with self._log.open("w") as log:
-                options = {"cwd": self.data_dir, "stdout": log, "stderr": subprocess.STDOUT}
+                options: dict[str, Any] = {"cwd": self.data_dir, "stdout": log, "stderr": subprocess.STDOUT}
                 if not (self.data_dir / "topics" / "meta.properties").exists():
                     tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id()}", "-c"]
                     formatting = Child([*java, *tool, "server.properties"], **options)

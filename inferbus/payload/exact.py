@@ -5,12 +5,16 @@ A number that a float would respell, and NaN and Infinity too, is a `Number`, wh
 
 import json
 import re
+from decimal import Context, Decimal
 from typing import Any, Self
 
 import msgspec
 
 from inferbus.payload import jsontext
 
+MAX_DECIMAL_BYTES = 1000
+
+_UNROUNDED = Context(prec=3 * MAX_DECIMAL_BYTES)
 _FIELD_NAME = re.compile(r"(?!.*\d{4})[@$]?[^\W\d][\w -]{0,63}")
 
 
@@ -29,6 +33,14 @@ Number.__name__ = "float"  # jmespath knows a type by its name
 
 def number(text: str) -> float:
     return plain if repr(plain := float(text)) == text else Number(text)
+
+
+def decimal(unscaled: bytes, scale: int) -> float:
+    """Returns a decimal as Avro and Kafka Connect write it, with every digit."""
+    if len(unscaled) > MAX_DECIMAL_BYTES or abs(scale) > 3 * MAX_DECIMAL_BYTES:
+        raise ValueError(f"a decimal may have {MAX_DECIMAL_BYTES} bytes")
+    whole = int.from_bytes(unscaled, signed=True)
+    return Number(f"{Decimal(whole).scaleb(-scale, _UNROUNDED):f}") if scale else whole
 
 
 def finite_or_named(value: float) -> float:

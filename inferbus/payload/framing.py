@@ -5,6 +5,7 @@ from inferbus.errors import InvalidRequest
 from inferbus.payload import media
 
 PREFIX_BYTES = 5
+KEY_SCHEMA_ID, VALUE_SCHEMA_ID = "__key_schema_id", "__value_schema_id"  # headers that hold the prefix instead
 _MAX_INDEXES = 32
 
 FOR_AVRO = "for Avro, read the topic as a `source` with `format: avro`"

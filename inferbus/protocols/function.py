@@ -18,7 +18,8 @@ class Function(ModelProtocol):
 
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
-        self.pool = FunctionPool(Setup(settings.function or "", settings.options), settings.workers, settings.timeout)
+        setup = Setup(settings.function or "", settings.options, settings.max_worker_memory)
+        self.pool = FunctionPool(setup, settings.workers, settings.timeout)
         self._answers: dict[int, asyncio.Future[Answer]] = {}  # of the running calls, by the id of their first query
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:

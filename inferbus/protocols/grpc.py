@@ -29,7 +29,7 @@ _CAUSES = {
 class GrpcProtocol(ModelProtocol):
     def __init__(self, name: str, settings: StepSettings) -> None:
         super().__init__(name, settings)
-        self.grpc = GrpcTransport(settings.url, settings.tls, settings.max_reply_bytes, self.credentials)
+        self.grpc = GrpcTransport(settings, self.credentials)
         self._health = HttpTransport(settings.health, settings, self.credentials) if settings.health else None
 
     @abstractmethod

@@ -28,6 +28,7 @@ from inferbus.protocols.base import (
 from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.protocols.rows import members
+from inferbus.transport.faults import Cause, Fault
 
 ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
 _METHOD_BY_FIELD = {"messages": "chat", "prompt": "completions", "input": "embeddings"}
@@ -140,8 +141,10 @@ def _checked(reply: Reply, shape: Shape) -> Reply:
     items = bytes(jsontext.decode(reply.body, jsontext.OBJECT)[shape.fields[0]])
     if not re.match(rb"\[\s*\{", items):
         raise no_answer(reply.body, shape)
-    if b'"error"' in items:
+    if b'"error"' in items or b'"abort"' in items:
         for item in jsontext.loads(items):
+            if isinstance(item, dict) and item.get("finish_reason") == "abort":  # vLLM is pausing or shutting down
+                raise Fault(Cause.UNAVAILABLE, "the server gave up in mid-answer, with `finish_reason: abort`")
             if isinstance(item, dict) and (item.get("error") or item.get("finish_reason") == "error"):
                 raise no_answer(jsontext.dumps(item), shape)
     return reply

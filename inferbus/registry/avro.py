@@ -7,6 +7,8 @@ it does say. That changes no byte.
 import io
 import json
 from itertools import count
+from math import inf, log10
+from types import NoneType
 from typing import Any
 
 import fastavro
@@ -59,7 +61,21 @@ def _parse(definition: Definition, named: dict[str, Any]) -> Any:
     for name, reference in definition.references.items():
         if name not in named:
             _parse(reference, named)
-    return fastavro.parse_schema(json.loads(definition.text), named, _write_hint=False, _ignore_default_error=True)
+    schema = json.loads(definition.text, object_hook=_without_invalid_decimal)
+    return fastavro.parse_schema(schema, named, _write_hint=False, _ignore_default_error=True)
+
+
+def _without_invalid_decimal(schema: dict[str, Any]) -> dict[str, Any]:
+    """Avro says to read an invalid decimal as its underlying type, and fastavro would refuse the schema."""
+    if schema.get("logicalType") == "decimal":
+        most = (8 * schema["size"] - 1) * log10(2) if schema.get("type") == "fixed" else inf
+        precision, scale = schema.get("precision"), schema.get("scale", 0)
+        digits = most if precision is None else precision
+        if not (
+            type(scale) is int and type(precision) in (int, NoneType) and 0 < digits <= most and 0 <= scale <= digits
+        ):
+            del schema["logicalType"]
+    return schema
 
 
 class _Types:

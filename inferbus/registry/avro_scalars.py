@@ -3,8 +3,8 @@
 import base64
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
-from decimal import Context, Decimal
-from functools import lru_cache
+from decimal import Decimal
+from functools import lru_cache, partial
 from math import hypot, isinf
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -16,7 +16,7 @@ Convert = Callable[[Any], Any]
 _EPOCH, _DAY, _SECOND = datetime(1970, 1, 1), 86400, timedelta(seconds=1)
 _EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
 _DIGITS = {"millis": 3, "micros": 6, "nanos": 9}
-_MAX_FLOAT, _MAX_DECIMAL_BYTES = 3.4028235677973366e38, 1000
+_MAX_FLOAT = 3.4028235677973366e38
 
 
 class Misfit(ValueError):
@@ -147,7 +147,7 @@ def _scaled(value: Any, scale: int) -> int:
     """The number times ten to that power, which must be whole."""
     _unless(type(value) is bool or not isinstance(value, int | float))
     written = Decimal(exact.text_of(value))
-    _unless(not written.is_finite() or abs(written.adjusted()) > 3 * _MAX_DECIMAL_BYTES)
+    _unless(not written.is_finite() or abs(written.adjusted()) > 3 * exact.MAX_DECIMAL_BYTES)
     numerator, denominator = written.as_integer_ratio()
     whole, rest = divmod(numerator * 10**scale, denominator)
     _unless(rest)
@@ -155,21 +155,20 @@ def _scaled(value: Any, scale: int) -> int:
 
 
 def _decimal(schema: dict[str, Any]) -> tuple[Convert, Convert]:
-    scale, precision, size = schema.get("scale") or 0, schema.get("precision") or _MAX_DECIMAL_BYTES, schema.get("size")
-    unrounded = Context(prec=3 * _MAX_DECIMAL_BYTES)
-
-    def read(raw: bytes) -> float:
-        if len(raw) > _MAX_DECIMAL_BYTES:
-            raise ValueError(f"a decimal may have {_MAX_DECIMAL_BYTES} bytes")
-        whole = int.from_bytes(raw, signed=True)
-        return exact.Number(f"{Decimal(whole).scaleb(-scale, unrounded):f}") if scale else whole
+    scale, precision, size = (
+        schema.get("scale") or 0,
+        schema.get("precision") or exact.MAX_DECIMAL_BYTES,
+        schema.get("size"),
+    )
 
     def write(value: Any) -> bytes:
         whole = _scaled(exact.Number(value) if isinstance(value, str) else value, scale)
         _unless(abs(whole) >= 10**precision)
         return whole.to_bytes(size or (whole if whole >= 0 else ~whole).bit_length() // 8 + 1, signed=True)
 
-    return read, _checked(f"a number of at most {precision} digits, {scale} of them after the point", write)
+    return partial(exact.decimal, scale=scale), _checked(
+        f"a number of at most {precision} digits, {scale} of them after the point", write
+    )
 
 
 def _date_text(days: int) -> str:

@@ -1,6 +1,7 @@
 """Fetches and registers schemas, and makes their codecs."""
 
 import asyncio
+import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -15,15 +16,18 @@ from inferbus.config.source import read_text
 from inferbus.errors import ConfigError, InferbusError
 from inferbus.payload import redact
 from inferbus.protocols.replies import server_words
-from inferbus.registry.schemas import Codec, Definition, Subject, codec_class
+from inferbus.registry.schemas import Codec, Definition, SchemaId, Subject, codec_class
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.http import in_plain_words
+
+log = logging.getLogger(__name__)
 
 TIMEOUT = 10.0
 MAX_DEPTH = 32  # of references
 
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _NOT_FOUND = range(40401, 40404)  # of a subject, a version or a schema. A plain 404 is of the URL.
+_CONTEXT = re.compile(r":\.[^:]+:")  # before a subject's name. Its references are in the same one.
 _IMPORT = re.compile(r"""^\s*import\s+(?:public\s+|weak\s+)?["']([^"']+)["']""", re.MULTILINE)
 
 
@@ -35,14 +39,15 @@ class _Absent(RegistryProblem):
     pass
 
 
-def load_file(subject: Subject) -> tuple[Definition, Codec]:
+def load_file(subject: Subject) -> Definition:
     """Raises ConfigError."""
     assert subject.file
     definition = _read(subject.kind, subject.file, subject.file.parent, 0)
     try:
-        return definition, codec_class(subject.kind)(definition, subject.message)
+        codec_class(subject.kind)(definition, subject.message)
     except ValueError as error:
         raise ConfigError(f"cannot use the schema {subject.file}: {error}") from None
+    return definition
 
 
 def _read(kind: str, path: Path, root: Path, depth: int) -> Definition:
@@ -60,16 +65,23 @@ class Registry:
         self.name = f"the schema registry at {redact.urls(url)}"
         self._credentials = Credentials(url, settings.headers | login, settings.token_file)
         self._http = httpx.AsyncClient(base_url=url, verify=tls_context(settings.tls), timeout=TIMEOUT, trust_env=False)
+        self._message_indexes = settings.message_indexes
         self._versions: dict[tuple[str, int], Definition] = {}  # which never change
 
-    async def codec_for(self, number: int) -> Codec | str:
-        """Or why a record that names this id cannot be read."""
+    async def codec_for(self, which: SchemaId) -> Codec | str:
+        """Returns the codec, or why a record that names this id cannot be read."""
+        is_number = isinstance(which.id, int)
+        path = (
+            f"/schemas/ids/{which.id}?subject={_segment(which.subject)}" if is_number else f"/schemas/guids/{which.id}"
+        )
         try:
-            found = await self._ask("GET", f"/schemas/ids/{number}") if number < 2**31 else None
+            found = None if is_number and int(which.id) >= 2**31 else await self._schema_at(path)
         except _Absent:
             found = None
         if found is None:
             return f"{self.name} does not have"
+        if rules := _transforms(found, "READ"):
+            log.warning("the schema %s has the rule %s, so expressions see fields as they are stored", which.id, rules)
         try:
             return await self._codec(await self._definition(found))
         except ValueError as error:
@@ -77,7 +89,7 @@ class Registry:
 
     async def latest(self, subject: Subject) -> tuple[int, Codec]:
         try:
-            found = await self._ask("GET", f"/subjects/{quote(subject.name, safe='')}/versions/latest")
+            found = await self._latest(subject.name)
         except _Absent:
             raise RegistryProblem(f"{self.name} has no subject {subject.name}; register it, or give `schema`") from None
         try:
@@ -87,9 +99,14 @@ class Registry:
         except ValueError as error:
             raise RegistryProblem(f"cannot use the latest schema of {subject.name}: {error}") from None
 
-    async def register(self, subject: str, definition: Definition) -> int:
+    async def register(self, subject: Subject, definition: Definition) -> tuple[int, Codec]:
+        with suppress(_Absent):
+            await self._latest(subject.name)  # whose rules a new version would inherit
+        return await self._register(subject.name, definition), await self._codec(definition, subject.message)
+
+    async def _register(self, subject: str, definition: Definition) -> int:
         """Looks first, since a schema that is there already needs no right to write."""
-        path, body = f"/subjects/{quote(subject, safe='')}", await self._body(definition)
+        path, body = f"/subjects/{_segment(subject)}", await self._body(definition)
         with suppress(_Absent):
             return int((await self._ask("POST", path, body))["id"])
         return int((await self._ask("POST", f"{path}/versions", body))["id"])
@@ -99,10 +116,11 @@ class Registry:
 
     async def check_fit(self, subject: Subject) -> None:
         """Raises if the registry would refuse the subject's file. It registers nothing."""
-        definition, _ = load_file(subject)
+        definition = load_file(subject)
         with suppress(_Absent):
+            await self._latest(subject.name)
             if not definition.references:  # which would have to be registered first
-                path = f"/compatibility/subjects/{quote(subject.name, safe='')}/versions/latest"
+                path = f"/compatibility/subjects/{_segment(subject.name)}/versions/latest"
                 if not (await self._ask("POST", path, await self._body(definition), ("is_compatible",)))[
                     "is_compatible"
                 ]:
@@ -114,23 +132,38 @@ class Registry:
     async def _body(self, definition: Definition) -> dict[str, Any]:
         references = []
         for name, reference in definition.references.items():
-            await self.register(name, reference)
-            found = await self._ask("POST", f"/subjects/{quote(name, safe='')}", await self._body(reference))
+            await self._register(name, reference)
+            found = await self._ask("POST", f"/subjects/{_segment(name)}", await self._body(reference))
             references.append({"name": name, "subject": name, "version": found["version"]})
         return {"schema": definition.text, "schemaType": definition.kind, "references": references}
+
+    async def _latest(self, subject: str) -> Mapping[str, Any]:
+        """Raises if what is written to that subject would have to be changed first, such as by encryption."""
+        found = await self._schema_at(f"/subjects/{_segment(subject)}/versions/latest")
+        if rules := _transforms(found, "WRITE"):
+            raise RegistryProblem(f"{subject} has the rule {rules}, which inferbus cannot apply; emit to another topic")
+        return found
+
+    async def _schema_at(self, path: str) -> Mapping[str, Any]:
+        found: Mapping[str, Any] = await self._ask("GET", path)
+        if found.get("schemaType") == "PROTOBUF":  # Confluent prints maps in a form that no compiler takes
+            found = await self._ask("GET", f"{path}{'&' if '?' in path else '?'}format=serialized")
+        return found
 
     async def _definition(self, found: Mapping[str, Any], depth: int = 0) -> Definition:
         if depth > MAX_DEPTH:
             raise ValueError("its references are nested too deeply")
         references = {}
         for each in found.get("references") or ():
-            if (at := (each["subject"], each["version"])) not in self._versions:
-                answer = await self._ask("GET", f"/subjects/{quote(at[0], safe='')}/versions/{at[1]:d}?deleted=true")
+            context = None if each["subject"].startswith(":") else _CONTEXT.match(found.get("subject") or "")
+            if (at := ((context[0] if context else "") + each["subject"], each["version"])) not in self._versions:
+                answer = await self._schema_at(f"/subjects/{_segment(at[0])}/versions/{at[1]:d}?deleted=true")
                 self._versions[at] = await self._definition(answer, depth + 1)
             references[each["name"]] = self._versions[at]
         return Definition(found.get("schemaType") or "AVRO", found["schema"], references)
 
     async def _codec(self, definition: Definition, message: str | None = None) -> Codec:
+        definition = definition._replace(message_indexes=self._message_indexes)
         return await asyncio.to_thread(lambda: codec_class(definition.kind)(definition, message))
 
     async def _ask(self, method: str, path: str, body: Any = None, fields: Any = ("id", "schema")) -> Any:
@@ -148,3 +181,18 @@ class Registry:
         said = self._credentials.scrub(server_words(response.content))[:300]
         hint = "mend the schema" if response.status_code in (409, 422) else "check schema_registry's url and login"
         raise RegistryProblem(f"{self.name} answered HTTP {response.status_code} to {path} ({said}); {hint}")
+
+
+def _transforms(found: Mapping[str, Any], mode: str) -> str:
+    """Names the schema's rules that change a record as it is written or read."""
+    sets = found.get("ruleSet") or {}
+    rules = [rule for kind in ("domainRules", "encodingRules") for rule in sets.get(kind) or ()]
+    return " and ".join(
+        f"{rule.get('name')} ({rule.get('type')})"
+        for rule in rules
+        if rule.get("kind") == "TRANSFORM" and mode in (rule.get("mode") or "WRITEREAD") and not rule.get("disabled")
+    )
+
+
+def _segment(text: str) -> str:
+    return quote(text, safe="")

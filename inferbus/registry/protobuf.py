@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf import json_format
@@ -10,6 +11,7 @@ from google.protobuf.descriptor import Descriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.message import DecodeError, EncodeError
 from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from inferbus.config.values import nearest
 from inferbus.payload import exact, jsontext, protojson
@@ -28,20 +30,26 @@ class Protobuf:
         file, written = compile_schema(definition)
         self._pool = file.pool
         prefix = f"{file.package}." if file.package else ""
-        places = dict(_messages(written.message_type, prefix, ()))
-        self._classes = {at: GetMessageClass(self._pool.FindMessageTypeByName(name)) for name, at in places.items()}
+        # A map's entry type has a place among the nested messages. Confluent's Java serializer does not count it.
+        ways = [definition.message_indexes] if definition.message_indexes else ["java", "python"]
+        numberings = [dict(_messages(written.message_type, prefix, (), counts_maps=way == "python")) for way in ways]
+        places = numberings[0]
+        classes = {name: GetMessageClass(self._pool.FindMessageTypeByName(name)) for name in places}
+        self._candidates: dict[Indexes, list[Any]] = {}
+        for name, at in dict.fromkeys(each for numbering in numberings for each in numbering.items()):
+            self._candidates.setdefault(at, []).append(classes[name])
         self._readers: dict[str, Convert] = {}
-        chosen = (places.get(message) or places.get(prefix + message)) if message else (0,)
-        if chosen not in self._classes:
+        chosen = next((name for name in places if not message or name in (message, prefix + message)), None)
+        if not chosen:
             raise ValueError(f"it has no message `{message}`; {nearest(message, places)}" if message else "it is empty")
-        self._written, self._indexes = self._classes[chosen], write_indexes(chosen)
+        self._written, self._indexes = classes[chosen], write_indexes(places[chosen])
 
     def read(self, payload: bytes) -> Any:
         indexes, start = read_indexes(payload, 0)
-        if indexes not in self._classes or start > len(payload):
+        if indexes not in self._candidates or start > len(payload):
             raise ValueError("it names a message that the schema lacks")
         try:
-            message = self._classes[indexes].FromString(payload[start:])
+            message = _parsed(self._candidates[indexes], payload[start:])
             return self._reader(message.DESCRIPTOR)(message)
         except DecodeError as error:
             raise ValueError(str(error)) from None
@@ -102,6 +110,21 @@ class Protobuf:
         return exact.finite_or_named if field.type in (Field.TYPE_FLOAT, Field.TYPE_DOUBLE) else lambda value: value
 
 
+def _parsed(candidates: list[Any], payload: bytes) -> Any:
+    """Of two messages that have the same indexes, it returns the one that has all the payload's fields."""
+    if len(candidates) == 1:
+        return candidates[0].FromString(payload)
+    fitting = []
+    for candidate in candidates:
+        with suppress(DecodeError):
+            if not len(UnknownFieldSet(message := candidate.FromString(payload))):
+                fitting.append(message)
+    if len(fitting) != 1:
+        java, python = (each.DESCRIPTOR.name for each in candidates)
+        raise ValueError(f"it is {java} from Java, but {python} from Python; set schema_registry.message_indexes")
+    return fitting[0]
+
+
 def _refuse_bending(value: Any, descriptor: Any) -> None:
     """Raises for what protobuf's parser would take in silence as some other value. It finds the other misfits."""
     if descriptor.file.name == "google/protobuf/wrappers.proto":
@@ -138,7 +161,9 @@ def _as_key(key: str | int) -> str:
     return key if isinstance(key, str) else str(key).lower()
 
 
-def _messages(messages: Any, prefix: str, within: Indexes) -> Iterator[tuple[str, Indexes]]:
-    for index, message in enumerate(messages):
-        yield prefix + message.name, (*within, index)
-        yield from _messages(message.nested_type, f"{prefix}{message.name}.", (*within, index))
+def _messages(messages: Any, prefix: str, within: Indexes, *, counts_maps: bool) -> Iterator[tuple[str, Indexes]]:
+    for index, message in enumerate(each for each in messages if counts_maps or not each.options.map_entry):
+        if not message.options.map_entry:
+            name, at = prefix + message.name, (*within, index)
+            yield name, at
+            yield from _messages(message.nested_type, f"{name}.", at, counts_maps=counts_maps)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, Protocol
+from uuid import UUID
 
 from inferbus.config.events import EmitSettings
 from inferbus.errors import InvalidRequest, missing_extra
@@ -11,6 +12,7 @@ from inferbus.payload.framing import PREFIX_BYTES
 
 MAX_SCHEMAS = 2000
 
+_PREFIX_SIZES = {b"\0": PREFIX_BYTES, b"\1": 17}  # with a number, and with a GUID
 _CODECS = {"AVRO": "avro:Avro", "PROTOBUF": "protobuf:Protobuf", "JSON": "json_schema:JsonSchema"}
 
 
@@ -20,6 +22,7 @@ class Definition(NamedTuple):
     kind: str  # AVRO, PROTOBUF or JSON
     text: str
     references: Mapping[str, "Definition"] = {}  # by the name that the text has for each
+    message_indexes: str | None = None  # as the setting has it
 
 
 class Subject(NamedTuple):
@@ -31,6 +34,13 @@ class Subject(NamedTuple):
     message: str | None = None
 
 
+class SchemaId(NamedTuple):
+    """The schema that a record names."""
+
+    id: int | UUID
+    subject: str  # its topic's, by which a registry finds the context that the id is in
+
+
 class Codec(Protocol):
     """Between a record's bytes after the schema's id, and what expressions see. Each raises ValueError."""
 
@@ -40,27 +50,28 @@ class Codec(Protocol):
 
 
 class SchemaNeeded(Exception):
-    def __init__(self, which: int | Subject) -> None:
+    def __init__(self, which: SchemaId | Subject) -> None:
         self.which = which
 
 
 class Schemas:
     def __init__(self) -> None:
-        self._by_id: dict[int, Codec | str] = {}  # or why it cannot be used
+        self._by_id: dict[SchemaId, Codec | str] = {}  # or why it cannot be used
         self._by_subject: dict[Subject, tuple[bytes, Codec]] = {}
 
-    def read(self, record: bytes, what: str) -> Any:
-        if len(record) < PREFIX_BYTES or record[0]:
+    def read(self, record: bytes, subject: str, what: str) -> Any:
+        end = _PREFIX_SIZES.get(record[:1])
+        if not end or len(record) < end:
             raise InvalidRequest(
                 f"{what} lacks a schema registry's prefix; check its producer, and the source's format"
             )
-        number = int.from_bytes(record[1:PREFIX_BYTES])
-        if (codec := self._by_id.get(number)) is None:
-            raise SchemaNeeded(number)
+        number = UUID(bytes=record[1:end]) if record[0] else int.from_bytes(record[1:end])
+        if (codec := self._by_id.get(which := SchemaId(number, subject))) is None:
+            raise SchemaNeeded(which)
         if isinstance(codec, str):
             raise InvalidRequest(f"{what} names the schema {number}, which {codec}")
         try:
-            return codec.read(record[PREFIX_BYTES:])
+            return codec.read(record[end:])
         except (ValueError, RecursionError) as error:
             raise InvalidRequest(f"{what} does not fit its schema, {number}: {_words(error)}") from None
 
@@ -76,16 +87,16 @@ class Schemas:
             raise SchemaNeeded(subject)
         return self._by_subject[subject]
 
-    def has(self, number: int) -> bool:
-        return number in self._by_id
+    def has(self, which: SchemaId) -> bool:
+        return which in self._by_id
 
-    def add(self, number: int, codec: Codec | str) -> None:
+    def add(self, which: SchemaId, codec: Codec | str) -> None:
         if len(self._by_id) >= MAX_SCHEMAS:
             del self._by_id[next(iter(self._by_id))]
-        self._by_id[number] = codec
+        self._by_id[which] = codec
 
-    def forget(self, number: int) -> None:
-        self._by_id.pop(number, None)
+    def forget(self, which: SchemaId) -> None:
+        self._by_id.pop(which, None)
 
     def add_subject(self, subject: Subject, number: int, codec: Codec) -> None:
         self._by_subject[subject] = b"\0" + number.to_bytes(4), codec

@@ -14,12 +14,18 @@ from inferbus.errors import InferbusError
 class Child:
     """A process that is told to stop when this one ends, even by SIGKILL."""
 
-    def __init__(self, arguments: Sequence[str], **options: Any) -> None:
+    def __init__(self, arguments: Sequence[str], *, with_offspring: bool = False, **options: Any) -> None:
+        """With `with_offspring`, it is then killed, and so is whatever it has started."""
         # Sessions of their own keep Ctrl-C from reaching them, so that they stop in the right order.
         self.process = subprocess.Popen(arguments, stdin=subprocess.DEVNULL, start_new_session=True, **options)
         # The tether's read returns only when our end of the pipe closes.
         self._tether = subprocess.Popen(
-            ["/bin/sh", "-c", 'read _; kill "$0"', str(self.process.pid)],
+            [
+                "/bin/sh",
+                "-c",
+                'read _; kill -s KILL -- "-$0"' if with_offspring else 'read _; kill "$0"',
+                str(self.process.pid),
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -19,7 +19,7 @@ _STARTED_FILE = "_INFERBUS_STARTED_FILE"
 
 
 def say_started() -> None:
-    """Tells the supervisor, if there is one, that this service's settings have proved usable."""
+    """Tells the supervisor, if there is one, that this service's settings and functions have proved usable."""
     if path := os.environ.get(_STARTED_FILE):
         Path(path).touch()
 

@@ -11,7 +11,7 @@ from jmespath.exceptions import JMESPathTypeError
 from jmespath.functions import Functions, signature
 from jmespath.visitor import Options, TreeInterpreter
 
-from inferbus.payload import exact
+from inferbus.payload import exact, jsontext
 
 Compiled = Callable[[Any], Any]
 
@@ -25,9 +25,19 @@ class _Functions(Functions):
     def _func_to_string(self, value: Any) -> str:
         return value if isinstance(value, str) else exact.dumps(value).decode()
 
+    @signature({"types": ["string", "null"]})
+    def _func_from_json(self, text: str | None) -> Any:
+        if text is None:
+            return None
+        try:
+            jsontext.check_depth(encoded := text.encode(errors="surrogatepass"))
+            return exact.loads(encoded)
+        except jsontext.NotJson as error:
+            raise ValueError(f"`from_json` was given a string that is not JSON: {error}") from None
 
-_FUNCTIONS = _Functions()
-_INTERPRETER: Any = TreeInterpreter(Options(custom_functions=_FUNCTIONS))
+
+FUNCTIONS = _Functions()
+_INTERPRETER: Any = TreeInterpreter(Options(custom_functions=FUNCTIONS))
 
 
 def is_true(value: Any) -> bool:
@@ -59,7 +69,7 @@ def compile_node(node: Any) -> Compiled:
             arguments = [compile_node(child) for child in children]
             if value == "merge":
                 return _merging(arguments)
-            return lambda given: _FUNCTIONS.call_function(value, [argument(given) for argument in arguments])
+            return lambda given: FUNCTIONS.call_function(value, [argument(given) for argument in arguments])
     return partial(_INTERPRETER.visit, node)
 
 

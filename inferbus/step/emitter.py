@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from inferbus.engine.request import Failure, Known, Write
 from inferbus.errors import InvalidRequest
 from inferbus.payload import exact, jsontext, media
+from inferbus.payload.framing import KEY_SCHEMA_ID
 from inferbus.payload.media import Body
 from inferbus.registry.schemas import SchemaNeeded, Schemas, Subject, subjects_of
 from inferbus.step.flow import OF_THE_RECORD, Flow, Rule, parsed_output
@@ -31,7 +32,9 @@ class SourceKind:
     def must_check(self, request: Inference) -> bool:
         if not (request.replay or self.is_table is None) or request.is_checked or request.is_relayed:
             return False
-        return bool(request.event) and (self.is_table is None or self.guards(request))
+        if self.is_table is None:  # the emitted topics may not be there yet
+            return bool(request.event) or h.find(request.record.headers, h.EMIT) == b"true"
+        return bool(request.event) and not request.failed_at and self.guards(request)
 
 
 class Emitter:
@@ -51,7 +54,7 @@ class Emitter:
         self._for_errors = [subject for _, *subjects in self._rules["error"] for subject in subjects if subject]
 
     def deletes(self, request: Inference) -> bool:
-        is_delete = request.skipped_as == TOMBSTONE or (request.skipped_as == FILTERED and self._is_table(request))
+        is_delete = request.skipped_as == TOMBSTONE or (request.skipped_as == FILTERED and self.is_of_a_table(request))
         return is_delete and bool(self._deleting) and request.record.key is not None
 
     def writes(self, request: Inference) -> list[Write]:
@@ -74,8 +77,8 @@ class Emitter:
                     key = self._key(rule, keys, known) if rule.key else request.record.key
                     value = self._value(rule, values, known, request)
                     partition = self._native.kept_partition(request) if key is None else None
-                    writes.append(Write(rule.settings.topic, key, value, [(h.ID, request.id)], partition))
-                elif not failure and rule.settings.deletes and self._is_table(request):
+                    writes.append(Write(rule.settings.topic, key, value, _headers(request, key), partition))
+                elif not failure and rule.settings.deletes and self.is_of_a_table(request):
                     excluding.append((rule, keys))
             except InvalidRequest as error:
                 if not failure:
@@ -88,7 +91,7 @@ class Emitter:
         asked = h.find(request.record.headers, h.EMIT)
         return asked == b"true" if self._source else asked != b"false"
 
-    def _is_table(self, request: Inference) -> bool:
+    def is_of_a_table(self, request: Inference) -> bool:
         return bool(request.event and self._source and self._source.is_table)
 
     def _tombstones(
@@ -104,7 +107,7 @@ class Emitter:
             places[rule.settings.topic, key] = None
         taken = {(write.topic, write.key) for write in written}
         free = [(topic, key) for topic, key in places if key is not None and (topic, key) not in taken]
-        return [Write(topic, key, None, [(h.ID, request.id)]) for topic, key in free]
+        return [Write(topic, key, None, _headers(request, key)) for topic, key in free]
 
     def _known(self, request: Inference, failure: Failure | None) -> Known:
         known = dict(request.known)
@@ -149,6 +152,14 @@ class Emitter:
             except (ValueError, TypeError):
                 raise InvalidRequest(f"{rule.place}: a `raw` key must be given in base64") from None
         return _raw(key, rule) if isinstance(key, str) and rule.settings.key_format != "json" else exact.dumps(key)
+
+
+def _headers(request: Inference, key: bytes | None) -> h.HeaderList:
+    """A key that is kept as it came cannot be read without the header that names its schema."""
+    record = request.record
+    if record.headers and key is record.key and (schema := h.find(record.headers, KEY_SCHEMA_ID)):
+        return [(h.ID, request.id), (KEY_SCHEMA_ID, schema)]
+    return [(h.ID, request.id)]
 
 
 def _is_json(body: Body) -> bool:

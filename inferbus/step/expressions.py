@@ -6,17 +6,17 @@ from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
-from jmespath.functions import Functions
 
 from inferbus.config.values import nearest
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.step import hints
-from inferbus.step.compiler import compile_node, is_true
+from inferbus.step.compiler import FUNCTIONS, compile_node, is_true
 from inferbus.step.hints import Path
 
 log = logging.getLogger(__name__)
 
 ABSENCES_TO_WARN = 100
+MAX_DEPTH = 100
 _NEVER_QUOTED = "id", "key", "headers", "output", "error"
 
 # In these, only the first child sees the input. The others see what it gives.
@@ -40,6 +40,12 @@ class Expression:
             raise ConfigError(
                 f"{place}: {str(error).partition(', for expression')[0]}{hints.for_syntax(text)}"
             ) from None
+        except RecursionError:
+            tree = None
+        if not tree or _is_deeper(tree, MAX_DEPTH):
+            raise ConfigError(
+                f"{place}: it is nested over {MAX_DEPTH} deep; for many alternatives, use `contains` with a list"
+            )
         for node in _walk(tree):
             if node["type"] == "function_expression":
                 _check_call(node["value"], len(node["children"]), place)
@@ -80,7 +86,8 @@ class Expression:
         """Warns once of a field that is never there, since it reads as null with no error."""
         for path, count in list(self._unseen.items()):
             absent = hints.absence(known, path)
-            if absent and not absent[1] and count < ABSENCES_TO_WARN:
+            is_unsettled = not absent[1] if absent else hints.value_at(known, path[:-1]) is None
+            if is_unsettled and count < ABSENCES_TO_WARN:
                 self._unseen[path] += 1
             else:
                 del self._unseen[path]
@@ -119,6 +126,10 @@ def _paths(node: Any) -> Iterator[Path]:
             yield from _paths(child)
 
 
+def _is_deeper(node: Any, depth: int) -> bool:
+    return not depth or any(_is_deeper(child, depth - 1) for child in node["children"] if isinstance(child, dict))
+
+
 def _walk(node: Any) -> Iterator[Any]:
     yield node
     for child in node["children"]:
@@ -127,7 +138,7 @@ def _walk(node: Any) -> Iterator[Any]:
 
 
 def _check_call(name: str, given: int, place: str) -> None:
-    table: dict[str, Any] = Functions.FUNCTION_TABLE
+    table: dict[str, Any] = FUNCTIONS.FUNCTION_TABLE
     if name not in table:
         raise ConfigError(f"{place}: there is no function `{name}`; {nearest(name, table)}")
     signature = table[name]["signature"]

@@ -12,7 +12,7 @@ from inferbus.kafka.records import Record
 from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
-from inferbus.registry.schemas import SchemaNeeded
+from inferbus.registry.schemas import SchemaId, SchemaNeeded
 from inferbus.step.emitter import SourceKind
 from inferbus.step.flow import Flow
 from inferbus.step.formats.decoder import Decoder
@@ -91,7 +91,7 @@ class StageHandler:
         deadline_ms = request.deadline_ms if self._keeps_deadlines and not is_owed else None
         body = body or (answer.body if type(answer) is Body else b"")
         attempt = Attempt(request, request.partition, Query(request.query.target, body, "", needs), deadline_ms)
-        plan.attempts.setdefault(Errand.SCHEMA if isinstance(needs, int) else needs, []).append(attempt)
+        plan.attempts.setdefault(Errand.SCHEMA if isinstance(needs, SchemaId) else needs, []).append(attempt)
 
     def _take_answer(self, request: Inference, attempt: Attempt, now_ms: int) -> None:
         request.answer, request.known, request.is_checked = attempt.answer, attempt.known, False

@@ -25,6 +25,7 @@ _KINDS = {
     "expref": "an expression after &",
 }
 _SLIPS = {
+    r"\w-\w|\.[\d@$]|[^\x00-\x7f]": 'put a name with other characters in double quotes, as in request."sale-date"',
     r"(?<![=!<>])=(?!=)": "compare with ==",
     r"\s(and|or)\s|\bnot\s": "write && for and, || for or, and ! for not",
     r"[=<>,(:]\s*-?\d": NUMBERS,
@@ -64,7 +65,7 @@ def for_wrong_type(error: JMESPathTypeError, known: Any, paths: Collection[Path]
     """Returns words for a function's wrong argument. They name its field and its type, and never its value."""
     wrong = error.current_value
     wanted = " or ".join(_KINDS.get(kind, f"a {kind}") for kind in error.expected_types)
-    values = {".".join(path): _at(known, path) for path in sorted(paths) if path}
+    values = {".".join(path): value_at(known, path) for path in sorted(paths) if path}
     fields = [name for name, value in values.items() if value is wrong]
     fields += [name for name, value in values.items() if type(value) is list and any(each is wrong for each in value)]
     place = " or ".join(f"`{name}`" for name in fields or values)
@@ -73,17 +74,22 @@ def for_wrong_type(error: JMESPathTypeError, known: Any, paths: Collection[Path]
     return f"`{error.function_name}` takes {wanted}{given}" + (f"; check {place}" if place else "")
 
 
-def _at(known: Any, path: Path) -> Any:
+def value_at(known: Any, path: Path) -> Any:
     for name in path:
         known = known.get(name) if isinstance(known, dict) else None
     return known
 
 
 def absence(known: Any, path: Path) -> tuple[str, bool] | None:
-    """Words for the path's first field that its object lacks, and whether the object has one much like it."""
+    """Words for the path's first field that its object lacks, and whether that is surely a slip."""
     for depth, name in enumerate(path):
-        if not isinstance(known, dict) or (not depth and name not in known):
+        if known is None or (not depth and name not in known):
             return None
+        if not isinstance(known, dict):
+            holder = ".".join(path[:depth])
+            holds_json = isinstance(known, str) and known.lstrip().startswith("{")
+            hint = f"; write from_json({holder}).{'.'.join(path[depth:])}" if holds_json else ""
+            return f"`{holder}` is {kind_of(known)}, which has no field `{name}`{hint}", holds_json
         if name not in known:
             names = dict.fromkeys(map(name_in_message, list(known)[:200]))
             close = get_close_matches(name, names, n=1, cutoff=0.8)

@@ -7,8 +7,8 @@ from typing import Any
 from inferbus.config.events import SourceSettings
 from inferbus.engine.request import Known
 from inferbus.errors import InvalidRequest
-from inferbus.payload import exact, jsontext, media
-from inferbus.payload.framing import PREFIX_BYTES
+from inferbus.payload import connect, exact, jsontext, media
+from inferbus.payload.framing import KEY_SCHEMA_ID, PREFIX_BYTES, VALUE_SCHEMA_ID
 from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.protocols.base import Query
@@ -38,7 +38,7 @@ class InputMapper:
     def enter_event(self, request: Inference, value: bytes) -> Body | None:
         """The first stage's input. There is none if the event is no request, or if it `needs` a schema first."""
         try:
-            event, given = self.read_event(value)
+            event, given = self.read_event(request, value)
             known = self._known(request, event, self._flow.when_reads)
             if (when := self._flow.when) and not when.holds(known):
                 request.skipped_as = FILTERED
@@ -75,17 +75,21 @@ class InputMapper:
             request.known = flow.carry(known, 0)
         return body
 
-    def read_event(self, value: bytes) -> tuple[Any, Body | None]:
+    def read_event(self, request: Inference, value: bytes) -> tuple[Any, Body | None]:
         """As expressions see it, and as a body if it is one already."""
         source = self._source
         assert source
         if source.format == "json":
             text = _json_text(value)
-            return _parsed_json(text, "the event", "source.format", is_framed=not value[0]), Body(text, media.JSON)
+            event = _parsed_json(text, "the event", "source.format", is_framed=value[:1] == b"\0")
+            if connect.has_decimals(text, event):
+                return connect.with_numbers(event), None
+            return event, Body(text, media.JSON)
         if source.format == "raw":
             body = Body(value, source.content_type or (media.TEXT if media.is_utf8(value) else media.BINARY))
             return parsed(body, keep_digits=True), body
-        return self._schemas.read(value, "the event"), None
+        prefix = h.find(request.event_headers, VALUE_SCHEMA_ID) or b""
+        return self._schemas.read(prefix + value, f"{source.topic}-value", "the event"), None
 
     def _read_key(self, request: Inference) -> Any:
         key, form = request.record.key, self._source.key_format if self._source and request.event else None
@@ -94,9 +98,11 @@ class InputMapper:
         if form == "raw":
             return base64.b64encode(key).decode()
         if form == "json":
-            return _parsed_json(_json_text(key), "the key", "source.key_format", is_framed=key[:1] == b"\0")
-        if form in ("avro", "protobuf"):
-            return self._schemas.read(key, "the key")
+            value = _parsed_json(_json_text(key), "the key", "source.key_format", is_framed=key[:1] == b"\0")
+            return connect.with_numbers(value) if connect.has_decimals(key, value) else value
+        if self._source and form in ("avro", "protobuf"):
+            prefix = h.find(request.event_headers, KEY_SCHEMA_ID) or b""
+            return self._schemas.read(prefix + key, f"{self._source.topic}-key", "the key")
         if form and (b"\0" in key or not media.is_utf8(key)):
             raise InvalidRequest("the key is not text; set source.key_format to avro, protobuf, json or raw")
         return h.as_text(key)

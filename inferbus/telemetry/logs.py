@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from inferbus.config.settings import LogSettings
 from inferbus.payload import redact
+from inferbus.runtime.stderr import STDERR
 
 QUIET_SECONDS = 30
 
@@ -47,7 +48,7 @@ class _KafkaNoise(logging.Filter):
 
 
 def set_up_logging(settings: LogSettings, service: str) -> None:
-    handler = logging.StreamHandler()
+    handler = logging.StreamHandler(STDERR)
     handler.setFormatter(_Formatter(service, as_json=settings.format == "json"))
     if settings.level != "debug":
         handler.addFilter(_KafkaNoise())

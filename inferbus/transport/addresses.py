@@ -7,6 +7,7 @@ are healthy, so a new replica behind a headless Service would get no calls.
 import asyncio
 import logging
 import socket
+from contextlib import suppress
 from time import monotonic
 
 from inferbus.transport.faults import Cause, Fault
@@ -14,11 +15,14 @@ from inferbus.transport.faults import Cause, Fault
 log = logging.getLogger(__name__)
 
 REFRESH_INTERVAL = 5.0
-LOOKUP_TIMEOUT = 5.0
+LOOKUP_TIMEOUT = CONNECT_TIMEOUT = 5.0
 
 
 class Addresses:
-    def __init__(self, host: str, port: int) -> None:
+    def __init__(self, host: str, port: int, *, resolves: bool = True) -> None:
+        """Without `resolves`, the name itself is the one address, as it is for a proxy."""
+        self._resolves = resolves
+        self._aside: dict[str, asyncio.Task[None]] = {}  # each with the task that waits for it to come back
         self._host = host
         self._port = port
         self.known: list[str] = []
@@ -41,15 +45,43 @@ class Addresses:
         return self._working[self._turn % len(self._working)]
 
     def set_aside(self, address: str) -> bool:
-        """Skips an address until the next lookup. Says whether another is left to try."""
+        """Skips an address until it takes a connection, or no other is left. Says whether one is."""
         self._working = [other for other in self._working if other != address]
+        if self._working and address not in self._aside:
+            self._aside[address] = asyncio.create_task(self._await_return(address))
         return bool(self._working)
+
+    def close(self) -> None:
+        while self._aside:
+            self._aside.popitem()[1].cancel()
 
     def avoid(self, address: str) -> None:
         """Sends retries to the other replicas for a while, if there are any."""
         self._working = [other for other in self._working if other != address] or self._working
 
+    async def _await_return(self, address: str) -> None:
+        """No call is spent on finding out, since an address that drops packets would hold it for seconds."""
+        while address in self.known:
+            await asyncio.sleep(REFRESH_INTERVAL)
+            with suppress(OSError):
+                async with asyncio.timeout(CONNECT_TIMEOUT):
+                    (await asyncio.open_connection(*split_address(address)))[1].close()
+                break
+        del self._aside[address]
+
     async def _refresh(self) -> None:
+        self.known = sorted(map(self._address_of, await self._look_up())) or self.known
+        if not self._working or self._aside.keys() >= set(self.known):
+            self.close()
+        self._working = [address for address in self.known if address not in self._aside]
+        self._stale_at = monotonic() + REFRESH_INTERVAL
+
+    def _address_of(self, host: str) -> str:
+        return f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}"
+
+    async def _look_up(self) -> set[str]:
+        if not self._resolves:
+            return {self._host}
         try:
             async with asyncio.timeout(LOOKUP_TIMEOUT):
                 # The blocking call, in a thread: it alone follows the system's whole resolver set-up.
@@ -58,8 +90,10 @@ class Addresses:
             # A failed lookup says nothing about the servers, so the known addresses stay.
             self._problem = str(error) or "the lookup timed out"
             log.debug("cannot resolve %s: %s", self._host, self._problem)
-        else:
-            hosts = {str(address[0]) for *_, address in found}
-            self.known = sorted(f"[{host}]:{self._port}" if ":" in host else f"{host}:{self._port}" for host in hosts)
-        self._working = self.known
-        self._stale_at = monotonic() + REFRESH_INTERVAL
+            return set()
+        return {str(address[0]) for *_, address in found}
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -15,6 +16,7 @@ from inferbus.config.inheritance import SECRET_NAME
 from inferbus.config.step import TlsSettings
 from inferbus.errors import ConfigError
 from inferbus.payload import redact
+from inferbus.runtime.tls import RenewingContext
 
 log = logging.getLogger(__name__)
 
@@ -85,7 +87,11 @@ def basic_auth(username: str, password: str) -> str:
     return "Basic " + base64.b64encode(f"{username}:{password}".encode()).decode()
 
 
-def tls_context(tls: TlsSettings) -> ssl.SSLContext:
+def tls_context(tls: TlsSettings) -> RenewingContext:
+    return RenewingContext(partial(read_tls, tls), [tls.ca_file, tls.cert_file, tls.key_file])
+
+
+def read_tls(tls: TlsSettings) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=tls.ca_file)
         if tls.cert_file:

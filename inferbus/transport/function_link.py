@@ -21,6 +21,7 @@ class Link(asyncio.Protocol):
     def __init__(self) -> None:
         self.jobs: deque[Job] = deque()
         self.closed = asyncio.Event()
+        self.last_answer: Answer | None = None  # of a worker that has retired
         self._began_at = 0.0  # the oldest job
         self._received = bytearray()
 
@@ -34,8 +35,12 @@ class Link(asyncio.Protocol):
         received, start = self._received, 0
         received += data
         while (end := start + HEADER_BYTES + int.from_bytes(received[start : start + HEADER_BYTES])) <= len(received):
-            if not (answer := self.jobs.popleft().answer).done():
-                answer.set_result(_read_answer(received[start + HEADER_BYTES : end]))
+            answer = _read_answer(received[start + HEADER_BYTES : end])
+            if not answer.is_void and not (awaited := self.jobs.popleft().answer).done():
+                awaited.set_result(answer)
+            if answer.retires:
+                self.last_answer = answer
+                self.transport.abort()
             start, self._began_at = end, monotonic()
         del received[:start]
 

@@ -1,27 +1,22 @@
-"""Keeps the processes that run the operator's function, and replaces one that dies or overruns."""
+"""Keeps the processes that run the operator's function, and replaces one that dies, overruns or runs out of memory."""
 
 import asyncio
 import logging
-import os
-import signal
-import socket
-import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from math import inf
 from time import monotonic
 
 from inferbus.errors import ConfigError
 from inferbus.runtime.processes import Child
-from inferbus.transport import function_worker
 from inferbus.transport.faults import Cause, Fault, timed_out
 from inferbus.transport.function_link import Job, Link
+from inferbus.transport.function_process import fate_of, started_worker
 from inferbus.transport.function_worker import Answer, Batch, Setup, frame
 
 log = logging.getLogger(__name__)
 
 RELOAD_INTERVAL = 2.0
 TRACE_INTERVAL = 10.0  # a bad row is called several times
-EXIT_PATIENCE = 2.0
+LEAST_PATIENCE, LOADS_OF_PATIENCE = 10.0, 5
 
 
 class FunctionPool:
@@ -30,13 +25,20 @@ class FunctionPool:
         self._workers = workers
         self._timeout = timeout
         self._ready: list[Link] = []
-        self._has_loaded = False
+        self.loaded = asyncio.Event()
+        self._patience = max(timeout, LEAST_PATIENCE)  # with a function that is loading again
+        self._last_ready_at = inf
         self._why_unready = f"{setup.import_path} is still loading"
         self._traces: dict[str, float] = {}  # with the time at which each may be logged again
 
     @property
     def problem(self) -> str | None:
         return None if self._ready else self._why_unready
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has had no worker for much longer than it took to load."""
+        return not self._ready and monotonic() > self._last_ready_at + self._patience
 
     async def run(self) -> None:
         """Raises ConfigError if the function has never loaded and a worker cannot load it."""
@@ -70,70 +72,58 @@ class FunctionPool:
             job.answer.set_exception(Fault(Cause.UNREACHABLE, self._why_unready))
 
     async def _keep_worker(self) -> None:
+        first: Job | None = None  # for the next worker, whose predecessor could not judge it
+        patience = None  # a first load may take any time
         while True:
-            async with _started() as (child, link):
-                if not (why := await self._load(child, link)):
-                    await self._serve(child, link)
+            async with started_worker() as (child, link):
+                if not (why := await self._load(child, link, patience)):
+                    first, patience = await self._serve(child, link, first), self._patience
                     continue
-            if not self._has_loaded:
+            if not self.loaded.is_set():
                 raise ConfigError(why)
             self._why_unready = why
+            if first and not first.answer.done():
+                self._send(first)
+            first = None
             await asyncio.sleep(RELOAD_INTERVAL)
 
-    async def _load(self, child: Child, link: Link) -> str:
-        """Says why it could not."""
+    async def _load(self, child: Child, link: Link, patience: float | None) -> str:
+        """Returns why the worker could not load the function, or nothing if it could."""
         link.send(job := Job(frame(self._setup), asyncio.get_running_loop().create_future()))
-        closing = asyncio.ensure_future(link.closed.wait())
+        closing, began = asyncio.ensure_future(link.closed.wait()), monotonic()
         try:
-            await asyncio.wait([job.answer, closing], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+            await asyncio.wait([job.answer, closing], timeout=patience, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         finally:
             closing.cancel()
         if not job.answer.done():
-            return f"a worker {await _fate_of(child)} while it loaded {self._setup.import_path}"
+            fate = await fate_of(child) if link.closed.is_set() else f"hung for {patience:.0f}s"
+            return f"a worker {fate} while it loaded {self._setup.import_path}"
+        if not self.loaded.is_set():
+            self._patience = max(self._patience, LOADS_OF_PATIENCE * (monotonic() - began))
         self.log_trace(job.answer.result())
         return job.answer.result().error
 
-    async def _serve(self, child: Child, link: Link) -> None:
-        """Returns when the worker must be replaced. Only the job that it was at is blamed."""
-        self._has_loaded = True
+    async def _serve(self, child: Child, link: Link, first: Job | None) -> Job | None:
+        """Returns when the worker must be replaced, with any job that the next one must do first."""
+        self.loaded.set()
         self._ready.append(link)
+        if first and not first.answer.done():
+            link.send(first)
         has_overrun = await link.outlast(self._timeout)
         link.transport.abort()
         self._ready.remove(link)
-        self._why_unready = "its worker is being replaced"
-        blamed = link.jobs.popleft() if link.jobs else None
+        self._why_unready, self._last_ready_at = "its worker is being replaced", monotonic()
+        last = link.last_answer
+        unfinished = link.jobs.popleft() if link.jobs and (not last or last.is_void) else None
         for job in [job for job in link.jobs if not job.answer.done()]:
             self._send(job)
+        if last:
+            log.warning("the function's worker %s; starting another worker", last.retires)
+            return unfinished
         fault = timed_out("the function", self._timeout)
         if not has_overrun:
-            fault = Fault(Cause.FAILED, f"the function's worker {await _fate_of(child)}")
+            fault = Fault(Cause.FAILED, f"the function's worker {await fate_of(child)}")
         log.warning("%s; starting another worker", fault.message)
-        if blamed and not blamed.answer.done():
-            blamed.answer.set_exception(fault)
-
-
-async def _fate_of(child: Child) -> str:
-    """How it ended, once its socket has closed."""
-    await asyncio.to_thread(child.wait, EXIT_PATIENCE)
-    if (status := child.process.returncode or 0) >= 0:
-        return f"exited with status {status}"
-    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-    return f"was ended by {name}{', as happens when memory runs out' if name == 'SIGKILL' else ''}"
-
-
-@asynccontextmanager
-async def _started() -> AsyncIterator[tuple[Child, Link]]:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = sys.executable, "-P", "-u", "-m", function_worker.__name__, str(theirs.fileno())
-        child = Child(command, pass_fds=[theirs.fileno()], stdout=2)  # a command's own output stays clean
-    try:
-        transport, link = await asyncio.get_running_loop().create_connection(Link, sock=ours)
-        try:
-            yield child, link
-        finally:
-            transport.abort()
-    finally:
-        with suppress(OSError):
-            os.killpg(child.process.pid, signal.SIGKILL)  # its own session, so only what the function started
-        await asyncio.to_thread(child.stop, 0)
+        if unfinished and not unfinished.answer.done():
+            unfinished.answer.set_exception(fault)
+        return None

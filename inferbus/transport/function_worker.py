@@ -6,6 +6,7 @@ It talks to its service over a socket, in frames of four bytes of length and the
 
 import asyncio
 import inspect
+import mmap
 import os
 import socket
 import sys
@@ -13,6 +14,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -28,6 +30,7 @@ HEADER_BYTES = 4
 class Setup(Struct):
     import_path: str
     options: dict[str, Any]
+    max_memory: int | None = None
 
 
 class Batch(Struct, array_like=True):
@@ -41,11 +44,18 @@ class Answer(Struct, array_like=True):
     error: str = ""
     trace: str = ""  # for the log alone
     blames_request: bool = False
+    retires: str = ""  # why this is the worker's last answer
+    is_void: bool = False  # earlier calls may be to blame, so a new worker must make this one again
 
 
 def frame(message: Struct) -> bytes:
     body = msgpack.encode(message)
     return len(body).to_bytes(HEADER_BYTES) + body
+
+
+# Made beforehand, since there may be no memory to make them with.
+_OUT_OF_MEMORY = frame(Answer(error="the function ran out of memory on its first call", retires="ran out of memory"))
+_USED_UP = frame(Answer(retires="ran out of memory; if it leaks, set max_worker_memory", is_void=True))
 
 
 def serve(connection: socket.socket) -> None:
@@ -66,11 +76,13 @@ def serve(connection: socket.socket) -> None:
         # An async class may open sessions as it is made, which needs the loop to be running.
         is_async = inspect.isclass(target) and inspect.iscoroutinefunction(target.__call__)
         function = loop.run_until_complete(load(setup)) if is_async else _load(setup)
+        if held := _excess(setup.max_memory):
+            raise ConfigError(f"{setup.import_path} {held} as soon as it has loaded; raise that setting")
     except BaseException as error:
         connection.sendall(frame(_failure(error, f"loading {setup.import_path}")))
         return
     connection.sendall(frame(Answer()))
-    decode = msgpack.Decoder(Batch).decode
+    decode, is_new = msgpack.Decoder(Batch).decode, True
     while message := receive():
         batch = decode(message)
         try:
@@ -78,9 +90,23 @@ def serve(connection: socket.socket) -> None:
             if type(returned) is not list and inspect.isawaitable(returned):
                 returned = loop.run_until_complete(returned)
             answer = Answer(*bodies_of(returned, len(batch.bodies)))
+        except MemoryError:
+            connection.sendall(_OUT_OF_MEMORY if is_new else _USED_UP)
+            return
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             answer = _failure(error, "the function")
+        answer.retires, is_new = _excess(setup.max_memory), False
         connection.sendall(frame(answer))
+        if answer.retires:
+            return
+
+
+def _excess(limit: int | None) -> str:
+    """Returns words for the memory that this process holds, if that is over the limit."""
+    if not limit:
+        return ""
+    held = int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    return f"holds {held / 2**20:,.0f} MiB, which is over max_worker_memory" if held > limit else ""
 
 
 def _disown(descriptor: int) -> None:
@@ -117,6 +143,8 @@ def _failure(error: BaseException, subject: str) -> Answer:
     said = str(error) if is_ours else f"{subject} raised {type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, AttributeError | TypeError) and "'list'" in said:
         said += "; it is given a list of values, not one"
+    if "attribute" in said and ("'__main__'" in said or f"'{__spec__.name}'" in said):
+        said += "; a pickle names a class of the script that saved it, so move that class to a module and save it again"
     said, trace = (text.encode(errors="replace").decode() for text in (said, traceback.format_exc()))
     return Answer(
         [], [], said or "the function refused it", "" if is_ours else trace, isinstance(error, InvalidRequest)

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property, lru_cache
 from string import punctuation
@@ -22,6 +23,7 @@ from inferbus.transport.connection import BrokenReply, Response
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
 from inferbus.transport.pool import NotConnected, Pool
+from inferbus.transport.proxy import Proxy
 
 PROBE_TIMEOUT = 5.0
 SAFE_IN_URL = "%/?&=:@!$'()*+,;"
@@ -41,27 +43,33 @@ class HttpTransport:
         self._scheme = "https" if secure else "http"
         self._authority = url.netloc.rpartition("@")[2]
         self._server_name = (settings.tls.server_name or url.hostname) if secure else None
-        self._addresses = Addresses(url.hostname or "", url.port or (443 if secure else 80))
+        host, port = url.hostname or "", url.port or (443 if secure else 80)
+        proxy = Proxy(settings.proxy) if settings.proxy else None
+        self._addresses = Addresses(host, port, resolves=not proxy)
+        # A proxy carries TLS in a tunnel. It is sent plain HTTP itself, with the whole URL.
+        self._origin = f"http://{self._authority}" if proxy and not secure else ""
+        self._for_proxy = tuple(proxy.headers.items()) if proxy and not secure else ()
         self._tls = tls_context(settings.tls) if secure or "https://" in (settings.health or "") else None
         # Protocols put the URL's own path before their routes, so a server may sit behind a gateway.
         self.base_path = url.path.rstrip("/")
         self._query = quote(url.query, safe=SAFE_IN_URL)
-        self._pool = Pool(self._tls if secure else None, self._server_name, settings.max_reply_bytes)
+        self._pool = Pool(self._tls if secure else None, self._server_name, settings.max_reply_bytes, proxy)
 
     @cached_property
     def _client(self) -> httpx.AsyncClient:
         # Neither client reads proxy variables, so that a probe sees what a call sees.
-        return httpx.AsyncClient(verify=self._tls or False, trust_env=False, timeout=PROBE_TIMEOUT)
+        return httpx.AsyncClient(verify=self._tls or False, trust_env=False, proxy=self._settings.proxy)
 
     @cached_property
     def _anonymous_client(self) -> httpx.AsyncClient:
         """Shows no client certificate, for a `health` URL that is not the model server's."""
         tls = TlsSettings(ca_file=self._settings.tls.ca_file, verify=self._settings.tls.verify)
-        return httpx.AsyncClient(verify=tls_context(tls), trust_env=False, timeout=PROBE_TIMEOUT)
+        return httpx.AsyncClient(verify=tls_context(tls), trust_env=False, proxy=self._settings.proxy)
 
     async def post(self, path: str, body: bytes, content_type: str, extra: Mapping[str, str] = {}) -> Response:
         headers = ("content-type", content_type), *extra.items(), *self._credentials.headers().items()
-        request = b"%b%d\r\n\r\n%b" % (_head(self._authority, path, self._query, *headers), len(body), body)
+        head = _head(self._origin, self._authority, path, self._query, *headers, *self._for_proxy)
+        request = b"%b%d\r\n\r\n%b" % (head, len(body), body)
         while True:
             address = await self._addresses.next()
             try:
@@ -100,6 +108,7 @@ class HttpTransport:
 
     async def close(self) -> None:
         self._pool.close()
+        self._addresses.close()
         for name in vars(self).keys() & {"_client", "_anonymous_client"}:
             await getattr(self, name).aclose()
 
@@ -125,16 +134,17 @@ async def _ask_at(
     try:
         response = await client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
     except (httpx.HTTPError, OSError) as error:
-        cause = Cause.UNREACHABLE if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) else Cause.LOST
+        is_unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
+        cause = Cause.UNREACHABLE if is_unsent else Cause.LOST
         raise Fault(cause, f"no answer from {headers.get('host', url)}: {in_plain_words(error)}") from None
     return Response(response.status_code, response.headers, response.content)
 
 
 @lru_cache(maxsize=1024)
-def _head(authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
+def _head(origin: str, authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
     """A request up to the number of its Content-Length."""
     fields = {"host": authority, **_USUAL_HEADERS, **{name.lower(): value for name, value in headers}}
-    lines = [f"POST {_target(route, query)} HTTP/1.1"]
+    lines = [f"POST {origin}{_target(route, query)} HTTP/1.1"]
     for name, value in fields.items():
         if not _HEADER_NAME.fullmatch(name) or _CONTROL_CHARACTER.search(value):
             raise Fault(
@@ -186,7 +196,9 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return max(0.0, float(headers["retry-after-ms"]) / 1000)
     value = headers.get("retry-after", "").strip()
     try:
-        seconds = float(value) if value[:1].isdigit() else parsedate_to_datetime(value).timestamp() - time.time()
+        if value[:1].isdigit():
+            return float(value)
+        date = parsedate_to_datetime(value)  # in asctime's form it has no zone, and means UTC
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
     except (ValueError, OverflowError):
         return None
-    return max(0.0, seconds)

@@ -4,8 +4,11 @@ import asyncio
 import ssl
 from collections import defaultdict, deque
 from time import monotonic
+from typing import Any
 
+from inferbus.transport.addresses import split_address
 from inferbus.transport.connection import Connection, Response
+from inferbus.transport.proxy import Proxy
 
 CONNECT_TIMEOUT = 5.0
 IDLE_TIMEOUT = 15.0
@@ -18,7 +21,10 @@ class NotConnected(Exception):
 class Pool:
     """Idle connections take turns, so that calls spread over whatever is behind one address."""
 
-    def __init__(self, tls: ssl.SSLContext | None, server_name: str | None, max_body_bytes: int) -> None:
+    def __init__(
+        self, tls: ssl.SSLContext | None, server_name: str | None, max_body_bytes: int, proxy: Proxy | None
+    ) -> None:
+        self._proxy = proxy
         self._tls = tls
         self._server_name = server_name
         self._max_body_bytes = max_body_bytes
@@ -53,13 +59,11 @@ class Pool:
         return None
 
     async def _connect(self, address: str) -> Connection:
-        host, _, port = address.rpartition(":")
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 _, connection = await asyncio.get_running_loop().create_connection(
                     lambda: Connection(self._max_body_bytes),
-                    host.strip("[]"),
-                    int(port),
+                    **await self._way_to(address),
                     ssl=self._tls,
                     server_hostname=self._server_name,
                 )
@@ -68,6 +72,12 @@ class Pool:
         if not connection.is_open:
             raise ConnectionResetError("it closed the connection")
         return connection
+
+    async def _way_to(self, address: str) -> dict[str, Any]:
+        (host, port), proxy = split_address(address), self._proxy
+        if proxy and self._tls:
+            return {"sock": await proxy.tunnel(host, port, CONNECT_TIMEOUT)}
+        return {"host": proxy.host, "port": proxy.port} if proxy else {"host": host, "port": port}
 
     def _sweep(self, *, everything: bool = False) -> None:
         for address, idle in list(self._idle.items()):

@@ -90,6 +90,7 @@ class HandlerBuilder:
             self._protocol,
             topics,
             deadline=self._owner.deadline,
+            trusts_event_times=bool(self.step.source and self.step.source.deadline_from == "timestamp"),
             callbacks=self._owner.allow.callbacks if not self._pipeline or "callback" in topics.hook_names else None,
             has_store=bool(self.store),
             read_headers=self._hops.read if is_later else self._format.read_headers,

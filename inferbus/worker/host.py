@@ -29,7 +29,10 @@ class Tenant:
         self.failure: str | None = None
 
     def started(self, assemblies: Sequence[Assembly]) -> None:
-        self.assemblies, self.has_run, self.failure = assemblies, True, None
+        self.assemblies = assemblies
+
+    def loaded(self) -> None:
+        self.has_run, self.failure = True, None
 
     @property
     def problem(self) -> str | None:
@@ -57,16 +60,20 @@ class Host(Answers):
         tenants = self._tenants.values()
         async with asyncio.TaskGroup() as tasks:
             running = {each: tasks.create_task(self._keep(name, each, serve)) for name, each in self._tenants.items()}
-            while not (self._stop.is_set() or all(each.has_run or each.failure for each in tenants)):
-                await asyncio.sleep(0.05)
+            await self._until(lambda: all(each.has_run or each.failure for each in tenants))
             if not (self._stop.is_set() or any(each.has_run for each in tenants)):
                 raise InferbusError(f"no model could start: {next(iter(tenants)).failure}")
-            say_started()
             collect_garbage_rarely()
+            await self._until(lambda: all(each.has_run for each in tenants))
+            say_started()
             await self._stop.wait()
             for tenant, task in running.items():
                 if not tenant.assemblies:
                     task.cancel()
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not (self._stop.is_set() or condition()):
+            await asyncio.sleep(0.05)
 
     async def _keep(self, name: str, tenant: Tenant, serve: Serve) -> None:
         SERVICE.set(f"forwarder {name}")

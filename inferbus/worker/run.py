@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from inferbus.config import Config, Topics
 from inferbus.config.steps import Step
+from inferbus.engine.request import MODEL
 from inferbus.kafka.connect import at_start
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
@@ -18,6 +19,7 @@ from inferbus.runtime.supervisor import say_started
 from inferbus.worker.assembly import Assembly, Parts
 from inferbus.worker.cluster import Cluster, Lifetime, Needs
 from inferbus.worker.control import Control
+from inferbus.worker.functions import Functions
 from inferbus.worker.hooks import hook_parts, load_hooks
 from inferbus.worker.kafka_cluster import KafkaCluster
 from inferbus.worker.wiring import shadows_parts
@@ -71,7 +73,7 @@ async def serving(
         for shadow in shadows_parts(config, step, protocols, parts):
             await service.add_shadow(shadow, parts)
         yield service
-        await service.serve(topics, surroundings.tenant)
+        await service.serve(topics, surroundings.tenant, Functions(protocols, parts.backends[MODEL]))
 
 
 class Service:
@@ -108,7 +110,7 @@ class Service:
         if has_topic and await cluster.may_join(step.reads, shadow.group, otherwise):
             await self.add_engine(shadow._replace(starts={**main.starts, **await cluster.offsets_reached(step)}))
 
-    async def serve(self, topics: Topics | None, tenant: "Tenant | None") -> None:
+    async def serve(self, topics: Topics | None, tenant: "Tenant | None", functions: Functions) -> None:
         """Returns once it is told to stop and every engine has drained. With `topics`, it obeys their control topic."""
         async with AsyncExitStack() as stack:
             if control := Control(topics, self._assemblies) if topics else None:
@@ -120,6 +122,7 @@ class Service:
                 tenant.started(self._assemblies)
             else:
                 await self._take_process()
+            self.lifetime.add_task(functions.watch(tenant.loaded if tenant else say_started))
             if control:
                 await self._wait_for(control, stop)
             async with asyncio.TaskGroup() as tasks:
@@ -145,7 +148,6 @@ class Service:
 
             answers = OwnAnswers(*self._assemblies)
             await self.lifetime.enter(serve_endpoints(answers, self._step.settings.http_host, port))
-        say_started()
         collect_garbage_rarely()
 
 

@@ -22,7 +22,7 @@ from inferbus.payload import exact, media
 from inferbus.payload.media import Body
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol, Query
-from inferbus.registry.schemas import SchemaNeeded, Schemas
+from inferbus.registry.schemas import SchemaId, SchemaNeeded, Schemas
 from inferbus.runtime.clock import epoch_ms
 from inferbus.step import expressions
 from inferbus.step.flow import Callee, Flow, parsed
@@ -54,12 +54,12 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
         (request,) = decoder.decode(PartitionOffsets(TopicPartition(topic, record.partition)), [record], epoch_ms())
         while True:
             try:
-                if isinstance(request.needs, int):
+                if isinstance(request.needs, SchemaId):
                     raise SchemaNeeded(request.needs)
                 lines = _seen(request, mapper, events)
                 break
             except SchemaNeeded as needed:
-                assert registry and isinstance(needed.which, int)
+                assert registry and isinstance(needed.which, SchemaId)
                 await registry.by_id.fetch(needed.which)
                 request.needs = None
                 decoder.decode_event(request)
@@ -104,7 +104,9 @@ def _seen(request: Inference, mapper: InputMapper, events: list[Any]) -> list[st
     with suppress(InvalidRequest):  # which its fate tells of
         if value := request.record.value:
             body = Body(value, media.sniff(value))
-            events.append(whole := mapper.read_event(value)[0] if request.event else parsed(body, keep_digits=True))
+            events.append(
+                whole := mapper.read_event(request, value)[0] if request.event else parsed(body, keep_digits=True)
+            )
             lines.append(f"request {_json(whole)}")
     return lines
 

@@ -13,7 +13,7 @@ from tests.support.stub import failure, rows
 WORDS = "the server's own words"
 BREAKDOWNS = {
     "500": ("v1", lambda call: failure(500, WORDS)),
-    "402": ("v1", lambda call: failure(402, WORDS)),
+    "409": ("v1", lambda call: failure(402, WORDS)),
     "424": ("v1", lambda call: failure(424, WORDS)),
     "wrong model": ("v1", lambda call: failure(404, WORDS)),
     "wrong path": ("http", lambda call: failure(404, WORDS)),

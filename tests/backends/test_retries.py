@@ -4,6 +4,7 @@ import asyncio
 from itertools import product
 
 import pytest
+from aiohttp import web
 
 from tests.support.outcomes import all_ok_at_first_attempt, statuses
 from tests.support.stub import failure, rows
@@ -55,7 +56,7 @@ def test_a_request_that_always_fails_while_others_are_served_ends_as_an_error(si
 
 @pytest.mark.parametrize(
     ("protocol", "status", "seconds"),
-    [("v1", 400, 0.1), ("v1", 402, 0.1), ("http", 404, 0.1), ("v1", 500, 1), ("v1", 503, 8), ("v1", None, 12)],
+    [("v1", 400, 0.1), ("v1", 409, 0.1), ("http", 404, 0.1), ("v1", 500, 1), ("v1", 503, 8), ("v1", None, 12)],
 )
 def test_a_lone_bad_request_on_an_idle_service_fails_promptly(sim, model, protocol, status, seconds):
     model.behaviour = lambda call: failure(status) if status else call.hang_up()
@@ -132,3 +133,42 @@ def test_a_request_that_always_overloads_the_server_fails_alone(sim, model):
     results = sim.results.by_id(64, timeout=200)
     assert (results["13"]["error"]["code"], results.pop("13")["attempts"]) == ("overloaded", 12)
     assert statuses(results) == {"ok": 63}
+
+
+def test_a_request_that_always_gets_429_holds_up_the_others_only_once(sim, model):
+    model.behaviour = lambda call: failure(429, retry_after=10) if 0 in call.rows else None
+    sim.send_all({n: rows(n) for n in range(300)})
+    sim.forwarder(model, concurrency=1)
+
+    assert len(sim.results.wait(299, timeout=15)) == 299
+
+
+@pytest.mark.parametrize(
+    ("error", "is_an_outage"),
+    [
+        ({"code": "billing_hard_limit_reached", "message": "Billing hard limit has been reached"}, True),
+        ({"type": "invalid_request_error", "message": "Your credit balance is too low to access the API."}, True),
+        ({"code": 400, "message": "Renew it.", "details": [{"reason": "API_KEY_INVALID"}]}, True),
+        ({"code": None, "message": "cannot read the text 'Your credit balance is too low'"}, False),
+    ],
+)
+def test_a_400_about_the_account_is_an_outage(sim, model, error, is_an_outage):
+    model.behaviour = lambda call: failure(400, error)
+    sim.send_all({n: rows(n) for n in range(100)})
+    sim.forwarder(model)
+    sim.wait(3)
+    model.behaviour = None
+
+    assert {each["status"] for each in sim.results.by_id(100).values()} == {"ok" if is_an_outage else "error"}
+
+
+def test_an_answer_that_vllm_has_aborted_is_asked_for_again(sim, model):
+    def reply(call):
+        choice = {"text": "Half a", "finish_reason": "abort"} if len(model.calls) == 1 else {"text": "A sentence."}
+        return web.json_response({"choices": [choice]})
+
+    model.behaviour = reply
+    sim.send({"prompt": "Say it"}, "a")
+    sim.forwarder(model, protocol="openai")
+
+    assert sim.results.by_id(1)["a"]["output"] == {"choices": [{"text": "A sentence."}]}

@@ -4,6 +4,8 @@ import asyncio
 import dataclasses
 import datetime
 import os
+import pickle
+import subprocess
 import time
 from pathlib import Path
 
@@ -85,3 +87,37 @@ def add_up(rows):
 
 def two_arguments(values, other):
     return values
+
+
+HELD = []
+
+
+def leaks(values):
+    HELD.append(b"x" * 30_000_000)
+    if len(HELD) > 4 or values == ["huge"]:
+        raise MemoryError
+    return [len(HELD)]
+
+
+def chatters(values):
+    print("x" * 100_000)
+    return values
+
+
+def starts_a_helper(values):
+    return [subprocess.Popen(["sleep", "600"]).pid]
+
+
+class LoadsOnce:
+    def __init__(self):
+        if Path("loaded").exists():
+            time.sleep(600)
+        Path("loaded").touch()
+
+    def __call__(self, values):
+        os._exit(3)
+
+
+class Unpickles:
+    def __init__(self):
+        pickle.loads(b"c__main__\nScaler\n.")

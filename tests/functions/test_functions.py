@@ -94,12 +94,15 @@ def test_a_slow_load_is_not_ready_and_costs_no_request(bus):
     [
         ("absent:predict", "cannot import absent:predict"),
         ("models:absent", "has no attribute 'absent'"),
+        ("wave:predict", "wave.py has the same name as yours, and comes first"),
+        ("models:Unpickles", "move that class to a module and save it again"),
         ("models:np", "must be a function or a class"),
         ("models:two_arguments", "must take a list of values"),
         ("models:Scale", "raised TypeError: Scale.__init__() missing 1 required"),
     ],
 )
 def test_one_that_cannot_be_loaded_is_refused_at_start_and_by_check(bus, name, words):
+    (bus.folder / "wave.py").write_text("predict = list")
     service = bus.start("forwarder", bus.name, f"--function={name}")
     assert service.process.wait(60) == 1 and words in service.log.splitlines()[-1]
     if name == "models:Scale":

@@ -266,14 +266,14 @@ class Scheduler:
         if fault.code is ErrorCode.TIMEOUT:
             self.throttle.timed_out(call.started, now)
         elif fault.cause is Cause.OVERLOADED:
-            # Only a first refusal cuts the limit: one request that is always refused must not slow the rest.
+            # Only a first refusal holds up other calls: one request that is always refused must not slow the rest.
             if call.batch[0].overloads == 1:
                 if self.throttle.limit < 2:
                     self.throttle.hold(now + self._policy.delay(call.batch[0], fault))
                 self.throttle.overloaded(call.started, now)
+                self.throttle.hold(now + self._policy.retry_after(fault))
             else:
                 self.throttle.close_slot()
-            self.throttle.hold(now + self._policy.retry_after(fault))
 
     def _remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
         if parked := list(filter(unwanted, self.parked)):

@@ -18,6 +18,7 @@ from inferbus.kafka.private import connect
 from inferbus.kafka.security.keystores import as_pem
 from inferbus.kafka.security.msk import IamTokens
 from inferbus.kafka.security.oauth import NoToken, Tokens
+from inferbus.runtime.tls import RenewingContext
 
 PROBE_TIMEOUT = 3.0
 MAX_STORE_BYTES = 8 * 2**20
@@ -31,7 +32,8 @@ class Diagnosis(NamedTuple):
 def security_options(kafka: KafkaSettings) -> dict[str, Any]:
     options: dict[str, Any] = {"security_protocol": kafka.protocol}
     if kafka.protocol.endswith("SSL"):
-        options["ssl_context"] = _tls_context(kafka.tls)
+        files = kafka.tls.ca_file, kafka.tls.cert_file, kafka.tls.key_file
+        options["ssl_context"] = RenewingContext(lambda: _tls_context(kafka.tls), files)
     if kafka.protocol.startswith("SASL"):
         sasl = kafka.sasl
         options["sasl_mechanism"] = sasl.mechanism

@@ -12,9 +12,9 @@ from inferbus.config.values import is_name
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import Failure
 from inferbus.errors import InvalidRequest, TooLarge
-from inferbus.kafka.records import UNREADABLE, Record
+from inferbus.kafka.records import LOG_APPEND_TIME, UNREADABLE, Record
 from inferbus.payload import jsontext, media
-from inferbus.payload.framing import FOR_AVRO, unframe
+from inferbus.payload.framing import FOR_AVRO, VALUE_SCHEMA_ID, unframe
 from inferbus.payload.jsontext import MAX_DEPTH
 from inferbus.payload.media import Body
 from inferbus.protocols.base import ModelProtocol, Query, RequestNotJson, Target
@@ -47,6 +47,7 @@ class Decoder:
         topics: Topics,
         *,
         deadline: float | None = None,
+        trusts_event_times: bool = False,
         callbacks: Sequence[str] | None = None,
         has_store: bool = False,
         read_headers: ReadHeaders | None = None,
@@ -64,6 +65,7 @@ class Decoder:
         self._allow = protocol.settings.allow
         self._framing = protocol.settings.framing
         self._deadline_ms = None if deadline is None else round(deadline * 1000)
+        self._trusts_event_times = trusts_event_times
         self._callbacks = callbacks
         self._has_store = has_store
         self._read_headers = read_headers
@@ -84,7 +86,7 @@ class Decoder:
         for request in requests:
             record = request.record
             if self._read_event and (event := source or h.find(record.headers, h.EVENT)):
-                self._take_event(request, event, is_replayed=not source)
+                self._take_event(request, event, now_ms, is_replayed=not source)
             elif not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
                 self._read(request, None, stored_at=h.as_text(reference))
             else:
@@ -100,14 +102,14 @@ class Decoder:
         """Is called again for an event that had to wait for its schema."""
         assert self._read_event
         try:
-            if not (value := request.record.value):
+            if not (value := request.record.value or b"") and not h.find(request.event_headers, VALUE_SCHEMA_ID):
                 raise _why_empty({name: each for name, each in request.event_headers if name == UNREADABLE})
             if (body := self._read_event(request, value)) and request.answer is None:
                 request.query = self._prepare(self._protocol.target, body.body, body.content_type)
         except Exception as error:
             request.answer = Failure.of_unread(error, request.record)
 
-    def _take_event(self, request: Inference, source: bytes, *, is_replayed: bool) -> None:
+    def _take_event(self, request: Inference, source: bytes, now_ms: int, *, is_replayed: bool) -> None:
         record, request.event = request.record, source
         if record.headers:
             request.event_headers = record.headers
@@ -117,7 +119,9 @@ class Decoder:
                 request.id = (h.find(record.headers, h.ID) or request.id)[:MAX_ID_BYTES]
                 request.replay = h.AS_REPAIR if h.find(record.headers, h.REPLAY) == h.AS_REPAIR else h.AS_REPLAY
         if self._deadline_ms is not None:
-            request.deadline_ms = request.arrival_ms + self._deadline_ms
+            # A producer may stamp an event with the time of what it tells of, which can be years ago.
+            is_arrival = is_replayed or self._trusts_event_times or record.timestamp_type == LOG_APPEND_TIME
+            request.deadline_ms = (request.arrival_ms if is_arrival else now_ms) + self._deadline_ms
         if record.value is None and not h.find(record.headers, UNREADABLE):
             request.skipped_as = TOMBSTONE
         else:

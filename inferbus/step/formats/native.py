@@ -8,6 +8,7 @@ from inferbus.config import Topics
 from inferbus.engine.request import Failure, Request, Write
 from inferbus.kafka.records import position_of
 from inferbus.payload import media, redact
+from inferbus.payload.framing import VALUE_SCHEMA_ID
 from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.step.formats.cloudevents import CE_ID, as_derived_event
@@ -29,7 +30,7 @@ NOT_PASSED_ON = CREDENTIAL_HEADERS | {
     h.REPLAY,
     h.PASS,
 }
-_NOT_IN_RESULTS = NOT_PASSED_ON | {h.EMIT}
+_NOT_IN_RESULTS = NOT_PASSED_ON | {h.EMIT, VALUE_SCHEMA_ID}
 _NOT_IN_DEAD_LETTERS = CREDENTIAL_HEADERS | h.DEAD_LETTER_ONLY | {h.ID, h.EVENT, h.REPLAY}
 JSON_TYPE = h.CONTENT_TYPE, media.JSON.encode()
 OK = h.STATUS, b"ok"

@@ -1,0 +1,29 @@
+"""Watches over a step's Python functions, which only this replica has."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from inferbus.engine.health import State
+from inferbus.engine.ports import Backend
+from inferbus.errors import InferbusError
+from inferbus.protocols.base import ModelProtocol
+from inferbus.protocols.function import Function
+
+INTERVAL = 2.0
+
+
+class Functions:
+    def __init__(self, protocols: Mapping[str, ModelProtocol], model: Backend) -> None:
+        self._pools = [each.pool for each in protocols.values() if isinstance(each, Function)]
+        self._model = model
+
+    async def watch(self, on_loaded: Callable[[], None]) -> None:
+        """Raises if the step cannot serve because one does not load again. That frees its partitions for others."""
+        for pool in self._pools:
+            await pool.loaded.wait()
+        on_loaded()
+        while self._pools:
+            await asyncio.sleep(INTERVAL)
+            for pool in self._pools:
+                if pool.is_stuck and self._model.health.state is State.DOWN:
+                    raise InferbusError(f"the function does not load again, so this replica ends: {pool.problem}")
