@@ -7,6 +7,8 @@ from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant
 
+_TENSOR_PROTOCOLS = "v1", "v2", "tfserving", "seldon"
+
 
 @dataclass(frozen=True)
 class Topics:
@@ -27,6 +29,7 @@ class Topics:
     variants: tuple[Variant, ...] = ()
     dialect: str = "native"
     later_stages: tuple[str, ...] | None = None  # a pipeline's, after its first; None if that is not known
+    may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -69,6 +72,7 @@ class Topics:
             self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
             dialect=self.dialect, later_stages=[*(self.later_stages or ())], replies=[*self.replies],
+            may_take_prompts=self.may_take_prompts,
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -126,6 +130,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         later_stages=() if isinstance(owner, ModelSettings) else tuple(stage.name for stage in owner.stages[1:]),
         source_queue=owner.source.queue if owner.source else DEFAULT_QUEUE,
         variants=tuple(_variants(name, owner)),
+        may_take_prompts=_may_take_prompts(owner),
     )
 
 
@@ -133,10 +138,20 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     hooks = tuple((usual.hook(name), name) for name in layout.hooks)
     named = Topics(usual.stem, layout.requests, layout.results, layout.dead_letter, layout.group, usual.replies)
     named = replace(named, queues=(DEFAULT_QUEUE, *layout.queues), source_queue=layout.source_queue)
-    named = replace(named, variants=tuple(layout.variants), dialect=layout.dialect)
+    named = replace(
+        named, variants=tuple(layout.variants), dialect=layout.dialect, may_take_prompts=layout.may_take_prompts
+    )
     if layout.later_stages is not None and layout.replies is not None:
         named = replace(named, later_stages=tuple(layout.later_stages), replies=tuple(layout.replies))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
+
+
+def _may_take_prompts(owner: ModelSettings | PipelineSettings) -> bool:
+    """Says whether a body in OpenAI's form could be served. A function or an expression may take anything."""
+    if isinstance(owner, ModelSettings) and owner.dialect != "native":
+        return False
+    step = owner if isinstance(owner, ModelSettings) else owner.stages[0]
+    return bool(step.function or step.input) or step.protocol not in _TENSOR_PROTOCOLS
 
 
 def _in_dialect(topics: Topics, name: str, model: ModelSettings) -> Topics:

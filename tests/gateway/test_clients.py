@@ -40,6 +40,7 @@ def test_openais_client_chats_streams_embeds_and_gets_its_own_errors(bus, stub):
     chat = {"messages": [{"role": "user", "content": "The capital of France?"}]}
 
     assert [model.id for model in client.models.list()] == ["m"]
+    assert [client.models.retrieve(name).id for name in ("m", "org/llm")] == ["m", "m"]
     assert client.chat.completions.create(model="org/llm", **chat).choices[0].message.content == "Paris"
     with client.chat.completions.stream(model="m", stream_options={"include_usage": True}, **chat) as stream:
         whole = stream.get_final_completion()
@@ -56,10 +57,30 @@ def test_openais_client_chats_streams_embeds_and_gets_its_own_errors(bus, stub):
     assert client.embeddings.create(model="m", input="a").data[0].embedding == [0.5]
     with pytest.raises(openai.BadRequestError, match="too long") as refusal:
         client.completions.create(model="m", prompt="long")
+    assert refusal.value.response.headers["x-should-retry"] == "false"
     assert (refusal.value.type, refusal.value.code) == ("invalid_request_error", "invalid_request")
     with pytest.raises(openai.NotFoundError):
         client.embeddings.create(model="other", input="a")
     assert {(call.json["model"], "stream" in call.json) for call in stub.calls} == {("org/llm", False)}
+
+
+def test_openais_client_lists_only_what_may_be_a_language_model_and_repeats_no_retries(bus, stub):
+    bus.start("forwarder", "found", f"--url={stub.url}", "--protocol=v1").wait_for_log("serving")
+    tensors = {"url": stub.url, "protocol": "v2"}
+    llm = {"url": stub.url, "protocol": "openai"}
+    configure(
+        bus,
+        models={"m": llm, "tensors": tensors, "mapped": tensors | {"input": "request.prompt"}},
+        gateway={"max_wait": "1s"},
+    )
+    gateway = start_gateway(bus)
+    client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused")
+    wait_for(lambda: [model.id for model in client.models.list()] == ["m", "mapped"])
+    assert gateway.http.get("/v1/models").json()["models"] == ["found", "m", "mapped", "tensors"]
+
+    with pytest.raises(openai.InternalServerError) as refusal:
+        client.completions.create(model="m", prompt="a")
+    assert refusal.value.status_code == 504 and len(topic(bus, "requests").to_the_end()) == 1
 
 
 def run_client(server, program, *arguments):
@@ -116,7 +137,9 @@ def test_kserves_client_predicts_and_a_caller_that_hangs_up_has_its_request_canc
 
     stub.hold("slow")
     with httpx.Client(trust_env=False) as leaving, pytest.raises(httpx.ReadTimeout):
-        leaving.post(f"{gateway.url}/v1/models/m:predict", json=rows("slow"), timeout=5)
+        leaving.post(
+            f"{gateway.url}/v1/models/m:predict", json=rows("slow"), headers={"Idempotency-Key": ""}, timeout=5
+        )
     assert topic(bus, "results").wait(3)[-1].json["error"]["code"] == "cancelled"
 
 

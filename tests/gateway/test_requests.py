@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import httpx
 import pytest
+from aiohttp import web
 
 from tests.gateway.serving import configure, serve, start_gateway, topic, wait_for_status
 from tests.support.stub import failure, rows
@@ -61,6 +62,26 @@ def test_submits_with_one_idempotency_key_are_one_request(bus, stub):
     assert len(ids) == 1 and submit(second, row=2).status_code == 422
     assert submit(second, "other").json()["id"] not in ids
     assert len(topic(bus, "requests").to_the_end()) == 2
+
+
+def test_a_body_keeps_its_type_unless_that_is_a_clients_default_for_json(bus, stub):
+    stub.behaviour = lambda call: web.json_response([call.headers["Content-Type"], call.body.decode()])
+    http, form = serve(bus, stub.url, protocol="http").http, "application/x-www-form-urlencoded"
+
+    def submit(given, body):
+        return http.post(f"{SUBMIT}?wait=60s", content=body, headers={"Content-Type": given}).json()
+
+    for given, body, meant in (
+        (form, "text=hello", form),
+        (form, '{"a":1}', "application/json"),
+        (f"{form}; charset=utf-8", "1", f"{form}; charset=utf-8"),
+        ("text/plain;charset=UTF-8", '{"a":1}', "application/json"),
+        ("text/plain;charset=UTF-8", "[INST] hello", "text/plain;charset=UTF-8"),
+        ("text/plain;charset=UTF-8", "12", "text/plain;charset=UTF-8"),
+        ("text/plain", '{"a":1}', "text/plain"),
+    ):
+        assert submit(given, body)["output"] == [meant, body]
+    assert "not valid JSON" in submit(form, '{"a":')["error"]["message"]
 
 
 def test_a_request_behind_an_open_transaction_is_never_said_to_be_unknown(bus, stub):

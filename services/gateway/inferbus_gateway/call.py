@@ -19,8 +19,8 @@ from inferbus_gateway.tokens import Caller
 T = TypeVar("T")
 
 MAX_TEXT = 1024  # of a parameter, or of a header that is passed on
-# What curl and browsers say of a body when they are told nothing.
-_UNMEANT_TYPES = "", "application/x-www-form-urlencoded", "text/plain;charset=UTF-8", media.JSON
+# What curl and `fetch` say of any body when they are told nothing.
+_FORM, _FETCHED_TEXT = "application/x-www-form-urlencoded", "text/plain;charset=UTF-8"
 _TRACE_HEADERS = "traceparent", "tracestate"
 _GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
@@ -70,15 +70,19 @@ class Call:
         """Clients of model servers can set a header more easily than a parameter."""
         return self.text("queue") or self.request.headers.get("Inferbus-Queue")
 
-    @property
-    def content_type(self) -> str | None:
-        """None for JSON."""
+    def type_of(self, body: bytes) -> str | None:
+        """Returns the body's content type, or None for JSON. A client's default type yields only to a JSON body."""
         given = self.request.headers.get("Content-Type", "")
-        return None if given in _UNMEANT_TYPES else given[:MAX_TEXT]
+        if given in (_FORM, _FETCHED_TEXT):
+            opens_as_json = body.lstrip().startswith((b"{", b"["))
+            if given == _FORM:  # a form escapes its brackets, so broken JSON is still reported as that
+                return None if opens_as_json or media.sniff(body) == media.JSON else given
+            return None if opens_as_json and media.sniff(body) == media.JSON else given
+        return None if given in ("", media.JSON) else given[:MAX_TEXT]
 
     @property
-    def is_repeatable(self) -> bool:
-        return "Idempotency-Key" in self.request.headers
+    def idempotency_key(self) -> str | None:
+        return self.request.headers.get("Idempotency-Key", "").strip() or None
 
     async def submit(self, indexer: Indexer, body: bytes, **given: Any) -> RequestRef:
         """No header of the caller's reaches Kafka but its trace's."""
@@ -89,7 +93,7 @@ class Call:
         options: RequestOptions = {"queue": self.queue, "headers": trace}
         if self.request.query_string:
             options |= {"deadline": self.seconds("deadline"), "key": self.text("key"), "emit": self.flag("emit")}
-        return await self.gateway.submit(self.caller, indexer, body, options | given, headers.get("Idempotency-Key"))  # type: ignore[arg-type]
+        return await self.gateway.submit(self.caller, indexer, body, options | given, self.idempotency_key)  # type: ignore[arg-type]
 
     async def body(self) -> bytes:
         request, budget, timeout = self.request, self.budget, self.gateway.settings.read_timeout

@@ -19,8 +19,17 @@ _CODES = {
 
 
 class Refusal(InferbusError):
-    def __init__(self, status: int, message: str, code: str | None = None, request_id: str | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str | None = None,
+        request_id: str | None = None,
+        *,
+        is_final: bool = False,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.code = code or _CODES.get(status, "internal")
         self.request_id = request_id
+        self.is_final = is_final or status in (502, 504)  # the request has had its retries, or all its time

@@ -158,6 +158,8 @@ def _refused(request: web.Request, refusal: Refusal, route: Route | None) -> web
     headers = {"Retry_After": "1"} if refusal.status in (429, 503) else {}
     headers |= {"WWW_Authenticate": "Bearer"} if refusal.status == 401 else {}
     headers |= {"Inferbus_Id": refusal.request_id} if refusal.request_id else {}
+    if refusal.is_final:
+        headers["X_Should_Retry"] = "false"  # OpenAI's clients obey this
     response = answer((route.family.error if route else plain_error)(refusal), refusal.status, **headers)
     if not request.content.is_eof():
         response.force_close()

@@ -10,6 +10,7 @@ from inferbus.protocols.v2.rest import HEADER_LENGTH
 from inferbus_gateway.call import Call, answer
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
+from inferbus_gateway.routes.openai import as_model, name_of
 from inferbus_gateway.routes.results import reply_to
 from inferbus_gateway.routing import SUBMITTING, Routes
 
@@ -33,7 +34,8 @@ async def predict(call: Call) -> web.Response:
         "method": "explain" if call.request.path.endswith(":explain") else None,
         "version": call.path.get("version"),
     }
-    reply = await reply_to(call, indexer, await call.body(), content_type=call.content_type, **asked)
+    body = await call.body()
+    reply = await reply_to(call, indexer, body, content_type=call.type_of(body), **asked)
     return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
 
 
@@ -61,7 +63,15 @@ async def infer(call: Call) -> web.Response:
     return answer(body, 200, media.BINARY, Inferbus_Id=reply.request_id, **{HEADER_LENGTH: str(size)})
 
 
-@routes.add("GET", *_V1, *(f"{path}/ready" for path in _V2))
+@routes.add("GET", _V1[0])
+async def describe_model(call: Call) -> web.Response:
+    """Describe a name. KServe's clients and OpenAI's share this route, so the answer has the fields of both."""
+    call.caller.check(name := name_of(call.path["name"], call))
+    await call.gateway.directory.indexer_of(name, call.caller)
+    return answer({"name": name, "ready": True} | as_model(name))
+
+
+@routes.add("GET", _V1[1], *(f"{path}/ready" for path in _V2))
 async def model_is_ready(call: Call) -> web.Response:
     """Ask whether a name takes requests. It does while its model is down, since they wait in Kafka."""
     call.caller.check(call.path["name"])

@@ -34,7 +34,7 @@ async def complete(call: Call) -> web.Response:
     )
     if not isinstance(model, str) or next((each for each in _NEEDED.values() if each in fields), None) != needed:
         raise Refusal(400, f"give `model`, which is the name of a model or pipeline, and `{needed}`")
-    indexer = await call.gateway.admit(call.caller, _name_of(model, call), call.queue)
+    indexer = await call.gateway.admit(call.caller, name_of(model, call), call.queue)
     reply = await reply_to(call, indexer, jsontext.encode(fields))
     if not stream or needed == "input":
         return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
@@ -54,13 +54,18 @@ async def complete(call: Call) -> web.Response:
 
 @routes.add("GET", "/v1/models")
 async def list_models(call: Call) -> web.Response:
-    """List the names that the caller may use, for OpenAI's clients and KServe's."""
-    names = sorted(filter(call.caller.may_use, call.gateway.directory.indexers))
-    models = [{"id": name, "object": "model", "created": 0, "owned_by": "inferbus"} for name in names]
+    """List the caller's names: all in `models` for KServe, and in `data` those that may be language models."""
+    indexers = call.gateway.directory.indexers
+    names = sorted(filter(call.caller.may_use, indexers))
+    models = [as_model(name) for name in names if indexers[name].topics.may_take_prompts]
     return answer({"object": "list", "data": models, "models": names})
 
 
-def _name_of(model: str, call: Call) -> str:
+def as_model(name: str) -> dict[str, Any]:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "inferbus"}
+
+
+def name_of(model: str, call: Call) -> str:
     """A client may go on using the server's name for the model, if the config holds that."""
     directory = call.gateway.directory
     served = (

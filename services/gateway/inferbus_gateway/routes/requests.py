@@ -22,8 +22,10 @@ async def submit(call: Call) -> web.Response:
     """Submit a request, whose body is what the model expects."""
     indexer, wait = await call.gateway.admit(call.caller, call.path["name"], call.queue), call.wait
     with call.gateway.waiting_slot() if wait else nullcontext():
-        asked = {"method": call.text("method"), "version": call.text("version"), "content_type": call.content_type}
-        ref = await call.submit(indexer, await call.body(), **asked)
+        asked = {"method": call.text("method"), "version": call.text("version")}
+        body = await call.body()
+        ref = await call.submit(indexer, body, content_type=call.type_of(body), **asked)
+        del body
         call.release()
         state = await outcome_of(call, ref, wait) if wait else State("pending")
     return await _told(call, ref, state)

@@ -41,7 +41,7 @@ async def outcome_of(call: Call, ref: RequestRef, wait: float) -> State:
     try:
         return await call.gateway.wait(call.caller, ref, wait)
     except asyncio.CancelledError:
-        if not call.is_repeatable:
+        if not call.idempotency_key:
             call.gateway.abandon(ref)
         raise
 
@@ -72,7 +72,7 @@ async def reply_to(call: Call, indexer: Indexer, body: bytes, **asked: Any) -> R
     if not (state.result or state.is_waiting):
         raise not_found(state.status)
     if not state.result:
-        if not call.is_repeatable:
+        if not call.idempotency_key:
             call.gateway.abandon(ref)
         if call.gateway.is_closing:
             raise Refusal(503, "this replica is stopping; send the request again", request_id=ref.id)
@@ -80,7 +80,7 @@ async def reply_to(call: Call, indexer: Indexer, body: bytes, **asked: Any) -> R
         raise Refusal(504, words, request_id=ref.id)
     outcome = jsontext.decode(await whole_result(call, state.result), OUTCOME)
     if error := outcome.error:
-        raise Refusal(error.status_for_caller, error.message, error.code, ref.id)
+        raise Refusal(error.status_for_caller, error.message, error.code, ref.id, is_final=True)
     content_type = outcome.content_type or media.JSON
     if (kind := media.kind_of(content_type)) == "json":
         return Reply(jsontext.encode(outcome.output), content_type, ref.id)
