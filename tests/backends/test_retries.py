@@ -6,7 +6,10 @@ from itertools import product
 import pytest
 from aiohttp import web
 
+from inferbus.backends.decide.repeats import Repeats
+from inferbus.engine.request import Call
 from tests.support.outcomes import all_ok_at_first_attempt, statuses
+from tests.support.requests import make_attempt
 from tests.support.stub import failure, rows
 
 
@@ -172,3 +175,17 @@ def test_an_answer_that_vllm_has_aborted_is_asked_for_again(sim, model):
     sim.forwarder(model, protocol="openai")
 
     assert sim.results.by_id(1)["a"]["output"] == {"choices": [{"text": "A sentence."}]}
+
+
+def test_suspects_that_are_served_make_room_for_more():
+    repeats, rounds = Repeats(), []
+    for n in range(32):
+        (attempt := make_attempt(n)).crashes = 4
+        repeats.add(Call([attempt]), 0)
+    while calls := list(iter(lambda: repeats.take(0, 32), None)):
+        rounds.append(len(calls))
+        for call in calls:
+            repeats.served(call)
+            repeats.ended(call)
+
+    assert rounds == [1, 2, 4, 8, 16, 1]

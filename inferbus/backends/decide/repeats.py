@@ -1,8 +1,8 @@
 """Calls that wait to be made again: plain retries, and suspects.
 
 A suspect is a request that was in flight at two crashes or more. Suspects run beside normal traffic, in groups that
-shrink with each further crash, so a rolling restart costs little. One that is down to a group of its own gets a head
-start on all other calls, which shows whether it alone brings the server down.
+shrink with each further crash and grow as suspects are served, so a rolling restart costs little. One that is down to
+a group of its own gets a head start on all other calls, which shows whether it alone brings the server down.
 """
 
 import heapq
@@ -27,6 +27,7 @@ class Repeats:
         self._suspects: list[_Waiting] = []
         self._arrivals = count()
         self._on_trial: dict[Call, int] = {}  # running suspects, with the size of group that each allows
+        self._cleared = 0  # suspects that have been served since the last crash
         self.quiet_until = 0.0  # during a head start
 
     def __bool__(self) -> bool:
@@ -44,6 +45,12 @@ class Repeats:
         if self._suspects and (call := self._take_suspect(now, concurrency)):
             return call
         return heapq.heappop(self._retries).call if self._retries and self._retries[0].due <= now else None
+
+    def served(self, call: Call) -> None:
+        self._cleared += call in self._on_trial
+
+    def crashed(self) -> None:
+        self._cleared = 0
 
     def ended(self, call: Call) -> None:
         if self._on_trial.pop(call, None) and call.head_start:
@@ -68,7 +75,7 @@ class Repeats:
         if not (likeliest := max(due, key=lambda each: (each.call.batch[0].crashes, -each.arrival), default=None)):
             return None
         call = likeliest.call
-        group = max(1, int(concurrency) // 2 >> 2 * (call.batch[0].crashes - CRASHES_TO_SUSPECT))
+        group = max(1, int(concurrency) // 2 >> 2 * (call.batch[0].crashes - CRASHES_TO_SUSPECT)) + self._cleared
         if len(self._on_trial) >= min([group, *self._on_trial.values()]):
             return None
         self._suspects.remove(likeliest)

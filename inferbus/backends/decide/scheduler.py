@@ -96,6 +96,8 @@ class Scheduler:
     def succeeded(self, call: Call, replies: Sequence[Body], now: float) -> None:
         batch = call.batch
         self.throttle.succeeded(call.started, now, len(batch))
+        if batch[0].crashes:
+            self._repeats.served(call)
         self.release(call)
         self._deadlines.observe(batch, self.throttle.limit)
         if len(batch) > 1 or call.half_of:
@@ -131,6 +133,7 @@ class Scheduler:
                 batch, caught_alone=not had_company and (went_down or blame is Blame.REQUEST)
             )
             self._lost_at = failed_at
+            self._repeats.crashed()
             if remedy is Remedy.SUSPECT and (had_company or went_down):
                 head_start, delay = 2 * (failed_at - call.started) + 0.1, 0.0
         else:
