@@ -172,6 +172,7 @@ class Gateway(Replicated):
     tokensSecret: Text = key("", "An existing Secret whose key `tokens.yaml` holds the tokens. Edits need no restart.")
     noAuth: bool = key(False, "In place of tokens: anyone who can reach it may do anything.")
     service: GatewayService = GatewayService()
+    preStopSeconds: Count = key(10, "How long a pod that is ending still takes calls, while its endpoint is removed.")
 
 
 def files() -> dict[str, str]:

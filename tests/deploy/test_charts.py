@@ -233,6 +233,16 @@ def test_the_rendered_reloader_hears_from_its_discovery(bus, kafka_values):
     assert bus.watch(f"{bus.name}.fleets.status").wait(1)[0].json["replicas"] == ["127.0.0.1:1"]
 
 
+@pytest.mark.parametrize(
+    ("values", "command", "grace"),
+    [({}, ["sleep", "10"], 40), ({"preStopSeconds": 45}, ["sleep", "45"], 75), ({"preStopSeconds": 0}, None, 30)],
+)
+def test_the_gateway_takes_calls_while_its_endpoint_is_removed_and_still_has_time_to_drain(values, command, grace):
+    (pod,) = pods(render("gateway", "simple", values))
+    assert pod["spec"]["containers"][0].get("lifecycle") == (command and {"preStop": {"exec": {"command": command}}})
+    assert pod["spec"]["terminationGracePeriodSeconds"] == grace
+
+
 def test_the_rendered_gateway_is_ready_and_is_never_open_by_accident(bus, kafka_values):
     assert "set tokensSecret" in helm("template", "gateway", None).stderr
     manifests = render("gateway", "simple", {"config": {"kafka": kafka_values}})

@@ -7,6 +7,8 @@ service:
   type: "ClusterIP"
   port: 80
   annotations: {}
+# How long a pod that is ending still takes calls, while its endpoint is removed.
+preStopSeconds: 10
 # The whole inferbus.yaml. `${VAR}` in it reads the environment.
 config: {}
 # Small text files by name, such as schemas. Each is mounted at /etc/inferbus/NAME.

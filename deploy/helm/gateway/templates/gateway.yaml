@@ -12,6 +12,7 @@
 {{- end }}
 {{- $part := dict
   "root" . "values" .Values.AsMap "component" "" "serves" true "args" $args "folders" $folders
+  "preStop" (int .Values.preStopSeconds)
   "ports" (list (dict "name" "http" "containerPort" 8700)) }}
 {{- include "inferbus.shared" . }}
 {{- include "inferbus.service" $part }}

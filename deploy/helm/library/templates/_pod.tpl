@@ -66,7 +66,7 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- dict "env" (concat $kept $values.env) "mounts" (concat $mounts $values.volumeMounts) "volumes" (concat $volumes $values.volumes) | toJson -}}
 {{- end -}}
 
-{{/* A part may also have `grace`, `serves` for one with probes, `usesApi`, `function`, and `env`, `folders` and `ports`. */}}
+{{/* A part may also have `grace` and `preStop` in seconds, `serves` for one with probes, `usesApi`, `function`, and `env`, `folders` and `ports`. */}}
 {{- define "inferbus.pod" -}}
 {{- $values := .values -}}
 {{- $lists := include "inferbus.podLists" . | fromJson -}}
@@ -81,7 +81,7 @@ spec:
   automountServiceAccountToken: {{ .usesApi | default false }}
   # A Service named inferbus-http would otherwise set INFERBUS_HTTP_PORT.
   enableServiceLinks: false
-  terminationGracePeriodSeconds: {{ .grace | default 30 }}
+  terminationGracePeriodSeconds: {{ add (.grace | default 30) (.preStop | default 0) }}
   securityContext: {{ toJson $values.podSecurityContext }}
   {{- range $name, $value := pick $values "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
   {{- with $value }}
@@ -112,6 +112,10 @@ spec:
       {{- $usual := pick $given "exec" "tcpSocket" "grpc" | empty | ternary (dict "httpGet" (dict "path" $path "port" "metrics")) dict }}
       {{ $probe }}Probe: {{ merge $given $usual | toJson }}
       {{- end }}
+      {{- end }}
+      {{- with .preStop }}
+      {{- /* The image's own program, since Kubernetes 1.29 has its `sleep` action turned off. */}}
+      lifecycle: {preStop: {exec: {command: [sleep, {{ quote . }}]}}}
       {{- end }}
       resources: {{ toJson $values.resources }}
       securityContext: {{ toJson $values.securityContext }}
