@@ -1,8 +1,12 @@
 import base64
+import json
 import shutil
 
 import pytest
 
+from inferbus.errors import BadUsage
+from inferbus.protocols.torchserve import management
+from inferbus_forwarder.cli import unregister
 from tests.support.servers import TorchServe
 from tests.support.stub import rows
 
@@ -82,6 +86,15 @@ def test_models_are_registered_from_a_store_with_token_auth_and_unregistered_on_
         bus.send(rows([1, 2, 3]), "waits")
         service.wait_for_log("requests wait in Kafka.*Model not found")
         assert len(bus.results.to_the_end()) == 3
+
+
+@pytest.mark.parametrize("model", [{"url": "http://127.0.0.1:1", "protocol": "v2"}, {"function": "math:sqrt"}, None])
+def test_unregister_refuses_what_is_not_a_torchserve_model(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(management, "Management", lambda *_: pytest.fail("it was about to call a server"))
+    (config := tmp_path / "inferbus.yaml").write_text(json.dumps({"models": {"m": model} if model else {}}))
+    flags = [] if model else ["--url=http://127.0.0.1:1"]
+    with pytest.raises(BadUsage, match=r"m is not a TorchServe model.*--protocol torchserve"):
+        unregister.main(["m", f"--config={config}", *flags], standalone_mode=False)
 
 
 def test_keys_are_renewed_when_they_expire(bus):

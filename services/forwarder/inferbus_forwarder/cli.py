@@ -44,7 +44,7 @@ def forwarder(invocation: Invocation, name: str, others: tuple[str, ...], proces
         run(run_forwarders(config, names) if names[1:] else run_forwarder(config, name))
 
 
-@command(model_flags=("url", "model"))
+@command(model_flags=("url", "protocol", "model"))
 @click.argument("name", shell_complete=known_names)
 def unregister(invocation: Invocation, name: str) -> None:
     """Remove a model from its TorchServe.
@@ -57,6 +57,11 @@ def unregister(invocation: Invocation, name: str) -> None:
     from inferbus.runtime.loop import run
 
     settings = invocation.config_for_model(name).models[name]
+    if settings.function or not (settings.protocol == "torchserve" or settings.torchserve.management_url):
+        raise BadUsage(
+            f"{name} is not a TorchServe model, so nothing was called; if TorchServe does serve it, "
+            "give its --url and --protocol torchserve"
+        )
     target = Target(settings.model or name, settings.version, "predict")
 
     async def remove() -> None:
