@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import threading
@@ -9,6 +10,8 @@ import dns.rdatatype
 import dns.rrset
 import pytest
 
+from inferbus.errors import InferbusError
+from inferbus_reloader.discovery import sources
 from tests.support.waiting import wait_for
 
 
@@ -104,3 +107,50 @@ def test_endpoint_slices_give_every_pod_that_is_not_ending(bus, events):
         paths[0]
         == "/apis/discovery.k8s.io/v1/namespaces/models/endpointslices?labelSelector=kubernetes.io%2Fservice-name%3Dtfs"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "records", "expected"),
+    [
+        ("tfs", ["8500 a", "8501 a", "8500 b", "8501 b"], {"127.0.0.1:8500", "127.0.0.2:8500"}),
+        ("tfs", ["9000 a", "9001 b"], {"127.0.0.1:9000", "127.0.0.2:9001"}),
+        ("tfs", ["9000 a", "9001 a"], None),
+        ("_grpc._tcp.tfs", ["8500 a", "8600 a"], {"127.0.0.1:8500", "127.0.0.1:8600"}),
+        ("_grpc._tcp.tfs", ["8500 a", "8500 fd00--1"], {"127.0.0.1:8500"}),
+        ("_grpc._tcp.tfs", ["8500 fd00--1"], {"[fd00::1]:8500"}),
+        ("_grpc._tcp.tfs", ["8500 a", "8500 c"], {"127.0.0.1:8500", "[fd00::3]:8500"}),
+    ],
+)
+def test_srv_records_give_each_replica_once(name, records, expected, monkeypatch):
+    zone = {
+        (name, "SRV"): [f"0 0 {record}.test." for record in records],
+        ("a.test.", "A"): ["127.0.0.1"],
+        ("a.test.", "AAAA"): ["fd00::1"],
+        ("b.test.", "A"): ["127.0.0.2"],
+        ("c.test.", "AAAA"): ["fd00::3"],
+        ("fd00--1.test.", "AAAA"): ["fd00::1"],
+    }
+
+    async def ask(resolver, name, kind):
+        return list(dns.rrset.from_text(name, 0, "IN", kind, *zone.get((name, kind), ())))
+
+    monkeypatch.setattr(sources, "_ask", ask)
+    source = sources.Dns("t/a", name, 8500, "127.0.0.1:1")
+    if expected:
+        assert asyncio.run(source.look_up()) == {"t/a": expected}
+    else:
+        with pytest.raises(InferbusError, match=r"several ports for one host \(9000, 9001\).*--port"):
+            asyncio.run(source.look_up())
+
+
+@pytest.mark.parametrize(("families", "address"), [(["IPv6", "IPv4"], "127.0.0.1:9000"), (["IPv6"], "[::1]:9000")])
+def test_a_dual_stack_pod_is_one_replica(families, address, monkeypatch):
+    addresses = {"IPv4": "127.0.0.1", "IPv6": "::1"}
+    ports = [{"name": "grpc-web", "port": 8080}, {"name": "grpc", "port": 9000}]
+
+    async def list_slices(self):
+        slices = [{"addressType": each, "endpoints": [{"addresses": [addresses[each]]}]} for each in families]
+        return {"items": [each | {"ports": ports} for each in slices]}
+
+    monkeypatch.setattr(sources.Kubernetes, "_list_slices", list_slices)
+    assert asyncio.run(sources.Kubernetes("t/a", "tfs", 8500, "http://127.0.0.1:1").look_up()) == {"t/a": {address}}

@@ -64,16 +64,32 @@ class Dns:
             if self._nameserver:
                 server = urlsplit(f"//{with_port(self._nameserver, 53)}")
                 resolver.port, resolver.nameservers = server.port or 53, [server.hostname or ""]
-            hosts = [(str(record.target), record.port) for record in await _ask(resolver, self._name, "SRV")]
-            addresses = set()
-            for host, port in hosts or [(self._name, self._port)]:
+            hosts = {(str(record.target), record.port) for record in await _ask(resolver, self._name, "SRV")}
+            addresses, twins = set[str](), set[str]()
+            for host, port in self._replicas_among(hosts) or [(self._name, self._port)]:
                 records = await _ask(resolver, host, "A") or await _ask(resolver, host, "AAAA")
                 if not records:
                     raise InferbusError(f"DNS has no address for {host}")
-                addresses |= {with_port(record.address, port) for record in records}
+                for record in records:
+                    # Kubernetes gives each address of a dual-stack pod a name of its own, such as fd00--1.
+                    is_twin = host.startswith(record.address.replace(":", "-")) and ":" in record.address
+                    (twins if is_twin else addresses).add(with_port(record.address, port))
         except (dns.exception.DNSException, ValueError) as error:
             raise InferbusError(f"cannot look up {self._name}: {error}") from None
-        return {self._fleet: addresses}
+        return {self._fleet: addresses or twins}
+
+    def _replicas_among(self, records: set[tuple[str, int]]) -> set[tuple[str, int]]:
+        """Returns the records that are replicas. A name with no `_service` label may list all of a host's ports."""
+        hosts = {host for host, _ in records}
+        if self._name.startswith("_") or len(hosts) == len(records):
+            return records
+        if (on_port := {(host, self._port) for host in hosts}) <= records:
+            return on_port
+        ports = ", ".join(map(str, sorted({port for _, port in records})))
+        raise InferbusError(
+            f"{self._name} lists several ports for one host ({ports}); give the gRPC one with --port, "
+            "or use a name whose records are all replicas, such as _grpc._tcp.NAME"
+        )
 
 
 async def _ask(resolver: Any, name: str, kind: str) -> list[Any]:
@@ -90,7 +106,7 @@ class Kubernetes:
             slices = (await self._list_slices())["items"]
             addresses = {
                 with_port(endpoint["addresses"][0], self._grpc_port(each.get("ports") or []))
-                for each in slices
+                for each in _of_one_family(slices)
                 for endpoint in each.get("endpoints") or []
                 # Unready ones too: a replica may not be ready until it has been given its models.
                 if not (endpoint.get("conditions") or {}).get("terminating")
@@ -123,5 +139,10 @@ class Kubernetes:
         return response.raise_for_status().json()
 
     def _grpc_port(self, ports: list[Any]) -> int:
-        named = [port["port"] for port in ports if "grpc" in (port.get("name") or "")]
-        return int(named[0]) if named else self._port
+        named = {port["name"]: port["port"] for port in ports if "grpc" in (port.get("name") or "")}
+        return int(named.get("grpc") or next(iter(named.values()), self._port))
+
+
+def _of_one_family(slices: list[Any]) -> list[Any]:
+    """Returns the IPv4 slices, or else all. A dual-stack Service lists each pod once for each family."""
+    return [each for each in slices if each.get("addressType") == "IPv4" and each.get("endpoints")] or slices
