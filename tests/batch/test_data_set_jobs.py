@@ -88,6 +88,7 @@ def test_an_openai_batch_gets_a_line_for_each_line_and_a_url_picks_only_a_route(
         {"custom_id": id, "method": "POST", "url": url, "body": {"model": "m", "input": id}}
         for id, url in (("good", "/v1/embeddings"), ("long", "/v1/embeddings"), ("odd", "/v1/../admin"))
     ]
+    lines[0] |= {"url": "/embeddings", "body": {"model": bus.name, "input": "good"}}
     write_files(bus.folder, {"in.jsonl": "\n".join([*map(json.dumps, lines), "{broken"])})
     own = f"--url={stub.url}", "--model=m"
     bus.run("batch", bus.name, "-i", "in.jsonl", "-o", "out.jsonl", "--format=openai-batch", *own, status=3)
@@ -102,7 +103,7 @@ def test_an_openai_batch_gets_a_line_for_each_line_and_a_url_picks_only_a_route(
     assert list(good) == ["id", "custom_id", "response", "error"] and good["error"] is None
     assert CreateEmbeddingResponse.model_validate(good["response"]["body"]).data[0].embedding == [0.5]
     assert {BatchError.model_validate(row["error"]).code for row in bad} == {"invalid_request"}
-    assert {call.path for call in stub.calls} == {"/v1/embeddings"}
+    assert {(call.path, call.json["model"]) for call in stub.calls} == {("/v1/embeddings", "m")}
 
 
 def test_a_dry_run_of_a_piped_table_needs_no_kafka_and_writes_nothing(bus):

@@ -1,10 +1,12 @@
 import gzip
+import json
+import shutil
 
 import pyarrow as pa
 import pytest
 
 from inferbus.errors import InferbusError
-from tests.batch.reading import body_of, parquet, reader_of
+from tests.batch.reading import body_of, parquet, reader_of, write_files
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 SPARK = {
@@ -111,3 +113,69 @@ def test_each_file_is_one_request_with_its_type():
     assert read_all({"a.png": b"\xff"}, format="files", body="[request.b64, request.content_type]") == [
         ("a.png", 1, ["/w==", "image/png"], {})
     ]
+
+
+@pytest.mark.parametrize(
+    "given", ["t", "t/data", "t/data/day=1", "t/data/*/*.csv", "*/data/day=1", "t/data/day=1/a.csv"]
+)
+@pytest.mark.parametrize(
+    ("log", "kind"),
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/hoodie.properties", "Hudi"),
+        ("_spark_metadata/0", "Spark stream"),
+        ("metadata/v1.metadata.json", "Iceberg"),
+        ("metadata/00001-7f0c1f5e-58f4-4a1c-9d0e-3b1c2a4d5e6f.gz.metadata.json", "Iceberg"),
+    ],
+)
+def test_no_path_into_a_table_with_a_log_is_read(given, log, kind):
+    with pytest.raises(InferbusError, match=f"/t is .*{kind}.*export it as plain Parquet"):
+        read_all({"t/data/day=1/a.csv": "x\n1\n", f"t/{log}": "{}"}, given, shape="json")
+
+
+def test_a_table_is_found_through_a_link_and_in_remote_storage(tmp_path):
+    write_files(tmp_path, {"t/_delta_log/0.json": "{}", "t/day=1/a.jsonl": "1\n"})
+    (tmp_path / "link").symlink_to(tmp_path / "t/day=1")
+    archive = shutil.make_archive(tmp_path / "remote", "zip", tmp_path, "t")
+    for given in (f"{tmp_path}/link", f"zip://t/day=1::file://{archive}"):
+        with pytest.raises(InferbusError, match="Delta"):
+            read_all({}, given)
+
+
+def test_a_folder_named_metadata_makes_no_table():
+    assert read_all({"data/a.jsonl": "1\n", "metadata/a.jsonl.metadata.json": "{}"}, "data")[0][2] == 1
+
+
+def test_only_the_files_that_databricks_has_committed_and_not_replaced_are_read():
+    old, live, unfinished = (f"part-00000-tid-{n}-abc-1-c000.json" for n in (1, 2, 3))
+    files = {f"d/{old}": "1\n", f"d/{live}": "2\n", f"d/{unfinished}": "3\n", "d/_started_2": "", "d/_started_3": ""}
+    files["d/_committed_2"] = json.dumps({"added": [live], "removed": [old]})
+    for given in (["d"], ["d/*.json"], [f"d/{old}", f"d/{live}"], [f"d/{live}"]):
+        assert [row[2] for row in read_all(files, *given)] == [2]
+    with reader_of(files, ["d"]) as reader:
+        assert "never committed passed over: 2" in reader.describe("d")
+    for given in (f"d/{old}", "d/*tid-3*"):
+        with pytest.raises(InferbusError, match="replaced or never committed"):
+            read_all(files, given)
+    with pytest.raises(InferbusError, match="_committed_3 does not say which files"):
+        read_all(files | {"d/_committed_3": ""}, "d")
+
+
+@pytest.mark.parametrize("given", ["d", "d/a.json"])
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("table", [{"text": {"0": "a", "1": "b"}}, {"columns": ["text"], "data": [["a"], ["b"]]}])
+def test_a_table_in_one_json_object_is_refused_however_it_is_indented(table, indent, given):
+    files = {"d/a.json": json.dumps(table, indent=indent)}
+    with pytest.raises(InferbusError, match="holds one JSON object") as refusal:
+        read_all(files, given)
+    assert [row[2] for row in read_all(files, given, format=str(refusal.value).split()[-1])] == [table]
+
+
+@pytest.mark.parametrize("url", ["/v1/chat/completions", "/chat/completions"])
+def test_an_openai_line_that_names_the_job_leaves_the_model_to_the_forwarder(url):
+    lines = [{"custom_id": model, "url": url, "body": {"model": model, "messages": []}} for model in ("chat", "lora")]
+    with reader_of({"in.jsonl": "\n".join(map(json.dumps, lines))}, format="openai-batch", name="chat") as reader:
+        assert [(item.method, body_of(item)) for item in reader.items()] == [
+            ("chat", {"messages": []}),
+            ("chat", {"model": "lora", "messages": []}),
+        ]

@@ -74,6 +74,12 @@ def rows(content, name="in.csv", **options):
         ('n,t\n1,"say \\"hi\\", C:\\\\"\n2,"5\\""\n3,a\\b\n', {}, [[1, 'say "hi", C:\\'], [2, '5"'], [3, "a\\b"]]),
         ('n,t\n1,"C:\\"\n2,"a \\""b\\"""\n', {}, [[1, "C:\\"], [2, 'a \\"b\\"']]),
         ("name,x\na,0\nb,1\n,1\n", {}, [["a", 0], ["b", 1], ["", 1]]),
+        ("text\ngood\nbad\n(2 rows)\n", {"skip_footer": 1}, [["good"], ["bad"]]),
+        ("name,x\nTotal,1\nb,2\nSum,3\n", {"skip_footer": 1, "score_subtotals": True}, [["Total", 1], ["b", 2]]),
+        ("t,x\ntotal junk,1\nAverage,3\n" + "a,1\n" * 5, {}, [["total junk", 1], ["Average", 3], *[["a", 1]] * 5]),
+        ("a,b\n+4930123,1.1\n+4930124,1.10\n", {"text": ("a", "b")}, [["+4930123", "1.1"], ["+4930124", "1.10"]]),
+        ("a,b\n+1,1.1\n-1,1.10\n", {"numbers": ("a", "b")}, [[1, 1.1], [-1, 1.1]]),
+        ("a,b\n+0.5,1.10\n-1.5,1.2\n+2.5e+01,11.0\n", {}, [[0.5, 1.1], [-1.5, 1.2], [25.0, 11.0]]),
         (TOTALS + "Total Recall,9\n", {}, [["a", 1], ["b", 2], ["Total Recall", 9]]),
     ],
 )
@@ -103,6 +109,19 @@ def test_the_rows_are_right(content, options, expected):
         ("name;x\na;1,5\nb;2\n;3,5\n", "line 4: .*--skip-footer 1"),
         (TOTALS + "Total sales,3\n", "line 4: .*--skip-footer 1"),
         (TOTALS + "All,3\n", "line 4: .*--skip-footer 1"),
+        ("text\ngood\nbad\n(2 rows)\n", "line 4: .*--skip-footer 1"),
+        ("id,text\n1,good\n2,bad\n\n(2 rows affected)\n", "line 5: .*--skip-footer 1"),
+        ("text\ngood\nbad\n2 rows selected.\n", "line 4: .*--skip-footer 1"),
+        ("text\ngood\nbad\nTotal: 2\n", "line 4: .*--skip-footer 1"),
+        (TOTALS + "Subtotal,3\n" + "c,1\n" * 9, "line 4: .*--score-subtotals"),
+        (TOTALS + "East Total,3\n" + "c,1\n" * 9, "line 4: .*--score-subtotals"),
+        ("name;x\na;1\nA Total;1\nb;1,5\nb;2\nB Total;3,5\n" + "c;1\n" * 9, "line 6: .*--score-subtotals"),
+        ("team,text\na,good\na,bad\nTotal for a,2\n" + "".join(f"b,t{n}\n" for n in range(9)), "line 4: .*--score-sub"),
+        ("text\ngood\nbad\nSubtotal\n" + "fine\n" * 9, "line 4: .*--score-subtotals"),
+        ("n,phone\n1,4930122\n2,+4930123\n", r"`phone` holds \+4930123 \(in.csv, line 3\).*--text"),
+        ("n,phone\n1,+49 301 234\n", "`phone` holds .*--text"),
+        ("n,version\n1,1.1\n2,1.2\n3,1.10\n", r"`version` holds both 1.1 and 1.10 \(in.csv, line 4\).*--text"),
+        ("n,well\n1,12E3\n", "`well` holds 12E3.*--text"),
         ("genres\nDrama|Comedy\nAction|Crime\n", "--skip-lines 1 or --delimiter none"),
         ("review\nGood, 5\nBad, 3\n", "--delimiter none"),
         ("https://a.example/1\nhttps://a.example/2\n", "--header or --no-header"),
@@ -117,6 +136,11 @@ def test_the_rows_are_right(content, options, expected):
 def test_what_could_be_read_two_ways_stops_and_names_its_flag(content, words):
     with pytest.raises(InferbusError, match=words):
         rows(content)
+
+
+def test_passing_over_the_grand_total_does_not_hide_the_subtotals():
+    with pytest.raises(InferbusError, match=r"line 4: .*--score-subtotals"):
+        rows(TOTALS + "East Total,3\nGrand Total,3\n", skip_footer=1)
 
 
 def test_the_description_gives_the_dialect_each_type_and_all_that_was_passed_over():

@@ -85,6 +85,7 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 @click.option("--header/--no-header", default=None, help="With no header, columns are named 1, 2, 3 and so on.")
 @click.option("--skip-lines", type=click.IntRange(0), default=0, help="Lines at a file's start to pass over.")
 @click.option("--skip-footer", type=click.IntRange(0, 10_000), help="Rows at a table's end to pass over.")
+@click.option("--score-subtotals", is_flag=True, help="Score rows in a table's middle that look like totals.")
 @click.option("--quoting/--no-quoting", default=None, help="With no quoting, a quote in a table is plain text.")
 @click.option("--text", callback=_names, metavar="A,B", help="Columns to read as text, whatever they look like.")
 @click.option("--numbers", callback=_names, metavar="A,B", help="Columns to read as numbers. A word fails its row.")
@@ -144,7 +145,7 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
         config.payloads.max_bytes if config.payloads.store else 2**20
     )
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
-    spec = JobSpec(name, reading=ReadOptions(protocol=step.protocol if step else None, **reading), **flags)
+    spec = JobSpec(name, reading=ReadOptions(name=name, protocol=step.protocol if step else None, **reading), **flags)
     if dry_run:
         preview(spec)
         return

@@ -53,7 +53,7 @@ def begin(spec: JobSpec, ledger: JobLedger, output: Output, sources: Sources, re
 
 def _how(spec: JobSpec, encoding: str) -> str:
     options, unset = asdict(spec.reading), asdict(ReadOptions())
-    del options["typed"]  # it changes no row
+    del options["typed"], options["score_subtotals"], options["name"]  # two change no row, and the name is below
     options = {name: value for name, value in options.items() if name not in _NEWER_OPTIONS or value != unset[name]}
     if spec.emit is not None:  # or only a part of the job would be emitted
         options["emit"] = spec.emit

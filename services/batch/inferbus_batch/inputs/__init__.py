@@ -47,6 +47,8 @@ def read_input(
         reader.settle()
     if sources.passed_over:
         reader.facts.append(f"hidden files and markers such as _SUCCESS passed over: {sources.passed_over:,}")
+    if sources.dead:
+        reader.facts.append(f"files that were replaced or never committed passed over: {sources.dead:,}")
     return reader
 
 

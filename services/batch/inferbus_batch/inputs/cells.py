@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 MOST_STRAY_WORDS = 0.1  # as a share of a column of numbers
 
+MOST_SPELLINGS = 1000  # a column with more different fractions holds measures, and not codes
+
 _SPECIAL = (
     dict.fromkeys(("", "nan"), "empty")
     | dict.fromkeys(("na", "n/a", "#n/a", "null", "none", "\\n"), "missing")
@@ -26,6 +28,8 @@ _SPECIAL = (
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99})", re.ASCII)
 _PADDED = re.compile(r"0\d+([.,]\d+)?", re.ASCII)
 _GROUPING = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'’"  # the last two are Swiss
+_CODE = re.compile(rf"\+\d[\d{_GROUPING}]*|\d{{2,}}[eE]\d+")  # as a telephone number, or 12E3
+_FRACTION = re.compile(r"\d+[.,]\d+")
 _SURE_POINT = re.compile(r"\.(?!\d{3}(,|$))|(^|[-,])0\.")  # one that groups no thousands
 _INTEGERS, _FLOATS = Decoder(list[int]), Decoder(list[float])
 
@@ -67,7 +71,8 @@ class Column:
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)  # the first cell of each kind, and where it is
     signs: set[str] = field(default_factory=set)  # the characters in its numbers, but for plain integers
-    has_plus: bool = False
+    code: str | None = None  # cells whose spelling would be lost in a number, and where they are
+    spellings: dict[str, str] | None = field(default_factory=dict)  # of fractions, by their shortest form
     kind: Kind = "text"
     decimal: str = "."
 
@@ -77,7 +82,9 @@ class Column:
         text = ",".join(cells)
         if _as_json(text, len(cells), _INTEGERS):
             self.counts["integer"] += len(cells)
-        elif _as_json(text, len(cells), _FLOATS) and _SURE_POINT.search(text):
+            return
+        self._compare_spellings(cells, lines, file_name)
+        if _as_json(text, len(cells), _FLOATS) and _SURE_POINT.search(text):
             self.counts.update({".": (points := text.count(".")), "integer": len(cells) - points})
             self.signs.add(".")
         else:
@@ -85,7 +92,8 @@ class Column:
                 self.counts[kind := kind_of(cell)] += times
                 if kind in (".", ",", ".,", "infinite"):
                     self.signs.update(cell.lower())
-                self.has_plus |= cell.lstrip().startswith("+")
+                if not self.code and kind != "word" and _CODE.fullmatch(cell.strip()):
+                    self.code = f"{cell.strip()[:40]} ({file_name}, line {lines[cells.index(cell)]})"
                 if kind not in self.examples and (kind != ".," or "." in cell or "," in cell):
                     self.examples[kind] = f"{cell.strip()[:40]} ({file_name}, line {lines[cells.index(cell)]})"
 
@@ -150,6 +158,19 @@ class Column:
             values[place] = None
         return values
 
+    def _compare_spellings(self, cells: Sequence[str], lines: Sequence[int], file_name: str) -> None:
+        """Looks for two cells that are one number but may be two codes, as the versions 1.1 and 1.10 are."""
+        if self.code or self.spellings is None:
+            return
+        for cell in dict.fromkeys(cells):
+            if _FRACTION.fullmatch(spelt := cell.strip()):
+                other = self.spellings.setdefault(spelt.rstrip("0"), spelt)
+                if other != spelt:
+                    self.code = f"both {other[:40]} and {spelt[:40]} ({file_name}, line {lines[cells.index(cell)]})"
+                    return
+        if len(self.spellings) > MOST_SPELLINGS:
+            self.spellings = None
+
     def _number(self, cell: str) -> Any:
         cell = _tidy(cell)
         if (kind := _SPECIAL.get(cell.lower())) in ("empty", "missing"):
@@ -171,6 +192,8 @@ class Column:
             held, otherwise = f"{numbers:,} numbers and {words:,} words, such as {example}", "fail the rows with words"
         elif self.counts["missing"] and not numbers:
             held, otherwise = f"only words such as {self.examples['missing']}", "send them as missing numbers"
+        elif self.code:
+            held, otherwise = f"{self.code}, so it may hold codes", "read them as numbers"
         else:
             return
         raise ValueError(f"`{self.name}` holds {held}; name it with --text, or with --numbers to {otherwise}")

@@ -2,6 +2,7 @@
 
 import mimetypes
 import re
+from itertools import islice
 from pathlib import PurePosixPath
 
 from inferbus.errors import InferbusError
@@ -34,7 +35,7 @@ def format_of(file: InputFile, options: ReadOptions) -> str:
     is_media = re.match("image|audio|video|application/pdf", content_type_of(file.name))
     if is_media or textfile.is_binary(opening):
         raise InferbusError(f"{file.name} is not text; to send each file as one request, give --format files")
-    if form := _BY_SUFFIX.get(suffix) or _kind_of_json(opening.lstrip(), suffix, file.name):
+    if form := _BY_SUFFIX.get(suffix) or _kind_of_json(opening.lstrip(), suffix, file):
         return form
     if options.columns or options.delimiter or options.header is not None:
         return "csv"
@@ -44,7 +45,7 @@ def format_of(file: InputFile, options: ReadOptions) -> str:
     return "csv" if is_table else "text"
 
 
-def _kind_of_json(opening: str, suffix: str, name: str) -> str | None:
+def _kind_of_json(opening: str, suffix: str, file: InputFile) -> str | None:
     first, *others = [line for line in opening.split("\n", 50) if line.strip()] or [""]
     whole = [_is_json(line) for line in (first, *others[:1])]
     # "[INFO] …" is text, and arrays that are whole on each of several lines are JSON Lines.
@@ -55,11 +56,21 @@ def _kind_of_json(opening: str, suffix: str, name: str) -> str | None:
         return "jsonl"
     if opens_array and (not others or not any(whole)):
         return "json"
-    if suffix == ".json" and first.strip() == "{":
+    if suffix == ".json" and (first.strip() == "{" or _is_one_object(opening, file)):
         raise InferbusError(
-            f"{name} holds one JSON object; give an array of requests, or one on each line, or --format files"
+            f"{file.name} holds one JSON object; give an array of requests, or one on each line, as pandas writes with "
+            "orient='records'. If the object is itself one request, give --format "
+            + ("files" if first.strip() == "{" else "jsonl")
         )
     return "jsonl" if suffix == ".json" or opening.startswith("{") or (opening.startswith("[") and any(whole)) else None
+
+
+def _is_one_object(opening: str, file: InputFile) -> bool:
+    """Returns False for a part that ends its line, since that is how Spark writes JSON Lines with one row."""
+    if not opening.startswith("{") or (file.is_part and "\n" in opening):
+        return False
+    filled = (text for _, text in file.lines() if not isinstance(text, str) or text.strip())
+    return len(list(islice(filled, 2))) == 1
 
 
 def _is_json(line: str) -> bool:

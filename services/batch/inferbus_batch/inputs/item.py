@@ -42,3 +42,5 @@ class ReadOptions:
     numbers: tuple[str, ...] = ()
     body: str | None = None
     typed: bool = False
+    score_subtotals: bool = False
+    name: str | None = None  # of the model or pipeline

@@ -12,7 +12,7 @@ from inferbus_batch.inputs.documents import Records
 from inferbus_batch.inputs.file import InputFile
 from inferbus_batch.inputs.item import Item, Problem, ReadOptions
 
-_METHODS = {f"/v1/{route}": method for method, route in ROUTES.items()}
+_METHODS = {f"{root}/{route}": method for root in ("/v1", "") for method, route in ROUTES.items()}  # Azure has no /v1
 
 
 class _Line(Struct):
@@ -36,13 +36,14 @@ class OpenAiLines(Records):
             raise InferbusError(f"openai-batch needs a model with --protocol openai, not {options.protocol}")
 
     def items_of(self, file: InputFile) -> Iterator[Item]:
+        name = self.options.name
         return (
-            Item(number, text, None, file.label) if isinstance(text, Problem) else _item(number, text, file)
+            Item(number, text, None, file.label) if isinstance(text, Problem) else _item(number, text, file, name)
             for number, text in self.records(file)
         )
 
 
-def _item(number: int, text: str, file: InputFile) -> Item:
+def _item(number: int, text: str, file: InputFile, name: str | None) -> Item:
     try:
         line = jsontext.decode(text.encode(), _LINE)
     except jsontext.NotJson as error:
@@ -53,4 +54,8 @@ def _item(number: int, text: str, file: InputFile) -> Item:
         item.body = Problem(f"its `method` must be POST, and its `url` one of: {', '.join(_METHODS)}")
     elif not bytes(line.body).startswith(b"{"):
         item.body = Problem("its `body` must be a JSON object")
+    else:
+        fields = jsontext.decode(bytes(line.body), jsontext.OBJECT)
+        if name and jsontext.loads(bytes(fields.pop("model", b"null"))) == name:
+            item.body = jsontext.encode(fields)  # the forwarder then fills in the server's name for the model
     return item

@@ -20,13 +20,14 @@ from fsspec.utils import glob_translate
 from inferbus.errors import InferbusError
 from inferbus.payload import redact
 from inferbus_batch.inputs.file import InputFile
+from inferbus_batch.inputs.table_logs import dead_files, refuse_tables
 
 _LOCAL = fsspec.filesystem("file")
 _LITTER = re.compile(r"(^|/)(\.|(_SUCCESS|Thumbs\.db|desktop\.ini)$|__MACOSX/)|_\$folder\$$")
 _BOOKKEEPING = re.compile(r"(^|/)_[^/=]*(/|$)")  # Spark's and Hive's. Some cameras name pictures so.
-_TABLE_LOG = re.compile(r"(^|/)(_delta_log|\.hoodie)/")
 _FOLDER_VALUE = re.compile(r"([^/=]+)=([^/]*)/")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_PAGES = "http://", "https://"  # where ? is no wildcard, and a page no folder
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -37,6 +38,7 @@ class Sources:
     any_name: bool = False  # whether a name that starts with _ is data too
     files: list[InputFile] = field(default_factory=list)
     passed_over: int = 0
+    dead: int = 0  # files that were replaced, or never committed
     _patterns: list[str] = field(default_factory=list)  # for every path that is, or would become, input
     _roots: list[str] = field(default_factory=list)
     _versions: Any = field(default_factory=hashlib.sha256)
@@ -59,6 +61,11 @@ class Sources:
         storage, path = _locate(source)
         if source != "-":
             self._cover(storage, glob.escape(path))
+        if not source.startswith(_PAGES) and source != "-":
+            _refuse_tables(storage, [path])
+            folder, name = posixpath.split(path)
+            if name.startswith("part-") and name in dead_files(storage, folder):
+                raise InferbusError(f"{_name_of(source)} was replaced or never committed; give its folder")
         if source == "-" or storage is not _LOCAL or not Path(path).is_file():
             stream = sys.stdin.buffer if source == "-" else stack.enter_context(_open_stream(storage, path))
             copy = stack.enter_context(tempfile.NamedTemporaryFile(prefix="inferbus-input-"))  # noqa: SIM115
@@ -86,17 +93,25 @@ class Sources:
         matches = {path: {"type": "directory"}} if is_folder else storage.glob(path, detail=True)
         for found, details in (each for match in sorted(matches) for each in _within(storage, match, matches[match])):
             inside = found[len(root) :].lstrip("/")
-            if _TABLE_LOG.search(inside):
-                raise InferbusError(
-                    f"{_name_of(source)} is a Delta or Hudi table, whose files also hold deleted rows; "
-                    "export it as plain Parquet"
-                )
             if _LITTER.search(inside) or (not self.any_name and _BOOKKEEPING.search(inside)):
                 self.passed_over += 1
             else:
                 self._add(storage, found, posixpath.join(typed, inside), details)
         if len(self.files) == before:
             raise InferbusError(f"{_name_of(source)} holds no files of data; check the path")
+
+    def keep_live(self) -> None:
+        """Leaves out the parts that a writer's markers show as dead, and refuses a table whose log it cannot read."""
+        stored = [file for file in self.files if not file.path.startswith(_PAGES)]
+        folders = {(file.storage, posixpath.dirname(file.path)) for file in stored}
+        for storage in {storage for storage, _ in folders}:
+            _refuse_tables(storage, [file.path for file in stored if file.storage == storage])
+        dead = {posixpath.join(folder, name) for storage, folder in folders for name in dead_files(storage, folder)}
+        if left_out := sorted({file.name for file in self.files if file.path in dead}):
+            self._versions.update(ascii(left_out).encode())
+            self.files, self.dead = [file for file in self.files if file.path not in dead], len(left_out)
+        if not self.files:
+            raise InferbusError(f"{left_out[0]} and any other files were replaced or never committed; check the path")
 
     def settle(self) -> None:
         """Leaves out a file that was named twice, and gives each part the values in its folders' names."""
@@ -135,23 +150,36 @@ def open_sources(
         raise InferbusError("standard input cannot be read beside files; give one or the other")
     with ExitStack() as stack:
         for source in given:
-            try:
+            with _reading(source):
                 if len(given) == 1 and _is_lone(source):
                     sources.add_lone(source, stack)
                 else:
                     sources.add_parts(source)
-            except InferbusError:
-                raise
-            except Exception as error:  # each storage library has errors of its own
-                reason = "there is no such file" if isinstance(error, FileNotFoundError) else redact.urls(str(error))
-                raise InferbusError(f"cannot read {_name_of(source)}: {reason}") from None
         if sources.files[0].is_part:
+            with _reading(given[0] if len(given) == 1 else "the input"):
+                sources.keep_live()
             sources.settle()
         yield sources
 
 
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except InferbusError:
+        raise
+    except Exception as error:  # each storage library has errors of its own
+        reason = "there is no such file" if isinstance(error, FileNotFoundError) else redact.urls(str(error))
+        raise InferbusError(f"cannot read {_name_of(source)}: {reason}") from None
+
+
+def _refuse_tables(storage: Any, paths: list[str]) -> None:
+    """A link may lead into a table."""
+    refuse_tables(storage, [*paths, *(str(Path(path).resolve()) for path in paths if storage is _LOCAL)])
+
+
 def _is_lone(source: str) -> bool:
-    if source == "-" or source.startswith(("http://", "https://")):  # where ? is no wildcard, and a page no folder
+    if source == "-" or source.startswith(_PAGES):
         return True
     storage, path = _locate(source)
     return not storage.isdir(path) and (not glob.has_magic(source) or storage.exists(path))

@@ -53,7 +53,15 @@ class Csv(Reader):
         splitter, passed = Splitter(file, layout.delimiter, options.quoting), Counter[str]()
         part = self._parts[id(file)] = _Part(layout, self._footer_line(file, layout))
         places, tail = [names.index(name) for name in self._columns], deque[tuple[int, Row]](maxlen=footer.ROWS)
+        subtotal, hints = None, dict[int, Sequence[str]]()
         for block in _blocks(file, part, splitter, passed):
+            own = block.columns[: len(layout.names)]
+            for place in footer.labelled_places(own) if not subtotal else ():
+                cells = [column[place] for column in own]
+                if footer.says_subtotal(cells):
+                    subtotal = subtotal or block.lines[place]
+                elif len(hints) < footer.MOST_HINTS and footer.hints_at_subtotal(cells):
+                    hints[block.lines[place]] = cells
             for column, place in zip(self._columns.values(), places, strict=True) if block.lines else ():
                 column.count(block.columns[place], block.lines, file.name)
             for line, row in block.bad:  # a refused row keeps its cells too
@@ -61,11 +69,13 @@ class Csv(Reader):
                     if name in self._columns and name not in self._features:
                         self._columns[name].count([cell], [line], file.name)
             self.count += len(block.lines) + len(block.bad)
-            last = (column[-footer.ROWS :] for column in block.columns[: len(layout.names)])
+            last = (column[-footer.ROWS :] for column in own)
             good = zip(block.lines[-footer.ROWS :], map(list, zip(*last, strict=True)), strict=True)
             tail.extend(sorted([*good, *block.bad[-footer.ROWS :]], key=lambda row: row[0]))
         if options.skip_footer is None:
             self._check_for_totals(file, part, list(tail))
+        if options.skip_footer != 0 and not options.score_subtotals:
+            self._check_for_subtotals(file, part, subtotal, hints)
         self.files.append(file)
         self._note_passed_over(file, layout, passed, splitter.spanning)
         if part.end_line:
@@ -145,13 +155,28 @@ class Csv(Reader):
         for place, (line, row) in enumerate(tail):
             upto = part._replace(end_line=line + 1)
             columns = lambda upto=upto: (block.columns for block in self._read_again(file, upto))  # noqa: E731
-            if isinstance(row, list) and part.layout.fits(row) and footer.is_totals(row, columns):
+            if isinstance(row, Problem):
+                continue
+            if footer.is_row_count(row) or (part.layout.fits(row) and footer.is_totals(row, columns)):
                 raise InferbusError(
                     f"{file.name}, line {line}: this seems to be a row of totals; "
                     f"give --skip-footer {len(tail) - place} to pass over it, or --skip-footer 0 to score it"
                     + ". The flag holds for every file"
                     * file.is_part
                 )
+
+    def _check_for_subtotals(
+        self, file: InputFile, part: _Part, line: int | None, hints: dict[int, Sequence[str]]
+    ) -> None:
+        if hints and not line:
+            blocks = (block for block in self._read_again(file, part) if block.lines)
+            rows = (zip(block.lines, zip(*block.columns, strict=True), strict=True) for block in blocks)
+            line = footer.first_subtotal(hints, chain.from_iterable(rows))
+        if line:
+            raise InferbusError(
+                f"{file.name}, line {line}: this seems to be a row of totals; "
+                "remove such rows from the table, or give --score-subtotals to score them"
+            )
 
     def _note_passed_over(self, file: InputFile, layout: Layout, passed: Counter[str], spanning: int | None) -> None:
         if layout.title_line:
@@ -233,4 +258,4 @@ def _settle_kept(column: Column, given: str | None, decimal: str, delimiter: str
     if column.kind != "boolean" and (column.words or column.counts["," if column.decimal == "." else "."]):
         column.kind = "text"
     elif column.kind in ("integer", "number") and column.is_whole:
-        column.kind = "text" if column.has_plus and not column.declared else "integer"  # as a telephone number
+        column.kind = "integer"
