@@ -55,6 +55,6 @@ def _lines(found: Comparison) -> Iterator[str]:
     if found.unreadable:
         yield f"In {found.unreadable:,} pairs, --on finds nothing in either output; check it against a result."
     if found.passed_on:
-        yield f"{found.passed_on:,} requests went on to a later stage, so main's own output is not in their results."
+        yield f"{found.passed_on:,} requests went on to a join or a later stage, so their results lack main's output."
     if found.unmatched:
         yield f"{found.unmatched:,} of {name}'s outcomes have no real one on the result topic yet, and are left out."

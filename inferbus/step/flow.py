@@ -27,7 +27,7 @@ _RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
 _NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
 
 
-class Hop(NamedTuple):
+class Exit(NamedTuple):
     stage: int | None  # None for the result
     body: Body
     carried: Known
@@ -226,8 +226,8 @@ class Flow:
             return _NO_BODY, False
         return request or json_body(known["request"]), is_skipped
 
-    def leave(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> Hop:
-        """If the stage was skipped, `output` is the request itself."""
+    def reshape(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> tuple[Body, Known]:
+        """Returns a stage's answer as its `output` makes it, and what is known from then on."""
         step, known = self._steps[index], dict(carried)
         if is_mapped := OUTPUT in known:  # by a variant's own `output`
             known["previous"] = known[step.name] = known[OUTPUT]
@@ -238,6 +238,11 @@ class Flow:
         if step.output and not (skipped or is_mapped):
             known["previous"] = known[step.name] = known[OUTPUT] = step.output.required(known)
             output = json_body(known[OUTPUT])
+        return output, known
+
+    def leave(self, index: int, carried: Known, output: Body, *, skipped: bool = False) -> Exit:
+        """Returns where the request goes after that stage. If that was skipped, `output` is the request itself."""
+        step, (output, known) = self._steps[index], self.reshape(index, carried, output, skipped=skipped)
         for following in range(index + 1, len(self._steps)):
             later = self._steps[following]
             if not later.when or later.when.holds(known):
@@ -247,11 +252,11 @@ class Flow:
                     output = _NO_BODY
                 elif not (skipped or (self._joins_all[index] and not step.output)):
                     output = _as_input(output, self._speaks_v2[index])
-                return Hop(following, output, self.carry(known, following))
+                return Exit(following, output, self.carry(known, following))
         if self._output:
             known[OUTPUT] = self._output.value(known)
             output = json_body(known[OUTPUT])
-        return Hop(None, output, known)
+        return Exit(None, output, known)
 
     def carry(self, known: Known, to: int) -> Known:
         """The part of what is known that is still read once that stage has its input."""

@@ -68,7 +68,9 @@ class ShadowHandler(StageHandler):
 
     def _leave(self, request: Inference, answer: Body) -> None:
         """Where the real request would go on, to a join or to another stage, the outcome is the shadow's own answer."""
-        if not self._shadow.is_of_a_branch:
-            super()._leave(request, answer)
+        if self._shadow.is_of_a_branch:
+            return
+        known = request.known
+        super()._leave(request, answer)
         if request.next_stage:
-            request.answer, request.next_stage = answer, None
+            request.answer, request.next_stage = self._flow.reshape(self._index, known, answer)[0], None

@@ -125,6 +125,14 @@ def test_a_branch_s_shadow_calls_no_other_branch_and_obeys_its_when(sim):
     assert (copy.id, copy.json["output"], copy.json["variant"]) == ("r", {"predictions": [13]}, "copy")
 
 
+def test_an_early_stage_s_output_applies_to_its_shadow(sim):
+    first = {"output": "{instances: previous.predictions}", "variants": {"copy": {"shadow": "100%"}}}
+    sim.pipeline(models(a=1, b=2, copy=3), {"a": first, "b": {}})
+    sim.send(rows(10), "r")
+
+    assert sim.watch(sim.topic("shadow")).by_id(1)["r"]["output"] == rows(13)
+
+
 def test_canaries_of_different_stages_pick_their_requests_independently(sim):
     stages = {name: {"variants": {f"{name}2": {"share": "50%"}}} for name in "ab"}
     sim.pipeline(models(a=0, b=0, a2=0, b2=0), stages)
