@@ -14,11 +14,15 @@ class GatewaySettings(Section):
     no_auth: bool = key(False, "Let anyone who can reach it do anything, whatever its address.")
     host_names: list[str] = key([], "With no tokens, patterns for the public names by which callers reach it.")
     max_body_bytes: Size | None = key(None, "A larger body gets 413. Unset means 1MB, or the payload store's limit.")
-    max_pending_bytes: Size = key("64MiB", "Bodies held in memory at once. Past this, callers get 429.")
-    max_waiting: Count = key(10_000, "Callers that may wait for a result at once. More get 429.")
+    max_pending_bytes: Size = key("64MiB", "Bodies and answers in memory at once, shared among the tokens.")
+    max_waiting: Count = key(
+        10_000, "Callers that may wait for a result at once, shared among the tokens. More get 429."
+    )
     max_wait: PositiveDuration = key("5m", "The longest that a caller may wait for a result.")
     max_lag: Count | None = key(None, "While more requests than this wait in a queue, a new one for it gets 429.")
-    read_timeout: PositiveDuration = key("10s", "How long a caller may take to send its headers, or each 1MB of body.")
+    read_timeout: PositiveDuration = key(
+        "10s", "How long a caller may take over its headers, or each 1MB of a body or an answer."
+    )
     http_port: Port | None = key(None, "Also serve `/metrics`, `/healthz` and `/readyz` here, with no token.")
     http_host: str = key("127.0.0.1", "The address that `http_port` is bound to.")
 

@@ -50,7 +50,7 @@ def is_utf8(body: bytes) -> bool:
 def as_text(body: bytes, content_type: str) -> str | None:
     """The body in the charset that its type names, or in UTF-8. None if it is not."""
     try:
-        text = body.decode(_charset_of(content_type))
+        text = body.decode(charset_of(content_type))
         text.encode()  # some codecs give half a surrogate pair
     except (ValueError, LookupError):
         return None
@@ -73,11 +73,11 @@ def type_in_result(body: bytes, content_type: str) -> str:
     text = None if _OF_BYTES.search(essence) and "charset" not in content_type else as_text(body, content_type)
     if text is None or _CONTROL_CHARACTER.search(text):
         return content_type
-    return f'text/plain; charset={_charset_of(content_type)}; original="{essence}"'
+    return f'text/plain; charset={charset_of(content_type)}; original="{essence}"'
 
 
 @lru_cache(maxsize=256)
-def _charset_of(content_type: str) -> str:
+def charset_of(content_type: str) -> str:
     header = Message()
     header["content-type"] = content_type
     return header.get_content_charset() or "utf-8"

@@ -74,9 +74,9 @@ class PayloadStore:
         self.check_size(info["size"])
         return int(info["size"])
 
-    async def read(self, reference: str, size: int) -> bytes:
-        """Reads a payload whose size is known. Raises as `get` does."""
-        read: Callable[[str], bytes] = partial(self._files.cat_file, start=0, end=size)
+    async def read(self, reference: str, size: int, start: int = 0) -> bytes:
+        """Reads a payload whose size is known, or that many bytes of it. Raises as `get` does."""
+        read: Callable[[str], bytes] = partial(self._files.cat_file, start=start, end=start + size)
         return await self._run(lambda: self._at(reference, read)) if size else b""
 
     async def check(self) -> None:

@@ -19,7 +19,12 @@ async def store_if_large(store: PayloadStore | None, request: Message) -> Messag
 
 async def stored_output(store: PayloadStore | None, result: Result) -> bytes:
     """The JSON that the result's `output` would have held."""
+    body = await store_of(store, result).get(result.output_ref or "")
+    return msgspec.json.encode(media.embed(body, result.content_type or media.BINARY))
+
+
+def store_of(store: PayloadStore | None, result: Result) -> PayloadStore:
+    """Returns the store that a result's stored output needs, or says how to set it."""
     if not store:
         raise InferbusError(f"the output is at {result.output_ref}; set payloads.store as the service has it")
-    body = await store.get(result.output_ref or "")
-    return msgspec.json.encode(media.embed(body, result.content_type or media.BINARY))
+    return store

@@ -11,6 +11,8 @@ from aiohttp.http import HttpProcessingError
 from inferbus.config.values import parse_duration
 from inferbus.payload import jsontext, media
 from inferbus.requester.records import RequestOptions
+from inferbus.runtime.waits import until
+from inferbus_gateway.allowance import Claim
 from inferbus_gateway.gateway import Gateway, RequestRef
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
@@ -22,26 +24,19 @@ MAX_TEXT = 1024  # of a parameter, or of a header that is passed on
 # What curl and `fetch` say of any body when they are told nothing.
 _FORM, _FETCHED_TEXT = "application/x-www-form-urlencoded", "text/plain;charset=UTF-8"
 _TRACE_HEADERS = "traceparent", "tracestate"
-_GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-
-
-@dataclass
-class BodyBudget:
-    """The memory that callers' bodies may take."""
-
-    max_body_bytes: int
-    max_total_bytes: int
-    used_bytes: int = 0
+SMALL_ANSWER = 2**16  # no more than a connection costs anyway, so it is never refused
+MEMORY_PATIENCE = 30.0
+_NO_MEMORY = "the gateway holds as many bodies and answers as this caller may have at once; try again soon"
 
 
 @dataclass(slots=True)
 class Call:
     request: web.BaseRequest
     gateway: Gateway
-    budget: BodyBudget
     caller: Caller
     path: dict[str, str]
-    held: int = 0  # of the budget
+    seat: Claim
+    memory: Claim
 
     def text(self, name: str) -> str | None:
         """A parameter of the query."""
@@ -84,7 +79,7 @@ class Call:
     def idempotency_key(self) -> str | None:
         return self.request.headers.get("Idempotency-Key", "").strip() or None
 
-    async def submit(self, indexer: Indexer, body: bytes, **given: Any) -> RequestRef:
+    async def submit(self, indexer: Indexer, body: bytes, *, waits: bool = False, **given: Any) -> RequestRef:
         """No header of the caller's reaches Kafka but its trace's."""
         headers = self.request.headers
         if not body:
@@ -93,10 +88,11 @@ class Call:
         options: RequestOptions = {"queue": self.queue, "headers": trace}
         if self.request.query_string:
             options |= {"deadline": self.seconds("deadline"), "key": self.text("key"), "emit": self.flag("emit")}
-        return await self.gateway.submit(self.caller, indexer, body, options | given, self.idempotency_key)  # type: ignore[arg-type]
+        key, seat = self.idempotency_key, self.seat if waits else None
+        return await self.gateway.submit(self.caller, indexer, body, options | given, key, seat)  # type: ignore[arg-type]
 
     async def body(self) -> bytes:
-        request, budget, timeout = self.request, self.budget, self.gateway.settings.read_timeout
+        request, memory, timeout = self.request, self.memory, self.gateway.settings.read_timeout
         self._check_size(request.content_length or 0)
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -104,12 +100,11 @@ class Call:
         try:
             while not request.content.at_eof():
                 if not (piece := request.content.read_nowait(2**18)):
-                    async with asyncio.timeout_at(began + timeout * (1 + self.held // 10**6)):
+                    async with asyncio.timeout_at(began + timeout * (1 + memory.amount // 10**6)):
                         piece = await request.content.read(2**18)
-                self._check_size(self.held + len(piece))
+                self._check_size(memory.amount + len(piece))
                 pieces.append(piece)
-                self.held += len(piece)
-                budget.used_bytes += len(piece)
+                memory.hold(memory.amount + len(piece))
         except TimeoutError:
             raise Refusal(408, f"the body came too slowly; send at least 1MB in {timeout:g}s") from None
         except (web.RequestPayloadError, HttpProcessingError):
@@ -123,21 +118,24 @@ class Call:
         except jsontext.NotJson as error:
             raise Refusal(400, f"the body is not the JSON object that this route takes: {error}") from None
 
-    def release(self) -> None:
-        self.budget.used_bytes -= self.held
-        self.held = 0
+    async def wait_for_memory(self, size: int, request_id: str) -> None:
+        """Takes that much more memory, for an output that waits in the store meanwhile."""
+        wanted = self.memory.amount + size
+        await until(lambda: self.memory.fits(wanted), MEMORY_PATIENCE, pause=0.05)
+        if not self.memory.fits(wanted):
+            raise Refusal(429, _NO_MEMORY, request_id=request_id)
+        self.memory.hold(wanted)
+
+    def count_answer(self, size: int) -> None:
+        """Counts an answer that is in memory. It is refused only if asking for it again repeats no work."""
+        may_refuse = self.request.method == "GET" and size > SMALL_ANSWER and not self.memory.amount
+        if may_refuse and not self.memory.fits(size):
+            raise Refusal(429, _NO_MEMORY)
+        self.memory.hold(size)
 
     def _check_size(self, size: int) -> None:
-        budget = self.budget
-        if size > budget.max_body_bytes:
+        if size > (largest := self.gateway.max_body_bytes):
             fix = "raise gateway.max_body_bytes, and for a body over 1MB, set payloads.store"
-            raise Refusal(413, f"the body is over {budget.max_body_bytes:,} bytes; {fix}")
-        if (others := budget.used_bytes - self.held) and others + size > budget.max_total_bytes:
-            raise Refusal(429, "the gateway holds too many bodies at once; try again soon")
-
-
-def answer(body: Any, status: int = 200, content_type: str = media.JSON, **headers: str) -> web.Response:
-    """Bytes are sent as they are, and anything else as JSON."""
-    named = {name.replace("_", "-"): value for name, value in headers.items()}
-    text = body if type(body) is bytes else jsontext.encode(body)
-    return web.Response(body=text, status=status, headers={"Content-Type": content_type, **_GUARDS, **named})
+            raise Refusal(413, f"the body is over {largest:,} bytes; {fix}")
+        if not self.memory.fits(size):
+            raise Refusal(429, _NO_MEMORY)

@@ -3,8 +3,8 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from inferbus.config import Config
@@ -18,6 +18,7 @@ from inferbus.requester.records import RequestOptions, as_spelled, request_messa
 from inferbus.requester.requester import Requester
 from inferbus.requester.stored import store_if_large
 from inferbus.runtime.clock import epoch_ms
+from inferbus_gateway.allowance import Allowance, Claim
 from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.indexer import Indexer
@@ -30,6 +31,8 @@ from inferbus_schemas.control import DEFAULT_QUEUE, HANG_UP
 log = logging.getLogger(__name__)
 
 UNKNOWN = State("unknown")
+LARGEST_INLINE = 10**6  # what a topic takes by default, less some room for headers
+_NO_SEAT = "as many calls are waiting as this caller may have at once; poll with no `wait`, or try again soon"
 
 
 class RequestRef(NamedTuple):
@@ -41,13 +44,15 @@ class RequestRef(NamedTuple):
 
 
 class Gateway:
-    def __init__(self, config: Config, requester: Requester, probe: Probe) -> None:
-        self.settings = config.gateway
+    def __init__(self, config: Config, requester: Requester, probe: Probe, count_owners: Callable[[], int]) -> None:
+        self.settings, payloads = config.gateway, config.payloads
+        self.max_body_bytes = self.settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE)
+        self.seats = Allowance(self.settings.max_waiting, count_owners)
+        self.memory = Allowance(self.settings.max_pending_bytes, count_owners)
         self.directory = Directory(config, requester.admin, probe)
         self.store, self.admin = requester.store, requester.admin
         self._requester, self._probe = requester, probe
         self.is_closing = False
-        self._waiting = 0
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
         self._cancellers: dict[tuple[str, str], Canceller] = {}  # by name and origin
 
@@ -58,9 +63,21 @@ class Gateway:
         return await self.directory.indexer_of(name, caller, queue)
 
     async def submit(
-        self, caller: Caller, indexer: Indexer, body: bytes, options: RequestOptions, key: str | None
+        self,
+        caller: Caller,
+        indexer: Indexer,
+        body: bytes,
+        options: RequestOptions,
+        key: str | None,
+        seat: Claim | None,
     ) -> RequestRef:
-        """Returns once the broker has the request. Those with one caller, name and `key` are one request."""
+        """Returns once the broker has the request. Those with one caller, name and `key` are one request.
+
+        A caller that will wait takes its seat first, so that one who is refused has sent nothing.
+        """
+        may_send = seat is None or _take(seat)
+        if not (may_send or key):
+            raise Refusal(429, _NO_SEAT)
         marks = {h.OWNER: caller.name} if caller.name else {}
         if key:
             options["id"] = _digest(repr((caller.name, indexer.name, key)).encode())
@@ -71,7 +88,7 @@ class Gateway:
         options["headers"] = {**(options.get("headers") or {}), **marks}
         request_id, message = request_message(indexer.topics.requests, body, options)
         if key:
-            await self._submit_once(indexer, request_id, message, options.get("queue"))
+            await self._submit_once(indexer, request_id, message, options.get("queue"), may_send)
             return RequestRef(indexer, request_id)
         try:
             await self._send(indexer, message, options.get("queue"), KAFKA_PATIENCE)
@@ -108,7 +125,7 @@ class Gateway:
         is_own = any(entry.owner == caller.name.encode() for entry in state.entries)
         return state if caller.operator or is_own or (state.status == "expired" and not state.entries) else UNKNOWN
 
-    async def wait(self, caller: Caller, ref: RequestRef, seconds: float) -> State:
+    async def wait(self, caller: Caller, ref: RequestRef, seconds: float, seat: Claim) -> State:
         """Returns the request's state once it has a result, or after that time."""
         with ref.indexer.waiters.expect(ref.id) as news:
             # The index of this replica tells whether a request that it has just sent has a result already.
@@ -116,6 +133,8 @@ class Gateway:
             state = State("pending") if is_unanswered else await self.state(caller, ref)
             if not (seconds and state.is_waiting) or self.is_closing:
                 return state
+            if not _take(seat):
+                raise Refusal(429, _NO_SEAT)
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds):
                     return State(status_of(result := await news), result)
@@ -132,17 +151,6 @@ class Gateway:
         self.is_closing = True
         for indexer in self.directory.indexers.values():
             indexer.waiters.fail_all(TimeoutError())
-
-    @contextmanager
-    def waiting_slot(self) -> Iterator[None]:
-        """For a caller that will wait. It is taken first, so that one who is refused has sent nothing."""
-        if self._waiting >= self.settings.max_waiting:
-            raise Refusal(429, f"{self._waiting:,} callers are waiting already; poll with no `wait`, or try again soon")
-        self._waiting += 1
-        try:
-            yield
-        finally:
-            self._waiting -= 1
 
     async def cancel(self, ref: RequestRef, origin: str) -> None:
         name, now = ref.indexer.name, epoch_ms()
@@ -174,12 +182,16 @@ class Gateway:
             message = await from_store(store_if_large(self.store, message))
         await in_time(self._requester.send(message), patience)
 
-    async def _submit_once(self, indexer: Indexer, request_id: str, message: Message, queue: str | None) -> None:
+    async def _submit_once(
+        self, indexer: Indexer, request_id: str, message: Message, queue: str | None, may_send: bool
+    ) -> None:
         """The write goes on if its caller gives up, and a retry waits for its fate before it looks."""
 
         async def submit() -> None:
             try:
                 if not (entries := await indexer.find(request_id)):
+                    if not may_send:
+                        raise Refusal(429, _NO_SEAT)
                     await self._send(indexer, message, queue, None)
                 elif {entry.digest for entry in entries} - {None, h.find(message.headers, h.DIGEST)}:
                     raise Refusal(422, "this Idempotency-Key was used for another request; give each its own")
@@ -190,6 +202,13 @@ class Gateway:
             await in_time(asyncio.wait([earlier]))
         task = self._submitting[request_id] = in_background(submit())
         await in_time(asyncio.shield(task))
+
+
+def _take(seat: Claim) -> bool:
+    """Takes a seat if the caller has none, and says whether it has one now."""
+    if seat.fits(1):
+        seat.hold(1)
+    return bool(seat.amount)
 
 
 def _digest(data: bytes) -> str:

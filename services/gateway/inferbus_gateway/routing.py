@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, Literal
 
-from aiohttp import web
-
+from inferbus_gateway.answers import Answer
 from inferbus_gateway.call import Call
 from inferbus_gateway.refusal import Refusal
 
-Handler = Callable[[Call], Awaitable[web.Response]]
+Handler = Callable[[Call], Awaitable[Answer]]
 Role = Literal["anyone", "caller", "operator"]
 
 PARAMETERS = {

@@ -18,7 +18,9 @@ from inferbus.kafka.errors import KafkaError, explain
 from inferbus.payload.jsontext import NotJson
 from inferbus.telemetry.metrics import RESPONSES
 from inferbus_gateway import origins
-from inferbus_gateway.call import BodyBudget, Call, answer
+from inferbus_gateway.allowance import Claim
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routing import Route, plain_error
@@ -34,8 +36,8 @@ KEEP_ALIVE = 75.0  # longer than a load balancer's usual 60 s
 
 
 class Server:
-    def __init__(self, gateway: Gateway, routes: Sequence[Route], budget: BodyBudget, tokens: Tokens | None) -> None:
-        self._gateway, self._routes, self._budget, self._tokens = gateway, routes, budget, tokens
+    def __init__(self, gateway: Gateway, routes: Sequence[Route], tokens: Tokens | None) -> None:
+        self._gateway, self._routes, self._tokens = gateway, routes, tokens
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}  # connections that have yet to ask anything
         for route in routes:  # a series that first appears at 1 shows no rate
             _counter(f"{route.method} {route.path}", 503)
@@ -94,24 +96,40 @@ class Server:
         if isinstance(unrouted, web.HTTPMethodNotAllowed):
             refusal = Refusal(405, f"this route takes {' or '.join(sorted(unrouted.allowed_methods))}")
         _counter("", refusal.status).inc()
-        return _refused(request, refusal, None)
+        await self._send(request, response := _refused(request, refusal, None))
+        return response
 
-    async def _handle(self, route: Route, request: web.Request) -> web.Response:
-        call, status = None, 499
+    async def _handle(self, route: Route, request: web.Request) -> Answer:
+        gateway, call, status = self._gateway, None, 499
         try:
-            call = Call(request, self._gateway, self._budget, self._caller_of(request, route), request.match_info)
-            if route.family.is_strict and request.query_string:
-                _check_parameters(request, route)
-            response = await route.handler(call)
-            status = response.status
-        except Exception as error:
-            response = _refused(request, _as_refusal(error), route)
-            status = response.status
+            try:
+                caller = self._caller_of(request, route)
+                claims = Claim(gateway.seats, caller.name), Claim(gateway.memory, caller.name)
+                call = Call(request, gateway, caller, request.match_info, *claims)
+                response = await _answer_to(call, route)
+            except Exception as error:
+                response = _refused(request, _as_refusal(error), route)
+            if await self._send(request, response):
+                status = response.status
         finally:
             _counter(f"{route.method} {route.path}", status).inc()
             if call:
-                call.release()
+                call.memory.hold(0)
         return response
+
+    async def _send(self, request: web.Request, response: Answer) -> bool:
+        """Says whether all was sent. If not, the connection is cut, so that no caller takes a part for the whole."""
+        try:
+            await response.send(request, self._gateway.settings.read_timeout)
+        except Exception as error:
+            if isinstance(error, TimeoutError):
+                log.warning("a caller has stopped reading its answer, and is dropped")
+            elif not isinstance(error, ConnectionError):
+                log.warning("an answer is cut short: %s", error)
+            if request.transport:
+                request.transport.abort()
+            return False
+        return True
 
     def _caller_of(self, request: web.BaseRequest, route: Route) -> Caller:
         headers, role = request.headers, route.family.role
@@ -129,11 +147,23 @@ class Server:
         return caller
 
 
+async def _answer_to(call: Call, route: Route) -> Answer:
+    if route.family.is_strict and call.request.query_string:
+        _check_parameters(call.request, route)
+    try:
+        response = await route.handler(call)
+    finally:
+        call.seat.hold(0)
+    if response.content_length is not None:
+        call.count_answer(response.content_length)
+    return response
+
+
 async def _not_yet(request: web.Request) -> None:
     """Leaves `Expect: 100-continue` to `Call.body`, so that a caller who is refused sends no body."""
 
 
-def _check_parameters(request: web.Request, route: Route) -> None:
+def _check_parameters(request: web.BaseRequest, route: Route) -> None:
     for name in request.query:
         if name not in route.query:
             raise Refusal(400, f"there is no parameter {name[:100]!r}; {nearest(name, route.query or ['none'])}")
@@ -154,7 +184,7 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal(500, "the gateway failed; its log says why")
 
 
-def _refused(request: web.Request, refusal: Refusal, route: Route | None) -> web.Response:
+def _refused(request: web.Request, refusal: Refusal, route: Route | None) -> Answer:
     headers = {"Retry_After": "1"} if refusal.status in (429, 503) else {}
     headers |= {"WWW_Authenticate": "Bearer"} if refusal.status == 401 else {}
     headers |= {"Inferbus_Id": refusal.request_id} if refusal.request_id else {}

@@ -13,7 +13,6 @@ from inferbus.runtime.loop import collect_garbage_rarely
 from inferbus.runtime.supervisor import say_started
 from inferbus.worker.endpoints import OwnAnswers, serve_endpoints
 from inferbus.worker.run import stop_on_signal
-from inferbus_gateway.call import BodyBudget
 from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.routes import ROUTES
 from inferbus_gateway.server import Server
@@ -21,23 +20,19 @@ from inferbus_gateway.tokens import Tokens
 
 log = logging.getLogger(__name__)
 
-LARGEST_INLINE = 10**6  # what a topic takes by default, less some room for headers
 SPARE_FILES = 1000
 
 
 async def run_gateway(config: Config) -> None:
-    settings, kafka, payloads = config.gateway, config.kafka, config.payloads
+    settings, kafka = config.gateway, config.kafka
     settings.check_is_guarded()
     tokens = Tokens(settings.tokens_file) if settings.tokens_file else None
     _allow_open_files(settings.max_waiting + SPARE_FILES)
-    budget = BodyBudget(
-        settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE),
-        settings.max_pending_bytes,
-    )
     async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
         enter = stack.enter_async_context
         requester = await enter(open_requester(config, "inferbus-gateway", fail_fast=True))
-        gateway = Gateway(config, requester, Probe(await enter(open_client(kafka))))
+        probe = Probe(await enter(open_client(kafka)))
+        gateway = Gateway(config, requester, probe, tokens.count_names if tokens else lambda: 1)
         for work in (
             gateway.directory.keep_looking(),
             gateway.directory.keep_sweeping(),
@@ -47,7 +42,7 @@ async def run_gateway(config: Config) -> None:
         stop = stop_on_signal()
         if settings.http_port is not None:
             await enter(serve_endpoints(OwnAnswers(gateway.directory), settings.http_host, settings.http_port))
-        url = await enter(Server(gateway, ROUTES, budget, tokens).listening())
+        url = await enter(Server(gateway, ROUTES, tokens).listening())
         log.info("the API, the console and health are at %s", url)
         say_started()
         collect_garbage_rarely()

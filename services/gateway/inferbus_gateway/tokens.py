@@ -95,7 +95,15 @@ def tokens_left_in(path: Path, known: dict[bytes, Caller]) -> dict[bytes, Caller
 class Tokens:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._callers = read_tokens(path)
+        self._callers: dict[bytes, Caller] = {}
+        self._name_count = 0
+        self._use(read_tokens(path))
+
+    def count_names(self) -> int:
+        return self._name_count
+
+    def _use(self, callers: dict[bytes, Caller]) -> None:
+        self._callers, self._name_count = callers, len({each.name for each in callers.values()})
 
     def caller_of(self, authorization: str) -> Caller:
         """LLM Engine's clients send their key as the user name of Basic."""
@@ -114,13 +122,14 @@ class Tokens:
             try:
                 callers = await asyncio.to_thread(read_tokens, self._path)
             except ConfigError as error:
-                self._callers = await asyncio.to_thread(tokens_left_in, self._path, self._callers)
+                self._use(await asyncio.to_thread(tokens_left_in, self._path, self._callers))
                 if complaint != (complaint := f"{error}. Tokens that hold until it is mended: {len(self._callers)}"):
                     log.warning("%s", complaint)
                 continue
             if callers != self._callers or complaint:
                 log.info("read the tokens again: %d", len(callers))
-            self._callers, complaint = callers, ""
+            self._use(callers)
+            complaint = ""
 
 
 def _digest(token: str) -> bytes:

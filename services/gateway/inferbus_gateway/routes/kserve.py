@@ -1,13 +1,12 @@
 """KServe's V1 protocol, and the Open Inference Protocol that Triton and MLServer speak."""
 
 from importlib.metadata import version
-from typing import TYPE_CHECKING
-
-from aiohttp import web
+from typing import TYPE_CHECKING, Any
 
 from inferbus.payload import media
 from inferbus.protocols.v2.rest import HEADER_LENGTH
-from inferbus_gateway.call import Call, answer
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.openai import as_model, name_of
@@ -27,10 +26,10 @@ _V2 = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
 @routes.add(
     "POST", *(f"{path}:{verb}" for verb in ("predict", "explain") for path in _V1), query=SUBMITTING, answers=_REPLY
 )
-async def predict(call: Call) -> web.Response:
+async def predict(call: Call) -> Answer:
     """Call a model in the V1 protocol."""
     indexer = await call.gateway.admit(call.caller, call.path["name"], call.queue)
-    asked = {
+    asked: dict[str, Any] = {
         "method": "explain" if call.request.path.endswith(":explain") else None,
         "version": call.path.get("version"),
     }
@@ -40,7 +39,7 @@ async def predict(call: Call) -> web.Response:
 
 
 @routes.add("POST", *(f"{path}/infer" for path in _V2), query=SUBMITTING, answers=_REPLY)
-async def infer(call: Call) -> web.Response:
+async def infer(call: Call) -> Answer:
     """Call a model in the V2 protocol, with JSON or binary tensors."""
     indexer = await call.gateway.admit(call.caller, call.path["name"], call.queue)
     body, content_type, length = await call.body(), None, call.request.headers.get(HEADER_LENGTH)
@@ -51,12 +50,14 @@ async def infer(call: Call) -> web.Response:
         takes_protobuf = _takes_protobuf(call, indexer)
         body = request.SerializeToString() if takes_protobuf else codec.request_to_json(request)
         content_type = media.PROTOBUF if takes_protobuf else None
-    reply = await reply_to(call, indexer, body, content_type=content_type, version=call.path.get("version"))
+    reply = await reply_to(
+        call, indexer, body, needs_whole=media.is_protobuf, content_type=content_type, version=call.path.get("version")
+    )
     if not media.is_protobuf(reply.content_type):
         return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
     from inferbus.protocols.v2 import binary, codec
 
-    response = codec.parse_response(reply.body)
+    response = codec.parse_response(await reply.whole())
     if length is None or not _wants_binary(request):
         return answer(codec.response_to_json(response), Inferbus_Id=reply.request_id)
     body, size = binary.response_to_binary(response)
@@ -64,7 +65,7 @@ async def infer(call: Call) -> web.Response:
 
 
 @routes.add("GET", _V1[0])
-async def describe_model(call: Call) -> web.Response:
+async def describe_model(call: Call) -> Answer:
     """Describe a name. KServe's clients and OpenAI's share this route, so the answer has the fields of both."""
     call.caller.check(name := name_of(call.path["name"], call))
     await call.gateway.directory.indexer_of(name, call.caller)
@@ -72,7 +73,7 @@ async def describe_model(call: Call) -> web.Response:
 
 
 @routes.add("GET", _V1[1], *(f"{path}/ready" for path in _V2))
-async def model_is_ready(call: Call) -> web.Response:
+async def model_is_ready(call: Call) -> Answer:
     """Ask whether a name takes requests. It does while its model is down, since they wait in Kafka."""
     call.caller.check(call.path["name"])
     indexer = await call.gateway.directory.indexer_of(call.path["name"], call.caller)
@@ -80,14 +81,14 @@ async def model_is_ready(call: Call) -> web.Response:
 
 
 @routes.add("GET", *_V2, *(f"{path}/config" for path in _V2), answers={501: "Only the model's server knows."})
-async def model_metadata(call: Call) -> web.Response:
+async def model_metadata(call: Call) -> Answer:
     """A model's tensors are not known to the gateway."""
     await model_is_ready(call)
     raise Refusal(501, "the gateway reaches models only through topics; ask the model's own server for its metadata")
 
 
 @routes.add("GET", "/v2")
-async def server_metadata(call: Call) -> web.Response:
+async def server_metadata(call: Call) -> Answer:
     """Name the server."""
     return answer({"name": "inferbus", "version": version("inferbus"), "extensions": ["binary_tensor_data"]})
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from aiohttp import web
 from msgspec import Raw
 
 from inferbus.payload import jsontext
-from inferbus_gateway.call import Call, answer
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import reply_to
 from inferbus_gateway.routing import SUBMITTING, Routes
@@ -25,7 +25,7 @@ routes = Routes("OpenAI", "caller", _error)
 
 
 @routes.add("POST", *_NEEDED, query=SUBMITTING, answers={200: "The model's own reply, or with `stream`, its events."})
-async def complete(call: Call) -> web.Response:
+async def complete(call: Call) -> Answer:
     """Call a model as OpenAI's clients do."""
     fields, needed = await call.fields(dict[str, Raw]), _NEEDED[call.request.path]
     # The forwarder fills in the name that its server knows, and gets the answer whole.
@@ -35,13 +35,15 @@ async def complete(call: Call) -> web.Response:
     if not isinstance(model, str) or next((each for each in _NEEDED.values() if each in fields), None) != needed:
         raise Refusal(400, f"give `model`, which is the name of a model or pipeline, and `{needed}`")
     indexer = await call.gateway.admit(call.caller, name_of(model, call), call.queue)
-    reply = await reply_to(call, indexer, jsontext.encode(fields))
-    if not stream or needed == "input":
+    as_events = bool(stream) and needed != "input"
+    reply = await reply_to(call, indexer, jsontext.encode(fields), needs_whole=lambda _: as_events)
+    if not as_events:
         return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
     try:
         chunks = [
             *_chunks(
-                jsontext.loads(reply.body), with_usage=isinstance(options, dict) and bool(options.get("include_usage"))
+                jsontext.loads(await reply.whole()),
+                with_usage=isinstance(options, dict) and bool(options.get("include_usage")),
             )
         ]
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -53,7 +55,7 @@ async def complete(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/v1/models")
-async def list_models(call: Call) -> web.Response:
+async def list_models(call: Call) -> Answer:
     """List the caller's names: all in `models` for KServe, and in `data` those that may be language models."""
     indexers = call.gateway.directory.indexers
     names = sorted(filter(call.caller.may_use, indexers))

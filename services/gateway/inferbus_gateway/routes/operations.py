@@ -8,7 +8,6 @@ from functools import cache
 from typing import Annotated, Any
 
 import msgspec
-from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from inferbus.config import KafkaSettings
@@ -28,7 +27,8 @@ from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus.telemetry.causes import counted
 from inferbus.worker.endpoints import OwnAnswers
-from inferbus_gateway.call import Call, answer
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import whole_result
@@ -56,7 +56,7 @@ class _Traffic(msgspec.Struct, forbid_unknown_fields=True):
 
 
 @routes.add("GET", "/api/status")
-async def status(call: Call) -> web.Response:
+async def status(call: Call) -> Answer:
     """What `inferbus status --json` says of every name."""
     if problem := call.gateway.directory.problem:
         raise Refusal(503, problem)
@@ -64,7 +64,7 @@ async def status(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/api/models/{name}/failures", query=("since",))
-async def failures(call: Call) -> web.Response:
+async def failures(call: Call) -> Answer:
     """Dead letters grouped by their cause, as `inferbus errors --json` lists them."""
     async with _about(call) as name:
         config = call.gateway.directory.config
@@ -74,7 +74,7 @@ async def failures(call: Call) -> web.Response:
 
 
 @routes.add("POST", "/api/models/{name}/failures/examples", query=("since",))
-async def examples(call: Call) -> web.Response:
+async def examples(call: Call) -> Answer:
     """The latest requests that failed with the cause in the body, each with its error."""
     latest: list[Record] = []
     async with _about(call) as name:
@@ -96,7 +96,7 @@ async def examples(call: Call) -> web.Response:
 
 
 @routes.add("POST", "/api/models/{name}/failures/replay", query=("since",))
-async def replay(call: Call) -> web.Response:
+async def replay(call: Call) -> Answer:
     """Replay the requests that failed with the cause in the body, unless they were replayed before."""
     warnings: list[str] = []
     async with _about(call) as name:
@@ -111,7 +111,7 @@ async def replay(call: Call) -> web.Response:
 
 
 @routes.add("POST", "/api/models/{name}/pause")
-async def pause(call: Call) -> web.Response:
+async def pause(call: Call) -> Answer:
     """Pause a name, or its `queue`, with a `reason`."""
     asked, warnings = await call.fields(_Pause), list[str]()
     async with _about(call) as name:
@@ -122,7 +122,7 @@ async def pause(call: Call) -> web.Response:
 
 
 @routes.add("POST", "/api/models/{name}/resume")
-async def resume(call: Call) -> web.Response:
+async def resume(call: Call) -> Answer:
     """Resume a name, or its `queue`."""
     asked, warnings = await call.fields(_Pause), list[str]()
     async with _about(call) as name:
@@ -131,7 +131,7 @@ async def resume(call: Call) -> web.Response:
 
 
 @routes.add("POST", "/api/models/{name}/traffic")
-async def traffic(call: Call) -> web.Response:
+async def traffic(call: Call) -> Answer:
     """Set the variants' `percents`, or `reset` them to the config's."""
     asked, warnings, config = await call.fields(_Traffic), list[str](), call.gateway.directory.config
     async with _about(call) as name:
@@ -142,7 +142,7 @@ async def traffic(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/api/requests/{id}")
-async def search(call: Call) -> web.Response:
+async def search(call: Call) -> Answer:
     """Find a request among all names, with its result."""
     found = []
     for ref, state in await call.gateway.search(call.caller, call.path["id"]):
@@ -155,7 +155,7 @@ async def search(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/api/fleets")
-async def fleets(call: Call) -> web.Response:
+async def fleets(call: Call) -> Answer:
     """The reloader's fleets and their replicas."""
     known = await in_time(_read_fleets(call.gateway.admin, call.gateway.directory.config.kafka))
     return answer(
@@ -164,7 +164,7 @@ async def fleets(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/metrics")
-async def metrics(call: Call) -> web.Response:
+async def metrics(call: Call) -> Answer:
     """Metrics, for Prometheus. `gateway.http_port` serves them with no token."""
     return answer(await OwnAnswers(call.gateway.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
 

@@ -2,10 +2,9 @@
 
 from importlib.resources import files
 
-from aiohttp import web
-
 from inferbus.payload import media
-from inferbus_gateway.call import Call, answer
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routing import Routes, openapi
 
@@ -17,7 +16,7 @@ _POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancest
 
 
 @routes.add("GET", "/", "/console/{file}")
-async def console(call: Call) -> web.Response:
+async def console(call: Call) -> Answer:
     """The console. It holds no data until it is given an operator's token."""
     if not (file := _FILES.get(call.path.get("file", "index.html"))):
         raise Refusal(404, "the console has no such file")
@@ -26,7 +25,7 @@ async def console(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/openapi.json")
-async def document(call: Call) -> web.Response:
+async def document(call: Call) -> Answer:
     """This document."""
     from inferbus_gateway.routes import ROUTES
 
@@ -34,13 +33,13 @@ async def document(call: Call) -> web.Response:
 
 
 @routes.add("GET", "/healthz", "/v2/health/live")
-async def is_alive(call: Call) -> web.Response:
+async def is_alive(call: Call) -> Answer:
     """Answers while the process runs."""
     return answer({"live": True}) if "v2" in call.request.path else answer(b"ok\n", 200, media.TEXT)
 
 
 @routes.add("GET", "/readyz", "/v2/health/ready", answers={200: "It is ready.", 503: "It is not."})
-async def is_ready(call: Call) -> web.Response:
+async def is_ready(call: Call) -> Answer:
     """Whether Kafka answers, and the index has been rebuilt."""
     problem = call.gateway.directory.why_not_ready()
     if "v2" in call.request.path:

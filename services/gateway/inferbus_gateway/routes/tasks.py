@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from aiohttp import web
 from msgspec import Raw
 
 from inferbus.payload import jsontext
-from inferbus_gateway.call import Call, answer
+from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.call import Call
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import OUTCOME, not_found, whole_result
 from inferbus_gateway.routing import SUBMITTING, Routes
@@ -17,7 +17,7 @@ _ONLY_IN_DIALECT = "callback_url", "callback_auth", "cloudpickle"
 
 
 @routes.add("POST", "/v1/async-tasks", query=("model_endpoint_id", *SUBMITTING), answers={200: "It has `task_id`."})
-async def create(call: Call) -> web.Response:
+async def create(call: Call) -> Answer:
     """Submit a task, whose `args` are for the model."""
     if not (name := call.text("model_endpoint_id")):
         raise Refusal(422, "give the model's name as ?model_endpoint_id=NAME")
@@ -36,7 +36,7 @@ async def create(call: Call) -> web.Response:
     "/v1/async-tasks/{id}",
     answers={200: "PENDING, STARTED, SUCCESS or FAILURE.", 404: "It is unknown, or has expired."},
 )
-async def get(call: Call) -> web.Response:
+async def get(call: Call) -> Answer:
     """Get a task."""
     if not (found := await call.gateway.search(call.caller, call.path["id"])):
         raise not_found("unknown")

@@ -1,0 +1,55 @@
+"""Makes a route's answer, and writes it to a caller who keeps reading."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiohttp import web
+
+from inferbus.payload import jsontext, media
+
+SLICE = 2**18  # the most that is handed to a connection at once
+_GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+
+Pieces = AsyncIterator[bytes]
+
+
+class Answer(web.StreamResponse):
+    """A response whose body is in memory, or comes in pieces."""
+
+    def __init__(self, body: bytes | Pieces, status: int, headers: dict[str, str]) -> None:
+        super().__init__(status=status, headers=headers)
+        self._source = body
+        if isinstance(body, bytes):
+            self.content_length = len(body)
+
+    async def send(self, request: web.BaseRequest, patience: float) -> None:
+        """Returns once the kernel has all of it. Raises TimeoutError if the caller stops reading for that long."""
+        source, self._source = self._source, b""  # an idle connection keeps its last response
+        if request.transport:
+            request.transport.set_write_buffer_limits(0)
+        writer = await self.prepare(request)
+        if not isinstance(source, bytes):
+            async for piece in source:
+                await self._write_slices(request, piece, patience)
+            source = b""
+        elif len(source) > SLICE:
+            await self._write_slices(request, source, patience)
+            source = b""
+        async with asyncio.timeout(patience):
+            await self.write_eof(source)
+            if writer:
+                await writer.drain()
+
+    async def _write_slices(self, request: web.BaseRequest, piece: bytes, patience: float) -> None:
+        for at in range(0, len(piece), SLICE):
+            async with asyncio.timeout(patience):
+                await self.write(piece[at : at + SLICE])
+                await request.writer.drain()
+
+
+def answer(body: Any, status: int = 200, content_type: str = media.JSON, **headers: str) -> Answer:
+    """Bytes and pieces are sent as they are, and anything else as JSON."""
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    source = body if isinstance(body, bytes | AsyncIterator) else jsontext.encode(body)
+    return Answer(source, status, {"Content-Type": content_type, **_GUARDS, **named})
