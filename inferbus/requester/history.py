@@ -95,6 +95,7 @@ def has_started(entries: list[Entry]) -> bool:
 def time_in(request_id: str) -> int | None:
     """Returns when the id was made, if it is a version 7 UUID, as the ids that inferbus makes are."""
     with suppress(ValueError):
-        if (parsed := uuid.UUID(request_id)).version == 7:
+        # An Idempotency-Key's id is 32 hex digits with no dashes, and one in 64 of those would parse as such a UUID.
+        if "-" in request_id and (parsed := uuid.UUID(request_id)).version == 7:
             return parsed.int >> 80
     return None

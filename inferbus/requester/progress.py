@@ -96,7 +96,7 @@ class Progress:
         async with self._searching, open_reader(self._admin, self._kafka, *{at.topic for at in backlog}) as reader:
             firsts = await reader.first_offsets()
             starts = {at: max(offsets.start, firsts[at]) for at, offsets in backlog.items()}
-            records = await records_with(request_id, reader, starts, {at: each.stop for at, each in backlog.items()})
+            records = await records_with({request_id}, reader, starts, {at: each.stop for at, each in backlog.items()})
         # One that is finished by now counts too, since its next record may lie beyond the ends that were read.
         return [entry_of(record, "request") for record in records]
 

@@ -1,6 +1,6 @@
 """A request record from Python values, and a Result from a result record."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypedDict
 
 import msgspec
@@ -13,6 +13,8 @@ from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import Result
+
+MOST_SOUGHT = 32  # with more ids, taking a batch apart costs less than searching it for each
 
 _RESULT = msgspec.json.Decoder(Result)
 
@@ -51,6 +53,10 @@ def as_spelled(request_id: str) -> str:
 def may_hold(batch: bytes, request_id: str) -> bool:
     """Says whether a batch may have a record with that id in a header. A backslash may stand for any byte."""
     return "\\" in request_id or request_id.encode() in batch
+
+
+def may_hold_any(batch: bytes, ids: Collection[str]) -> bool:
+    return len(ids) > MOST_SOUGHT or any(may_hold(batch, each) for each in ids)
 
 
 def headers_of(options: RequestOptions) -> h.HeaderList:

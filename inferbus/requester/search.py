@@ -1,5 +1,6 @@
 """Finds an id's records by reading topics from their newest record back, since Kafka has no index by id."""
 
+import asyncio
 from collections.abc import Collection, Mapping
 
 from inferbus.config import KafkaSettings
@@ -11,7 +12,7 @@ from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, TopicPartition
 from inferbus.kafka.topics import existing_partitions
 from inferbus.requester.history import CLOCK_SKEW_MS, Entry, Kind, entry_of
-from inferbus.requester.records import id_of, may_hold
+from inferbus.requester.records import id_of, may_hold_any
 from inferbus.runtime.clock import epoch_ms
 
 FIRST_STEP, GROWTH = 4000, 8  # in records of each partition
@@ -49,7 +50,7 @@ class Search:
         ends = await self._probe.high_watermarks(self._ends)
         if topics := {at.topic for at, end in ends.items() if end > self._ends[at]}:
             async with open_reader(self._admin, self._kafka, *topics) as reader:
-                self._note(await records_with(request_id, reader, self._ends, ends))
+                self._note(await records_with({request_id}, reader, self._ends, ends))
         self._ends = ends
         return list(self._entries)
 
@@ -62,7 +63,7 @@ class Search:
             unread, oldest, step = ends, await reader.offsets_at(self._oldest_ms), FIRST_STEP
             while any(unread[at] > oldest[at] for at in unread):
                 starts = {at: max(oldest[at], end - step) for at, end in unread.items()}
-                if self._note(await records_with(request_id, reader, starts, unread)):
+                if self._note(await records_with({request_id}, reader, starts, unread)):
                     oldest = await reader.offsets_at(self._oldest_ms)
                 unread, step = starts, step * GROWTH
         self._ends |= ends
@@ -76,10 +77,13 @@ class Search:
         return bool(records)
 
 
-async def records_with(request_id: str, reader: Reader, starts: Offsets, ends: Offsets) -> list[Record]:
-    """Returns the records between those offsets that have the id. Other batches are not taken apart."""
-    sieve = SIEVE.set(lambda batch: may_hold(batch, request_id))
+async def records_with(ids: Collection[str], reader: Reader, starts: Offsets, ends: Offsets) -> list[Record]:
+    """Returns the records between those offsets that have one of the ids. Other batches are not taken apart."""
+    sieve, found = SIEVE.set(lambda batch: may_hold_any(batch, ids)), list[Record]()
     try:
-        return [each async for some in reader.between(starts, ends) for each in some if id_of(each) == request_id]
+        async for records in reader.between(starts, ends):
+            found += [record for record in records if id_of(record) in ids]
+            await asyncio.sleep(0)  # records that have been fetched already come with no pause for other tasks
+        return found
     finally:
         SIEVE.reset(sieve)

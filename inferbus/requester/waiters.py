@@ -6,9 +6,7 @@ from contextlib import contextmanager
 
 from inferbus.kafka.batches import SIEVE
 from inferbus.kafka.records import Record
-from inferbus.requester.records import id_of, may_hold
-
-MOST_SOUGHT = 32  # with more ids, taking a batch apart costs less than searching it for each
+from inferbus.requester.records import id_of, may_hold_any
 
 
 class Waiters:
@@ -46,13 +44,10 @@ class Waiters:
 
     async def follow(self, results: AsyncIterator[list[Record]]) -> None:
         """Hears those results until reading them fails, which fails every wait."""
-        SIEVE.set(self._may_be_awaited)
+        SIEVE.set(lambda batch: may_hold_any(batch, self._waiting))
         try:
             async for records in results:
                 for record in records:
                     self.hear(id_of(record), record)
         except Exception as error:
             self.fail_all(error)
-
-    def _may_be_awaited(self, batch: bytes) -> bool:
-        return len(self._waiting) > MOST_SOUGHT or any(may_hold(batch, each) for each in self._waiting)

@@ -11,8 +11,9 @@ def configure(bus, **config):
     (bus.folder / "inferbus.yaml").write_text(json.dumps(config))
 
 
-def start_gateway(bus, *flags, token=None):
-    gateway = bus.start("gateway", "--port=0", *flags)
+def start_gateway(bus, *flags, token=None, command=None):
+    arguments = "gateway", "--port=0", *flags
+    gateway = bus.launch([*command, *arguments]) if command else bus.start(*arguments)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     gateway.http = httpx.Client(base_url=gateway.url, headers=headers, timeout=90, trust_env=False)
     return gateway.wait_ready()

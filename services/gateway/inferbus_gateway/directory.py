@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
+from functools import partial
 from time import monotonic
 
 from inferbus.config import Config
@@ -34,15 +36,19 @@ class Directory:
         self.indexers: dict[str, Indexer] = {}
         self.problem: str | None = None
         self._admin, self._probe, self._index = admin, probe, Index()
-        self._topics: set[str] = set()
+        self._turn = asyncio.Lock()
+        self._topics: set[str] = set()  # as they were last listed
+        self._names, self._sure = set[str](), set[str]()
+        self._seen: set[str] = set()  # as they were when all names were last looked at
         self._layouts_due = 0.0
-        self._looking = SingleFlight(self._look)
+        self._listing, self._looking = SingleFlight(self._list), SingleFlight(self._look)
+        self._looking_at: dict[str, SingleFlight[None]] = {}  # by name
         self._awaited: list[Indexer] | None = None  # those that were there at the start
 
     async def indexer_of(self, name: str, caller: Caller, queue: str | None = None) -> Indexer:
-        """Looks at the cluster again before it says that there is no such name or queue."""
+        """Looks at the cluster again, for this name alone, before it says that there is no such name or queue."""
         if not ((indexer := self.indexers.get(name)) and (queue is None or queue in indexer.topics.queues)):
-            await self.look()
+            await in_time(self._look_for(name))
         if not (indexer := self.indexers.get(name)):
             if is_name(name) and self.config.knows(name):
                 raise Refusal(
@@ -62,8 +68,8 @@ class Directory:
         """A name that comes later, or whose topics cannot be read, takes no replica out of service."""
         if self._awaited is None:
             return self.problem or "it has not yet looked at the cluster"
-        self._awaited = [indexer for indexer in self._awaited if not (indexer.is_whole or indexer.problem)]
-        return self.problem or next((f"it is still reading the topics of {each.name}" for each in self._awaited), None)
+        self._awaited = [indexer for indexer in self._awaited if not (indexer.is_following or indexer.problem)]
+        return self.problem or next((f"it has yet to open the topics of {each.name}" for each in self._awaited), None)
 
     async def refresh_gauges(self) -> None:
         """Does nothing, since the gauges are read from the indexers when they are scraped."""
@@ -82,11 +88,12 @@ class Directory:
         while True:
             await asyncio.sleep(0.25 if self._index.sweep() else 60)
 
-    async def _look(self) -> None:
+    @contextmanager
+    def _noting_problems(self) -> Iterator[None]:
         try:
-            async with asyncio.timeout(PATIENCE):
-                topics = set(await self._admin.list_topics())
-            await self._update(topics)
+            yield
+        except Refusal:
+            raise
         except (KafkaError, InferbusError, TimeoutError) as error:
             silent = f"Kafka at {self.config.kafka.servers} does not answer"
             problem = explain(error) if isinstance(error, KafkaError) else str(error) or silent
@@ -94,36 +101,62 @@ class Directory:
                 log.warning("%s", problem)
             self.problem = problem
             raise Refusal(503, problem) from None
-        self.problem = None
+
+    async def _list(self) -> None:
+        with self._noting_problems():
+            async with asyncio.timeout(PATIENCE):
+                self._topics = set(await self._admin.list_topics())
+        self._names, self._sure = self._names_in_topics()
+
+    async def _look(self) -> None:
+        await self._listing.next()
+        topics, is_due = self._topics, monotonic() >= self._layouts_due
+        news, names = topics - self._seen, self._names
+        for name in sorted(names):
+            stem = self.config.topics(name).stem
+            # A service makes its topics a moment before it says what they are.
+            if is_due or not self.config.knows(name) or any(topic.startswith(stem) for topic in news):
+                await self._read_layout(name)
+            self._update(name, name in self._sure)
+        for name in self.indexers.keys() - names:
+            self._update(name, is_sure=True)
+        self._seen, self.problem = topics, None
+        self._looking_at = {name: each for name, each in self._looking_at.items() if name in names}
+        if is_due or news:
+            self._layouts_due = monotonic() + (LOOK_INTERVAL if news else LAYOUT_INTERVAL)
         if self._awaited is None:
             self._awaited = list(self.indexers.values())
 
-    async def _update(self, topics: set[str]) -> None:
-        configured, news = {*self.config.models, *self.config.pipelines}, topics - self._topics
+    async def _look_for(self, name: str) -> None:
+        await self._listing.next()
+        if name in self._names:
+            await self._read_layout(name)
+            self._update(name, name in self._sure)
+
+    def _names_in_topics(self) -> tuple[set[str], set[str]]:
+        """Returns the names that may be served, and those among them whose topics show that they are."""
+        config, topics = self.config, self._topics
         # Only a service creates a dead-letter topic. A batch job's own forwarder serves nobody else.
-        sure = {name for name in names_among(self.config, topics, "dead-letter") if ".batch." not in name}
-        sure &= names_among(self.config, topics, "requests")
-        is_due = monotonic() >= self._layouts_due
-        for name in sorted(filter(is_name, configured | sure | names_among(self.config, topics, "control"))):
-            stem = self.config.topics(name).stem
-            # A service makes its topics a moment before it says what they are.
-            has_news = is_due or not self.config.knows(name) or any(topic.startswith(stem) for topic in news)
-            if name not in configured and has_news:
-                self.config = self.config.knowing(name, (await read_control(self._admin, self.config, name)).layout)
-            own = self.config.topics(name)
-            is_there = name in configured or (own.requests in topics and (name in sure or self.config.knows(name)))
-            if is_there and own.dialect in DIALECTS:
-                if name not in self.indexers:
-                    self.indexers[name] = Indexer(name, self.config, self._admin, self._probe, self._index)
-                self.indexers[name].follow(own, topics)
-            elif gone := self.indexers.pop(name, None):
-                gone.stop()
-        for name in [
-            name
-            for name, indexer in self.indexers.items()
-            if name not in configured and indexer.topics.requests not in topics
-        ]:
-            self.indexers.pop(name).stop()
-        self._topics = topics
-        if is_due or news:
-            self._layouts_due = monotonic() + (LOOK_INTERVAL if news else LAYOUT_INTERVAL)
+        sure = {name for name in names_among(config, topics, "dead-letter") if ".batch." not in name}
+        sure &= names_among(config, topics, "requests")
+        names = {*config.models, *config.pipelines, *sure, *names_among(config, topics, "control")}
+        return set(filter(is_name, names)), sure
+
+    async def _read_layout(self, name: str) -> None:
+        if not self.config.first_step(name):
+            await self._looking_at.setdefault(name, SingleFlight(partial(self._read_control, name))).next()
+
+    async def _read_control(self, name: str) -> None:
+        with self._noting_problems():
+            state = await read_control(self._admin, self.config, name)
+        self.config = self.config.knowing(name, state.layout)
+
+    def _update(self, name: str, is_sure: bool) -> None:
+        config, own = self.config, self.config.topics(name)
+        is_found = own.requests in self._topics and (is_sure or config.knows(name))
+        if (config.first_step(name) or is_found) and own.dialect in DIALECTS:
+            if name not in self.indexers:
+                self.indexers[name] = Indexer(name, config, self._admin, self._probe, self._index, self._turn)
+            self.indexers[name].follow(own, self._topics)
+        elif gone := self.indexers.pop(name, None):
+            gone.stop()

@@ -40,7 +40,7 @@ class RequestRef(NamedTuple):
 
     indexer: Indexer
     id: str
-    is_new: bool = False  # this call has sent it, under an id that no other request has
+    is_new: bool = False  # this call has sent it, under an id of its own, and its result cannot be missed
 
 
 class Gateway:
@@ -90,12 +90,13 @@ class Gateway:
         if key:
             await self._submit_once(indexer, request_id, message, options.get("queue"), may_send)
             return RequestRef(indexer, request_id)
+        was_following = indexer.is_following
         try:
             await self._send(indexer, message, options.get("queue"), KAFKA_PATIENCE)
         except asyncio.CancelledError:  # its caller has hung up, and the broker may have it all the same
             self.abandon(RequestRef(indexer, request_id))
             raise
-        return RequestRef(indexer, request_id, is_new=True)
+        return RequestRef(indexer, request_id, is_new=was_following)
 
     async def find(self, caller: Caller, name: str, request_id: str) -> RequestRef:
         if not caller.operator:
@@ -121,7 +122,7 @@ class Gateway:
 
     async def state(self, caller: Caller, ref: RequestRef) -> State:
         """A request that was sent under another token's name is `unknown`."""
-        state = await in_time(ref.indexer.lookup.state(ref.id, ref.indexer))
+        state = await in_time(ref.indexer.lookup.state(ref.id, ref.indexer), ref.indexer.patience)
         is_own = any(entry.owner == caller.name.encode() for entry in state.entries)
         return state if caller.operator or is_own or (state.status == "expired" and not state.entries) else UNKNOWN
 
@@ -199,9 +200,9 @@ class Gateway:
                 del self._submitting[request_id]
 
         while earlier := self._submitting.get(request_id):
-            await in_time(asyncio.wait([earlier]))
+            await in_time(asyncio.wait([earlier]), indexer.patience)
         task = self._submitting[request_id] = in_background(submit())
-        await in_time(asyncio.shield(task))
+        await in_time(asyncio.shield(task), indexer.patience)
 
 
 def _take(seat: Claim) -> bool:

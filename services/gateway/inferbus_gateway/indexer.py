@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
+from math import inf
 from time import monotonic
 
 from inferbus.config import Config, Topics
@@ -19,30 +20,32 @@ from inferbus.requester.lookup import Lookup
 from inferbus.requester.records import id_of
 from inferbus.requester.waiters import Waiters
 from inferbus.runtime.loop import first_of
-from inferbus.runtime.waits import tries
+from inferbus.runtime.waits import tries, until
 from inferbus.telemetry.metrics import WAITING
+from inferbus_gateway.backfill import Backfill
 from inferbus_gateway.index import Index, Row
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import SingleFlight
+from inferbus_gateway.shared import KAFKA_PATIENCE, SingleFlight
 
 log = logging.getLogger(__name__)
 
 PATIENCE = 3.0  # for the index to catch up
+SEARCH_PATIENCE = 25.0  # for an id to be sought among records that are not indexed yet
 CHECK_INTERVAL = 1.0
 
 
 class Indexer:
     """The name's `History`.
 
-    New records are read as they come, while a second reader goes through those that were there at the start.
+    New records are read as they come. Those that were there before are left to its `Backfill`.
     """
 
     has_requests = True
 
-    def __init__(self, name: str, config: Config, admin: Admin, probe: Probe, index: Index) -> None:
+    def __init__(self, name: str, config: Config, admin: Admin, probe: Probe, index: Index, turn: asyncio.Lock) -> None:
+        """`turn` lets one name at a time index its older records, unless callers need them."""
         self.name = name
         self.topics: Topics = config.topics(name)
-        self.is_whole = False  # the index has all that was there at the start
         self.problem: str | None = None
         self.lags: dict[str, int] = {}  # by queue, if there is a limit
         self.waiters = Waiters()
@@ -50,23 +53,41 @@ class Indexer:
         self._config, self._admin, self._probe, self._index = config, admin, probe, index
         self._kinds: dict[str, Kind] = {}  # of each topic's records
         self._reader: Reader | None = None
-        self._starts: Offsets = {}  # of the new records
+        self._turn, self._backfill = turn, Backfill(admin, config.kafka, self._index_records)
+        self._positions: dict[TopicPartition, int] = {}  # of the next records, from which a new reader goes on
+        self._followed: set[str] = set()  # the topics whose older records have been handed to the backfill
         self._ends: Offsets = {}
         self._requests_read = SingleFlight(lambda: self._catch_up("request"))
         self._results_read = SingleFlight(lambda: self._catch_up("result"))
         self._task: asyncio.Task[None] | None = None
         WAITING.labels(name).set_function(lambda: self.waiters.count)
 
+    @property
+    def is_following(self) -> bool:
+        """Says whether every record that is written from now on will be read as it comes."""
+        return self.topics.results in self._followed
+
+    @property
+    def patience(self) -> float:
+        """Returns how long a look-up may take."""
+        return KAFKA_PATIENCE + (0 if self._is_whole else SEARCH_PATIENCE)
+
+    @property
+    def _is_whole(self) -> bool:
+        return self._kinds.keys() <= self._followed and self._backfill.is_done
+
     def follow(self, topics: Topics, existing: set[str]) -> None:
         """Starts to read those topics, unless it does already."""
         kinds = {topic: kind for topic, kind in kinds_of(topics).items() if kind != "started" or topic in existing}
         if topics != self.topics:
             self.topics, self.lookup = topics, Lookup(self._admin, self._probe, self._config, topics)
-        deleted = kinds.keys() - existing if self.is_whole else set()
+        deleted = (kinds.keys() - existing) if self._reader else set()
         if deleted or kinds != self._kinds:
             self.stop()
-            self._index.forget(deleted | (kinds.keys() - self._kinds.keys()))
-            self._kinds, self.is_whole, self._reader = kinds, False, None
+            unwanted = self._kinds.keys() - kinds.keys()
+            self._forget(deleted | unwanted | (kinds.keys() - self._kinds.keys()))
+            self._followed -= unwanted
+            self._kinds, self._reader = kinds, None
             self._task = asyncio.create_task(self._keep_reading())
 
     def stop(self) -> None:
@@ -78,8 +99,9 @@ class Indexer:
 
     async def find(self, request_id: str, sent_ms: int | None = None) -> list[Entry]:
         """Nothing means that the topics had no such request when this was called, whichever replica wrote to them."""
-        entries = self.known(request_id)
-        if entries and not self.problem and (self.is_whole or any(map(self._is_new, entries))):
+        if not self._is_whole:
+            await self._search_for(request_id, sent_ms)
+        if (entries := self.known(request_id)) and not self.problem:
             return entries
         await self._requests_read.next()
         return self.known(request_id)
@@ -88,16 +110,22 @@ class Indexer:
         await self._results_read.next()
         return self.known(request_id)
 
-    def _is_new(self, entry: Entry) -> bool:
-        """Says whether the record came after the start, so that nothing newer can be missing from the index."""
-        topic, partition, offset = entry.position
-        return offset >= self._starts.get(TopicPartition(topic, partition), 0)
+    async def _search_for(self, request_id: str, sent_ms: int | None) -> None:
+        """Has the index hold the id's older records, ahead of all the others."""
+        try:
+            async with asyncio.timeout(SEARCH_PATIENCE):
+                await until(lambda: self.problem or self._kinds.keys() <= self._followed, inf)
+                if self.problem:
+                    raise Refusal(503, self.problem)
+                await self._backfill.cover(request_id, sent_ms)
+        except TimeoutError:
+            raise Refusal(503, f"the gateway is still reading the topics of {self.name}; try again soon") from None
 
     async def _catch_up(self, kind: Kind) -> None:
         """Waits for the index to have all records of that kind, even those behind an open transaction."""
         ends: Offsets = {}
         async for _ in tries(PATIENCE, pause=0.002):
-            if (reader := self._reader) and self.is_whole:
+            if reader := self._reader:
                 partitions = [at for at in reader.partitions if self._kinds[at.topic] == kind]
                 ends = ends or await self._probe.high_watermarks(partitions)
                 if all(position >= ends.get(at, 0) for at, position in (await reader.positions()).items()):
@@ -115,31 +143,33 @@ class Indexer:
                 problem = f"cannot read the topics of {self.name}: {cause}"
                 if problem != self.problem:
                     log.warning("%s; trying again until it works", problem)
-                self.problem, self._reader, self.is_whole = problem, None, False
+                self.problem, self._reader = problem, None
             await asyncio.sleep(CHECK_INTERVAL)
 
     async def _read(self) -> None:
         admin, kafka = self._admin, self._config.kafka
         await ensure_topics(admin, kafka, self._kinds)
         async with open_reader(admin, kafka, *self._kinds) as reader, asyncio.TaskGroup() as tasks:
-            firsts, ends = await reader.first_offsets(), await reader.end_offsets()
             self._note_ends(await self._probe.high_watermarks(reader.partitions))
-            self._starts = ends
-            tasks.create_task(self._read_old(firsts, ends))
+            firsts, ends = await reader.first_offsets(), await reader.end_offsets()
+            unseen = {at: first for at, first in firsts.items() if at.topic not in self._followed}
+            self._backfill.add(unseen, ends)
+            self._positions |= {at: ends[at] for at in unseen}
+            self._followed |= self._kinds.keys()
+            tasks.create_task(self._read_old())
             tasks.create_task(self._keep_count(reader))
-            async for records in reader.follow(ends):
-                self._reader = reader
+            starts = {at: max(first, self._positions.get(at, 0)) for at, first in firsts.items()}
+            async for records in reader.follow(starts):
                 self._take(records)
+                self._reader, self.problem = reader, None
 
-    async def _read_old(self, firsts: Offsets, ends: Offsets) -> None:
-        began = monotonic()
-        async with open_reader(self._admin, self._config.kafka, *self._kinds) as reader:
-            async for records in reader.between(firsts, ends):
-                self._take(records)
-                await asyncio.sleep(0)
-        self.is_whole, self.problem = True, None
-        count = sum(ends[at] - first for at, first in firsts.items())
-        log.info("serving %s, whose %s records were indexed in %.1fs", self.name, f"{count:,}", monotonic() - began)
+    async def _read_old(self) -> None:
+        if count := self._backfill.count:
+            await until(lambda: self._backfill.is_urgent or not self._turn.locked(), inf, pause=0.1)
+            async with nullcontext() if self._turn.locked() else self._turn:
+                began = monotonic()
+                await self._backfill.read_all()
+            log.info("indexed %s older records of %s in %.1fs", f"{count:,}", self.name, monotonic() - began)
 
     async def _keep_count(self, reader: Reader) -> None:
         """Of what Kafka has deleted, and of what waits in each queue."""
@@ -162,16 +192,28 @@ class Indexer:
     def _note_ends(self, ends: Offsets) -> None:
         before, self._ends = self._ends, ends
         if shrunk := {at.topic for at, end in ends.items() if end < before.get(at, 0)}:
-            self._index.forget(shrunk)
+            self._forget(shrunk)
             raise InferbusError(f"{min(shrunk)} has been made anew")
 
+    def _forget(self, topics: set[str]) -> None:
+        """Forgets topics that are no longer wanted, or that have been made anew and are read from their start."""
+        self._index.forget(topics)
+        self._backfill.forget(topics)
+        self._positions = {at: offset for at, offset in self._positions.items() if at.topic not in topics}
+
     def _take(self, records: list[Record]) -> None:
+        self._index_records(records)
+        for record in records:
+            if self._kinds[record.topic] == "result":
+                self.waiters.hear(id_of(record), record)
+        lasts = {(record.topic, record.partition): record.offset for record in records}
+        self._positions |= {TopicPartition(*at): offset + 1 for at, offset in lasts.items()}
+
+    def _index_records(self, records: list[Record]) -> None:
         rows: list[Row] = []
         for record in records:
-            request_id, kind = id_of(record), self._kinds[record.topic]
-            if kind == "result":
-                self.waiters.hear(request_id, record)
-            place = self._index.number_of(record.topic, record.partition)
-            rows.append((request_id, place, record.offset, record.timestamp, kind, *marks_in(dict(record.headers))))
+            if kind := self._kinds.get(record.topic):  # a search may end after its topic has been given up
+                place, marks = self._index.number_of(record.topic, record.partition), marks_in(dict(record.headers))
+                rows.append((id_of(record), place, record.offset, record.timestamp, kind, *marks))
         if rows:
             self._index.add(rows)

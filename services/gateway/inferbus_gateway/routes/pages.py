@@ -40,7 +40,7 @@ async def is_alive(call: Call) -> Answer:
 
 @routes.add("GET", "/readyz", "/v2/health/ready", answers={200: "It is ready.", 503: "It is not."})
 async def is_ready(call: Call) -> Answer:
-    """Whether Kafka answers, and the index has been rebuilt."""
+    """Whether Kafka answers, and new results are being read."""
     problem = call.gateway.directory.why_not_ready()
     if "v2" in call.request.path:
         return answer({"ready": not problem}, 503 if problem else 200)
