@@ -1,4 +1,4 @@
-"""Batch jobs beside the last release and the real seldon-batch-processor: `make bench-batch`.
+"""Batch jobs beside the first release and the real seldon-batch-processor: `make bench-batch`.
 
 Times are of the whole command, start-up included, on a broker that is already running.
 """
@@ -18,7 +18,7 @@ import psutil
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.rig import INFERBUS, Rig, median_and_spread, print_table, released, run_parts, tools_of
+from benchmarks.rig import FIRST_RELEASE, INFERBUS, Rig, median_and_spread, print_table, released, run_parts, tools_of
 from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
@@ -133,7 +133,7 @@ class Tables:
 
 
 def beside_release(rig: Rig, runs: int) -> None:
-    release = released(extra="parquet")
+    release = released(FIRST_RELEASE, "parquet")
     tables, rows = Tables(rig), []
     for form in ("parquet", "csv"):
         source = tables.write(form, MILLION)

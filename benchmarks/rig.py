@@ -28,7 +28,7 @@ from inferbus.runtime.processes import Child, Children, free_port, is_listening
 
 REQUEST = json.dumps({"instances": [[round(n * 0.37, 2) for n in range(16)]]}).encode()
 INFERBUS = sys.executable, "-m", "inferbus"
-RELEASE = "a10d78b"
+FIRST_RELEASE, LAST_RELEASE = "e6bc5e2", "a10d78b"
 
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr emerg;
@@ -214,9 +214,9 @@ def tools_of(server: str) -> Path:
     return Path(subprocess.check_output([sys.executable, "-c", script], text=True).strip())
 
 
-def released(extra: str | None = None) -> tuple[str, ...]:
+def released(commit: str, extra: str | None = None) -> tuple[str, ...]:
     """The `inferbus` command of a release. It is isolated, or it would import this checkout."""
-    script = f"from tests.support.environments import released; print(released({RELEASE!r}, {extra!r})[0])"
+    script = f"from tests.support.environments import released; print(released({commit!r}, {extra!r})[0])"
     return subprocess.check_output([sys.executable, "-c", script], text=True).strip(), "-I", "-m", "inferbus"
 
 

@@ -10,7 +10,7 @@ import redis
 from celery import Celery
 
 from benchmarks.forwarder.report import Score, compare, ratios
-from benchmarks.rig import INFERBUS, REQUEST, Command, Rig, Run, measure, released, wait_until
+from benchmarks.rig import INFERBUS, LAST_RELEASE, REQUEST, Command, Rig, Run, measure, released, wait_until
 from inferbus.runtime.processes import free_port, is_listening
 
 EXACTLY_ONCE = "--delivery=exactly-once"
@@ -64,7 +64,7 @@ def merged(rig: Rig, runs: int) -> list[Score]:
 
 
 def last_release(rig: Rig, runs: int) -> list[Score]:
-    programs, scores = {"inferbus": INFERBUS, "the last release": released()}, []
+    programs, scores = {"inferbus": INFERBUS, "the last release": released(LAST_RELEASE)}, []
     for size, flags, requests in ((1, ("--concurrency=64",), 30_000), (64, MERGED, 300_000)):
         topic, url = rig.backlog(requests * 16 // 10), rig.instant_model(rows=size)
         rig.meter(rig.forwarder(topic, url, *flags), requests)  # lets the broker's JIT warm up
