@@ -58,13 +58,17 @@ def test_a_token_that_takes_all_it_can_leaves_the_others_their_share_and_still_g
         stub.release()
     assert [each.result().status_code for each in waiting] == [200] * 3 and not stub.times_called("refused")
 
-    head = f"POST {SUBMIT} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {BUSY}\r\nContent-Length: 39000\r\n\r\n"
-    with connect(gateway, head + " " * 38_000):
-        wait_for_status(
-            lambda: gateway.http.post(SUBMIT, headers={"Authorization": f"Bearer {BUSY}"}, content="1"), 429
-        )
-        assert ask(QUIET, "x" * 9000).json()["status"] == "ok"
+    # A call on a model server's route holds its body while it waits.
+    stub.hold("large")
+    with ThreadPoolExecutor(1) as pool:
+        headers, body = {"Authorization": f"Bearer {BUSY}"}, json.dumps(rows("large")).ljust(41_000)
+        large = pool.submit(gateway.http.post, "/v1/models/m:predict", content=body, headers=headers)
+        wait_for(lambda: stub.times_called("large"))
+        assert "as many bodies and answers" in ask(BUSY, 1, "").text
+        assert ask(QUIET, "x" * 9000, "").status_code == 202
         assert poll(done["id"]).json() == done
+        stub.release()
+    assert large.result().status_code == 200
     wait_for_status(lambda: ask(BUSY, "x" * 9000), 200)
 
 
