@@ -141,11 +141,11 @@ def lookups(rig: Rig, runs: int) -> None:
         began = time.monotonic()
         with gateway(rig, topics[0].partition(".")[0]) as (port, process):
             ready = time.monotonic() - began
+            wait_until(lambda: process.cpu_percent(1) < 10)  # it has indexed all
+            times = f"{ready:.0f}", f"{time.monotonic() - began - 1:.0f}"
             p99s = [uvloop.run(_look_up(port, random.Random(run).choices(ids, k=2200))) for run in range(runs)]
-            rows.append(
-                (f"{count:,}", f"{ready:.0f}", median_and_spread(p99s, 1), f"{process.memory_info().rss / 1e6:.0f}")
-            )
-    print_table(("results", "seconds until ready", "p99 ms", "resident MB"), rows)
+            rows.append((f"{count:,}", *times, median_and_spread(p99s, 1), f"{process.memory_info().rss / 1e6:.0f}"))
+    print_table(("results", "seconds until ready", "until indexed", "p99 ms", "resident MB"), rows)
 
 
 def waiters(rig: Rig, runs: int) -> None:
