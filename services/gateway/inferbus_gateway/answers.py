@@ -9,6 +9,7 @@ from aiohttp import web
 from inferbus.payload import jsontext, media
 
 SLICE = 2**18  # the most that is handed to a connection at once
+TINY = 2**14  # a connection with nothing unsent takes this with no wait, so it needs no timer
 _GUARDS = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
 
 Pieces = AsyncIterator[bytes]
@@ -17,6 +18,8 @@ Pieces = AsyncIterator[bytes]
 class Answer(web.StreamResponse):
     """A response whose body is in memory, or comes in pieces."""
 
+    _send_headers_immediately = False  # they go with the body's start, which saves a system call
+
     def __init__(self, body: bytes | Pieces, status: int, headers: dict[str, str]) -> None:
         super().__init__(status=status, headers=headers)
         self._source = body
@@ -24,11 +27,15 @@ class Answer(web.StreamResponse):
             self.content_length = len(body)
 
     async def send(self, request: web.BaseRequest, patience: float) -> None:
-        """Returns once the kernel has all of it. Raises TimeoutError if the caller stops reading for that long."""
+        """Returns once the connection has all of it. Raises TimeoutError if the caller stops reading for that long."""
         source, self._source = self._source, b""  # an idle connection keeps its last response
-        if request.transport:
-            request.transport.set_write_buffer_limits(0)
+        if not (transport := request.transport):
+            raise ConnectionResetError
         writer = await self.prepare(request)
+        if isinstance(source, bytes) and len(source) <= TINY and not transport.get_write_buffer_size():
+            await self.write_eof(source)
+            return
+        transport.set_write_buffer_limits(0)
         if not isinstance(source, bytes):
             async for piece in source:
                 await self._write_slices(request, piece, patience)
@@ -40,6 +47,8 @@ class Answer(web.StreamResponse):
             await self.write_eof(source)
             if writer:
                 await writer.drain()
+        if not transport.is_closing():
+            transport.set_write_buffer_limits()
 
     async def _write_slices(self, request: web.BaseRequest, piece: bytes, patience: float) -> None:
         for at in range(0, len(piece), SLICE):
