@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
@@ -16,6 +15,7 @@ from inferbus.config.source import read_text
 from inferbus.errors import ConfigError, InferbusError
 from inferbus.payload import redact
 from inferbus.protocols.replies import server_words
+from inferbus.protocols.rest import segment
 from inferbus.registry.schemas import Codec, Definition, SchemaId, Subject, codec_class
 from inferbus.transport.credentials import Credentials, basic_auth, tls_context
 from inferbus.transport.http import in_plain_words
@@ -72,7 +72,7 @@ class Registry:
         """Returns the codec, or why a record that names this id cannot be read."""
         is_number = isinstance(which.id, int)
         path = (
-            f"/schemas/ids/{which.id}?subject={_segment(which.subject)}" if is_number else f"/schemas/guids/{which.id}"
+            f"/schemas/ids/{which.id}?subject={segment(which.subject)}" if is_number else f"/schemas/guids/{which.id}"
         )
         try:
             found = None if is_number and int(which.id) >= 2**31 else await self._schema_at(path)
@@ -106,7 +106,7 @@ class Registry:
 
     async def _register(self, subject: str, definition: Definition) -> int:
         """Looks first, since a schema that is there already needs no right to write."""
-        path, body = f"/subjects/{_segment(subject)}", await self._body(definition)
+        path, body = f"/subjects/{segment(subject)}", await self._body(definition)
         with suppress(_Absent):
             return int((await self._ask("POST", path, body))["id"])
         return int((await self._ask("POST", f"{path}/versions", body))["id"])
@@ -120,7 +120,7 @@ class Registry:
         with suppress(_Absent):
             await self._latest(subject.name)
             if not definition.references:  # which would have to be registered first
-                path = f"/compatibility/subjects/{_segment(subject.name)}/versions/latest"
+                path = f"/compatibility/subjects/{segment(subject.name)}/versions/latest"
                 if not (await self._ask("POST", path, await self._body(definition), ("is_compatible",)))[
                     "is_compatible"
                 ]:
@@ -133,13 +133,13 @@ class Registry:
         references = []
         for name, reference in definition.references.items():
             await self._register(name, reference)
-            found = await self._ask("POST", f"/subjects/{_segment(name)}", await self._body(reference))
+            found = await self._ask("POST", f"/subjects/{segment(name)}", await self._body(reference))
             references.append({"name": name, "subject": name, "version": found["version"]})
         return {"schema": definition.text, "schemaType": definition.kind, "references": references}
 
     async def _latest(self, subject: str) -> Mapping[str, Any]:
         """Raises if what is written to that subject would have to be changed first, such as by encryption."""
-        found = await self._schema_at(f"/subjects/{_segment(subject)}/versions/latest")
+        found = await self._schema_at(f"/subjects/{segment(subject)}/versions/latest")
         if rules := _transforms(found, "WRITE"):
             raise RegistryProblem(f"{subject} has the rule {rules}, which inferbus cannot apply; emit to another topic")
         return found
@@ -157,7 +157,7 @@ class Registry:
         for each in found.get("references") or ():
             context = None if each["subject"].startswith(":") else _CONTEXT.match(found.get("subject") or "")
             if (at := ((context[0] if context else "") + each["subject"], each["version"])) not in self._versions:
-                answer = await self._schema_at(f"/subjects/{_segment(at[0])}/versions/{at[1]:d}?deleted=true")
+                answer = await self._schema_at(f"/subjects/{segment(at[0])}/versions/{at[1]:d}?deleted=true")
                 self._versions[at] = await self._definition(answer, depth + 1)
             references[each["name"]] = self._versions[at]
         return Definition(found.get("schemaType") or "AVRO", found["schema"], references)
@@ -192,7 +192,3 @@ def _transforms(found: Mapping[str, Any], mode: str) -> str:
         for rule in rules
         if rule.get("kind") == "TRANSFORM" and mode in (rule.get("mode") or "WRITEREAD") and not rule.get("disabled")
     )
-
-
-def _segment(text: str) -> str:
-    return quote(text, safe="")

@@ -6,11 +6,10 @@ from collections import defaultdict, deque
 from time import monotonic
 from typing import Any
 
-from inferbus.transport.addresses import split_address
+from inferbus.transport.addresses import CONNECT_TIMEOUT, split_address
 from inferbus.transport.connection import Connection, Response
 from inferbus.transport.proxy import Proxy
 
-CONNECT_TIMEOUT = 5.0
 IDLE_TIMEOUT = 15.0
 
 

@@ -15,7 +15,7 @@ from tensorflow_serving.apis import (
 )
 
 from inferbus.config.reloader import ReloaderSettings
-from inferbus.transport.addresses import Addresses
+from inferbus.transport.addresses import Addresses, split_address
 from inferbus.transport.faults import Fault
 from inferbus.transport.grpc import open_channel
 from inferbus_reloader.allowed import refusal
@@ -33,10 +33,9 @@ class ServerFailed(Exception):
 
 class Server:
     def __init__(self, address: str, settings: ReloaderSettings) -> None:
-        host, _, port = address.rpartition(":")
         self._address = address
         self._settings = settings
-        self._addresses = Addresses(host.strip("[]"), int(port))
+        self._addresses = Addresses(*split_address(address))
         self._channel: Channel | None = None
         self._target = ""
         self._timeout = settings.call_timeout
