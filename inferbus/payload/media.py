@@ -9,6 +9,7 @@ from typing import Literal
 from msgspec import Raw, Struct
 
 from inferbus.payload import jsontext
+from inferbus_schemas.result import Usage
 
 JSON = "application/json"
 TEXT = "text/plain; charset=utf-8"
@@ -25,6 +26,7 @@ class Body(Struct, gc=False):
 
     body: bytes
     content_type: str
+    usage: Usage | None = None  # what a language model has spent on this answer
 
 
 @lru_cache(maxsize=256)

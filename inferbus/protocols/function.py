@@ -44,7 +44,7 @@ class Function(ModelProtocol):
             replies[place].content_type = media.BINARY
         if max(map(len, answer.outputs)) > self.settings.max_reply_bytes:
             raise reply_too_large(self.settings.max_reply_bytes)
-        return _Replies(b"", "", replies) if query.parsed else replies[0]
+        return _Replies(b"", "", each=replies) if query.parsed else replies[0]
 
     def merge(self, queries: Sequence[Query]) -> Query:
         return Query(queries[0].target, b"", queries[0].content_type, parsed=queries)
@@ -63,7 +63,7 @@ class Function(ModelProtocol):
         await self.pool.run()
 
 
-class _Replies(Reply):
+class _Replies(Reply, kw_only=True):
     """The reply to a merged call, which comes already split."""
 
     each: list[Reply]

@@ -28,6 +28,7 @@ from inferbus.protocols.base import (
 from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import RestProtocol, sign_of_life
 from inferbus.protocols.rows import members
+from inferbus.protocols.usage import as_usage, usage_in
 from inferbus.transport.faults import Cause, Fault
 
 ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
@@ -78,7 +79,7 @@ class OpenAi(RestProtocol):
     async def call(self, query: Query) -> Reply:
         method = query.parsed[0]
         reply = await self.post(query.target._replace(method=method), query.body, media.JSON)
-        return _checked(reply, _ANSWERS[method]) if method in _ANSWERS else reply
+        return with_usage(reply, _ANSWERS.get(method))
 
     def merge(self, queries: Sequence[Query]) -> Query:
         texts = [text for query in queries for text in query.parsed[1]]
@@ -96,7 +97,7 @@ class OpenAi(RestProtocol):
         shares = ([{**item, "index": index} for index, item in enumerate(part)] for part in share_out(items, queries))
         usages = _usage_shares(fields.pop("usage", Raw()), [sum(map(len, query.parsed[1])) for query in queries])
         return [
-            Reply(jsontext.encode({**fields, "data": share, **usage}), reply.content_type)
+            Reply(jsontext.encode({**fields, "data": share, **usage}), reply.content_type, as_usage(usage.get("usage")))
             for share, usage in zip(shares, usages, strict=True)
         ]
 
@@ -133,6 +134,17 @@ class OpenAi(RestProtocol):
                 self._paths.clear()
             if status != 404:
                 return
+
+
+def with_usage(reply: Reply, shape: Shape | None) -> Reply:
+    """Returns the checked reply with its token counts. A Fault has them too, since those tokens were spent."""
+    usage = usage_in(reply.body)
+    try:
+        reply = _checked(reply, shape) if shape else reply
+    except Fault as fault:
+        fault.usage = usage
+        raise
+    return Reply(reply.body, reply.content_type, usage)
 
 
 def _checked(reply: Reply, shape: Shape) -> Reply:

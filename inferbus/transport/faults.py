@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from inferbus_schemas.result import ErrorCode
+from inferbus_schemas.result import ErrorCode, Usage
 
 
 class Cause(Enum):
@@ -33,6 +33,7 @@ class Fault(Exception):
         self.code = code or _CODES.get(cause, ErrorCode.MODEL_ERROR)
         self.http_status = http_status
         self.retry_after = retry_after
+        self.usage: Usage | None = None  # what a language model has spent on the failed call
 
     @property
     def summary(self) -> str:

@@ -53,6 +53,23 @@ class Error(Struct, frozen=True):
         return self.http_status if self.http_status in (400, 413, 415, 422) else _HTTP_STATUSES.get(self.code, 502)
 
 
+class Usage(Struct, frozen=True, gc=False):
+    """The tokens that a language model says it has read and written, under OpenAI's names."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    total_tokens: int = 0
+
+    def plus(self, other: "Usage | None") -> "Usage":
+        if other is None:
+            return self
+        return Usage(
+            self.prompt_tokens + other.prompt_tokens,
+            self.completion_tokens + other.completion_tokens,
+            self.total_tokens + other.total_tokens,
+        )
+
+
 def label_of(stage: str, branch: str | None) -> str:
     """What metrics and commands call a stage, or one of its branches or variants."""
     return f"{stage}/{branch}" if branch else stage
