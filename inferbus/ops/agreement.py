@@ -1,15 +1,15 @@
-"""Sets a variant's outcomes beside `main`'s. No I/O."""
+"""Sets a variant's outcomes beside those of `main`, or of another variant. No I/O."""
 
 from bisect import bisect_right
 from collections import Counter
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from inferbus.errors import InvalidRequest
 from inferbus.step.expressions import Expression
-from inferbus_schemas.result import MAIN, Result
+from inferbus_schemas.result import MAIN, Result, Timing
 
 MAX_EXAMPLES = 5
 MAX_SHOWN = 200
@@ -32,7 +32,7 @@ class Example(msgspec.Struct):
 
 class Comparison(msgspec.Struct):
     role: str
-    main: Side
+    main: Side  # or the first of two variants
     variant: Side
     # The rest is for a shadow.
     compared: int = 0  # requests that both answered, with their outputs at hand
@@ -43,50 +43,60 @@ class Comparison(msgspec.Struct):
     examples: list[Example] = []
 
 
-class Comparer:
-    def __init__(
-        self, stage: str, variant: str, role: str, on: str | None, tolerance: float, branch: str | None = None
-    ) -> None:
-        self._stage = stage
-        self._branch = branch
-        self._on = Expression(on, "--on", ["output"]) if on else None
-        self._tolerance = tolerance
-        self._found = Comparison(role, Side(MAIN), Side(variant))
-        self._times: dict[str, Counter[int]] = {MAIN: Counter(), variant: Counter()}
+class Contender(NamedTuple):
+    """A variant, and where it stands."""
 
-    def count(self, result: Result, name: str) -> None:
-        """Notes what that variant did for the request, if it had it."""
-        side = self._found.main if name == MAIN else self._found.variant
-        own = [
+    name: str
+    role: str
+    stage: str
+    branch: str | None = None
+
+    def timings_in(self, result: Result) -> list[Timing]:
+        return [
             timing
             for timing in result.timings
-            if (timing.stage, timing.variant or MAIN) == (self._stage, name) and self._branch in (None, timing.branch)
+            if (timing.stage, timing.variant or MAIN) == (self.stage, self.name)
+            and self.branch in (None, timing.branch)
         ]
-        if not own:
+
+
+class Comparer:
+    def __init__(self, base: Contender, other: Contender, on: str | None, tolerance: float) -> None:
+        self._base, self._other = base, other
+        self._on = Expression(on, "--on", ["output"]) if on else None
+        self._tolerance = tolerance
+        self._found = Comparison("shadow" if base.role == "shadow" else other.role, Side(base.name), Side(other.name))
+        self._times: dict[str, Counter[int]] = {base.name: Counter(), other.name: Counter()}
+
+    def count(self, result: Result, of: Contender) -> None:
+        """Notes what that variant did for the request, if it had it."""
+        side = self._found.main if of is self._base else self._found.variant
+        if not (own := of.timings_in(result)):
             return
         # A stage's variant with branches has a timing for each, and has served the request if one of them has.
-        has_ended_it = not self._branch and own[-1] is result.timings[-1] and result.status == "error"
+        has_ended_it = not of.branch and own[-1] is result.timings[-1] and result.status == "error"
         served = [] if has_ended_it else [timing for timing in own if timing.batch_size and not timing.missing]
         if served:
-            self._times[name][max(each.end_ms for each in served) - min(each.start_ms for each in served)] += 1
+            self._times[of.name][max(each.end_ms for each in served) - min(each.start_ms for each in served)] += 1
         has_failed = not served and (has_ended_it or any(timing.missing == "failed" for timing in own))
         side.requests += bool(served) or has_failed
         side.errors += has_failed
 
-    def are_comparable(self, real: Result, shadow: Result) -> bool:
-        """Also counts both."""
-        self.count(real, MAIN)
-        self.count(shadow, self._found.variant.name)
-        if not (real.ok and shadow.ok and real.timings):
+    def are_comparable(self, ours: Result, theirs: Result) -> bool:
+        """Is given the base's outcome of a request and the other's. It also counts both."""
+        pairs = (self._base, ours), (self._other, theirs)
+        for of, result in pairs:
+            self.count(result, of)
+        if not all(result.ok and result.timings for _, result in pairs):
             return False
-        is_passed_on = bool(self._branch) or real.timings[-1].stage != self._stage
+        is_passed_on = any(of.role != "shadow" and (of.branch or r.timings[-1].stage != of.stage) for of, r in pairs)
         self._found.passed_on += is_passed_on
-        return not is_passed_on and (real.timings[-1].variant or MAIN) == MAIN
+        return not is_passed_on and all((result.timings[-1].variant or MAIN) == of.name for of, result in pairs)
 
     def compare(self, request_id: str, ours: Any, theirs: Any) -> None:
         found = self._found
         if on := self._on:
-            ours, theirs = _chosen(on, ours), _chosen(on, theirs)
+            ours, theirs = found_by(on, {"output": ours}), found_by(on, {"output": theirs})
             if ours is None and theirs is None:  # which must not pass for agreement
                 found.unreadable += 1
                 return
@@ -121,8 +131,9 @@ def first_difference(ours: Any, theirs: Any, tolerance: float, path: str = "") -
     return next(filter(None, (first_difference(a, b, tolerance, at) for a, b, at in pairs)), None)
 
 
-def _chosen(on: Expression, output: Any) -> Any:
+def found_by(expression: Expression, known: dict[str, Any]) -> Any:
+    """Returns the expression's value, or None if it fails."""
     try:
-        return on.value({"output": output})
+        return expression.value(known)
     except InvalidRequest:
         return None
