@@ -27,6 +27,7 @@ _NESTED = {
     "schema_registry": ("schema_registry", "url"),
     "source": ("source", "topic"),
     "source_format": ("source", "format"),
+    "source_envelope": ("source", "envelope"),
     "source_start": ("source", "start"),
     "source_when": ("source", "when"),
     "emit": ("emit", "topic"),

@@ -1,9 +1,10 @@
 """The settings for other people's topics: the one that events come from, those that get plain records, and schemas."""
 
+import re
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, FilePath, field_validator, model_validator
 
 from inferbus.config.step import TlsSettings
 from inferbus.config.values import ExpressionText, HeaderName, HeaderValue, HttpUrl, Name, Section, key, secret
@@ -18,6 +19,15 @@ WITH_SCHEMAS = "avro", "protobuf"
 
 def _one_or_more(item: Any) -> BeforeValidator:
     return BeforeValidator(lambda given: given if isinstance(given, list) else [given], list[item] | item)
+
+
+def _check_column_type(value: str) -> str:
+    if not re.fullmatch(r"plain|date|decimal\(-?\d{1,3}\)|(time|timestamp)-(millis|micros|nanos)", value):
+        raise ValueError(
+            f"{value!r} is not a type; use decimal(SCALE), date, time-UNIT, timestamp-UNIT or plain, "
+            "where UNIT is millis, micros or nanos"
+        )
+    return value
 
 
 class RegistrySettings(Section):
@@ -35,15 +45,41 @@ class RegistrySettings(Section):
 class SourceSettings(Section):
     topic: Name = key(..., "A topic of events that belongs to someone else. It is only ever read.")
     format: ValueFormat = key("json", "The format of its values.")
-    key_format: KeyFormat = key("text", "The format of its keys, for expressions that read `key`.")
+    key_format: KeyFormat = key(
+        "text", "The format of its keys, for expressions that read `key`. With an `envelope`, unset means `format`."
+    )
+    envelope: Literal["debezium"] | None = key(None, "Its values are change events, and `request` is the new row.")
+    types: dict[str, Annotated[str, AfterValidator(_check_column_type)]] = key(
+        {}, "For change events with no schema: the type of each decimal, date or time, such as `decimal(2)`."
+    )
+    unavailable_value: Annotated[str, Field(min_length=1)] = key(
+        "__debezium_unavailable_value", "What the connector sends for a large column that did not change."
+    )
     content_type: str | None = key(None, "With `raw`, the values' type. Unset means text if a value is UTF-8.")
     start: str = key("earliest", "Where a new group starts: `earliest`, `latest`, or a time such as 2026-01-31T09:00Z.")
     when: ExpressionText | None = key(None, "An event is a request only if this expression is true.")
-    table: bool | None = key(None, "Whether it holds each key's changes. Unset means yes if its topic is compacted.")
+    table: bool | None = key(
+        None, "Whether it holds each key's changes. Unset means yes if its topic is compacted or it has an `envelope`."
+    )
     deadline_from: Literal["arrival", "timestamp"] = key(
         "arrival", "Where `deadline` counts from. `arrival` is the broker's timestamp, or else when the event is read."
     )
     queue: Name = key(DEFAULT_QUEUE, "The queue whose priority and weight its events have.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _for_an_envelope(cls, given: Any) -> Any:
+        if not (isinstance(given, dict) and given.get("envelope")):
+            return given
+        return {"table": True, "key_format": "avro" if given.get("format") == "avro" else "json"} | given
+
+    @model_validator(mode="after")
+    def _fits_the_envelope(self) -> Self:
+        if self.envelope and self.format not in ("json", "avro"):
+            raise ValueError(f"change events are read in json or avro, not in {self.format}; change `format`")
+        if self.types and not (self.envelope and self.format == "json"):
+            raise ValueError("`types` is for change events in JSON with no schema; set `envelope`, or leave it out")
+        return self
 
     @field_validator("start")
     @classmethod

@@ -6,6 +6,7 @@ it does say. That changes no byte.
 
 import io
 import json
+from collections.abc import Mapping
 from itertools import count
 from math import inf, log10
 from types import NoneType
@@ -16,6 +17,7 @@ from fastavro import _read_py
 
 from inferbus.payload.exact import name_in_message
 from inferbus.registry.avro_scalars import Convert, Misfit, Type, are_plain_floats, scalar
+from inferbus.registry.connect_types import READERS
 from inferbus.registry.schemas import Definition
 
 BRANCH = "__type"  # names a union's branch, where its value alone would not
@@ -27,7 +29,7 @@ _PRIMITIVES = {*_SHOWN_BARE, "bytes"} - {"map", "array"}
 class Avro:
     def __init__(self, definition: Definition, message: str | None = None) -> None:
         named: dict[str, Any] = {}
-        types = _Types(named)
+        types = _Types(named, READERS if definition.reads_connect_types else {})
         try:
             self._type = types.of(_parse(definition, named))
             self._schema = fastavro.parse_schema(self._type.plain)
@@ -79,8 +81,9 @@ def _without_invalid_decimal(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Types:
-    def __init__(self, named: dict[str, Any]) -> None:
+    def __init__(self, named: dict[str, Any], connect_readers: Mapping[str, Convert]) -> None:
         self._named = named
+        self._connect_readers = connect_readers
         self._made: dict[str, Type] = {}
         self._open: set[str] = set()
         self._empty: set[str] = {"null"}  # those whose values take no bytes
@@ -100,6 +103,8 @@ class _Types:
         if schema["type"] in ("array", "map"):
             return self._array(schema) if schema["type"] == "array" else self._map(schema)
         made = scalar(schema)
+        if not made.read and (read := self._connect_readers.get(str(schema.get("connect.name")))):
+            made = made._replace(read=read)
         if isinstance(made.plain, dict):
             self._made[name] = made
         return made
@@ -107,11 +112,12 @@ class _Types:
     def _record(self, schema: Any) -> Type:
         name, plain_fields = schema["name"], list[Any]()
         readers, writers, defaults = list[tuple[str, Convert]](), dict[str, Convert](), dict[str, Any]()
+        as_a_whole = self._connect_readers.get(name)
 
         def read(value: dict[str, Any]) -> Any:
             for field, convert in readers:
                 value[field] = convert(value[field])
-            return value
+            return as_a_whole(value) if as_a_whole else value
 
         def write(value: Any) -> Any:
             if type(value) is not dict:

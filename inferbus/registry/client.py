@@ -59,13 +59,14 @@ def _read(kind: str, path: Path, root: Path, depth: int) -> Definition:
 
 
 class Registry:
-    def __init__(self, settings: RegistrySettings) -> None:
+    def __init__(self, settings: RegistrySettings, *, reads_connect_types: bool = False) -> None:
         url = settings.url or ""
         login = {"authorization": basic_auth(settings.username, settings.password or "")} if settings.username else {}
         self.name = f"the schema registry at {redact.urls(url)}"
         self._credentials = Credentials(url, settings.headers | login, settings.token_file)
         self._http = httpx.AsyncClient(base_url=url, verify=tls_context(settings.tls), timeout=TIMEOUT, trust_env=False)
         self._message_indexes = settings.message_indexes
+        self._reads_connect_types = reads_connect_types
         self._versions: dict[tuple[str, int], Definition] = {}  # which never change
 
     async def codec_for(self, which: SchemaId) -> Codec | str:
@@ -83,7 +84,9 @@ class Registry:
         if rules := _transforms(found, "READ"):
             log.warning("the schema %s has the rule %s, so expressions see fields as they are stored", which.id, rules)
         try:
-            return await self._codec(await self._definition(found))
+            return await self._codec(
+                (await self._definition(found))._replace(reads_connect_types=self._reads_connect_types)
+            )
         except ValueError as error:
             return f"cannot be used: {error!s:.300}"
 

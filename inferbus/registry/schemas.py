@@ -23,6 +23,7 @@ class Definition(NamedTuple):
     text: str
     references: Mapping[str, "Definition"] = {}  # by the name that the text has for each
     message_indexes: str | None = None  # as the setting has it
+    reads_connect_types: bool = False  # such as Debezium's dates, which Avro itself does not know
 
 
 class Subject(NamedTuple):

@@ -22,6 +22,7 @@ from inferbus.step.hints import Path
 
 OF_THE_RECORD = "id", "key", "headers"
 OF_THE_OUTCOME = "output", "error"
+CHANGE = "change"  # what a source's envelope says of the change
 
 _RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
 _NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
@@ -112,6 +113,8 @@ class Flow:
         # A stage's name wins a clash, even before that stage has answered.
         self._taken = [each.name for stage in pipeline.stages for each in (stage, *stage.parallel)] if pipeline else []
         seen = [*RESERVED_NAMES, *self._unless_taken(OF_THE_RECORD)]
+        if owner.source and owner.source.envelope:
+            seen += self._unless_taken([CHANGE])
 
         self.expressions: list[Expression] = []
 
@@ -197,6 +200,9 @@ class Flow:
         self._joins_all = [step.joins_all for step in self._steps]
         self._speaks_v2 = [step.speaks_v2 for step in self._steps]
         self.reads = self._among(OF_THE_RECORD, self._read_after[0] | self._steps[0].reads)
+        self.reads_change = bool(self._unless_taken([CHANGE])) and any(
+            path[:1] in ((), (CHANGE,)) for path in _paths(self.expressions)
+        )
         self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
 
     @property
@@ -211,6 +217,21 @@ class Flow:
     def is_read(self, name: str, *, after: int) -> bool:
         """Whether any expression reads that name once that stage has its answer."""
         return any(path[:1] in ((), (name,)) for path in self._read_after[after])
+
+    def reads_of_request(self) -> set[Path]:
+        """Returns the paths within a request that a model, an `ok` outcome or a choice between them depends on."""
+        of_failures = tuple(f"{rule.place}." for rule in self.rules if "ok" not in rule.settings.status)
+        paths = _paths(each for each in self.expressions if not each.place.startswith(of_failures))
+        read = {path[1:] for path in paths if path[:1] in ((), ("request",))}
+        for step in self._steps:  # until one has surely answered, `previous` and the body are the request too
+            callees = list(step.callee.walk())
+            before = [step.when, step.input, *(each for own in callees for each in (own.when, own.each, own.input))]
+            read |= {path[1:] for path in _paths(before) if path[:1] == ("previous",)}
+            if step.callee.takes_body and not step.input:
+                read.add(())
+            if not step.when:
+                return read
+        return read | ({path[1:] for path in self._output.paths if path[:1] == ("previous",)} if self._output else {()})
 
     def ends_as_is(self, index: int) -> bool:
         """Whether `leave` makes every output of that stage the result, unchanged."""

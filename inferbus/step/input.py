@@ -13,8 +13,9 @@ from inferbus.payload.media import Body
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.protocols.base import Query
 from inferbus.registry.schemas import SchemaNeeded, Schemas
-from inferbus.step.flow import Flow, parsed
-from inferbus.step.formats.format import FILTERED, LOGGED, Inference
+from inferbus.step import debezium
+from inferbus.step.flow import CHANGE, Flow, parsed
+from inferbus.step.formats.format import FILTERED, LOGGED, NO_CHANGE, TOMBSTONE, Inference
 from inferbus.step.formats.native import passed_on
 from inferbus_schemas import headers as h
 
@@ -27,6 +28,11 @@ class InputMapper:
         self._flow = flow
         self._source = source
         self._schemas = schemas
+        self._envelope = debezium.Envelope(source) if source and source.envelope else None
+        self._read_by_when = (
+            {path[1:] for path in flow.when.paths if path[:1] in ((), ("request",))} if flow.when else ()
+        )
+        self._read_later = flow.reads_of_request()
 
     def enter_request(self, request: Inference, query: Query) -> None:
         """Maps the query to the first stage's input, or answers the request if that stage is skipped."""
@@ -39,9 +45,13 @@ class InputMapper:
         """The first stage's input. There is none if the event is no request, or if it `needs` a schema first."""
         try:
             event, given = self.read_event(request, value)
-            known = self._known(request, event, self._flow.when_reads)
-            if (when := self._flow.when) and not when.holds(known):
-                request.skipped_as = FILTERED
+            if self._envelope:
+                known, given = self._open_change(request, self._envelope, event), None
+            else:
+                known = self._known(request, event, self._flow.when_reads)
+                if self._flow.when:
+                    self._filter(request, known)
+            if request.skipped_as:
                 return None
             for name in self._flow.reads:
                 known[name] = self.about(request, name)
@@ -49,6 +59,34 @@ class InputMapper:
             request.needs = needed.which
             return None
         return self._enter(request, known, given, len(value))
+
+    def as_seen(self, request: Inference, value: bytes) -> Known:
+        """Returns an event as expressions see it: its `request`, and its `change` if it has an envelope."""
+        event, _ = self.read_event(request, value)
+        if not self._envelope:
+            return {"request": event}
+        change = self._envelope.open(event)
+        return {CHANGE: change.about, "request": change.row}
+
+    def _open_change(self, request: Inference, envelope: debezium.Envelope, event: Any) -> Known:
+        change = envelope.open(event)
+        if change.op in (debezium.DELETE, debezium.MESSAGE):
+            request.skipped_as = TOMBSTONE if change.op == debezium.DELETE else NO_CHANGE
+            return {}
+        known = self._known(request, change.row, self._flow.when_reads)
+        if self._flow.reads_change:
+            known[CHANGE] = change.about
+        envelope.check(change, self._read_by_when)
+        self._filter(request, known)
+        if change.op == debezium.TRUNCATE and not request.skipped_as:
+            raise InvalidRequest(debezium.TRUNCATED)
+        if not request.skipped_as:
+            envelope.check(change, self._read_later)
+        return known
+
+    def _filter(self, request: Inference, known: Known) -> None:
+        if (when := self._flow.when) and not when.holds(known):
+            request.skipped_as = FILTERED
 
     def about(self, request: Inference, name: str) -> Any:
         """The request's `id`, `key` or `headers`."""
@@ -82,7 +120,7 @@ class InputMapper:
         if source.format == "json":
             text = _json_text(value)
             event = _parsed_json(text, "the event", "source.format", is_framed=value[:1] == b"\0")
-            if connect.has_decimals(text, event):
+            if not self._envelope and connect.has_decimals(text, event):
                 return connect.with_numbers(event), None
             return event, Body(text, media.JSON)
         if source.format == "raw":
@@ -99,6 +137,8 @@ class InputMapper:
             return base64.b64encode(key).decode()
         if form == "json":
             value = _parsed_json(_json_text(key), "the key", "source.key_format", is_framed=key[:1] == b"\0")
+            if self._envelope:
+                return self._envelope.key(value)
             return connect.with_numbers(value) if connect.has_decimals(key, value) else value
         if self._source and form in ("avro", "protobuf"):
             prefix = h.find(request.event_headers, KEY_SCHEMA_ID) or b""

@@ -55,7 +55,12 @@ _STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branc
 RESTARTS = counter("restarts", "Times that a model failed and was started again, in a process with several.", "model")
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
-SKIPPED = counter("skipped_events", "Events that were no requests: a `tombstone`, or `filtered`.", *_STEP, "reason")
+SKIPPED = counter(
+    "skipped_events",
+    "Events that were no requests: a `tombstone`, `filtered`, or a database's `message`.",
+    *_STEP,
+    "reason",
+)
 EMITTED = counter("emitted", "Records that `emit` has written.", *_STEP, "topic")
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
 PROBES = counter("probes", "Calls that sent the request in `probe_file`.", *_STEP)

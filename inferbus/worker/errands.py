@@ -42,7 +42,7 @@ def registry_lookups(config: Config, name: str, schemas: Schemas) -> Lookups | N
     formats = (owner.source.format, owner.source.key_format) if owner.source else ()
     for kind in {subject.kind for subject in subjects} | ({"AVRO", "PROTOBUF"} & {each.upper() for each in formats}):
         codec_class(kind)
-    registry = Registry(config.schema_registry)
+    registry = Registry(config.schema_registry, reads_connect_types=bool(owner.source and owner.source.envelope))
     by_subject = {subject: SubjectLookup(registry, schemas, subject) for subject in subjects}
     return Lookups(registry, SchemaLookups(registry, schemas), by_subject)
 

@@ -34,11 +34,14 @@ JDBC = [
 ]
 
 
+POSTGRES_SOURCE = ["io.debezium:debezium-connector-postgres:3.7.1.Final"]
+
+
 @contextmanager
-def connect_worker(folder, bootstrap, sinks, env):
-    """Runs the shipped configs, each with the given changes."""
+def connect_worker(folder, bootstrap, sinks, env, plugin=("jdbc-sink", JDBC)):
+    """Runs the shipped configs, each with the given changes. A `#` and anything may follow a config's name."""
     jars = fetch_jars("connect", [*CONNECT, "org.slf4j:slf4j-simple:1.7.36"])
-    shutil.copytree(fetch_jars("jdbc-sink", JDBC), folder / "plugins/jdbc")
+    shutil.copytree(fetch_jars(*plugin), folder / "plugins" / plugin[0])
     own = {
         "bootstrap.servers": bootstrap,
         "listeners": f"http://127.0.0.1:{free_port()}",
@@ -46,7 +49,7 @@ def connect_worker(folder, bootstrap, sinks, env):
     }
     files = {"worker": own} | sinks
     for name, changes in files.items():
-        shipped = javaproperties.loads((SHIPPED / f"{name}.properties").read_text())
+        shipped = javaproperties.loads((SHIPPED / f"{name.partition('#')[0]}.properties").read_text())
         (folder / name).write_text(javaproperties.dumps(shipped | changes))
     java = find_java(), "-Xmx512m", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-cp", f"{jars}/*"
     command = [*java, "org.apache.kafka.connect.cli.ConnectStandalone", *files]
@@ -71,7 +74,7 @@ def postgres():
             os.chown(folder, pwd.getpwnam("nobody").pw_uid, -1)
         setup = server.with_name("initdb"), "-D", "data", "-U", "sink", "-A", "trust", "-E", "UTF8", "--no-sync"
         subprocess.run(setup, cwd=folder, check=True, capture_output=True, **user)
-        command = [server, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+        command = [server, "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F", "--wal_level=logical"]
         running = Service(command, Path(folder, "log"), cwd=folder, **user)
 
         def connect():

@@ -10,7 +10,7 @@ from inferbus.telemetry import metrics
 
 class EventMeter(Observer):
     def __init__(self, model: str, stage: str, emits: Iterable[str], *, counts_skipped: bool) -> None:
-        reasons = ("tombstone", "filtered") if counts_skipped else ()
+        reasons = ("tombstone", "filtered", "message") if counts_skipped else ()
         self._skipped = {why: metrics.SKIPPED.labels(model, stage, why) for why in reasons}
         self._emitted = {topic: metrics.EMITTED.labels(model, stage, topic) for topic in emits}
 

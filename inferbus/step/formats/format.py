@@ -20,6 +20,7 @@ OUTPUT = "$output"  # what an `output` expression gave
 
 # Why a record is no request of this step.
 TOMBSTONE, FILTERED = "tombstone", "filtered"
+NO_CHANGE = "message"  # a change event that is about no row
 PASSING = "passing"  # it visits this stage only to keep its place in its key's order
 
 
