@@ -117,6 +117,9 @@ class Replicated(Pod):
     serviceMonitor: ServiceMonitor = ServiceMonitor()
 
 
+RELOAD = "Pods take a changed config with no restart, all at about the same time. If false, they are replaced in turn."
+
+
 class Service(Replicated):
     strimzi: Strimzi = Strimzi()
 
@@ -126,6 +129,7 @@ class Step(Service):
         {}, "A container. It runs as a sidecar that starts first and stops last (Kubernetes 1.29)."
     )
     keda: Keda = Keda()
+    reload: bool = key(False, RELOAD)
 
 
 class Forwarder(Step):
@@ -171,6 +175,7 @@ class Reloader(Service):
 class Gateway(Replicated):
     tokensSecret: Text = key("", "An existing Secret whose key `tokens.yaml` holds the tokens. Edits need no restart.")
     noAuth: bool = key(False, "In place of tokens: anyone who can reach it may do anything.")
+    reload: bool = key(False, RELOAD)
     service: GatewayService = GatewayService()
     preStopSeconds: Count = key(10, "How long a pod that is ending still takes calls, while its endpoint is removed.")
 

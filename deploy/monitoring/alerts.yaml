@@ -100,6 +100,11 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations: {summary: "The gateway answers over 5% of its calls with 503"}
+      - alert: InferbusConfigRefused
+        expr: max by (model) (inferbus_config_refused) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.model }} goes on with its old config, since the changed one is refused"}
       - alert: InferbusRestarting
         expr: sum by (model) (increase(inferbus_restarts_total[5m])) > 2
         for: 5m

@@ -99,6 +99,48 @@ class Invocation:
         index = names.index(stage)
         return load_config(self.file, self._overrides(("pipelines", pipeline, "stages", str(index)))), index
 
+    def loader_for_models(self, names: Sequence[str]) -> Callable[[], Config]:
+        """Returns what reads a forwarder's config, now and later. It leaves out a name that has left the file."""
+        from inferbus.runtime.supervisor import is_supervised
+
+        may_leave = self._in_file("models")
+        if is_supervised() and may_leave.intersection(names):
+            may_leave.update(names)  # `up` starts a process again with all the names that it first had
+
+        def load() -> Config:
+            left = may_leave - self._in_file("models")
+            present = [name for name in names if name not in left]
+            return self.config_for_model(present[0], present[1:]) if present else self._config_for_none()
+
+        return load
+
+    def loader_for_stage(self, pipeline: str, stage: str) -> Callable[[], Config]:
+        """Returns the same for a stage. Once the file lacks the stage, it is for the service to say what that means."""
+        self.config_for_stage(pipeline, stage)
+        may_leave = pipeline in self._in_file("pipelines")
+
+        def load() -> Config:
+            whole = self._config_for_none().pipelines.get(pipeline) if may_leave else None
+            has_left = may_leave and not (whole and any(each.name == stage for each in whole.stages))
+            return self._config_for_none() if has_left else self.config_for_stage(pipeline, stage)[0]
+
+        return load
+
+    def _in_file(self, section: str) -> set[str]:
+        from inferbus.config.load import find_file
+        from inferbus.config.source import read_file
+
+        path = find_file(self.file)
+        names = read_file(path).get((section,)) if path and path.is_file() else None
+        return set(names) if isinstance(names, dict) else set()
+
+    def _config_for_none(self) -> Config:
+        """Returns the config without the settings that are meant for one model or stage."""
+        from inferbus.config import Config
+
+        whole = [each for each in self.assignments if each.partition("=")[0].split(".")[0] in Config.model_fields]
+        return Invocation(self.file, whole, self.flags).config()
+
     def as_arguments(self) -> list[str]:
         """The same settings, for a child process."""
         arguments = [f"--config={self.file}"] if self.file else []

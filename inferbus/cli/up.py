@@ -12,20 +12,26 @@ from inferbus.errors import ConfigError
 def up(invocation: Invocation) -> None:
     """Run every service in a config file, until Ctrl-C.
 
-    One that dies after a good start is started again. Models share up to four processes. With no
-    bootstrap set, they use port 9092, where the other commands look too. Embedded Kafka is started
-    there if nothing else is.
+    One that dies after a good start is started again, and so is a name whose config changes. Models
+    share up to four processes. With no bootstrap set, they use port 9092, where the other commands
+    look too. Embedded Kafka is started there if nothing else is.
     """
-    from inferbus.config.steps import all_steps, commands_for
+    import tempfile
+    import time
+    from pathlib import Path
+
+    from inferbus.config.watch import INTERVAL, ConfigWatcher
     from inferbus.local.broker import DEFAULT_PORT, EmbeddedKafka
     from inferbus.local.folders import default_data_dir
+    from inferbus.local.lineup import Lineup
     from inferbus.runtime.processes import Children, is_listening
-    from inferbus.runtime.supervisor import supervise
+    from inferbus.runtime.supervisor import Supervisor
+    from inferbus.telemetry.logs import set_up_logging
 
-    config = invocation.config()
-    steps = list(all_steps(config))
-    services = commands_for(steps)
-    services |= {each: (each,) for each in ("reloader", "gateway") if each in config.model_fields_set}
+    watcher, lineup = ConfigWatcher(invocation.file, invocation.config), Lineup()
+    config = watcher.snapshot.config
+    set_up_logging(config.log, "up")
+    services = lineup.follow(config)
     if not services:
         raise ConfigError(
             "there is nothing to run; list `models` or `pipelines` in inferbus.yaml, or name a file with --config"
@@ -40,5 +46,15 @@ def up(invocation: Invocation) -> None:
                 broker = stack.enter_context(EmbeddedKafka(default_data_dir(), DEFAULT_PORT))
                 click.echo(f"Kafka is ready at {broker.bootstrap}, with its data in {broker.data_dir}.", err=True)
                 watched.append(broker.check)
-        children = stack.enter_context(Children(grace=max((step.settings.stop_timeout for step in steps), default=15)))
-        supervise(children, {label: [*arguments, *settings] for label, arguments in services.items()}, *watched)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-up-")))
+        children = stack.enter_context(Children(lineup.grace))
+        supervisor, hang_ups = Supervisor(children, folder), 0
+        while True:
+            supervisor.want({label: [*arguments, *settings] for label, arguments in services.items()})
+            for check in (supervisor.check, *watched):
+                check()
+            time.sleep(INTERVAL)
+            if hang_ups < (hang_ups := watcher.hang_ups.count):
+                children.hang_up()
+            if snapshot := watcher.poll():
+                services, children.grace = lineup.follow(snapshot.config), lineup.grace

@@ -18,6 +18,7 @@ _SHORT_VARIABLES = {
     "INFERBUS_BOOTSTRAP": ("kafka", "bootstrap"),
     "INFERBUS_KAFKA_PROPERTIES": ("kafka", "properties"),
     "INFERBUS_SCHEMA_REGISTRY": ("schema_registry", "url"),
+    "INFERBUS_WATCH": ("watch",),
 }
 
 

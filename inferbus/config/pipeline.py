@@ -32,6 +32,9 @@ class PipelineSettings(NameSettings):
         orderings = {stage.ordering for stage in self.stages}
         return "none" not in orderings and bool(self.source or "output" in orderings)
 
+    def index_of(self, stage: str) -> int:
+        return [each.name for each in self.stages].index(stage)
+
     def next_after(self, index: int) -> list[StageSettings]:
         """The stages that a request may go to straight from that one, since `when` may skip some."""
         later = self.stages[index + 1 :]

@@ -104,6 +104,7 @@ class Config(Section):
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
     gateway: GatewaySettings = GatewaySettings()
+    watch: bool = key(True, "Whether services take a change of this file by themselves. If not, they wait for SIGHUP.")
     _layouts: dict[str, Layout] = PrivateAttr(default_factory=dict)
 
     def topics(self, name: str) -> Topics:
@@ -128,6 +129,12 @@ class Config(Section):
         """A copy that knows the topics that a name's service says it has."""
         copy = self.model_copy()
         copy._layouts = self._layouts | ({name: layout} if layout else {})
+        return copy
+
+    def in_place_of(self, old: Self) -> Self:
+        """Returns a copy that knows the layouts which an older config has come to know."""
+        copy = self.model_copy()
+        copy._layouts = old._layouts
         return copy
 
     def first_step(self, name: str) -> StepSettings | None:

@@ -45,6 +45,13 @@ def run(main: Coroutine[Any, Any, T]) -> T:
             signal.signal(each, signal.default_int_handler)
 
 
+def stop_on_signal() -> asyncio.Event:
+    stop = asyncio.Event()
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
+    return stop
+
+
 def collect_garbage_rarely() -> None:
     """For a service that has started up. Thousands of live records would set off a collection every few fetches."""
     gc.freeze()

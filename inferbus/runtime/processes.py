@@ -1,6 +1,7 @@
 """Child processes that never outlive their parent."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from typing import Any, Self
 
 from inferbus.errors import InferbusError
+from inferbus.runtime.hangup import holding_hang_ups
 
 
 class Child:
@@ -52,7 +54,7 @@ class Children:
     """Processes that run together and stop together."""
 
     def __init__(self, grace: float) -> None:
-        self._grace = grace
+        self.grace = grace
         self._children: dict[str, Child] = {}
 
     def __enter__(self) -> Self:
@@ -65,14 +67,20 @@ class Children:
         for child in self._children.values():
             child.process.terminate()
         for child in self._children.values():
-            child.stop(self._grace)
+            child.stop(self.grace)
 
     def start(self, label: str, *arguments: str, **options: Any) -> Child:
         self._children[label] = Child(arguments, **options)
         return self._children[label]
 
     def start_inferbus(self, label: str, *arguments: str, **options: Any) -> Child:
-        return self.start(label, sys.executable, "-P", "-m", "inferbus", *arguments, **options)
+        with holding_hang_ups():
+            return self.start(label, sys.executable, "-P", "-m", "inferbus", *arguments, **options)
+
+    def hang_up(self) -> None:
+        """Asks each to read its config again."""
+        for child in self._children.values():
+            child.process.send_signal(signal.SIGHUP)
 
     def check(self) -> None:
         for label, child in self._children.items():

@@ -2,12 +2,10 @@
 
 import os
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NoReturn
 
 from inferbus.errors import InferbusError
 from inferbus.runtime.processes import Child, Children
@@ -24,6 +22,10 @@ def say_started() -> None:
         Path(path).touch()
 
 
+def is_supervised() -> bool:
+    return _STARTED_FILE in os.environ
+
+
 def next_wait(last_wait: float, ran_for: float) -> float:
     """How long to wait before starting something again."""
     return FIRST_WAIT if ran_for >= STEADY_AFTER else min(max(2 * last_wait, FIRST_WAIT), LONGEST_WAIT)
@@ -34,28 +36,44 @@ class _Service:
     label: str
     arguments: Sequence[str]
     started_file: Path
+    is_late: bool  # it came with a change of the config, so its failure must not stop the others
     child: Child | None = None
     start_at: float = 0.0
     wait: float = 0.0
 
 
-def supervise(children: Children, services: Mapping[str, Sequence[str]], *checks: Callable[[], None]) -> NoReturn:
-    """Ends only by raising: when a service fails before its first good start, or when a check fails."""
-    with tempfile.TemporaryDirectory(prefix="inferbus-up-") as folder:
-        kept = [_Service(label, each, Path(folder, str(n))) for n, (label, each) in enumerate(services.items())]
-        is_starting = True
-        try:
-            while True:
-                for service in kept:
-                    _keep_running(children, service, time.monotonic())
-                for check in checks:
-                    check()
-                if is_starting and all(service.started_file.exists() for service in kept):
-                    is_starting = False
-                    print("Everything has started. Ctrl-C stops it.", file=sys.stderr, flush=True)
-                time.sleep(0.2)
-        finally:
-            children.stop()  # while they can still touch their files
+class Supervisor:
+    def __init__(self, children: Children, folder: Path) -> None:
+        """`folder` is for the files by which services say that they have started."""
+        self._children, self._folder = children, folder
+        self._services: dict[str, _Service] = {}
+        self._leaving: list[Child] = []
+        self._count = 0
+        self._is_starting = True
+
+    def want(self, services: Mapping[str, Sequence[str]]) -> None:
+        """Runs those services from now on, by their labels, and drains any other."""
+        is_late = self._count > 0
+        for label in self._services.keys() - services.keys():
+            if child := self._services.pop(label).child:
+                print(f"Stopping {label}, which has left the config.", file=sys.stderr, flush=True)
+                child.process.terminate()
+                self._leaving.append(child)
+        for label, arguments in services.items():
+            if label not in self._services:
+                self._count += 1
+                self._services[label] = _Service(label, arguments, self._folder / str(self._count), is_late)
+
+    def check(self) -> None:
+        """Starts what is not running. It raises if one of the first services fails before its first good start."""
+        for child in [each for each in self._leaving if each.process.poll() is not None]:
+            child.stop(0)
+            self._leaving.remove(child)
+        for service in self._services.values():
+            _keep_running(self._children, service, time.monotonic())
+        if self._is_starting and all(service.started_file.exists() for service in self._services.values()):
+            self._is_starting = False
+            print("Everything has started. Ctrl-C stops it.", file=sys.stderr, flush=True)
 
 
 def _keep_running(children: Children, service: _Service, now: float) -> None:
@@ -66,7 +84,7 @@ def _keep_running(children: Children, service: _Service, now: float) -> None:
         return
     if (status := service.child.process.poll()) is None:
         return
-    if status >= 0 and not service.started_file.exists():
+    if status >= 0 and not (service.is_late or service.started_file.exists()):
         raise InferbusError(f"{service.label} ended with status {status}; its own message says why")
     service.child.stop(0)
     wait = next_wait(service.wait, now - service.start_at)

@@ -22,6 +22,7 @@ class Entry(NamedTuple):
 
 
 CATALOGUE: list[Entry] = []
+_GAUGES: list[Gauge] = []
 
 
 class BulkHistogram(Histogram):
@@ -42,7 +43,17 @@ def counter(name: str, meaning: str, *labels: str) -> Counter:
 
 def gauge(name: str, meaning: str, *labels: str) -> Gauge:
     CATALOGUE.append(Entry(f"inferbus_{name}", "gauge", labels, meaning))
-    return Gauge(f"inferbus_{name}", meaning, labels, registry=REGISTRY)
+    _GAUGES.append(Gauge(f"inferbus_{name}", meaning, labels, registry=REGISTRY))
+    return _GAUGES[-1]
+
+
+def forget_gauges(model: str) -> None:
+    """Removes the gauges of a name that has stopped, and of its hooks and shadows, or they would stand still."""
+    for each in _GAUGES:
+        for sample in [sample for family in each.collect() for sample in family.samples]:
+            owner = sample.labels.get("model", "")
+            if owner == model or owner.startswith((f"{model}.hook.", f"{model}.shadow.")):
+                each.remove(*sample.labels.values())
 
 
 def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -> BulkHistogram:
@@ -53,6 +64,7 @@ def histogram(name: str, meaning: str, buckets: Sequence[float], *labels: str) -
 _STEP = "model", "stage"  # a forwarder's stage is its model's name, and a branch's or a variant's is STAGE/NAME
 
 RESTARTS = counter("restarts", "Times that a model failed and was started again, in a process with several.", "model")
+CONFIG_REFUSED = gauge("config_refused", "1 while a service goes on with an older config than its file's.", "model")
 RECEIVED = counter("received", "Requests taken from Kafka.", *_STEP)
 OUTCOMES = counter("outcomes", "Outcomes that the broker has acknowledged.", *_STEP, "status", "code")
 SKIPPED = counter(

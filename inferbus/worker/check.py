@@ -8,7 +8,12 @@ from inferbus.worker.hooks import load_hooks
 
 
 def check_steps(config: Config) -> None:
-    for name, owner in (config.models | config.pipelines).items():
-        Flow(name, owner)
-        registry_lookups(config, name, Schemas())
+    for name in (*config.models, *config.pipelines):
+        check_name(config, name)
         load_hooks(config, name)
+
+
+def check_name(config: Config, name: str) -> None:
+    """Raises ConfigError for a wrong expression or schema. It imports none of the operator's code."""
+    Flow(name, config.owner(name))
+    registry_lookups(config, name, Schemas())

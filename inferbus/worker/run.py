@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from inferbus.config import Config, Topics
 from inferbus.config.steps import Step
@@ -14,18 +13,14 @@ from inferbus.engine.request import MODEL
 from inferbus.kafka.connect import at_start
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
-from inferbus.runtime.loop import collect_garbage_rarely
-from inferbus.runtime.supervisor import say_started
 from inferbus.worker.assembly import Assembly, Parts
 from inferbus.worker.cluster import Cluster, Lifetime, Needs
 from inferbus.worker.control import Control
 from inferbus.worker.functions import Functions
 from inferbus.worker.hooks import hook_parts, load_hooks
+from inferbus.worker.host import Tenant
 from inferbus.worker.kafka_cluster import KafkaCluster
 from inferbus.worker.wiring import shadows_parts
-
-if TYPE_CHECKING:
-    from inferbus.worker.host import Tenant
 
 log = logging.getLogger(__name__)
 
@@ -35,12 +30,9 @@ CONTROL_PATIENCE, CONTROL_LOG_INTERVAL = 5.0, 60.0
 class Surroundings(NamedTuple):
     """What a service is given of the world outside it."""
 
-    tenant: "Tenant | None" = None  # its place in a process that it shares
+    tenant: Tenant  # its place in the process
     cluster: Callable[[Config, Lifetime, Topics | None], Cluster] = KafkaCluster
     protocols_of: Callable[[Step], Mapping[str, ModelProtocol]] = protocols_of
-
-
-ALONE = Surroundings()
 
 
 @asynccontextmanager
@@ -110,19 +102,16 @@ class Service:
         if has_topic and await cluster.may_join(step.reads, shadow.group, otherwise):
             await self.add_engine(shadow._replace(starts={**main.starts, **await cluster.offsets_reached(step)}))
 
-    async def serve(self, topics: Topics | None, tenant: "Tenant | None", functions: Functions) -> None:
+    async def serve(self, topics: Topics | None, tenant: Tenant, functions: Functions) -> None:
         """Returns once it is told to stop and every engine has drained. With `topics`, it obeys their control topic."""
         async with AsyncExitStack() as stack:
             if control := Control(topics, self._assemblies) if topics else None:
                 await stack.enter_async_context(self.cluster.upkeep(self._step, control, self._assemblies))
                 self.lifetime.add_task(self.cluster.listen(control))
                 self.lifetime.add_task(control.report())
-            stop = tenant.stop if tenant else stop_on_signal()
-            if tenant:
-                tenant.started(self._assemblies)
-            else:
-                await self._take_process()
-            self.lifetime.add_task(functions.watch(tenant.loaded if tenant else say_started))
+            stop = tenant.stop
+            tenant.started(self._assemblies)
+            self.lifetime.add_task(functions.watch(tenant.loaded))
             if control:
                 await self._wait_for(control, stop)
             async with asyncio.TaskGroup() as tasks:
@@ -141,18 +130,3 @@ class Service:
                 log_at = monotonic() + CONTROL_LOG_INTERVAL
             await asyncio.sleep(0.01)
         self.main.why_not_started = None
-
-    async def _take_process(self) -> None:
-        if (port := self._step.settings.http_port) is not None:
-            from inferbus.worker.endpoints import OwnAnswers, serve_endpoints  # aiohttp's server is slow to import
-
-            answers = OwnAnswers(*self._assemblies)
-            await self.lifetime.enter(serve_endpoints(answers, self._step.settings.http_host, port))
-        collect_garbage_rarely()
-
-
-def stop_on_signal() -> asyncio.Event:
-    stop = asyncio.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(signal_number, stop.set)
-    return stop

@@ -1,5 +1,6 @@
 """The faults. Each returns once its cause is removed, without waiting for the services to recover."""
 
+import json
 import signal
 import time
 from contextlib import ExitStack
@@ -132,6 +133,19 @@ def traffic_moved(world, dice):
     world.command("mixed", Share("canary", dice.choice([10, 50, 100]), round(time.time() * 1000)))
 
 
+def config_changed(world, dice):
+    """Every service of one name drains and starts again. The file is wrong for a while first."""
+    file = world.bus.folder / "inferbus.yaml"
+    config, name = json.loads(file.read_text()), dice.choice(NAMES)
+    for step in [config["models"][name]] if name in config["models"] else config["pipelines"][name]["stages"]:
+        step["max_batch"] = 96 - step["max_batch"]
+    whole = json.dumps(config)
+    file.write_text(whole[: len(whole) // 2])
+    time.sleep(dice.uniform(0, 2))
+    file.write_text(whole)
+    time.sleep(dice.uniform(1, 3))
+
+
 # How often each comes in one turn of the schedule.
 FAULTS = {
     "SIGKILL": (sigkill, 5),
@@ -154,6 +168,7 @@ FAULTS = {
     "cancelled": (cancelled, 1),
     "replayed": (replayed, 2),
     "traffic moved": (traffic_moved, 1),
+    "config changed": (config_changed, 2),
     "upgrade": (rollout(to_release=False), 0),
     "rollback": (rollout(to_release=True), 0),
 }

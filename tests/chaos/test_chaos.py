@@ -36,6 +36,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
         "results refused",
         "broker killed",
         "replayed",
+        "config changed",
         "model down",
         "SIGTERM",
     ]

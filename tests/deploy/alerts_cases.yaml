@@ -49,6 +49,7 @@ tests:
       - {series: 'inferbus_lost_total{model="lost at start", stage="s"}', values: 70x20}
       - {series: 'inferbus_hook_outcomes_total{model="hooked", hook="h", status="failed"}', values: 0+1x20}
       - {series: 'inferbus_pending{model="fast", stage="s"}', values: 0x20}
+      - {series: 'inferbus_config_refused{model="misspelt"}', values: 1x20}
       - {series: 'inferbus_pending{model="no pod", stage="s"}', values: 0x3 stale}
       - {series: 'inferbus_pending{model="idle", stage="s", scales_to_zero="true"}', values: 0x3 stale}
     promql_expr_test:
@@ -56,6 +57,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="InferbusLag", model="behind"}', value: 1}
+          - {labels: '{alertname="InferbusConfigRefused", model="misspelt"}', value: 1}
           - {labels: '{alertname="InferbusRestarting", model="looping"}', value: 1}
           - {labels: '{alertname="InferbusGatewayUnavailable"}', value: 1}
           - {labels: '{alertname="InferbusErrors", model="failing"}', value: 1}

@@ -158,6 +158,18 @@ def test_keda_and_strimzi_know_every_queue_and_the_shadow_s_topic(chart, tmp_pat
     assert made(manifests) >= wanted | {config.topics(NAMES[chart][1]).shadow}
 
 
+@pytest.mark.parametrize("chart", ["forwarder", "stage", "gateway"])
+def test_with_reload_only_a_change_that_needs_a_restart_replaces_the_pods(chart):
+    def pod(**values):
+        return next(iter(pods(render(chart, "simple", {"reload": True} | values))))
+
+    first, no_watch = pod(), {"name": "INFERBUS_WATCH", "value": "false"}
+    assert pod(config={"log": {"level": "debug"}}, files={"a.avsc": "{}"}) == first
+    assert pod(config={"kafka": {"prefix": "other"}}) != first != pod(files={"mine.py": ""})
+    assert no_watch not in first["spec"]["containers"][0]["env"]
+    assert no_watch in pod(reload=False)["spec"]["containers"][0]["env"]
+
+
 @pytest.mark.parametrize("chart", ["forwarder", "stage", "batch", "reloader"])
 def test_files_arrive_unchanged_and_a_change_replaces_the_pods(chart):
     files = {"urgent.avsc": '{"doc": "<é> ${X} {{ y }}"}', "notes": "  indented\n---\n\ttab\r\n\n", "010": ""}

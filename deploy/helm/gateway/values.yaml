@@ -3,6 +3,8 @@
 tokensSecret: ""
 # In place of tokens: anyone who can reach it may do anything.
 noAuth: false
+# Pods take a changed config with no restart, all at about the same time. If false, they are replaced in turn.
+reload: false
 service:
   type: "ClusterIP"
   port: 80

@@ -86,3 +86,5 @@ keda:
   metadata: {}
   # For a TriggerAuthentication: each has `parameter`, `name` and `key`.
   secretTargetRef: []
+# Pods take a changed config with no restart, all at about the same time. If false, they are replaced in turn.
+reload: false

@@ -20,28 +20,35 @@ def forwarder(invocation: Invocation, name: str, others: tuple[str, ...], proces
     also a key under models.NAME in the config file, and --set reaches the other keys. With several
     names, one process serves them all, and a flag holds for each.
     """
+    from inferbus.config.watch import ConfigWatcher
     from inferbus.runtime.loop import run
     from inferbus.telemetry.logs import set_up_logging
 
     names = tuple(dict.fromkeys((name, *others)))
-    config = invocation.config_for_model(name, names[1:])
-    models = [config.models[each] for each in names]
+    watcher = ConfigWatcher(invocation.file, invocation.loader_for_models(names))
+    config = watcher.snapshot.config
+    models = [config.models[each] for each in names if each in config.models]
     has_port = any(model.http_port is not None for model in models)
     for key in ("processes", *("http_port", "http_host") * has_port):
         if len({getattr(model, key) for model in models}) > 1:
             raise BadUsage(f"these models differ in `{key}`; give --{key.replace('_', '-')}, or run them apart")
-    label = f" {name}" * (len(names) == 1) + f" #{process}" * bool(process)
-    set_up_logging(config.log, f"forwarder{label}")
+    label = "forwarder" + f" {name}" * (len(names) == 1) + f" #{process}" * bool(process)
+    set_up_logging(config.log, label)
     if models[0].processes > 1:
         from inferbus.config.steps import forwarder_step
         from inferbus.worker.processes import run_processes
 
-        slowest = max(names, key=lambda each: config.models[each].stop_timeout)
-        run(run_processes(forwarder_step(config, slowest), sys.argv[1:]))
+        slowest = max(config.models.keys() & names, key=lambda each: config.models[each].stop_timeout)
+        run(run_processes(forwarder_step(config, slowest), sys.argv[1:], watcher))
     else:
-        from inferbus_forwarder.service import run_forwarder, run_forwarders
+        from inferbus.worker.host import Host
+        from inferbus.worker.run import Surroundings
+        from inferbus_forwarder.service import run_forwarder
 
-        run(run_forwarders(config, names) if names[1:] else run_forwarder(config, name))
+        host = Host(
+            label, watcher, names, lambda config, name, tenant: run_forwarder(config, name, Surroundings(tenant))
+        )
+        run(host.run(models[0]))
 
 
 @command(model_flags=("url", "protocol", "model"))

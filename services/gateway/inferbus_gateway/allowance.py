@@ -9,18 +9,18 @@ class Allowance:
     """Half of the limit is set aside for the owners in equal parts, and the rest is for whoever comes first."""
 
     def __init__(self, limit: int, count_owners: Callable[[], int]) -> None:
-        self._limit, self._count_owners = limit, count_owners
+        self.limit, self._count_owners = limit, count_owners
         self._held = Counter[str]()
 
     def has_room(self, owner: str, more: int, already: int) -> bool:
         """Says whether a call may have more. One that is larger than the limit passes if it crowds out no other."""
         owners = max(1, self._count_owners())
-        own_part, held = self._limit // (2 * owners), self._held[owner]
+        own_part, held = self.limit // (2 * owners), self._held[owner]
         if held + more <= own_part:
             return True
         borrowed = sum(max(0, amount - own_part) for other, amount in self._held.items() if other != owner)
         is_alone = held == already and not borrowed
-        return is_alone or borrowed + held + more - own_part <= self._limit - own_part * owners
+        return is_alone or borrowed + held + more - own_part <= self.limit - own_part * owners
 
     def add(self, owner: str, amount: int) -> None:
         self._held[owner] += amount

@@ -16,12 +16,13 @@ def gateway(invocation: Invocation, **flags: str | bool | None) -> None:
 
     Its other settings are under `gateway` in the config file.
     """
+    from inferbus.config.watch import ConfigWatcher
     from inferbus.runtime.loop import run
     from inferbus.telemetry.logs import set_up_logging
     from inferbus_gateway.service import run_gateway
 
     given = [f"gateway.{name}={value}" for name, value in flags.items() if value]
     invocation.assignments = [*invocation.assignments, *given]
-    config = invocation.config()
-    set_up_logging(config.log, "gateway")
-    run(run_gateway(config))
+    watcher = ConfigWatcher(invocation.file, invocation.config)
+    set_up_logging(watcher.snapshot.config.log, "gateway")
+    run(run_gateway(watcher))

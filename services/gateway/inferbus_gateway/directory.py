@@ -19,7 +19,7 @@ from inferbus.ops.names import names_among
 from inferbus_gateway.index import Index
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import SingleFlight, in_time
+from inferbus_gateway.shared import SingleFlight, in_background, in_time
 from inferbus_gateway.tokens import Caller
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,10 @@ class Directory:
         if queue is not None and queue not in indexer.topics.queues:
             raise Refusal(404, f"{name} has no queue {queue[:100]!r}; it has: {', '.join(indexer.topics.queues)}")
         return indexer
+
+    def use(self, config: Config) -> None:
+        self.config, self._layouts_due = config.in_place_of(self.config), 0.0
+        in_background(self._looking.next())
 
     async def look(self) -> None:
         await in_time(self._looking.next())
@@ -157,6 +161,6 @@ class Directory:
         if (config.first_step(name) or is_found) and own.dialect in DIALECTS:
             if name not in self.indexers:
                 self.indexers[name] = Indexer(name, config, self._admin, self._probe, self._index, self._turn)
-            self.indexers[name].follow(own, self._topics)
+            self.indexers[name].follow(config, self._topics)
         elif gone := self.indexers.pop(name, None):
             gone.stop()

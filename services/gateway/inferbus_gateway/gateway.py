@@ -12,6 +12,7 @@ from inferbus.errors import InferbusError
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Message, Record
+from inferbus.payload.store import open_store
 from inferbus.requester.history import CLOCK_SKEW_MS, newest, status_of
 from inferbus.requester.lookup import State
 from inferbus.requester.records import RequestOptions, as_spelled, request_message
@@ -45,8 +46,7 @@ class RequestRef(NamedTuple):
 
 class Gateway:
     def __init__(self, config: Config, requester: Requester, probe: Probe, count_owners: Callable[[], int]) -> None:
-        self.settings, payloads = config.gateway, config.payloads
-        self.max_body_bytes = self.settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE)
+        self.settings = config.gateway
         self.seats = Allowance(self.settings.max_waiting, count_owners)
         self.memory = Allowance(self.settings.max_pending_bytes, count_owners)
         self.directory = Directory(config, requester.admin, probe)
@@ -55,6 +55,19 @@ class Gateway:
         self.is_closing = False
         self._submitting: dict[str, asyncio.Task[None]] = {}  # by id, those with an idempotency key
         self._cancellers: dict[tuple[str, str], Canceller] = {}  # by name and origin
+
+    @property
+    def max_body_bytes(self) -> int:
+        payloads = self.directory.config.payloads
+        return self.settings.max_body_bytes or (payloads.max_bytes if payloads.store else LARGEST_INLINE)
+
+    def use(self, config: Config) -> None:
+        """Takes a changed config. No call that is under way is touched."""
+        if config.payloads != self.directory.config.payloads:
+            self.store = self._requester.store = open_store(config.payloads)
+        self.settings = config.gateway
+        self.seats.limit, self.memory.limit = self.settings.max_waiting, self.settings.max_pending_bytes
+        self.directory.use(config)
 
     async def admit(self, caller: Caller, name: str, queue: str | None) -> Indexer:
         """Refuses what can be refused before the body is read."""

@@ -14,7 +14,7 @@ from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.reader import Offsets, Reader, open_reader
 from inferbus.kafka.records import Record, TopicPartition
-from inferbus.kafka.topics import ensure_topics
+from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.requester.history import Entry, Kind, kinds_of, marks_in
 from inferbus.requester.lookup import Lookup
 from inferbus.requester.records import id_of
@@ -76,13 +76,15 @@ class Indexer:
     def _is_whole(self) -> bool:
         return self._kinds.keys() <= self._followed and self._backfill.is_done
 
-    def follow(self, topics: Topics, existing: set[str]) -> None:
-        """Starts to read those topics, unless it does already."""
+    def follow(self, config: Config, existing: set[str]) -> None:
+        """Starts to read the topics that the config gives the name, unless it does already."""
+        before, self._config, topics = self._config, config, config.topics(self.name)
+        is_counting = bool(before.gateway.max_lag) == bool(config.gateway.max_lag)
         kinds = {topic: kind for topic, kind in kinds_of(topics).items() if kind != "started" or topic in existing}
         if topics != self.topics:
             self.topics, self.lookup = topics, Lookup(self._admin, self._probe, self._config, topics)
         deleted = (kinds.keys() - existing) if self._reader else set()
-        if deleted or kinds != self._kinds:
+        if deleted or kinds != self._kinds or not is_counting:
             self.stop()
             unwanted = self._kinds.keys() - kinds.keys()
             self._forget(deleted | unwanted | (kinds.keys() - self._kinds.keys()))
@@ -148,7 +150,9 @@ class Indexer:
 
     async def _read(self) -> None:
         admin, kafka = self._admin, self._config.kafka
-        await ensure_topics(admin, kafka, self._kinds)
+        # A name that was only found on the cluster has lost its request topic because it is being removed.
+        if self._config.first_step(self.name) or await exists(admin, self.topics.requests):
+            await ensure_topics(admin, kafka, self._kinds)
         async with open_reader(admin, kafka, *self._kinds) as reader, asyncio.TaskGroup() as tasks:
             self._note_ends(await self._probe.high_watermarks(reader.partitions))
             firsts, ends = await reader.first_offsets(), await reader.end_offsets()

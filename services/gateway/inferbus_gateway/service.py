@@ -5,14 +5,16 @@ import logging
 import resource
 from contextlib import AsyncExitStack, suppress
 
-from inferbus.config import Config
+from inferbus.config.changes import check_gateway_may_change
+from inferbus.config.watch import ConfigWatcher
+from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_client
 from inferbus.kafka.probe import Probe
 from inferbus.requester.requester import open_requester
-from inferbus.runtime.loop import collect_garbage_rarely
+from inferbus.runtime.loop import collect_garbage_rarely, stop_on_signal
 from inferbus.runtime.supervisor import say_started
+from inferbus.telemetry.logs import set_up_logging
 from inferbus.worker.endpoints import OwnAnswers, serve_endpoints
-from inferbus.worker.run import stop_on_signal
 from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.routes import ROUTES
 from inferbus_gateway.server import Server
@@ -23,7 +25,8 @@ log = logging.getLogger(__name__)
 SPARE_FILES = 1000
 
 
-async def run_gateway(config: Config) -> None:
+async def run_gateway(watcher: ConfigWatcher) -> None:
+    config = watcher.snapshot.config
     settings, kafka = config.gateway, config.kafka
     settings.check_is_guarded()
     tokens = Tokens(settings.tokens_file) if settings.tokens_file else None
@@ -36,6 +39,7 @@ async def run_gateway(config: Config) -> None:
         for work in (
             gateway.directory.keep_looking(),
             gateway.directory.keep_sweeping(),
+            _follow_config(watcher, gateway),
             *([tokens.keep_fresh()] if tokens else []),
         ):
             stack.callback(tasks.create_task(work).cancel)
@@ -48,6 +52,20 @@ async def run_gateway(config: Config) -> None:
         collect_garbage_rarely()
         await stop.wait()
     log.info("stopped")
+
+
+async def _follow_config(watcher: ConfigWatcher, gateway: Gateway) -> None:
+    async for snapshot in watcher.changes():
+        config = snapshot.config
+        try:
+            check_gateway_may_change(gateway.directory.config, config)
+            gateway.use(config)
+        except InferbusError as error:
+            log.error("the changed config is refused, and the old one goes on: %s", error)
+        else:
+            set_up_logging(config.log, "gateway")
+            _allow_open_files(config.gateway.max_waiting + SPARE_FILES)
+            log.info("read the config again")
 
 
 def _allow_open_files(wanted: int) -> None:

@@ -8,10 +8,10 @@ from contextlib import AsyncExitStack
 from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import at_start, open_admin
+from inferbus.runtime.loop import stop_on_signal
 from inferbus.runtime.supervisor import say_started
 from inferbus.transport.credentials import tls_context
 from inferbus.worker.endpoints import OwnAnswers, serve_endpoints
-from inferbus.worker.run import stop_on_signal
 from inferbus_reloader.app import Reloader
 from inferbus_reloader.topics import FleetTopics
 

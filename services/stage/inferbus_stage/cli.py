@@ -18,16 +18,24 @@ def stage(invocation: Invocation, pipeline: str, stage: str, process: str | None
     The pipeline is described under `pipelines` in the config file. --set reaches this stage's keys.
     """
     from inferbus.config.steps import stage_step
+    from inferbus.config.watch import ConfigWatcher
     from inferbus.runtime.loop import run
     from inferbus.telemetry.logs import set_up_logging
 
-    config, index = invocation.config_for_stage(pipeline, stage)
-    set_up_logging(config.log, f"stage {pipeline}/{stage}{f' #{process}' if process else ''}")
-    if (step := stage_step(config, pipeline, index)).processes > 1:
+    watcher = ConfigWatcher(invocation.file, invocation.loader_for_stage(pipeline, stage))
+    config, label = watcher.snapshot.config, f"stage {pipeline}/{stage}{f' #{process}' if process else ''}"
+    set_up_logging(config.log, label)
+    if (step := stage_step(config, pipeline, config.pipelines[pipeline].index_of(stage))).processes > 1:
         from inferbus.worker.processes import run_processes
 
-        run(run_processes(step, sys.argv[1:]))
-    else:
-        from inferbus_stage.service import run_stage
+        run(run_processes(step, sys.argv[1:], watcher))
+        return
+    from inferbus.config import Config
+    from inferbus.worker.host import Host, Tenant
+    from inferbus.worker.run import Surroundings
+    from inferbus_stage.service import run_stage
 
-        run(run_stage(config, pipeline, index))
+    async def serve(config: Config, name: str, tenant: Tenant) -> None:
+        await run_stage(config, name, config.pipelines[name].index_of(stage), Surroundings(tenant))
+
+    run(Host(label, watcher, [pipeline], serve).run(step.settings))

@@ -10,7 +10,7 @@ from inferbus.config.steps import stage_step
 from inferbus.protocols.base import ModelProtocol
 from inferbus.worker.assembly import Parts
 from inferbus.worker.handlers import native_format
-from inferbus.worker.run import ALONE, Surroundings, serving
+from inferbus.worker.run import Surroundings, serving
 from inferbus.worker.wiring import step_parts
 from inferbus_stage import reports
 from inferbus_stage.clocks import ClockWatch
@@ -45,7 +45,7 @@ def make_stage(config: Config, name: str, index: int, protocols: Mapping[str, Mo
     return Stage(parts, pace, clocks, limit, next_stages)
 
 
-async def run_stage(config: Config, name: str, index: int, surroundings: Surroundings = ALONE) -> None:
+async def run_stage(config: Config, name: str, index: int, surroundings: Surroundings) -> None:
     topics, step, count = config.topics(name), stage_step(config, name, index), len(config.pipelines[name].stages)
     protocols = surroundings.protocols_of(step)
     parts, pace, clocks, limit, next_stages = make_stage(config, name, index, protocols)

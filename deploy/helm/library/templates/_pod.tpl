@@ -33,6 +33,10 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- define "inferbus.podLists" -}}
 {{- $values := .values -}}
 {{- $env := list (dict "name" "INFERBUS_CONFIG" "value" "/etc/inferbus/inferbus.yaml") -}}
+{{- /* Or the old pods of a rollout would take the new config too, before any pod had proved ready with it. */ -}}
+{{- if and (hasKey $values "reload") (not $values.reload) -}}
+{{- $env = append $env (dict "name" "INFERBUS_WATCH" "value" "false") -}}
+{{- end -}}
 {{- with $values.kafkaSecret.propertiesKey -}}
 {{- $env = append $env (dict "name" "INFERBUS_KAFKA_PROPERTIES" "value" (print "/etc/inferbus-kafka/" .)) -}}
 {{- end -}}
@@ -66,6 +70,25 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- dict "env" (concat $kept $values.env) "mounts" (concat $mounts $values.volumeMounts) "volumes" (concat $volumes $values.volumes) | toJson -}}
 {{- end -}}
 
+{{/* As JSON, the settings and files whose change a running process does not take. Takes a part. */}}
+{{- define "inferbus.needsRestart" -}}
+{{- $config := .values.config -}}
+{{- $kafka := $config.kafka | default dict -}}
+{{- $fixed := list $config.tracing (pick $kafka "bootstrap" "prefix") -}}
+{{- if eq .root.Chart.Name "gateway" -}}
+{{- $fixed = append $fixed $kafka -}}
+{{- else -}}
+{{- range $name, $owner := merge dict ($config.models | default dict) ($config.pipelines | default dict) -}}
+{{- if has $name $.args -}}
+{{- $fixed = append $fixed (list (pick $owner "delivery" "dialect" "group" "processes") (dig "topics" "requests" "" $owner)) -}}
+{{- range $owner.stages }}{{ $fixed = append $fixed (pick . "name" "delivery" "processes") }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- range $name, $text := .values.files }}{{ if hasSuffix ".py" $name }}{{ $fixed = append $fixed $text }}{{ end }}{{ end -}}
+{{- toJson $fixed -}}
+{{- end -}}
+
 {{/* A part may also have `grace` and `preStop` in seconds, `serves` for one with probes, `usesApi`, `function`, and `env`, `folders` and `ports`. */}}
 {{- define "inferbus.pod" -}}
 {{- $values := .values -}}
@@ -73,6 +96,7 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- $sidecar := dict "securityContext" (omit $values.securityContext "readOnlyRootFilesystem") -}}
 {{- $mounted := toYaml $values.config -}}
 {{- with $values.files }}{{ $mounted = print $mounted (toJson .) }}{{ end -}}
+{{- if $values.reload }}{{ $mounted = include "inferbus.needsRestart" . }}{{ end -}}
 metadata:
   labels: {{ include "inferbus.labels" . | fromYaml | mergeOverwrite (deepCopy $values.podLabels) | toJson }}
   annotations: {{ merge (dict "checksum/config" (sha256sum $mounted)) $values.podAnnotations | toJson }}
