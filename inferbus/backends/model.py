@@ -10,6 +10,7 @@ from pathlib import Path
 from inferbus.engine.request import Batch, Call
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import media
+from inferbus.payload.echoes import without_echoes
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Description, ModelProtocol, Query, Readiness, Target, TooManyRows, Unsplittable
 from inferbus.protocols.sharing import Sharing
@@ -20,7 +21,9 @@ log = logging.getLogger(__name__)
 
 
 class Model:
-    def __init__(self, protocol: ModelProtocol) -> None:
+    def __init__(self, protocol: ModelProtocol, *, hides_echoes: bool = False) -> None:
+        """With `hides_echoes`, a failure's words lack what they repeat of its requests, even in the log."""
+        self._hides_echoes = hides_echoes
         self._protocol = protocol
         self._scrub = protocol.credentials.scrub
         self._descriptions = RefreshingCache(self._describe)
@@ -46,6 +49,8 @@ class Model:
             return self._split(await protocol.call(protocol.merge(queries)), queries)
         except Fault as fault:
             fault.message = self._scrub(fault.message)
+            if self._hides_echoes:
+                fault.message = without_echoes(fault.message, [attempt.query.body for attempt in batch])
             if fault.cause is Cause.UNAVAILABLE and self._may_be_unknown(batch[0].query, fault):
                 fault.cause = Cause.FAILED
             raise

@@ -8,6 +8,7 @@ JOBS = {
         "stage": "review rank",
         "gateway": "--port 8700",
         "check": "--offline",
+        "remove": "triage",
     },
     "Send work": {
         "send": """triage '{"text": "Where is my refund?"}'""",

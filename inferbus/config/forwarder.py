@@ -108,6 +108,12 @@ class NameSettings(Section):
     emit: Emits = key([], "Topics that get plain records.")
     results: Literal["all", "failures"] = key("all", "Which outcomes of source events go to the result topic.")
     deadline: PositiveDuration | None = key(None, "Age at which a request with no deadline header is dropped.")
+    retention: PositiveDuration | None = key(
+        None, "How long the name's own topics and stored payloads keep anything. Unset leaves them as they are."
+    )
+    dead_letters: Literal["copy", "reference"] = key(
+        "copy", "What an event's dead letter holds. With `reference`, only its place in the source and the error."
+    )
     topics: TopicSettings = TopicSettings()
     group: Name | None = key(None, "The consumer group, and the stem of later stages'. Unset means `PREFIX.NAME`.")
     processes: Count = key(1, "Processes that share the partitions, as replicas would. Each uses at most one core.")
@@ -126,6 +132,8 @@ class NameSettings(Section):
     def _results_of_events(self) -> Self:
         if self.results != "all" and not self.source:
             raise ValueError("`results` applies only to the events of a `source`; add one, or leave it out")
+        if self.dead_letters != "copy" and not self.source:
+            raise ValueError("`dead_letters` applies only to the events of a `source`; add one, or leave it out")
         if any(emit.tombstones for emit in self.emit) and not self.source:
             raise ValueError("`tombstones` applies only to the events of a `source`; add one, or leave it out")
         return self

@@ -8,6 +8,7 @@ from pydantic import Field, FilePath, PrivateAttr, field_validator, model_valida
 from inferbus.config.events import RegistrySettings
 from inferbus.config.forwarder import ModelSettings
 from inferbus.config.gateway import GatewaySettings
+from inferbus.config.own import OWN_TOPICS
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
@@ -159,9 +160,8 @@ class Config(Section):
             topics = *own.all, *hops, *(topic for topic, _ in own.hooks)
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
-            shadows = [own.shadow for variant in own.variants if variant.role == "shadow"]
-            ours = {*topics, own.control, own.latency, own.started, own.replayed, *shadows}
-            ours.add(own.checkpoints)
+            ours = {*topics, *(own.own(kind) for kind, each in OWN_TOPICS.items() if each.config), own.started}
+            ours.update(own.shadow for variant in own.variants if variant.role == "shadow")
             for topic in (own.source, *own.emits):
                 if topic in ours or (topic or "").startswith(own.hook("")):
                     raise ValueError(f"{topic} is one of {name}'s own topics; give `source` and `emit` other ones")

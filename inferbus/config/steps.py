@@ -5,17 +5,16 @@ from typing import NamedTuple
 
 from inferbus.config import Config, ModelSettings, StepSettings, Topics
 from inferbus.config.events import SourceSettings
+from inferbus.config.own import OWN_TOPICS
 from inferbus.config.protocols import BUILT_IN
 from inferbus.config.stage import StageSettings, branches_of, variants_of
 from inferbus.config.variants import WithVariants
 from inferbus_schemas.result import label_of
 
 SHARED_PROCESSES = 4
-ROOM_FOR_BOTH_BODIES = {"max.message.bytes": str(16 * 2**20)}
-# inferbus reads `partitions` itself, and does not pass it on to Kafka.
-CONTROL_CONFIG = {"partitions": "1", "cleanup.policy": "compact", "segment.ms": "3600000"}
-CHECKPOINTS_CONFIG = CONTROL_CONFIG | {"segment.ms": "600000"}  # every transaction writes to it
-_SHORT_LIVED = {"retention.ms": "3600000", "segment.ms": "3600000"}
+ROOM_FOR_BOTH_BODIES = OWN_TOPICS["hook"].config
+CONTROL_CONFIG = OWN_TOPICS["control"].config
+CHECKPOINTS_CONFIG = OWN_TOPICS["checkpoints"].config
 
 
 class Step(NamedTuple):
@@ -78,7 +77,7 @@ def stage_step(config: Config, name: str, index: int) -> Step:
     pipeline, topics = config.pipelines[name], config.topics(name)
     stage, *later = pipeline.stages[index:]
     reads, group, inputs = _place(topics, stage.name if index else None)
-    writes = _outcome_topics(config, name) | {topics.latency: _SHORT_LIVED}
+    writes = _outcome_topics(config, name) | {topics.latency: OWN_TOPICS["latency"].config}
     writes |= {topic: {} for each in later for topic in topics.of_queues(topics.stage(each.name))}
     source = None if index else pipeline.source
     return Step(
@@ -101,7 +100,7 @@ def _place(topics: Topics, later_stage: str | None) -> tuple[str, str, dict[str,
     return reads, group, topics.of_queues(reads) | source
 
 
-def _outcome_topics(config: Config, name: str) -> dict[str, dict[str, str]]:
+def _outcome_topics(config: Config, name: str) -> dict[str, Mapping[str, str]]:
     """What any step may write to, with the settings that each is created with."""
     topics = config.topics(name)
     plain = *topics.all, *topics.emits, *([topics.started] if config.owner(name).track_started else [])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings
+from inferbus.config.own import OWN_TOPICS
 from inferbus.config.pipeline import PipelineSettings
 from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant
 
@@ -35,29 +36,38 @@ class Topics:
     def all(self) -> tuple[str, ...]:
         return *self.of_queues(self.requests), self.results, self.dead_letter, *filter(None, [self.rows, self.errors])
 
+    def own(self, kind: str) -> str:
+        """Returns the topic of a kind in `OWN_TOPICS`, which is how `remove` and `retention` come to know it."""
+        assert kind in OWN_TOPICS
+        return f"{self.stem}.{kind}"
+
+    @property
+    def chunks(self) -> str:
+        return self.own("chunks")
+
     @property
     def started(self) -> str:
-        return f"{self.stem}.started"
+        return self.own("started")
 
     @property
     def latency(self) -> str:
-        return f"{self.stem}.latency"
+        return self.own("latency")
 
     @property
     def control(self) -> str:
-        return f"{self.stem}.control"
+        return self.own("control")
 
     @property
     def checkpoints(self) -> str:
-        return f"{self.stem}.checkpoints"
+        return self.own("checkpoints")
 
     @property
     def shadow(self) -> str:
-        return f"{self.stem}.shadow"
+        return self.own("shadow")
 
     @property
     def replayed(self) -> str:
-        return f"{self.stem}.replayed"
+        return self.own("replayed")
 
     @property
     def hook_names(self) -> list[str]:
@@ -72,7 +82,7 @@ class Topics:
             self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
             dialect=self.dialect, later_stages=[*(self.later_stages or ())], replies=[*self.replies],
-            may_take_prompts=self.may_take_prompts,
+            may_take_prompts=self.may_take_prompts, emits=[*self.emits],
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -121,7 +131,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         **owner.topics.model_dump(exclude_none=True),
         group=owner.group or stem,
         replies=usual.replies if replies is None else tuple(replies),
-        rows=f"{stem}.rows" if owner.flat_rows else None,
+        rows=usual.own("rows") if owner.flat_rows else None,
         hooks=tuple(_hooks(usual, owner)),
         source=owner.source.topic if owner.source else None,
         emits=tuple(dict.fromkeys(emit.topic for emit in owner.emit)),
@@ -143,6 +153,7 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     )
     if layout.later_stages is not None and layout.replies is not None:
         named = replace(named, later_stages=tuple(layout.later_stages), replies=tuple(layout.replies))
+    named = replace(named, emits=tuple(layout.emits))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 

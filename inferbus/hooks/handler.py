@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.ports import Server
@@ -12,6 +14,7 @@ from inferbus.kafka.errors import REFUSED
 from inferbus.kafka.records import Record, position_of
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.payload import media
+from inferbus.payload.echoes import without_echoes
 from inferbus.protocols.base import Query, Target
 from inferbus.step.formats.native import letter_headers
 from inferbus_schemas import headers as h
@@ -44,8 +47,18 @@ class GiveUp(Deadlines):
 
 
 class HookHandler:
-    def __init__(self, name: str, hook: Hook, patience: float, *, kept: str | None, waiting: str | None) -> None:
-        """An event that fails goes to the topic `kept`, and one that is set aside goes to `waiting`."""
+    def __init__(
+        self,
+        name: str,
+        hook: Hook,
+        patience: float,
+        *,
+        kept: str | None,
+        waiting: str | None,
+        by_reference: bool = False,
+    ) -> None:
+        """An event that fails goes to the topic `kept`, whole or `by_reference`. One set aside goes to `waiting`."""
+        self._by_reference = by_reference
         self._name = name
         self._hook = hook
         self._patience_ms = round(patience * 1000)
@@ -79,8 +92,10 @@ class HookHandler:
             return None
         if answer.code is ErrorCode.DEADLINE_EXCEEDED:
             request.answer = answer = _GAVE_UP
+        if self._by_reference:
+            request.answer = answer = replace(answer, message=without_echoes(answer.message, [record.value]))
         headers, value = letter_headers(request, answer, self._name), record.value
-        if self._hook.holds_secrets(value or b""):  # replay can fetch it from where it came
+        if self._by_reference or self._hook.holds_secrets(value or b""):  # replay can fetch it from where it came
             headers, value = [*headers, (h.OMITTED, b"true")], None
         return Write(self._kept, record.key, value, headers, origin=request, fallback=self._instead)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from time import monotonic
 
 from inferbus.config import Config
+from inferbus.config.own import OWN_TOPICS
 from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Clients, open_admin, open_clients
@@ -19,7 +20,7 @@ from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
 from inferbus.ops.letters import Progress, Selection, read_letters, text_of
-from inferbus.ops.replayed import TOPIC_CONFIG, Notes, notes_on
+from inferbus.ops.replayed import Notes, notes_on
 from inferbus.ops.resend import Resender, Skip
 from inferbus.telemetry.causes import one_line
 from inferbus_schemas import headers as h
@@ -171,7 +172,7 @@ async def _open_notes(config: Config, replay: _Replay, topic: str, notes: Notes)
     admin = replay.clients.admin
     try:
         if not replay.dry_run:
-            await ensure_topics(admin, config.kafka, [topic], {topic: TOPIC_CONFIG})
+            await ensure_topics(admin, config.kafka, [topic], {topic: OWN_TOPICS["replayed"].config})
         elif not await exists(admin, topic):
             return None
         async with open_reader(admin, config.kafka, topic) as reader:

@@ -14,8 +14,6 @@ import msgspec
 from inferbus.kafka.records import Record
 from inferbus_schemas.replayed import Replayed
 
-TOPIC_CONFIG = {"partitions": "1", "retention.ms": "-1"}
-
 _MAX_SPAN = 2**16  # of one note's offsets, so that its bits stay small
 
 

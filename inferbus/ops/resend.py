@@ -11,7 +11,7 @@ from inferbus.kafka.errors import FORBIDDEN
 from inferbus.kafka.groups import committed_offsets, subscriptions
 from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Message, Position, Record, parse_position, without
-from inferbus.kafka.topics import exists
+from inferbus.kafka.topics import existing_partitions, exists
 from inferbus.ops.letters import text_of
 from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus_schemas import headers as h
@@ -23,6 +23,7 @@ CLOCK_SKEW_MS = 2000
 
 class Skip(StrEnum):
     GONE = "it was not copied, and has left its request topic"
+    LEFT_SOURCE = "its event is gone from the source, which has deleted it or has kept only a newer change"
     TOMBSTONE = "it has no value, and on a compacted topic that would delete a record"
     UNREAD = "it came from a topic that this name's group does not read"
     REFUSED = "its topic refuses it, as too large or as lacking a key"
@@ -50,7 +51,7 @@ class Resender:
         if not (self._hook or await self._reads(topic)):
             return Skip.UNREAD
         if not (original := await self._original(letter, source) if h.find(letter.headers, h.OMITTED) else letter):
-            return Skip.GONE
+            return Skip.LEFT_SOURCE if event and source and source.topic == h.as_text(event) else Skip.GONE
         # A request whose body is in the payload store may have come with no value.
         value = (original.value or b"") if h.find(original.headers, h.PAYLOAD) else original.value
         if value is None and not event:
@@ -83,6 +84,8 @@ class Resender:
     async def _original(self, letter: Record, source: Position | None) -> Record | None:
         hooks = [self._topics.hook(part) for part in (self._hook, waiting_part(self._hook))] if self._hook else None
         if not source or (hooks and source.topic not in hooks):
+            return None
+        if not (source.topic in self._readers or await existing_partitions(self._admin, [source.topic])):
             return None
         if not (record := await (await self._reader(source.topic)).record_at(source)):
             return None

@@ -29,27 +29,27 @@ class Requester:
         self._config = config
         self._tracing = _tracing_of(config, service)
         self._setting_up = asyncio.Lock()
-        self._topics: set[str] = set()  # those that are known to exist
-        self._queues: set[tuple[str, str]] = set()  # the same, each with its name
+        self._topics: dict[str, str] = {}  # those that are known to exist, each with its name
+        self._queues: set[tuple[str, str]] = set()  # the same for queues
         self._following: dict[str, tuple[Waiters, asyncio.Task[None]]] = {}
         stack.push_async_callback(self._stop_following)
 
     async def prepare(self, name: str, queue: str | None, *topics: str) -> None:
         """Refuses a queue that the name does not have, and creates the topics that are missing."""
-        if (queue is None or (name, queue) in self._queues) and self._topics.issuperset(topics):
+        if (queue is None or (name, queue) in self._queues) and self._topics.keys() >= set(topics):
             return
         async with self._setting_up:
             if queue is not None and (name, queue) not in self._queues:
                 await check_queue(self.admin, self._config, name, queue)
                 self._queues.add((name, queue))
-            if missing := set(topics) - self._topics:
+            if missing := set(topics) - self._topics.keys():
                 await ensure_topics(self.admin, self._config.kafka, missing)
-                self._topics |= missing
+                self._topics |= dict.fromkeys(missing, name)
 
     async def send(self, request: Message) -> None:
         """Returns once the broker has the request. A large body goes to the payload store first."""
         if self.store:
-            request = await store_if_large(self.store, request)
+            request = await store_if_large(self.store, request, self._topics.get(request.topic))
         with self._tracing(request):
             await self.sender.send(request)
 
@@ -60,7 +60,7 @@ class Requester:
         sendable, unsent = [], Unsent()
         for request in requests:
             try:
-                sendable.append(await store_if_large(self.store, request))
+                sendable.append(await store_if_large(self.store, request, self._topics.get(request.topic)))
             except TooLarge as error:
                 unsent.append((request, error))
         return unsent + await self.sender.send_all(sendable)

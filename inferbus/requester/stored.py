@@ -9,12 +9,12 @@ from inferbus.payload.store import PayloadStore
 from inferbus_schemas.result import Result
 
 
-async def store_if_large(store: PayloadStore | None, request: Message) -> Message:
+async def store_if_large(store: PayloadStore | None, request: Message, name: str | None) -> Message:
     """The request as it is, or a reference if its body is too large."""
     if not (store and request.value and store.is_needed_for(request.value)):
         return request
     store.check_size(len(request.value))
-    return request_by_reference(request, await store.put(request.value))
+    return request_by_reference(request, await store.put(request.value, name))
 
 
 async def stored_output(store: PayloadStore | None, result: Result) -> bytes:

@@ -29,6 +29,7 @@ class FunctionPool:
         self._patience = max(timeout, LEAST_PATIENCE)  # with a function that is loading again
         self._last_ready_at = inf
         self._why_unready = f"{setup.import_path} is still loading"
+        self.logs_only_places = False  # since an exception's words may repeat its request
         self._traces: dict[str, float] = {}  # with the time at which each may be logged again
 
     @property
@@ -55,11 +56,12 @@ class FunctionPool:
         return answer.done() or any(link.jobs and link.jobs[0].answer is answer for link in self._ready)
 
     def log_trace(self, answer: Answer) -> None:
-        now, place = monotonic(), "".join(line for line in answer.trace.splitlines() if line.startswith("  File"))
+        now, place = monotonic(), "\n".join(line for line in answer.trace.splitlines() if line.startswith("  File"))
         self._traces = {each: quiet for each, quiet in self._traces.items() if quiet > now}
         if place and place not in self._traces:
             self._traces[place] = now + TRACE_INTERVAL
-            log.warning("%s", answer.error, extra={"trace": answer.trace})
+            words, trace = ("the function raised", place) if self.logs_only_places else (answer.error, answer.trace)
+            log.warning("%s", words, extra={"trace": trace})
 
     def _send(self, job: Job) -> None:
         best = None

@@ -27,6 +27,7 @@ from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import CallMeter, Meter
 from inferbus.engine.ports import Backend, Observer
 from inferbus.protocols.base import ModelProtocol, Query
+from inferbus.protocols.function import Function
 from inferbus.protocols.unsent import Unsent
 from inferbus.step.flow import Callee, Flow
 from inferbus.telemetry import metrics
@@ -175,7 +176,10 @@ class BackendBuilder:
 
     def _calls(self, callee: Callee, variant: str | None, *, is_optional: bool, is_main: bool) -> Calls:
         protocol, label = self.protocols[label_of(callee.name, variant)], self._label(callee, variant)
-        settings, model = protocol.settings, Model(protocol)
+        hides_echoes = self.config.owner(self.step.model).dead_letters == "reference"
+        if isinstance(protocol, Function):
+            protocol.pool.logs_only_places = hides_echoes
+        settings, model = protocol.settings, Model(protocol, hides_echoes=hides_echoes)
         has_own_meter = label != self.step.stage and not self.is_shadow
         meter = CallMeter(CallMetrics(self.step.model, label)) if has_own_meter else self.meter
         about = {

@@ -46,6 +46,7 @@ class HandlerBuilder:
             DIALECTS[model.dialect](self._native, model, self._protocol) if model else self._native.as_format()
         )
         self.mapper = InputMapper(flow, self._owner.source, self.schemas)
+        self._by_reference = self._owner.dead_letters == "reference"
         self._must_store = self.store.is_needed_for if self.store else None
         following, in_order = flow.names[self._index + 1 :], bool(self._pipeline and self._pipeline.keeps_order)
         self._hops = Hops(self._native, next(iter(following), None), in_order=in_order, carry_to_end=flow.carry_to_end)
@@ -58,10 +59,10 @@ class HandlerBuilder:
         follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
         follow_ups += [HookEvents(native, format, self._owner.hooks).writes] if topics.hooks else []
         emit = Emitter(self.flow, self.mapper, native, self.schemas, source) if self.flow.rules else None
-        in_order = self.step.settings.ordering != "none"
+        in_order, hops = self.step.settings.ordering != "none", self._hops if pipeline else None
         return StageHandler(
             self.decoder(prepares=prepares),
-            Encoder(native, format, follow_ups, emit, self._hops if pipeline else None, in_order=in_order),
+            Encoder(native, format, follow_ups, emit, hops, in_order=in_order, by_reference=self._by_reference),
             self.flow,
             self._index,
             late_answers=late_answers,
@@ -76,7 +77,7 @@ class HandlerBuilder:
         return ShadowHandler(
             shadow,
             self.decoder(prepares=False),
-            Encoder(native, replace(native.as_format(), dead_letters=()), []),
+            Encoder(native, replace(native.as_format(), dead_letters=()), [], by_reference=self._by_reference),
             self.flow,
             self._index,
             late_answers="deliver",

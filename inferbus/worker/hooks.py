@@ -62,7 +62,7 @@ async def hook_parts(cluster: Cluster, config: Config, model: str, name: str, ho
 def parts_of_hook(config: Config, model: str, name: str, hook: Hook, *, keeps: bool, sets_aside: bool) -> list[Parts]:
     """With `keeps`, what the hook gives up on is kept. With `sets_aside`, a second engine serves stalled hosts."""
     topics, settings = config.topics(model), _settings_of(config, model)
-    patience = config.owner(model).hooks.give_up_after
+    patience, by_reference = config.owner(model).hooks.give_up_after, config.owner(model).dead_letters == "reference"
     kept = topics.hook_dead_letter(name) if keeps else None
 
     def parts(part: str, waiting: str | None) -> Parts:
@@ -82,7 +82,7 @@ def parts_of_hook(config: Config, model: str, name: str, hook: Hook, *, keeps: b
             group=group,
             inputs={reads: Queue()},
             own_topics={},  # its topics are the step's
-            handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting),
+            handler=HookHandler(name, hook, patience, kept=kept, waiting=waiting, by_reference=by_reference),
             backends={MODEL: Hosts(backend_for, gives_back=waiting is not None)},
             observers=observers,
             meter=meter,

@@ -10,6 +10,7 @@ from inferbus.config import Config, Topics
 from inferbus.config.steps import CHECKPOINTS_CONFIG, CONTROL_CONFIG, Step
 from inferbus.control.checkpoints import MAY_REPEAT, CommitSaver, CopyingTransactor, ExactCopies, last_commits, recall
 from inferbus.control.expiry import why_served_again
+from inferbus.control.retention import RetentionKeeper
 from inferbus.control.sweep import CancelSweeper
 from inferbus.errors import InferbusError
 from inferbus.kafka.backlog import count_lag
@@ -126,6 +127,11 @@ class KafkaCluster:
             self._lifetime.add_task(saver.run(control.known_state))
         sweeper = CancelSweeper(self._admin, self._config, step.model, main.writer)
         self._lifetime.add_task(sweeper.run(lambda: control.state, lambda: main.owns(first)))
+        topics, retention = self._config.topics(step.model), self._config.owner(step.model).retention
+        if retention and step.reads == topics.requests:
+            keeper = RetentionKeeper(self._admin, self._config, step.model, retention)
+            main.remarks.append(lambda: keeper.problem)
+            self._lifetime.add_task(keeper.run(lambda: main.owns(first)))
         yield
         await asyncio.gather(*(saver.save(control.known_state()) for saver in savers))
 

@@ -40,7 +40,7 @@ def step_parts(
     """The parts of a forwarder or a stage, with whatever its service adds."""
     settings, owner, topics = step.settings, config.owner(step.model), config.topics(step.model)
     store, inputs, schemas, flow = (
-        open_store(config.payloads),
+        open_store(config.payloads, step.model),
         _inputs(config, step),
         Schemas(),
         Flow(step.model, owner),
@@ -95,7 +95,7 @@ def _shadow_parts(
     config: Config, step: Step, protocols: Mapping[str, ModelProtocol], name: str, traffic: Traffic
 ) -> Parts:
     group, flow = config.topics(step.model).shadow_group(name), Flow(step.model, config.owner(step.model))
-    store, inputs, schemas = open_store(config.payloads), _inputs(config, step), Schemas()
+    store, inputs, schemas = open_store(config.payloads, step.model), _inputs(config, step), Schemas()
     meter, failures = Meter(f"{step.model}.shadow.{name}", step.stage), FailureLog(f"shadow {name} of")
     builder = BackendBuilder(
         config, step, group, flow, protocols, traffic, StepPolicy(), meter, failures, is_shadow=True

@@ -101,6 +101,7 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     later_stages: list[str] | None = None  # a pipeline's, after its first
     replies: list[str] | None = None  # the patterns of its reply topics
     may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
+    emits: list[str] = []
 
     @property
     def key(self) -> str:

@@ -9,6 +9,7 @@ from inferbus.backends.table.source import TABLE_CONFIG
 from inferbus.config.forwarder import CALLBACK
 from inferbus.config.steps import CHECKPOINTS_CONFIG, all_steps, stage_step
 from inferbus.config.topics import waiting_part
+from inferbus.control.retention import settings_for
 from inferbus.hooks.callback import CallbackHook
 from inferbus.worker.hooks import parts_of_hook
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
@@ -156,6 +157,15 @@ def test_keda_and_strimzi_know_every_queue_and_the_shadow_s_topic(chart, tmp_pat
     } == read
     wanted = {topic for step in all_steps(config) for topic in step.own_topics}
     assert made(manifests) >= wanted | {config.topics(NAMES[chart][1]).shadow}
+
+
+def test_strimzi_is_given_the_retention_of_a_names_own_topics_only():
+    model = {"url": "http://m", "retention": "3d", "emit": {"topic": "out"}, "hooks": {"request_log": "log"}}
+    values = {"name": "m", "config": {"models": {"m": model}}, "strimzi": {"enabled": True}}
+    topics = [each["spec"] for each in of_kind(render("forwarder", "simple", values), "KafkaTopic")]
+    wanted = settings_for(3 * 86400, "requests", {})
+    bounded = {each["topicName"].rpartition(".")[2] for each in topics if each["config"].items() >= wanted.items()}
+    assert bounded == {"requests", "results", "dead-letter"}
 
 
 @pytest.mark.parametrize("chart", ["forwarder", "stage", "gateway"])

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from inferbus.engine.request import NOTHING, Batch, Failure, Write
 from inferbus.kafka.errors import INVALID, NO_BROKER, TOO_LARGE
 from inferbus.kafka.writer import explain_unwritten, too_large_for
+from inferbus.payload.echoes import without_echoes
 from inferbus.step.formats.format import FollowUp, Format, Inference
 from inferbus.step.formats.hops import Hops
 from inferbus.step.formats.native import NOT_PASSED_ON, Native, url_without_secrets
@@ -40,7 +41,10 @@ class Encoder:
         hops: Hops | None = None,
         *,
         in_order: bool = False,
+        by_reference: bool = False,
     ) -> None:
+        """With `by_reference`, nothing that tells of an event's failure repeats the event."""
+        self._by_reference = by_reference
         self._hops = hops
         self._in_order = in_order
         self._native = native
@@ -65,6 +69,8 @@ class Encoder:
         """
         if request.answer is None and not (request.is_relayed or (self._emit and self._emit.deletes(request))):
             return None
+        if self._by_reference and request.event and type(request.answer) is Failure:
+            request.answer = _without_event(request, request.answer)
         request.next_topic = self._hops.topic_for(request) if self._hops else None
         if not self._emit:
             return self._outcome(request)
@@ -103,6 +109,8 @@ class Encoder:
             return None
         elif self._has_all_results or not request.event or type(answer) is Failure:
             write = self._format.result(request)
+            if self._by_reference and write and request.event and type(answer) is Failure:
+                write.headers = [header for header in write.headers if header[0] in NOT_PASSED_ON]
             if self._follow_ups or type(answer) is Failure:
                 write = self._with_following(request, write)
         elif self._follow_ups:
@@ -129,6 +137,8 @@ class Encoder:
         if failure.status not in kept and not self._must_be_replayable(request, failure):
             return []
         letter = self._native.dead_letter(request, failure)
+        if self._by_reference and request.event:
+            letter = _pointer_to_event(letter, request)
         url = h.find(request.record.headers, h.CALLBACK)
         # A copy without its secrets would be of no use. Replay can fetch the whole request from where it came.
         if url != url_without_secrets(url) or self._format.without_secrets(request) is not request.record.value:
@@ -182,6 +192,21 @@ class Encoder:
             bare.key = None
         unchanged = (bare.key, bare.headers, request.answer) == (write.key, write.headers, failure)
         return None if unchanged else bare
+
+
+def _without_event(request: Inference, failure: Failure) -> Failure:
+    """A drop's words are our own, and a failure at an earlier stage has been through this there."""
+    if failure.status == "dropped" or request.failed_at:
+        return failure
+    bodies = request.record.value, request.query.body, request.known
+    return replace(failure, message=without_echoes(failure.message, bodies))
+
+
+def _pointer_to_event(letter: Write, request: Inference) -> Write:
+    """An event's id is its place in the source, at whichever stage and however often it has been replayed."""
+    told = [each for each in letter.headers if each[0] in (h.ERROR_CODE, h.ERROR_MESSAGE, h.ERROR_STAGE)]
+    place = [(h.ID, request.id), (h.SOURCE, request.id), (h.EVENT, request.event), (h.OMITTED, b"true")]
+    return replace(letter, key=None, value=None, headers=[*told, *place])
 
 
 def _refusal(write: Write) -> str:

@@ -29,7 +29,7 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     model |= {"http_port": None, "processes": 1}
     # These would reach the topics and the hooks of the model's standing service.
     model |= {"flat_rows": False, "track_started": False, "control": False, "hooks": {}}
-    model |= {"source": None, "emit": [], "results": "all"}
+    model |= {"source": None, "emit": [], "results": "all", "dead_letters": "copy"}
     model["allow"] = model.get("allow", {}) | {"callbacks": []}
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))

@@ -193,7 +193,7 @@ class Gateway:
         if self.settings.max_lag and (lag := indexer.lags.get(queue or DEFAULT_QUEUE, 0)) > self.settings.max_lag:
             raise Refusal(429, f"{lag:,} requests are waiting for {indexer.name} in this queue; try again later")
         if self.store:  # which is given more time than Kafka
-            message = await from_store(store_if_large(self.store, message))
+            message = await from_store(store_if_large(self.store, message, indexer.name))
         await in_time(self._requester.send(message), patience)
 
     async def _submit_once(

@@ -58,7 +58,7 @@ class Store(dict):
 
 def play(sim, monkeypatch, plan):
     game = Game(sim, plan)
-    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda _: game.store if plan.has_store else None)
+    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda *_: game.store if plan.has_store else None)
     monkeypatch.setattr("inferbus.backends.calls.Random", lambda: Random(plan.seed))
     return game.play()
 

@@ -81,6 +81,20 @@ metadata:
 {{- dict "stem" $stem "group" (include "inferbus.text" .settings.group | default $stem) "requests" $topics.requests "all" $all | toJson -}}
 {{- end -}}
 
+{{/* As JSON, the topic settings that a name's `retention` calls for. Strimzi would undo those that the service makes. */}}
+{{- define "inferbus.retention" -}}
+{{- $config := dict -}}
+{{- with .settings.retention -}}
+{{- if and $.root.Values.strimzi.enabled (contains "${" .) -}}
+{{- fail "give retention as a plain duration, since the topics' settings are made from it" -}}
+{{- end -}}
+{{- $unit := get (dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000) (regexFind "[a-z]*$" .) -}}
+{{- $ms := mulf (regexFind "^[0-9.]+" .) $unit | int64 -}}
+{{- $config = dict "retention.ms" (toString $ms) "segment.ms" (max (div $ms 10) (min $ms 600000) | toString) -}}
+{{- end -}}
+{{- toJson $config -}}
+{{- end -}}
+
 {{/* Seconds that a step needs to stop: its drain, and then time to write and commit. */}}
 {{- define "inferbus.grace" -}}
 {{- $drain := dig "drain_timeout" "20s" . | toString -}}

@@ -59,7 +59,7 @@ The first step reads the source, and the last calls the hooks.
 {{- define "inferbus.ownTopics" -}}
 {{- $stem := .topics.stem -}}
 {{- $hooks := include "inferbus.hooks" . | fromJson -}}
-{{- $owed := list (dig "hooks" "request_log" "" .settings | include "inferbus.text") | compact -}}
+{{- $logs := list (dig "hooks" "request_log" "" .settings | include "inferbus.text") | compact }}{{ $owed := list -}}
 {{- range $hooks.parts }}{{ $owed = append $owed (print $stem ".hook." .) }}{{ end -}}
 {{- range $hooks.names }}{{ $owed = append $owed (print $stem ".hook." . ".dead-letter") }}{{ end -}}
 
@@ -73,19 +73,22 @@ The first step reads the source, and the last calls the hooks.
 {{- if .settings.track_started }}{{ $plain = append $plain (print $stem ".started") }}{{ end -}}
 {{- /* Unless the source says whether it is a table, only the service can find out, so it makes the emitted topics. */ -}}
 {{- $isTable := empty .settings.source | ternary false (.settings.source | default dict).table | toString | lower -}}
-{{- $emits := .settings.emit | default list }}{{ $tables := list -}}
+{{- $emits := .settings.emit | default list }}{{ $tables := list }}{{ $emitted := list -}}
 {{- range kindIs "map" $emits | ternary (list $emits) $emits -}}
 {{- $keepsKey := and (contains "ok" (toString (.status | default "ok"))) (eq (trim (.key | default "key")) "key") -}}
 {{- $deletes := kindIs "invalid" .tombstones | ternary $keepsKey (eq (toString .tombstones) "true") -}}
 {{- if and $deletes (eq $isTable "true") }}{{ $tables = append $tables (include "inferbus.text" .topic) }}
-{{- else if has $isTable (list "true" "false") }}{{ $plain = append $plain (include "inferbus.text" .topic) }}{{ end -}}
+{{- else if has $isTable (list "true" "false") }}{{ $emitted = append $emitted (include "inferbus.text" .topic) }}{{ end -}}
 {{- end -}}
-{{- range $tables }}{{ $plain = without $plain . }}{{ end -}}
+{{- range $tables }}{{ $emitted = without $emitted . }}{{ end -}}
 
 {{- /* Strimzi would take over the source's partitions and config, even if it were named here only by mistake. */ -}}
 {{- $source := (.settings.source | default dict).topic | include "inferbus.text" -}}
-{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $plain $source)) }}
-{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $owed $source) "config" (dict "max.message.bytes" 16777216)) }}
+{{- $bounded := include "inferbus.retention" . | fromJson }}{{ $roomy := dict "max.message.bytes" 16777216 }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $emitted $source)) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $plain $source) "config" $bounded) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $logs $source) "config" $roomy) }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (without $owed $source) "config" (merge dict $roomy $bounded)) }}
 {{- $asTable := dict "cleanup.policy" "compact" "delete.retention.ms" 1209600000 }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (without $tables $source) "config" $asTable) }}
 {{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
