@@ -5,7 +5,7 @@ RELEASE := a10d78b
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tickets test test-quick test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-reloader generate protos constraints
+.PHONY: demo tickets test test-quick test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-streams bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
@@ -57,6 +57,9 @@ bench-batch: .venv/installed
 
 bench-gateway: .venv/installed
 	$(BIN)/python -m benchmarks.gateway
+
+bench-streams: .venv/installed
+	$(BIN)/python -m benchmarks.streams
 
 bench-reloader: .venv/installed
 	$(BIN)/python -m benchmarks.reloader

@@ -12,6 +12,7 @@ from generate import as_json
 from inferbus.config import Config
 from inferbus_schemas import control, flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
+from inferbus_schemas.chunks import Chunk
 from inferbus_schemas.replayed import Replayed
 from inferbus_schemas.result import Result
 from inferbus_schemas.started import Started
@@ -22,6 +23,7 @@ RECORDS: dict[str, Any] = {
     "result": Result,
     "row": flat_rows.Envelope,
     "started": Started,
+    "chunk": Chunk,
     "hook-event": hooks.Event,
     "callback": hooks.Callback,
     "latency-report": stages.Report,
@@ -45,7 +47,8 @@ class Topic(NamedTuple):
 
 
 _BOTH = "receive", "send"
-_ON_REQUESTS, _ON_LETTERS = (*h.ON_REQUESTS, h.EMIT, h.EVENT, h.REPLAY), (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
+_ON_REQUESTS = *h.ON_REQUESTS, h.EMIT, h.STREAM, h.EVENT, h.REPLAY
+_ON_LETTERS = (h.ID, h.EVENT, *sorted(h.DEAD_LETTER_ONLY))
 TOPICS = {
     "requests": Topic("{name}.requests", "Requests for a model or a pipeline.", None, ("receive",), _ON_REQUESTS),
     "queues": Topic("{name}.requests.{queue}", "With `queues`: one's requests.", None, ("receive",), _ON_REQUESTS),
@@ -62,6 +65,7 @@ TOPICS = {
     "shadow": Topic("{name}.shadow", "With a shadow variant: its outcomes.", "result", ("send",), (h.ID, h.STATUS)),
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
     "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
+    "chunks": Topic("{name}.chunks", "With `inferbus-stream`: tokens as they come.", "chunk", ("send",), (h.ID,)),
     "callbacks": Topic("{name}.hook.callback", "Callbacks that are owed.", "callback", _BOTH),
     "waitingCallbacks": Topic("{name}.hook.callback.waiting", "Callbacks to hosts that are down.", "callback", _BOTH),
     "hookDeadLetters": Topic(

@@ -3,12 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from inferbus.errors import InferbusError, ResultTimeout
+from inferbus.errors import InferbusError, ResultTimeout, StreamError
 
 if TYPE_CHECKING:
     from inferbus.client import AsyncClient, Client, Result, to_array, v2_request
 
-__all__ = ["AsyncClient", "Client", "InferbusError", "Result", "ResultTimeout", "to_array", "v2_request"]
+__all__ = ["AsyncClient", "Client", "InferbusError", "Result", "ResultTimeout", "StreamError", "to_array", "v2_request"]
 
 
 def __getattr__(name: str) -> Any:

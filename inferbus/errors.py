@@ -31,6 +31,14 @@ class ResultTimeout(InferbusError, TimeoutError):
         self.request_id = request_id
 
 
+class StreamError(InferbusError):
+    """A stream has ended without the whole answer. The request still gets one outcome, which its id finds."""
+
+    def __init__(self, message: str, request_id: str) -> None:
+        super().__init__(message)
+        self.request_id = request_id
+
+
 class InvalidRequest(InferbusError):
     """A record that cannot be sent to a model. It becomes an `invalid_request` outcome."""
 

@@ -39,6 +39,8 @@ channels:
               type: string
             inferbus-emit:
               type: string
+            inferbus-stream:
+              type: string
             inferbus-event:
               type: string
             inferbus-replay:
@@ -77,6 +79,8 @@ channels:
             inferbus-payload:
               type: string
             inferbus-emit:
+              type: string
+            inferbus-stream:
               type: string
             inferbus-event:
               type: string
@@ -196,6 +200,22 @@ channels:
       record:
         payload:
           $ref: records/started.schema.json
+  chunks:
+    address: '{prefix}.{name}.chunks'
+    description: 'With `inferbus-stream`: tokens as they come.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/chunk.schema.json
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
   callbacks:
     address: '{prefix}.{name}.hook.callback'
     description: Callbacks that are owed.
@@ -405,6 +425,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/started'
+  sendChunks:
+    action: send
+    channel:
+      $ref: '#/channels/chunks'
   receiveCallbacks:
     action: receive
     channel:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import sys
+from collections.abc import AsyncGenerator
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -11,7 +13,10 @@ from inferbus.cli.completion import known_names
 from inferbus.cli.options import Invocation, command, duration
 
 if TYPE_CHECKING:
+    from inferbus.client.asynchronous import StreamPart
     from inferbus.config import Config
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # a model's text must not steer the terminal
 
 
 @command()
@@ -32,6 +37,7 @@ if TYPE_CHECKING:
 @click.option("--deadline", type=duration, help="Drop the request if it is not served within this time.")
 @click.option("--timeout", type=duration, default="30s", show_default=True, help="How long to wait.")
 @click.option("--wait/--no-wait", default=True, help="With --no-wait, print the id and return.")
+@click.option("--stream", is_flag=True, help="Print a language model's text as it comes, in place of the result.")
 def send(
     invocation: Invocation,
     name: str,
@@ -76,12 +82,37 @@ async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout:
         if not wait:
             click.echo(await client.send(name, value, **options))
             return
+        if options["stream"]:
+            await _print_stream(client.stream(name, value, timeout=timeout, **options))
+            return
         result = await client.infer(name, value, timeout=timeout, **options)
     click.echo(jsontext.dumps(result))
     if len(result.timings) > 1 or sys.stderr.isatty():
         click.echo(waterfall(result), err=True)
     if result.error:
         raise click.ClickException(f"{result.error.code}: {result.error.message}")
+
+
+async def _print_stream(parts: AsyncGenerator[StreamPart]) -> None:
+    """An answer with no text, such as a call of a tool, is printed as its result."""
+    from contextlib import aclosing
+
+    from inferbus.errors import StreamError
+    from inferbus.payload import jsontext
+
+    has_text = False
+    try:
+        async with aclosing(parts):
+            async for part in parts:
+                has_text |= bool(part.text)
+                click.echo(_CONTROL_CHARACTER.sub("", part.text).encode(errors="replace"), nl=False)
+                if part.result and not has_text:
+                    click.echo(jsontext.dumps(part.result))
+    except StreamError as error:
+        raise click.ClickException(f"request {error.request_id}: {error}") from None
+    finally:
+        if has_text:
+            click.echo()
 
 
 def _as_saved(content: bytes, content_type: str | None, encoding: str | None) -> bytes:

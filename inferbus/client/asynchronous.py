@@ -5,7 +5,7 @@ import logging
 import os
 from collections import deque
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from math import inf
@@ -15,7 +15,7 @@ from inferbus.client.arrays import array_request
 from inferbus.config import Config, load_config
 from inferbus.config.load import Override
 from inferbus.control.topic import cancel, with_layout
-from inferbus.errors import InferbusError, ResultTimeout
+from inferbus.errors import InferbusError, ResultTimeout, StreamError
 from inferbus.kafka.connect import open_client
 from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.groups import count_members
@@ -23,8 +23,9 @@ from inferbus.kafka.probe import Probe
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message
 from inferbus.payload import jsontext
+from inferbus.requester.events import events_of, text_in
 from inferbus.requester.lookup import Status, look_up
-from inferbus.requester.records import RequestOptions, parse_result, request_message
+from inferbus.requester.records import RequestOptions, as_spelled, new_id, parse_result, request_message
 from inferbus.requester.requester import Requester, open_requester
 from inferbus.requester.stored import stored_output
 from inferbus_schemas.result import Result
@@ -40,6 +41,15 @@ ConfigSource = Config | str | os.PathLike[str] | None
 class RequestState:
     status: Status
     result: Result | None
+
+
+@dataclass(frozen=True)
+class StreamPart:
+    """One event of a streamed answer. The last part has the result instead."""
+
+    text: str  # what it adds to the answer
+    event: dict[str, Any] | None = None  # as the model server sent it
+    result: Result | None = None
 
 
 class AsyncClient:
@@ -102,6 +112,43 @@ class AsyncClient:
             raise ResultTimeout(
                 f"request {request_id} has no result after {timeout:g}s: {reason}", request_id
             ) from None
+
+    async def stream(
+        self, name: str, payload: Any, *, timeout: float = 300, **options: Unpack[RequestOptions]
+    ) -> AsyncGenerator[StreamPart]:
+        """Yields a language model's answer as it is made. Leaving early cancels the request.
+
+        Raises StreamError if the request fails, or if its call breaks after the first token.
+        """
+        request_id = options["id"] = options.get("id") or new_id()
+        if isinstance(payload, dict):
+            payload = {field: value for field, value in payload.items() if field != "stream"}
+        streams = await (await self._connect()).chunks.streams_of(self._topics(name).chunks)
+        with streams.expect(as_spelled(request_id)) as stream:
+            options["stream"] = True
+            outcome = asyncio.create_task(self._infer_or_raise(name, payload, timeout, options))
+            try:
+                async for events in stream.events(outcome):
+                    for event in map(jsontext.loads, events):
+                        yield StreamPart(text_in(event), event)
+                result = await outcome
+            except (GeneratorExit, asyncio.CancelledError):
+                if outcome.cancel() or outcome.cancelled():
+                    with suppress(InferbusError, KafkaError):  # as with no right to the control topic
+                        await self.cancel(name, request_id)
+                raise
+            finally:
+                outcome.cancel()
+        if not stream.has_begun:
+            for event in events_of(result.output):
+                yield StreamPart(text_in(event), event)
+        yield StreamPart(result.output if isinstance(result.output, str) and not stream.has_begun else "", None, result)
+
+    async def _infer_or_raise(self, name: str, payload: Any, timeout: float, options: RequestOptions) -> Result:
+        result = await self.infer(name, payload, timeout=timeout, **options)
+        if result.error:
+            raise StreamError(f"{result.error.code}: {result.error.message}", result.id)
+        return result
 
     async def infer_many(
         self,

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, Unpack
 
 import uvloop
 
-from inferbus.client.asynchronous import AsyncClient, ConfigSource, RequestState
+from inferbus.client.asynchronous import AsyncClient, ConfigSource, RequestState, StreamPart
 from inferbus.errors import InferbusError
 from inferbus.requester.records import RequestOptions
 from inferbus.runtime.loop import close_loop
@@ -44,6 +44,21 @@ class Client:
     def infer(self, name: str, payload: Any, *, timeout: float = 60, **options: Unpack[RequestOptions]) -> Result:
         """Sends a request and waits for its outcome. An `error` or `dropped` outcome is returned, not raised."""
         return self._wait(self._client.infer(name, payload, timeout=timeout, **options))
+
+    def stream(
+        self, name: str, payload: Any, *, timeout: float = 300, **options: Unpack[RequestOptions]
+    ) -> Iterator[StreamPart]:
+        """Yields a language model's answer as it is made. Leaving early cancels the request.
+
+        Raises StreamError if the request fails, or if its call breaks after the first token.
+        """
+        parts = self._client.stream(name, payload, timeout=timeout, **options)
+        try:
+            yield from self._iterate(parts)
+        except GeneratorExit:
+            if self._thread.is_alive() and threading.current_thread() is not self._thread:
+                self._wait(_close(parts))  # now, since the client may be closed next
+            raise
 
     def infer_many(
         self,
@@ -83,10 +98,14 @@ class Client:
         finally:
             future.cancel()  # after Ctrl-C
 
-    def _iterate(self, results: AsyncGenerator[Result]) -> Iterator[Result]:
+    def _iterate(self, results: AsyncGenerator[T]) -> Iterator[T]:
         # The loop closes an abandoned generator by itself, once this one lets go of it.
-        async def step() -> Result | None:
+        async def step() -> T | None:
             return await anext(results, None)
 
         while (result := self._wait(step())) is not None:
             yield result
+
+
+async def _close(parts: AsyncGenerator[Any]) -> None:
+    await parts.aclose()

@@ -1,4 +1,4 @@
-"""`openai`: chat, completions and embeddings, as vLLM and other compatible servers speak them."""
+"""`openai`: chat, completions, responses and embeddings, as vLLM and other compatible servers speak them."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,21 +25,30 @@ from inferbus.protocols.base import (
     parse_request,
     share_out,
 )
+from inferbus.protocols.openai_stream import Streaming
 from inferbus.protocols.replies import Shape, as_answer, no_answer
-from inferbus.protocols.rest import RestProtocol, sign_of_life
+from inferbus.protocols.rest import sign_of_life
 from inferbus.protocols.rows import members
 from inferbus.protocols.usage import as_usage, usage_in
 from inferbus.transport.faults import Cause, Fault
 
-ROUTES = {"chat": "chat/completions", "completions": "completions", "embeddings": "embeddings"}
+ROUTES = {
+    "chat": "chat/completions",
+    "completions": "completions",
+    "embeddings": "embeddings",
+    "responses": "responses",
+}
 _METHOD_BY_FIELD = {"messages": "chat", "prompt": "completions", "input": "embeddings"}
 _ANSWERS = {"chat": Shape(("choices",)), "completions": Shape(("choices",)), "embeddings": Shape(("data",))}
+_ANSWERS["responses"] = Shape(("output",))
+# A body with `input` is for embeddings, unless it has one of these.
+_ONLY_FOR_RESPONSES = {"instructions", "max_output_tokens", "previous_response_id", "reasoning", "text", "tools"}
 _A_ROUTE = re.compile(f"/({'|'.join(ROUTES.values())})$")
 _DEFINED_FIELDS = "data", "usage", "object", "model", "id", "created", "system_fingerprint"
 _ITEMS = Decoder(list[dict[str, Raw]])
 
 
-class OpenAi(RestProtocol):
+class OpenAi(Streaming):
     methods = ("predict", *ROUTES)
     versioned = BUILT_IN["openai"].versioned
 
@@ -51,7 +60,7 @@ class OpenAi(RestProtocol):
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"messages": […]}')
         if bytes(fields.get("stream", b"")) == b"true":
-            raise InvalidRequest("a result is one record, so it cannot be streamed; leave out `stream`")
+            raise InvalidRequest("leave out `stream`; to have tokens streamed, give the header inferbus-stream: true")
         if "model" in fields:
             if isinstance(model := jsontext.loads(bytes(fields["model"])), dict | list):
                 raise InvalidRequest(f"`model` is {kind_of(model)}, and must be a string")
@@ -150,8 +159,9 @@ def with_usage(reply: Reply, shape: Shape | None) -> Reply:
 def _checked(reply: Reply, shape: Shape) -> Reply:
     """A gateway that has already said OK reports a failure in an empty list, or in the choice."""
     reply = as_answer(reply, shape)
-    items = bytes(jsontext.decode(reply.body, jsontext.OBJECT)[shape.fields[0]])
-    if not re.match(rb"\[\s*\{", items):
+    fields = jsontext.decode(reply.body, jsontext.OBJECT)
+    items = bytes(fields[shape.fields[0]])
+    if not re.match(rb"\[\s*\{", items) or bytes(fields.get("status", b"")) in (b'"failed"', b'"cancelled"'):
         raise no_answer(reply.body, shape)
     if b'"error"' in items or b'"abort"' in items:
         for item in jsontext.loads(items):
@@ -183,7 +193,7 @@ def _method(target: Target, fields: dict[str, Raw]) -> str:
         return target.method
     for field, method in _METHOD_BY_FIELD.items():
         if field in fields:
-            return method
+            return "responses" if field == "input" and fields.keys() & _ONLY_FOR_RESPONSES else method
     raise InvalidRequest("give `messages` for chat, `prompt` for a completion, or `input` for embeddings")
 
 

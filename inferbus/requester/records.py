@@ -30,6 +30,7 @@ class RequestOptions(TypedDict, total=False):
     callback: str | None
     content_type: str | None
     emit: bool | None  # whether its outcome goes to the topics that `emit` names. Unset, a name with a source says no.
+    stream: bool | None  # whether its tokens are written to the chunks topic
     headers: Mapping[str, str | bytes] | None
     protocol: str | None  # which body a bare numpy array becomes
 
@@ -73,6 +74,7 @@ def headers_of(options: RequestOptions) -> h.HeaderList:
         h.CALLBACK: options.get("callback"),
         h.CONTENT_TYPE: options.get("content_type"),
         h.EMIT: None if emit is None else str(emit).lower(),
+        h.STREAM: "true" if options.get("stream") else None,
     }
     headers = {**(options.get("headers") or {}), **{name: each for name, each in given.items() if each is not None}}
     return [(name, _bytes(value)) for name, value in headers.items()]

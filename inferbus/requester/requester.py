@@ -16,6 +16,7 @@ from inferbus.kafka.records import Message
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer
 from inferbus.payload.store import open_store
+from inferbus.requester.chunks import ChunkReaders
 from inferbus.requester.sender import Sender, Unsent
 from inferbus.requester.stored import store_if_large
 from inferbus.requester.waiters import Waiters
@@ -33,6 +34,8 @@ class Requester:
         self._queues: set[tuple[str, str]] = set()  # the same for queues
         self._following: dict[str, tuple[Waiters, asyncio.Task[None]]] = {}
         stack.push_async_callback(self._stop_following)
+        self.chunks = ChunkReaders(admin, config.kafka)
+        stack.push_async_callback(self.chunks.close)
 
     async def prepare(self, name: str, queue: str | None, *topics: str) -> None:
         """Refuses a queue that the name does not have, and creates the topics that are missing."""

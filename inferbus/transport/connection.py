@@ -5,13 +5,13 @@ behind it. So no reply can reach a later request.
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping
-from typing import Any, cast
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from msgspec import Struct
 
-from inferbus.transport.faults import reply_too_large
+from inferbus.transport.faults import Fault, reply_too_large
 
 MAX_HEAD_BYTES = 2**20
 
@@ -49,6 +49,16 @@ class Response(Struct, gc=False):
     body: bytes
 
 
+class BodyListener(NamedTuple):
+    """Is given the body of a reply that says OK and has that type, piece by piece. It may raise Fault."""
+
+    content_type: str
+    hear: Callable[[bytes], None]
+
+    def takes(self, headers: Mapping[str, str]) -> bool:
+        return headers.get("content-type", "").lower().startswith(self.content_type)
+
+
 class BrokenReply(Exception):
     """The connection has ended, or has carried something that is not HTTP."""
 
@@ -65,6 +75,7 @@ class Connection(asyncio.Protocol):
         self._sent_headers: dict[bytes, bytes] = {}
         self._headers: dict[bytes, bytes] | None = None
         self._pieces: list[bytes] = []
+        self._listener: BodyListener | None = None
         self._body_bytes = self._head_bytes = 0
         self.on_header = self._sent_headers.__setitem__
         self._parser = HttpResponseParser(self)
@@ -73,9 +84,9 @@ class Connection(asyncio.Protocol):
             lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
         )
 
-    def exchange(self, request: bytes) -> asyncio.Future[Response]:
-        """If the future fails or is cancelled, close the connection."""
-        self.is_reusable, self._reply = False, self._new_future()
+    def exchange(self, request: bytes, listener: BodyListener | None = None) -> asyncio.Future[Response]:
+        """If the future fails or is cancelled, close the connection. A body that the listener hears is not kept."""
+        self.is_reusable, self._reply, self._listener = False, self._new_future(), listener
         self._transport.write(request)
         return self._reply
 
@@ -119,9 +130,16 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         self._headers = {name.lower(): value for name, value in self._sent_headers.items()}
+        if self._listener and (status := self._parser.get_status_code()) >= 200:
+            is_plain = self._headers.get(b"content-encoding", b"identity") == b"identity"
+            if not (status == 200 and is_plain and self._listener.takes(Headers(self._headers))):
+                self._listener = None
 
     def on_body(self, piece: bytes) -> None:
-        self._pieces.append(piece)
+        if self._listener:
+            self._pass_on(self._listener, piece)
+        else:
+            self._pieces.append(piece)
         self._body_bytes, self._head_bytes = self._body_bytes + len(piece), 0
         if self._body_bytes > self._limit:
             self._fail(reply_too_large(self._limit))
@@ -133,7 +151,14 @@ class Connection(asyncio.Protocol):
         if reply and headers is not None and status >= 200 and not reply.done():
             self.is_reusable = self._parser.should_keep_alive() and not self._transport.get_write_buffer_size()
             reply.set_result(Response(status, Headers(headers), b"".join(self._pieces)))
-            self._reply, self._pieces, self._body_bytes, self._head_bytes = None, [], 0, 0
+            self._reply, self._pieces, self._body_bytes, self._head_bytes, self._listener = None, [], 0, 0, None
+
+    def _pass_on(self, listener: BodyListener, piece: bytes) -> None:
+        try:
+            if self._reply and not self._reply.done():
+                listener.hear(piece)
+        except Fault as fault:
+            self._fail(fault)
 
     def _fail(self, error: Exception) -> None:
         if self._reply and not self._reply.done():

@@ -19,7 +19,7 @@ from inferbus.config.step import TlsSettings
 from inferbus.payload import redact
 from inferbus.payload.compression import CODINGS, inflate
 from inferbus.transport.addresses import Addresses
-from inferbus.transport.connection import BrokenReply, Response
+from inferbus.transport.connection import BodyListener, BrokenReply, Response
 from inferbus.transport.credentials import Credentials, tls_context
 from inferbus.transport.faults import Cause, Fault, reply_too_large
 from inferbus.transport.pool import NotConnected, Pool
@@ -66,14 +66,21 @@ class HttpTransport:
         tls = TlsSettings(ca_file=self._settings.tls.ca_file, verify=self._settings.tls.verify)
         return httpx.AsyncClient(verify=tls_context(tls), trust_env=False, proxy=self._settings.proxy)
 
-    async def post(self, path: str, body: bytes, content_type: str, extra: Mapping[str, str] = {}) -> Response:
+    async def post(
+        self,
+        path: str,
+        body: bytes,
+        content_type: str,
+        extra: Mapping[str, str] = {},
+        listener: BodyListener | None = None,
+    ) -> Response:
         headers = ("content-type", content_type), *extra.items(), *self._credentials.headers().items()
         head = _head(self._origin, self._authority, path, self._query, *headers, *self._for_proxy)
         request = b"%b%d\r\n\r\n%b" % (head, len(body), body)
         while True:
             address = await self._addresses.next()
             try:
-                response = await self._pool.exchange(address, request)
+                response = await self._pool.exchange(address, request, listener)
             except NotConnected as error:
                 if not self._addresses.set_aside(address):
                     words = f"cannot connect to {self._authority}: {in_plain_words(error)}"

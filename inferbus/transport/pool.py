@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from inferbus.transport.addresses import CONNECT_TIMEOUT, split_address
-from inferbus.transport.connection import Connection, Response
+from inferbus.transport.connection import BodyListener, Connection, Response
 from inferbus.transport.proxy import Proxy
 
 IDLE_TIMEOUT = 15.0
@@ -30,10 +30,10 @@ class Pool:
         self._idle: defaultdict[str, deque[Connection]] = defaultdict(deque)  # by address, longest idle first
         self._sweeper: asyncio.TimerHandle | None = None
 
-    async def exchange(self, address: str, request: bytes) -> Response:
+    async def exchange(self, address: str, request: bytes, listener: BodyListener | None = None) -> Response:
         connection = self._take(address) or await self._connect(address)
         try:
-            response = await connection.exchange(request)
+            response = await connection.exchange(request, listener)
         except BaseException:
             connection.close()
             raise

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from inferbus.backends.streaming import ChunkWriter
 from inferbus.backends.table.source import SourceTable
 from inferbus.backends.traffic import Traffic
 from inferbus.config import Config
@@ -58,6 +59,7 @@ class Parts(NamedTuple):
     loads_model: bool = False  # each replica has a model of its own
     traffic: Traffic | None = None
     is_shadow: bool = False
+    chunks: ChunkWriter | None = None
 
 
 class Assembly:

@@ -17,6 +17,7 @@ from inferbus.backends.each import Each, Limits
 from inferbus.backends.mapped import Input, Mapped, Output
 from inferbus.backends.model import Model
 from inferbus.backends.parallel import Branch, Parallel
+from inferbus.backends.streaming import ChunkWriter, StreamingServer
 from inferbus.backends.traffic import Traffic
 from inferbus.config import Config
 from inferbus.config.stage import BranchSettings, ItemSettings, ParallelSettings, variants_of
@@ -28,6 +29,7 @@ from inferbus.engine.observers.meter import CallMeter, Meter
 from inferbus.engine.ports import Backend, Observer
 from inferbus.protocols.base import ModelProtocol, Query
 from inferbus.protocols.function import Function
+from inferbus.protocols.openai_stream import Streaming
 from inferbus.protocols.unsent import Unsent
 from inferbus.step.flow import Callee, Flow
 from inferbus.telemetry import metrics
@@ -84,6 +86,7 @@ class BackendBuilder:
     failures: FailureLog
     call_observers: Sequence[Observer] = ()
     is_shadow: bool = False
+    chunks: ChunkWriter | None = None  # it is made if the step may stream
     meters: dict[CallMeter, Backend] = field(default_factory=dict)  # of the branches and variants that it has built
 
     def __post_init__(self) -> None:
@@ -191,7 +194,7 @@ class BackendBuilder:
         calls = Calls(
             " of ".join(f"the {kinds[kind]} {name}" for kind, name in reversed(about.items()) if name) or "the model",
             settings.model_copy(update={"timeout": inf}) if protocol.keeps_time else settings,
-            model,
+            self._streaming(model) if self._may_stream(callee, protocol) else model,
             [*observers_of(self.config, self.group, meter, about_calls), self.failures, *self.call_observers],
             Checkups(model.readiness, meter.counting_probes(model.probe) if settings.probe_file else None),
             Deadlines() if variant else self.policy.of_model(callee.name),
@@ -205,6 +208,15 @@ class BackendBuilder:
         if has_own_meter:
             self.meters[meter] = calls
         return calls
+
+    def _may_stream(self, callee: Callee, protocol: ModelProtocol) -> bool:
+        """Only the one call whose answer becomes the result is streamed: not a branch's, an item's or a shadow's."""
+        is_last = self.step.stage == callee.name == self.flow.names[-1]
+        return isinstance(protocol, Streaming) and is_last and not (callee.each or self.is_shadow)
+
+    def _streaming(self, model: Model) -> StreamingServer:
+        self.chunks = self.chunks or ChunkWriter(self.config.topics(self.step.model).chunks)
+        return StreamingServer(model, self.chunks)
 
     def _label(self, callee: Callee, variant: str | None) -> str:
         """Returns the callee's `stage` label in metrics."""

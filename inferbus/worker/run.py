@@ -7,7 +7,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from time import monotonic
 from typing import NamedTuple
 
+from inferbus.backends.streaming import UNSTREAMED
 from inferbus.config import Config, Topics
+from inferbus.config.own import OWN_TOPICS
 from inferbus.config.steps import Step
 from inferbus.engine.request import MODEL
 from inferbus.kafka.connect import at_start
@@ -54,6 +56,10 @@ async def serving(
         service = Service(config, step, lifetime, cluster := surroundings.cluster(config, lifetime, topics))
         parts = parts._replace(starts=await cluster.source_starts(step))
         await service.add_engine(parts)
+        if parts.chunks and topics:
+            if not await cluster.offer(topics.chunks, OWN_TOPICS["chunks"].config, UNSTREAMED):
+                parts.chunks.note_refusal()
+            lifetime.add_task(parts.chunks.run(service.main.writer))
         for protocol in protocols.values():
             lifetime.on_close(protocol.close)
             await protocol.start()

@@ -80,6 +80,7 @@ def step_parts(
         forks=bool(topics.emits or not topics.has_all_results),
         loads_model=any(each.function for name, each in step.models.items() if "/" not in name),
         traffic=traffic,
+        chunks=builder.chunks,
     )
 
 

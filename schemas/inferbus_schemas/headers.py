@@ -18,6 +18,7 @@ CALLBACK = "inferbus-callback"
 CONTENT_TYPE = "content-type"
 PAYLOAD = "inferbus-payload"  # where the body is, for a record with no value
 EMIT = "inferbus-emit"  # `true` lets a request to a name that has a source be emitted, as its events are
+STREAM = "inferbus-stream"  # `true` has a language model's tokens written to the chunks topic as they come
 
 ON_REQUESTS = ID, ARRIVAL, DEADLINE, REPLY_TO, METHOD, VERSION, CALLBACK, CONTENT_TYPE, PAYLOAD
 

@@ -61,7 +61,8 @@ def test_openais_client_chats_streams_embeds_and_gets_its_own_errors(bus, stub):
     assert (refusal.value.type, refusal.value.code) == ("invalid_request_error", "invalid_request")
     with pytest.raises(openai.NotFoundError):
         client.embeddings.create(model="other", input="a")
-    assert {(call.json["model"], "stream" in call.json) for call in stub.calls} == {("org/llm", False)}
+    assert {call.json["model"] for call in stub.calls} == {"org/llm"}
+    assert ["stream" in call.json for call in stub.calls] == [False, True, True, False, False]
 
 
 def test_openais_client_lists_only_what_may_be_a_language_model_and_repeats_no_retries(bus, stub):

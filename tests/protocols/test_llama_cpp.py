@@ -1,10 +1,13 @@
 import json
 
 import numpy as np
+import openai
 import pytest
 from openai.types import BatchError, Completion
 from openai.types.chat import ChatCompletion
 
+from inferbus import Client
+from tests.gateway.serving import serve, topic
 from tests.support.environments import SERVERS, cached, program
 from tests.support.servers import Server, answers
 
@@ -47,6 +50,32 @@ def test_a_language_model_chats_and_completes_and_a_prompt_that_is_too_long_fail
     assert "Paris" in results["chat"]["output"]["choices"][0]["message"]["content"]
     assert "Paris" in results["completion"]["output"]["choices"][0]["text"]
     assert "context size" in results["long"]["error"]["message"]
+
+
+def test_a_streamed_answer_comes_in_pieces_and_its_result_is_the_unstreamed_one(bus):
+    bus.env["INFERBUS_KAFKA__PREFIX"], question = bus.name, "What is the capital of France?"
+    chat = {"model": "m", "messages": [{"role": "user", "content": question}], "max_tokens": 40, "temperature": 0}
+    with LlamaCpp(bus.folder, embeds=False) as server:
+        gateway = serve(
+            bus, server.http, protocol="openai", model="small", timeout="2m", others={"kafka": {"prefix": bus.name}}
+        )
+        client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused", max_retries=0)
+        whole = client.chat.completions.create(**chat)
+        chunks = list(client.chat.completions.create(**chat, stream=True, stream_options={"include_usage": True}))
+        plain, streamed = (record.json["output"] for record in topic(bus, "results").wait(2))
+        pieces = list(client.completions.create(model="m", prompt=question, max_tokens=20, stream=True))
+        with client.responses.stream(model="m", input=question, max_output_tokens=40, temperature=0) as stream:
+            deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        response = client.responses.create(model="m", input=question, max_output_tokens=40, temperature=0)
+        with Client(bus.bootstrap, config=bus.folder / "inferbus.yaml") as own:
+            parts = list(own.stream("m", chat | {"model": "small"}))
+
+    texts = [chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices]
+    assert len(texts) > 5 and "".join(texts) == whole.choices[0].message.content == "".join(each.text for each in parts)
+    assert chunks[-1].usage.total_tokens == whole.usage.total_tokens == parts[-1].result.output["usage"]["total_tokens"]
+    assert streamed.keys() == plain.keys() and streamed["choices"] == plain["choices"]
+    assert len(pieces) > 3 and pieces[-1].choices[0].finish_reason
+    assert len(deltas) > 3 and "".join(deltas) == response.output_text and "Paris" in response.output_text
 
 
 def test_a_file_of_openais_batch_api_is_answered_in_the_sdks_types(bus):

@@ -20,6 +20,8 @@ class Call:
     body: bytes
     at: float
     hang_up: Callable | None = None
+    request: object = None  # aiohttp's, for an answer that comes in pieces
+    send_piece: Callable | None = None  # on `sim`, in its place
 
     @property
     def json(self):
@@ -134,4 +136,4 @@ class StubModel(ScriptedModel):
             self.probe_headers = request.headers
             return self.readiness()
         body, hang_up = await request.content.read(), request.transport.abort
-        return await self.answer(Call(request.raw_path, request.headers, body, time.monotonic(), hang_up))
+        return await self.answer(Call(request.raw_path, request.headers, body, time.monotonic(), hang_up, request))

@@ -187,8 +187,9 @@ class Decoder:
             request.arrival_ms = _epoch_ms(fields, h.ARRIVAL)
         if h.DEADLINE in fields:
             request.deadline_ms = _epoch_ms(fields, h.DEADLINE)
-        if fields.get(h.EMIT, b"true") not in (b"true", b"false"):
-            raise InvalidRequest(f"the {h.EMIT} header must be true or false")
+        for flag in (h.EMIT, h.STREAM):
+            if flag in fields and fields[flag] not in (b"true", b"false"):
+                raise InvalidRequest(f"the {flag} header must be true or false")
         is_usual = h.VERSION not in fields and h.METHOD not in fields
         return self._protocol.target if is_usual else self._read_target(fields), _read_content_type(fields)
 

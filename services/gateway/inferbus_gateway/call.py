@@ -1,6 +1,7 @@
 """One HTTP call as a route sees it, with its body read within the limits."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -37,6 +38,7 @@ class Call:
     path: dict[str, str]
     seat: Claim
     memory: Claim
+    at_end: Callable[[], None] | None = None  # of an answer that goes on waiting while it is sent, and keeps its seat
 
     def text(self, name: str) -> str | None:
         """A parameter of the query."""

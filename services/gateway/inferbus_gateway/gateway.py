@@ -15,9 +15,10 @@ from inferbus.kafka.records import Message, Record
 from inferbus.payload.store import open_store
 from inferbus.requester.history import CLOCK_SKEW_MS, newest, status_of
 from inferbus.requester.lookup import State
-from inferbus.requester.records import RequestOptions, as_spelled, request_message
+from inferbus.requester.records import RequestOptions, as_spelled, new_id, request_message
 from inferbus.requester.requester import Requester
 from inferbus.requester.stored import store_if_large
+from inferbus.requester.streams import Streams
 from inferbus.runtime.clock import epoch_ms
 from inferbus_gateway.allowance import Allowance, Claim
 from inferbus_gateway.canceller import Canceller
@@ -93,7 +94,7 @@ class Gateway:
             raise Refusal(429, _NO_SEAT)
         marks = {h.OWNER: caller.name} if caller.name else {}
         if key:
-            options["id"] = _digest(repr((caller.name, indexer.name, key)).encode())
+            options["id"] = self.id_for(caller, indexer, key)
             asked = [options.get(each) for each in ("queue", "method", "version", "key")]
             if options.get("emit") is not None:  # so that the digests which are already in Kafka still match
                 asked.append(options["emit"])
@@ -110,6 +111,12 @@ class Gateway:
             self.abandon(RequestRef(indexer, request_id))
             raise
         return RequestRef(indexer, request_id, is_new=was_following)
+
+    def id_for(self, caller: Caller, indexer: Indexer, key: str | None) -> str:
+        return _digest(repr((caller.name, indexer.name, key)).encode()) if key else new_id()
+
+    async def streams_of(self, indexer: Indexer) -> Streams:
+        return await self._requester.chunks.streams_of(indexer.topics.chunks)
 
     async def find(self, caller: Caller, name: str, request_id: str) -> RequestRef:
         if not caller.operator:

@@ -114,6 +114,9 @@ class Server:
         finally:
             _counter(f"{route.method} {route.path}", status).inc()
             if call:
+                if call.at_end:
+                    call.at_end()
+                    call.seat.hold(0)
                 call.memory.hold(0)
         return response
 
@@ -153,7 +156,8 @@ async def _answer_to(call: Call, route: Route) -> Answer:
     try:
         response = await route.handler(call)
     finally:
-        call.seat.hold(0)
+        if not call.at_end:
+            call.seat.hold(0)
     if response.content_length is not None:
         call.count_answer(response.content_length)
     return response

@@ -36,9 +36,10 @@ class FakeModel(ScriptedModel):
         for connection in self._open:
             connection.cancel()
 
-    async def post(self, path, body, content_type, extra=None):
+    async def post(self, path, body, content_type, extra=None, listener=None):
         self._connect()
         call = Call(path, {"content-type": content_type, **(extra or {})}, body, asyncio.get_running_loop().time())
+        call.send_piece = listener and listener.hear
         connection = asyncio.create_task(self._serve(call))
         call.hang_up = connection.cancel
         self._open[connection] = None

@@ -93,6 +93,12 @@ The first step reads the source, and the last calls the hooks.
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (without $tables $source) "config" $asTable) }}
 {{- $compact := dict "cleanup.policy" "compact" "segment.ms" 3600000 }}
 {{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".control")) "partitions" 1 "config" $compact) }}
+{{- $last := .settings.stages | default (list .settings) | last }}{{ $streams := false }}
+{{- range prepend (values ($last.variants | default dict)) $last }}{{ if eq (toString .protocol) "openai" }}{{ $streams = true }}{{ end }}{{ end }}
+{{- if $streams }}
+{{- $kept := min 600000 (get $bounded "retention.ms" | default 600000) | toString }}
+{{- include "inferbus.strimzi" (dict "root" .root "topics" (list (print $stem ".chunks")) "partitions" 1 "config" (dict "retention.ms" $kept "segment.ms" $kept)) }}
+{{- end }}
 {{- $isExact := false }}
 {{- range .settings.stages | default (list .settings) }}{{ if eq (toString .delivery) "exactly-once" }}{{ $isExact = true }}{{ end }}{{ end }}
 {{- if $isExact }}

@@ -1,6 +1,5 @@
 """OpenAI's API, in which the body's `model` is the name."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Raw
@@ -10,10 +9,16 @@ from inferbus_gateway.answers import Answer, answer
 from inferbus_gateway.call import Call
 from inferbus_gateway.refusal import Refusal
 from inferbus_gateway.routes.results import reply_to
+from inferbus_gateway.routes.streaming import Form, stream_to
 from inferbus_gateway.routing import SUBMITTING, Routes
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_NEEDED = {"/v1/chat/completions": "messages", "/v1/completions": "prompt", "/v1/embeddings": "input"}
+_NEEDED = {
+    "/v1/chat/completions": "messages",
+    "/v1/completions": "prompt",
+    "/v1/embeddings": "input",
+    "/v1/responses": "input",
+}
 
 
 def _error(refusal: Refusal) -> Any:
@@ -27,31 +32,25 @@ routes = Routes("OpenAI", "caller", _error)
 @routes.add("POST", *_NEEDED, query=SUBMITTING, answers={200: "The model's own reply, or with `stream`, its events."})
 async def complete(call: Call) -> Answer:
     """Call a model as OpenAI's clients do."""
-    fields, needed = await call.fields(dict[str, Raw]), _NEEDED[call.request.path]
-    # The forwarder fills in the name that its server knows, and gets the answer whole.
+    fields, route = await call.fields(dict[str, Raw]), call.request.path
+    # The forwarder fills in the name that its server knows, and asks for a stream by itself.
     model, stream, options = (
         jsontext.loads(bytes(fields.pop(name, b"null"))) for name in ("model", "stream", "stream_options")
     )
-    if not isinstance(model, str) or next((each for each in _NEEDED.values() if each in fields), None) != needed:
+    needed, is_for_responses = _NEEDED[route], route == "/v1/responses"
+    given = needed if is_for_responses and needed in fields else next(filter(fields.get, _NEEDED.values()), None)
+    if not isinstance(model, str) or given != needed:
         raise Refusal(400, f"give `model`, which is the name of a model or pipeline, and `{needed}`")
-    indexer = await call.gateway.admit(call.caller, name_of(model, call), call.queue)
-    as_events = bool(stream) and needed != "input"
-    reply = await reply_to(call, indexer, jsontext.encode(fields), needs_whole=lambda _: as_events)
-    if not as_events:
-        return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
-    try:
-        chunks = [
-            *_chunks(
-                jsontext.loads(await reply.whole()),
-                with_usage=isinstance(options, dict) and bool(options.get("include_usage")),
-            )
-        ]
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise Refusal(
-            502, f"the reply of {indexer.name} has no `choices` to stream", request_id=reply.request_id
-        ) from None
-    events = b"".join(b"data: %b\n\n" % each for each in (*map(jsontext.dumps, chunks), b"[DONE]"))
-    return answer(events, content_type="text/event-stream", Inferbus_Id=reply.request_id)
+    indexer, method = await call.gateway.admit(call.caller, name_of(model, call), call.queue), None
+    if is_for_responses and indexer.topics.later_stages:
+        fields.setdefault("instructions", Raw(b"null"))  # a method is for the first stage, so the body must tell
+    elif is_for_responses:
+        method = "responses"
+    if stream and route != "/v1/embeddings":
+        form = Form(is_for_responses, isinstance(options, dict) and bool(options.get("include_usage")), _error)
+        return await stream_to(call, indexer, jsontext.encode(fields), form, method=method)
+    reply = await reply_to(call, indexer, jsontext.encode(fields), method=method)
+    return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
 
 
 @routes.add("GET", "/v1/models")
@@ -74,22 +73,3 @@ def name_of(model: str, call: Call) -> str:
         name for name, each in directory.config.models.items() if each.model == model and call.caller.may_use(name)
     )
     return model if model in directory.indexers else next(served, model)
-
-
-def _chunks(reply: dict[str, Any], *, with_usage: bool) -> Iterator[dict[str, Any]]:
-    """The whole answer in one chunk, and then its reason to finish, as a server that streams would end."""
-    usage, choices = reply.pop("usage", None), reply["choices"]
-    if any("message" in choice for choice in choices):
-        reply["object"], ends = "chat.completion.chunk", []
-        for choice in choices:
-            delta = choice["delta"] = choice.pop("message")
-            for index, tool_call in enumerate(delta.get("tool_calls") or ()):
-                tool_call["index"] = index
-            ends.append({"index": choice.get("index", 0), "delta": {}, "finish_reason": choice.get("finish_reason")})
-            choice["finish_reason"] = None
-        yield reply
-        yield reply | {"choices": ends}
-    else:
-        yield reply
-    if with_usage:
-        yield reply | {"choices": [], "usage": usage}

@@ -95,10 +95,19 @@ async def reply_to(
 
     `needs_whole` says of a reply's content type whether the route will read the reply, and not only pass it on.
     """
+    check_is_native(indexer)
+    ref = await call.submit(indexer, body, waits=True, **asked)
+    return await reply_in(call, ref, await outcome_of(call, ref, call.gateway.settings.max_wait), needs_whole)
+
+
+def check_is_native(indexer: Indexer) -> None:
     if indexer.topics.dialect != "native":
         raise Refusal(400, f"{indexer.name} answers in the `{indexer.topics.dialect}` dialect; call /v1/async-tasks")
-    ref = await call.submit(indexer, body, waits=True, **asked)
-    state = await outcome_of(call, ref, longest := call.gateway.settings.max_wait)
+
+
+async def reply_in(call: Call, ref: RequestRef, state: State, needs_whole: Callable[[str], bool]) -> Reply:
+    """Returns the model's reply once the wait for it is over, or raises the refusal that says why there is none."""
+    indexer, longest = ref.indexer, call.gateway.settings.max_wait
     call.memory.hold(0)  # or calls whose bodies fill the memory would wait for each other
     if not (state.result or state.is_waiting):
         raise not_found(state.status)
