@@ -30,7 +30,15 @@ def skip_tombstones(monkeypatch):
 
 
 def let_replays_overwrite(monkeypatch):
-    monkeypatch.setattr("inferbus.step.emitter.SourceKind.guards", lambda *_: False)
+    monkeypatch.setattr("inferbus.step.turns.SourceKind.guards", lambda *_: False)
+
+
+def keep_old_items(monkeypatch):
+    monkeypatch.setattr("inferbus.backends.table.emitted.EmittedIndex.owned_by", lambda *_: [])
+
+
+def rescore_every_change(monkeypatch):
+    monkeypatch.setattr("inferbus.backends.table.index.ChangeIndex.is_newest", lambda *_: True)
 
 
 def emit_trials(monkeypatch):
@@ -55,6 +63,8 @@ def believe_the_fallback(monkeypatch):
         (forget_order, "a key's outcomes keep their order"),
         (skip_tombstones, "a table ends right"),
         (let_replays_overwrite, "a table ends right"),
+        (keep_old_items, "no old item stays"),
+        (rescore_every_change, "a table ends right"),
         (emit_trials, "what is emitted is what the reference emits"),
         (believe_the_fallback, "each request has the reference's outcome"),
     ],

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.forwarder import capacity, cost, events, many, mlserver, steering, waits
+from benchmarks.forwarder import capacity, cost, events, many, mlserver, steering, tables, waits
 from benchmarks.forwarder.report import draw, print_scores
 from benchmarks.rig import open_rig
 
@@ -12,7 +12,7 @@ PARTS = {
     for part in (
         cost.one_a_call, cost.merged, cost.last_release, events.mapping, events.function, mlserver.scikit_learn,
         mlserver.images, waits.round_trip, waits.start, capacity.auto, capacity.one_partition, capacity.one_key,
-        capacity.memory, steering.priorities, steering.weights, steering.fallback, many.many_models,
+        capacity.memory, steering.priorities, steering.weights, steering.fallback, many.many_models, tables.rescore,
     )
 }  # fmt: skip
 

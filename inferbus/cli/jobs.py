@@ -27,7 +27,11 @@ JOBS = {
         "resume": "triage",
         "replay": "triage --match 'out of memory' --rate 50",
     },
-    "Ship a new version": {"compare": "triage v2 --on output.score --tolerance 0.01", "traffic": "triage v2=25%"},
+    "Ship a new version": {
+        "compare": "triage v2 --on output.score --tolerance 0.01",
+        "traffic": "triage v2=25%",
+        "rescore": "churn --wait",
+    },
     "Manage model servers": {
         "reloader": "--http-port 9100",
         "discover": "--kubernetes risk/fraud=models/fraud",

@@ -7,7 +7,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, field_validator, model_validator
 
 from inferbus.config.step import TlsSettings
-from inferbus.config.values import ExpressionText, HeaderName, HeaderValue, HttpUrl, Name, Section, key, secret
+from inferbus.config.values import (
+    ExpressionText,
+    HeaderName,
+    HeaderValue,
+    HttpUrl,
+    Name,
+    Section,
+    key,
+    parse_time,
+    secret,
+)
 from inferbus_schemas.control import DEFAULT_QUEUE
 
 Status = Literal["ok", "error", "dropped"]
@@ -84,16 +94,15 @@ class SourceSettings(Section):
     @field_validator("start")
     @classmethod
     def _start(cls, value: str) -> str:
-        try:
-            if value in ("earliest", "latest") or datetime.fromisoformat(value).tzinfo:
-                return value
-        except ValueError:
-            raise ValueError(f"{value!r} is not `earliest`, `latest`, or a time such as 2026-01-31T09:00Z") from None
-        raise ValueError(f"{value!r} could be in any time zone; give a time and a zone, as in 2026-01-31T00:00Z")
+        if value.isalpha() and value not in ("earliest", "latest"):
+            raise ValueError(f"{value!r} is not `earliest`, `latest`, or a time such as 2026-01-31T09:00Z")
+        if not value.isalpha():
+            parse_time(value)
+        return value
 
     @property
     def start_ms(self) -> int | None:
-        return None if self.start.isalpha() else round(datetime.fromisoformat(self.start).timestamp() * 1000)
+        return None if self.start.isalpha() else parse_time(self.start)
 
     @property
     def needs_registry(self) -> bool:
@@ -102,11 +111,15 @@ class SourceSettings(Section):
 
 class EmitSettings(Section):
     topic: Name = key(..., "A topic that gets a plain record for each outcome.")
+    each: ExpressionText | None = key(None, "An expression for a list. Each `item`, at its `index`, gets a record.")
     when: ExpressionText | None = key(None, "The record is written only if this expression is true.")
     status: Annotated[list[Status], Field(min_length=1), _one_or_more(Status)] = key(
         ["ok"], "The outcomes that it is written for: `ok`, `error` or `dropped`."
     )
-    value: ExpressionText | None = key(None, "An expression for its value. Unset means `output`.")
+    value: ExpressionText | None = key(
+        None, "An expression for its value. Unset means `output`, or with `each`, `item`."
+    )
+    headers: dict[HeaderName, ExpressionText] = key({}, "An expression for each header. A null is left out.")
     format: ValueFormat = key("json", "The format of its value.")
     # pydantic's models have a method of this name.
     schema_file: FilePath | None = Field(
@@ -115,7 +128,7 @@ class EmitSettings(Section):
     subject: str | None = key(None, "The value's subject in the registry. Unset means `TOPIC-value`.")
     message: str | None = key(None, "For `protobuf`, the message's name. Unset means the schema's first.")
     tombstones: bool | None = key(
-        None, "Whether a source's deletes are passed on. Unset means yes if it takes `ok` and keeps the source's key."
+        None, "Whether deletes are passed on. Unset means yes for `ok`, on a table or if it keeps the source's key."
     )
     key_format: KeyFormat | None = key(None, "Unset means text, or with no `key`, the request's key as it came.")
     key_schema: FilePath | None = key(None, "Like `schema`, for the subject `TOPIC-key`.")
@@ -123,7 +136,9 @@ class EmitSettings(Section):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.status != ["ok"] and not self.value:
+        if ours := [name for name in self.headers if name.lower().startswith("inferbus-")]:
+            raise ValueError(f"headers that start with `inferbus-` are inferbus's own; rename `{ours[0]}`")
+        if self.status != ["ok"] and not (self.value or self.each):
             raise ValueError("a failure has no `output`; give a `value`, such as '{id: id, error: error}'")
         if self.format == "raw" and (self.schema_file or self.subject):
             raise ValueError("`raw` has no schema; set `format` to avro, protobuf or json")
@@ -135,15 +150,19 @@ class EmitSettings(Section):
             raise ValueError("`message` is for the format `protobuf`")
         return self
 
-    @property
-    def deletes(self) -> bool:
-        """Whether it writes tombstones."""
-        keeps_key = (self.key or "key").strip() == "key"
-        return "ok" in self.status and keeps_key if self.tombstones is None else self.tombstones
+    def deletes(self, *, on_table: bool) -> bool:
+        """Says whether it writes tombstones."""
+        if self.tombstones is not None:
+            return self.tombstones
+        return "ok" in self.status and (on_table or self._keeps_key)
 
     @property
     def keeps_key_bytes(self) -> bool:
-        return (self.key or "key").strip() == "key" and self.key_format in (None, "raw", "text")
+        return self._keeps_key and self.key_format in (None, "raw", "text")
+
+    @property
+    def _keeps_key(self) -> bool:
+        return not self.each and (self.key or "key").strip() == "key"
 
     @property
     def has_value_schema(self) -> bool:

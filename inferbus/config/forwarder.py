@@ -126,7 +126,7 @@ class NameSettings(Section):
     @property
     def emitted_tables(self) -> set[str]:
         """The emitted topics that are tables if the source is one. In any other, compaction would lose records."""
-        return {emit.topic for emit in self.emit if emit.deletes}
+        return {emit.topic for emit in self.emit if emit.deletes(on_table=True)}
 
     @model_validator(mode="after")
     def _results_of_events(self) -> Self:

@@ -99,6 +99,9 @@ class Topics:
     def shadow_group(self, variant: str) -> str:
         return f"{self.group}.shadow.{variant}"
 
+    def rescore_group(self, token: str) -> str:
+        return f"{self.group}.rescore.{token}"
+
     def hook(self, name: str) -> str:
         return f"{self.stem}.hook.{name}"
 

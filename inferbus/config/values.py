@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -57,6 +58,17 @@ def parse_duration(value: object) -> float:
     if match and (match[2] in _SECONDS or float(match[1]) == 0):
         return float(match[1]) * _SECONDS.get(match[2], 0)
     raise ValueError(f"{value!r} is not a duration; give a number and a unit, such as 500ms, 30s, 5m or 1h")
+
+
+def parse_time(text: str) -> int:
+    """Returns epoch milliseconds. A time with no zone is refused."""
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time such as 2026-01-31T09:00Z") from None
+    if not time.tzinfo:
+        raise ValueError(f"{text!r} could be in any time zone; give a time and a zone, as in 2026-01-31T00:00Z")
+    return round(time.timestamp() * 1000)
 
 
 def parse_size(value: object) -> int:

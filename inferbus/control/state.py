@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from inferbus.kafka.records import Message, Record, TopicPartition, position_of
-from inferbus_schemas.control import Cancel, Entry, Layout, Loss, Pause, Problem, SavedCommit, Share
+from inferbus_schemas.control import Cancel, Entry, Layout, Loss, Pause, Problem, Rescore, Rescored, SavedCommit, Share
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ PROBLEM_KEPT_MS = 30_000  # a replica that dies cannot take its problem back
 ECHO_MS = 60_000  # a resume this soon after one that ended a pause is taken for its repeat
 MAX_CANCELS = 10_000  # ids and batch jobs of one origin, whose requests have not ended
 
-E = TypeVar("E", Pause, Cancel, Share, Layout, Problem, Loss)
+E = TypeVar("E", Pause, Cancel, Share, Layout, Problem, Loss, Rescore, Rescored)
 
 _ENTRY, _SAVED_COMMIT = msgspec.json.Decoder(Entry), msgspec.json.Decoder(SavedCommit)
 _COMMIT_KEY = re.compile(rb"problem/commit/[^/]+/[^/]+/\d+")
@@ -76,6 +76,22 @@ class ControlState:
     @property
     def cancels(self) -> list[Cancel]:
         return self._all(Cancel)
+
+    @property
+    def rescore(self) -> Rescore | None:
+        """The last that was ordered."""
+        return next(iter(self._all(Rescore)), None)
+
+    @property
+    def running_rescore(self) -> Rescore | None:
+        if not (order := self.rescore) or order.cancelled:
+            return None
+        heard = self.rescored(order)
+        is_done = all((heard.get(n) or order.unbegun(n)).offset >= end for n, end in enumerate(order.ends))
+        return None if is_done else order
+
+    def rescored(self, order: Rescore) -> dict[int, Rescored]:
+        return {each.partition: each for each in self._all(Rescored) if each.token == order.token}
 
     def saved_commit(self, group: str, at: TopicPartition) -> SavedCommit | None:
         return self._commits.get(f"problem/{SavedCommit.step_of(group, *at)}".encode())

@@ -91,7 +91,7 @@ class Engine:
         self._source.join(self._before_rebalance, self._after_rebalance, self._may_fetch.set)
         while True:
             # It fetches during a pause or an outage too, since some records need no call to get their outcome.
-            offers = [] if self._stopping else self._budget.offers(self._source.partitions, monotonic())
+            offers = [] if self._stopping else self._budget.offers(self._source.readings, monotonic())
             for partition, records in await self._source.poll(offers):
                 self._budget.saw(partition)
                 for observer in self._observers:
@@ -142,7 +142,7 @@ class Engine:
         if self.is_paused or self._backends.health.state <= State.DOWN or self._sink.problem:
             return set()
         moving = {each for each in self._source.partitions if not (each.queue.is_paused or each.queue.is_held_back)}
-        offers = self._budget.offers(self._source.partitions, monotonic())
+        offers = self._budget.offers(self._source.readings, monotonic())
         return moving.difference(*(partitions for partitions, _ in offers))
 
     def _admit(self, partition: PartitionOffsets, records: Sequence[Record]) -> Plan:

@@ -1,6 +1,6 @@
 """What the engine is given, and what its source and sink need of Kafka."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Hashable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Coroutine, Hashable, Mapping, Sequence
 from typing import Any, Protocol
 
 from inferbus.engine.decide.offsets import PartitionOffsets
@@ -147,9 +147,12 @@ class Member(Protocol):
         """Says whether the group took the commit. Raises if its metadata is too large."""
 
     async def committed(
-        self, partitions: list[TopicPartition], *, stable: bool = False
+        self, partitions: list[TopicPartition], *, stable: bool = False, group: str | None = None
     ) -> Mapping[TopicPartition, Checkpoint]:
-        """Only a `stable` answer is sure to be the latest. It fails while a transaction may change it."""
+        """Only a `stable` answer is sure to be the latest. It fails while a transaction may change it.
+
+        With `group`, the commits are that other group's.
+        """
 
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
         """The offsets that each partition holds, or None if Kafka does not say."""
@@ -184,7 +187,13 @@ class Logs(Protocol):
     async def extents(self, topic: str) -> Mapping[TopicPartition, range]:
         """The committed offsets that each partition holds."""
 
-    def read(self, at: TopicPartition, offsets: range) -> AsyncIterator[list[Record]]: ...
+    def read(self, at: TopicPartition, offsets: range) -> AsyncGenerator[list[Record]]: ...
+
+    def tail(self, topics: Collection[str], starts: Mapping[TopicPartition, int]) -> AsyncGenerator[list[Record]]:
+        """Never ends. It yields an empty list once it has given all that was written before it was last resumed."""
+
+    def transactor(self, group: str, at: TopicPartition) -> "Transactor":
+        """Returns one that commits for another group than the engine's."""
 
     async def committed(self, group: str, at: TopicPartition) -> int:
         """Returns the offset below which the group has finished every record."""

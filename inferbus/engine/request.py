@@ -184,6 +184,11 @@ class Write(Message, gc=False, eq=False):
     # Gives what to write if this is refused: another write, `NOTHING`, or None to try this one again.
     fallback: Callable[["Write", Exception], "Write | None"] | None = None
     then: Sequence["Write"] = ()  # these are written once this one has been acknowledged
+    beside: Sequence["Write"] = ()  # these go to its topic just before it, and it counts as written only if all are
+
+    def size(self) -> int:
+        """Returns the bytes of its values, with all that are beside it or follow it."""
+        return len(self.value or b"") + sum([each.size() for each in (*self.beside, *self.then)])
 
     def all_following(self) -> Iterator["Write"]:
         for following in self.then:
@@ -200,7 +205,7 @@ class Write(Message, gc=False, eq=False):
         if other is None:
             return False
         self.topic, self.partition, self.key, self.value = other.topic, other.partition, other.key, other.value
-        self.headers, self.then, self.fallback = other.headers, other.then, other.fallback
+        self.headers, self.then, self.beside, self.fallback = other.headers, other.then, other.beside, other.fallback
         return True
 
 

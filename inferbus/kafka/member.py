@@ -91,10 +91,10 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         return True
 
     async def committed(
-        self, partitions: list[TopicPartition], *, stable: bool = False
+        self, partitions: list[TopicPartition], *, stable: bool = False, group: str | None = None
     ) -> Mapping[TopicPartition, Checkpoint]:
         async with asyncio.timeout(self._kafka.request_timeout):
-            return await committed_offsets(self._admin, self._group, partitions, stable=stable)
+            return await committed_offsets(self._admin, group or self._group, partitions, stable=stable)
 
     def log_starts(self) -> Mapping[TopicPartition, int]:
         return self._consumer.take_log_starts()

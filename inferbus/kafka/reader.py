@@ -45,13 +45,30 @@ class Reader:
 
     async def follow(self, starts: Offsets, beat: float = 0.2) -> AsyncIterator[list[Record]]:
         """Never ends. It yields at least every `beat` seconds, so that its reader can keep time."""
-        self._seek(starts)
+        self.seek(starts)
         while True:
             fetched = await self._consumer.getmany(timeout_ms=1000 * beat, max_records=1000)
             yield [record for records in fetched.values() for record in records]
-            if known := self.note_new_partitions():
-                positions = {at: await self._consumer.position(at) for at in known}
-                self._seek(dict.fromkeys(self.partitions, 0) | positions)
+            await self.take_up_new_partitions()
+
+    async def onward(self, ends: Offsets) -> AsyncIterator[list[Record]]:
+        """Yields from where it stands until it has reached those offsets, and perhaps further. No list is empty."""
+        reached, heard_at = None, monotonic()
+        while True:
+            if (positions := await self.positions()) != reached:
+                reached, heard_at = positions, monotonic()
+            if all(positions[at] >= end for at, end in ends.items()):
+                return
+            if monotonic() - heard_at > self._patience:
+                raise InferbusError("Kafka stopped answering, or a transaction does not end; check the brokers")
+            for records in (await self._consumer.getmany(timeout_ms=5, max_records=1000)).values():
+                yield records
+
+    async def take_up_new_partitions(self) -> None:
+        """Reads any that its topics have gained from their beginning."""
+        if known := self.note_new_partitions():
+            positions = {at: await self._consumer.position(at) for at in known}
+            self.seek(dict.fromkeys(self.partitions, 0) | positions)
 
     def note_new_partitions(self) -> list[TopicPartition]:
         """Gives the partitions that it had before, if its topics have more now."""
@@ -80,7 +97,7 @@ class Reader:
         """With `only_first`, each partition gives one list at most."""
         left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
         if left:
-            self._seek({partition: starts[partition] for partition in left})
+            self.seek({partition: starts[partition] for partition in left})
         heard_at, reached = monotonic(), dict(starts)
         while left:
             fetched = await self._consumer.getmany(timeout_ms=100, max_records=1000)
@@ -99,7 +116,7 @@ class Reader:
             if monotonic() - heard_at > self._patience:
                 raise InferbusError("Kafka stopped answering in the middle of a topic; check the brokers")
 
-    def _seek(self, offsets: Offsets) -> None:
+    def seek(self, offsets: Offsets) -> None:
         self._consumer.assign(list(offsets))
         for partition, offset in offsets.items():
             self._consumer.seek(partition, offset)

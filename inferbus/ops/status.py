@@ -18,6 +18,7 @@ from inferbus.kafka.reader import open_reader
 from inferbus.ops import diagnosis
 from inferbus.ops.diagnosis import Reason
 from inferbus.ops.names import names_among
+from inferbus.ops.rescore import RescoreStatus, of_rescore, rescore_status
 from inferbus.ops.stage_status import StageStatus, latest_reports, summarise
 from inferbus.ops.variants import VariantStatus, in_force
 from inferbus.runtime.clock import epoch_ms
@@ -54,6 +55,7 @@ class ModelStatus(msgspec.Struct):
     reasons: list[str] = []  # what is wrong, in words
     queues: list[QueueStatus] = []  # only if it has more than the default one
     variants: list[VariantStatus] = []
+    rescore: RescoreStatus | None = None
     needs_fix: bool = False  # one of the reasons is neither intended nor past
 
 
@@ -115,6 +117,8 @@ async def examine(
 
     newest = results[-NEWEST:]
     reasons = [*diagnosis.of_control(name, control, epoch_ms())]
+    status.rescore = rescore_status(control, epoch_ms())
+    reasons += of_rescore(status.rescore)
     reasons += diagnosis.of_variants(name, status.variants)
     calls = (timing.start_ms for result in newest for timing in result.timings if timing.batch_size)
     reasons += diagnosis.of_disobedience(control, max(calls, default=0))

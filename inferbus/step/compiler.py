@@ -25,6 +25,22 @@ class _Functions(Functions):
     def _func_to_string(self, value: Any) -> str:
         return value if isinstance(value, str) else exact.dumps(value).decode()
 
+    @signature({"types": []})
+    def _func_to_json(self, value: Any) -> str:
+        return jsontext.strict_line(exact.dumps(value)).decode()
+
+    @signature({"types": ["array"], "variadic": True})
+    def _func_zip(self, *lists: list[Any]) -> list[list[Any]]:
+        if len(lengths := {len(each): None for each in lists}) > 1:
+            raise ValueError(f"`zip` takes lists of one length, not of {' and '.join(map(str, lengths))} items")
+        return [list(items) for items in zip(*lists, strict=True)]
+
+    @signature({"types": ["string", "null"]}, {"types": ["string"]})
+    def _func_split(self, text: str | None, separator: str) -> list[str] | None:
+        if text is None:
+            return None
+        return (text.split(separator) if separator else list(text)) if text else []
+
     @signature({"types": ["string", "null"]})
     def _func_from_json(self, text: str | None) -> Any:
         if text is None:

@@ -23,6 +23,8 @@ from inferbus.step.hints import Path
 OF_THE_RECORD = "id", "key", "headers"
 OF_THE_OUTCOME = "output", "error"
 CHANGE = "change"  # what a source's envelope says of the change
+OF_THE_ANSWER = "variant", "version"
+INDEX = "index"
 
 _RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
 _NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
@@ -42,6 +44,21 @@ class Rule(NamedTuple):
     when: Expression | None
     value: Expression | None
     key: Expression | None
+    each: Expression | None
+    headers: Mapping[str, Expression]
+
+    @property
+    def expressions(self) -> list[Expression | None]:
+        return [self.when, self.value, self.key, self.each, *self.headers.values()]
+
+    @property
+    def derives_key(self) -> bool:
+        """Whether it writes one record, whose key follows from the source's key alone."""
+        return not self.each and (not self.key or self.key.paths == {("key",)})
+
+    def recalls(self, *, on_table: bool) -> bool:
+        """Says whether it must look up a key's records in order to delete them."""
+        return not self.derives_key and self.settings.deletes(on_table=on_table)
 
 
 class Callee(NamedTuple):
@@ -162,16 +179,19 @@ class Flow:
             self._steps.append(_Step("previous", None, input, output, parse_callee(name, owner, "", None, None)))
         self._output = parse(pipeline.output if pipeline else None, "output")
 
-        at_the_end, self.rules = {*seen, *OF_THE_OUTCOME} - {"previous"}, []
+        at_the_end, self.rules = {*seen, *OF_THE_OUTCOME, *OF_THE_ANSWER} - {"previous"}, []
         for number, emit in enumerate(owner.emit):
             is_as_it_came = emit.key_format in (None, "raw")
             texts = {"when": emit.when, "value": emit.value, "key": emit.key or (None if is_as_it_came else "key")}
-            parsed = (parse(text, f"emit.{number}.{key}", at_the_end) for key, text in texts.items())
-            self.rules.append(Rule(f"{self.place}.emit.{number}", emit, *parsed))
-            _check_tombstones(self.rules[-1])
-        emit_paths = _paths(expression for rule in self.rules for expression in rule[2:])
+            place, names = f"emit.{number}", {*at_the_end, ITEM, INDEX} if emit.each else at_the_end
+            when, value, key = (parse(text, f"{place}.{key}", names) for key, text in texts.items())
+            headers = {name: parse(text, f"{place}.headers.{name}", names) for name, text in emit.headers.items()}
+            each, found = parse(emit.each, f"{place}.each", at_the_end), {n: e for n, e in headers.items() if e}
+            self.rules.append(Rule(f"{self.place}.{place}", emit, when, value, key, each, found))
+        emit_paths = _paths(expression for rule in self.rules for expression in rule.expressions)
         of_all = {(name,) for name in OF_THE_OUTCOME if () in emit_paths}
-        self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME), emit_paths | of_all)
+        self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME, *OF_THE_ANSWER), emit_paths | of_all)
+        self.item_names = self._unless_taken((ITEM, INDEX))
 
         # A hook is told of the request as it came, which the last stage or a reader of raw Avro would not know.
         self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
@@ -302,18 +322,6 @@ class Flow:
     def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
         """Those of the names that the paths start with."""
         return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
-
-
-def _check_tombstones(rule: Rule) -> None:
-    if (
-        rule.settings.deletes
-        and rule.key
-        and not all(path[:1] in [(each,) for each in OF_THE_RECORD] for path in rule.key.paths)
-    ):
-        raise ConfigError(
-            f"{rule.place}.key: a tombstone has only `key`, `headers` and `id`; make the key of those, or leave out "
-            "`tombstones`"
-        )
 
 
 def parsed(body: Body, *, keep_digits: bool) -> Any:

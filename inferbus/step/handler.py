@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Hashable, Sequence
 from typing import Literal, cast
 
+import msgspec
+
 from inferbus.engine.decide.deadlines import missed
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.request import MODEL, Attempt, Batch, Failure, Plan, Write
@@ -13,11 +15,11 @@ from inferbus.payload import media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus.registry.schemas import SchemaId, SchemaNeeded
-from inferbus.step.emitter import SourceKind
 from inferbus.step.flow import Flow
 from inferbus.step.formats.decoder import Decoder
 from inferbus.step.formats.encoder import Encoder
 from inferbus.step.formats.format import Errand, Inference
+from inferbus.step.turns import KeyTurns
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode
 
@@ -27,6 +29,8 @@ LateAnswers = Literal["deliver", "mark", "drop"]  # what becomes of an answer th
 
 IS_SUPERSEDED = Body(b"superseded", media.TEXT)  # the table's answer for an event that is not its key's newest
 SUPERSEDED = Failure(ErrorCode.SUPERSEDED, "the source has a newer change of its key, so it is not served again")
+
+_PLACES = msgspec.msgpack.Decoder(list[tuple[str, bytes]])
 
 
 class StageHandler:
@@ -39,25 +43,29 @@ class StageHandler:
         *,
         late_answers: LateAnswers,
         must_store: Callable[[bytes | None], bool] | None,
-        source: SourceKind | None = None,
+        turns: KeyTurns | None = None,
     ) -> None:
-        """`must_store` says whether a value belongs in the store. `source` is given if its events are emitted."""
+        """`must_store` says whether a value belongs in the store. `turns` is given if the name has a source."""
         self.decoder = decoder
         self._encoder = encoder
         self._flow = flow
         self._index = index
         self._late_answers = late_answers
         self._must_store = must_store
-        self._source = source
+        self._turns = turns
         self._keeps_deadlines = late_answers != "mark"
         self._passes_on_as_is = late_answers == "deliver" and flow.ends_as_is(index)
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
-        return self._plan(self.decoder.decode(partition, records, now_ms), now_ms)
+        requests = self.decoder.decode(partition, records, now_ms)
+        if self._turns:
+            self._turns.enter(requests)
+        return self._plan(requests, now_ms)
 
     def finish(self, backend: Hashable, attempts: Batch, now_ms: int) -> Plan:
         requests = cast(list[Inference], [attempt.request for attempt in attempts])
-        writes = self._encoder.encode_plain(attempts, now_ms) if backend == MODEL and self._passes_on_as_is else None
+        is_plain = backend == MODEL and self._passes_on_as_is and not (self._turns and self._turns.lines)
+        writes = self._encoder.encode_plain(attempts, now_ms) if is_plain else None
         if writes and not (self._must_store and any([self._must_store(each.value) for each in writes])):  # noqa: C419
             return Plan({}, [*requests], writes)
         for request, attempt in zip(requests, attempts, strict=True):
@@ -69,10 +77,12 @@ class StageHandler:
 
     def _plan(self, requests: list[Inference], now_ms: int) -> Plan:
         """Sends each request to the backend that it needs next, or ends it."""
-        plan, calls, source = Plan(), Batch(), self._source
+        plan, calls, source = Plan(), Batch(), self._turns and self._turns.source
         for request in requests:
             if source and request.needs is None and source.must_check(request):
                 request.needs = Errand.CHECK
+            if request.is_in_line and request.needs is None:
+                self._seek_turn(request)
             if request.needs is None and (request.answer or request.skipped_as):
                 self._end(request, plan, now_ms)
             elif request.needs is None:
@@ -84,11 +94,29 @@ class StageHandler:
             plan.attempts[MODEL] = calls
         return plan
 
+    def _seek_turn(self, request: Inference) -> None:
+        """An outcome waits for its key's turn, unless a newer change has made it void."""
+        assert self._turns
+        if request.is_overtaken and self._turns.source.guards(request):
+            self._supersede(request)
+        elif request.has_turn or not (request.answer or request.skipped_as):
+            return
+        elif self._turns.recalls or not self._turns.take(request):
+            request.needs = Errand.TURN
+
+    def _supersede(self, request: Inference) -> None:
+        """Only a replay is told of, since somebody is waiting for its outcome."""
+        request.is_overtaken = False
+        if request.replay == h.AS_REPLAY:
+            self._encoder.fail(request, SUPERSEDED)
+        else:
+            request.answer, request.skipped_as, request.is_relayed = None, "superseded", False
+
     def _send_on_errand(self, request: Inference, plan: Plan, now_ms: int, body: bytes | None = None) -> None:
         needs, answer = request.needs, request.answer
         # An outcome that is in hand is given up at its deadline only if it was not late already.
         is_owed = request.skipped_as or type(answer) is Failure or (answer and request.is_late(now_ms))
-        deadline_ms = request.deadline_ms if self._keeps_deadlines and not is_owed else None
+        deadline_ms = request.deadline_ms if self._keeps_deadlines and not (is_owed or needs is Errand.TURN) else None
         body = body or (answer.body if type(answer) is Body else b"")
         attempt = Attempt(request, request.partition, Query(request.query.target, body, "", needs), deadline_ms)
         plan.attempts.setdefault(Errand.SCHEMA if isinstance(needs, SchemaId) else needs, []).append(attempt)
@@ -102,10 +130,13 @@ class StageHandler:
     def _take_errand(self, request: Inference, errand: Hashable, answer: Body | Failure | None) -> None:
         request.needs = None
         request.is_checked |= errand is Errand.CHECK
-        if answer is IS_SUPERSEDED and request.replay == h.AS_REPAIR:
-            request.answer, request.skipped_as = None, "superseded"
-        elif not isinstance(answer, Body) or answer is IS_SUPERSEDED:
-            self._encoder.fail(request, answer if isinstance(answer, Failure) else SUPERSEDED)
+        if answer is IS_SUPERSEDED:
+            self._supersede(request)
+        elif not isinstance(answer, Body):
+            assert answer
+            self._encoder.fail(request, answer)
+        elif errand is Errand.TURN:
+            request.emitted_before = _PLACES.decode(answer.body) if answer.body else ()
         elif errand is Errand.MEASURE:
             request.needs, request.stored_size = Errand.LOAD, int(answer.body)
         elif errand is Errand.LOAD:

@@ -87,6 +87,7 @@ LOST = counter("lost", "Offsets that Kafka deleted before they were read, whose 
 PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
 OPERATOR_PAUSED = gauge("paused_by_operator", "1 from `inferbus pause` until `inferbus resume`.", *_STEP)
 HELD_BACK = gauge("held_back", "1 while a stage fetches nothing, since the next is over `max_lag` behind.", *_STEP)
+RESCORE_LEFT = gauge("rescore_left", "Records left in the partition that this replica is rescoring.", "model")
 BRANCHES = counter(
     "branch_outcomes",
     "How a branch ended for a request: `ok`, `failed`, `down`, `late` or `unneeded`.",

@@ -11,6 +11,7 @@ from inferbus.backends.table.source import SourceTable
 from inferbus.backends.traffic import Traffic
 from inferbus.config import Config
 from inferbus.config.step import EngineSettings
+from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.queues import Queue
 from inferbus.engine.decide.write_order import WriteOrder
 from inferbus.engine.delivery.backlog import Backlog, worst_of
@@ -25,6 +26,7 @@ from inferbus.engine.observers.queues import QueueMeter
 from inferbus.engine.ports import Backend, Handler, Logs, Member, Observer, Task, Transactor, Writer
 from inferbus.engine.request import MODEL
 from inferbus.kafka.records import Checkpoint, TopicPartition
+from inferbus.worker.rescore import Rescorer
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,11 @@ class Connections(NamedTuple):
     transactor_for: Callable[[TopicPartition], Transactor]
     logs: Logs
     recall: Recall | None = None
+
+    def transactor_of(self, partition: PartitionOffsets) -> Transactor:
+        if partition.group:
+            return self.logs.transactor(partition.group, partition.at)
+        return self.transactor_for(partition.at)
 
 
 class Parts(NamedTuple):
@@ -54,6 +61,7 @@ class Parts(NamedTuple):
     inner_meters: Mapping[CallMeter, Backend] = {}  # of branches and variants
     tasks: Sequence[Callable[[Writer], Task]] = ()  # these run beside the engine
     table: SourceTable | None = None
+    rescorer: Rescorer | None = None
     starts: Mapping[TopicPartition, int] = {}  # for partitions that have no commit
     forks: bool = False  # whether outcomes differ in the topics that they pass through
     loads_model: bool = False  # each replica has a model of its own
@@ -73,7 +81,7 @@ class Assembly:
         observers = [*parts.observers, retention, *filter(None, [self._queue_meter])]
         commits: Commits = AtLeastOnce(source, connections.writer)
         if is_exact := settings.delivery == "exactly-once":
-            commits = ExactlyOnce(source, connections.transactor_for, settings.ordering, config.kafka, parts.forks)
+            commits = ExactlyOnce(source, connections.transactor_of, settings.ordering, config.kafka, parts.forks)
         # A transaction keeps the order of its own writes.
         order = None if settings.ordering == "none" else WriteOrder(settings.ordering, in_waves=not is_exact)
         sink = Sink(commits, config.kafka.commit_interval, observers, order)
@@ -83,6 +91,9 @@ class Assembly:
         )  # fmt: skip
         if parts.table:
             parts.table.connect(connections.logs)
+        if parts.rescorer:
+            parts.rescorer.connect(source)
+        self.rescorer = parts.rescorer
         self.group, self.writer = parts.group, connections.writer
         self.label, self.is_shadow, self.traffic = parts.label, parts.is_shadow, parts.traffic
         self.queues, self.cancel = source.queues, self.engine.cancel
@@ -101,7 +112,11 @@ class Assembly:
     async def run(self, stop: asyncio.Event) -> None:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(task(self.writer)) for task in self._parts.tasks]
+            if self.rescorer:
+                tasks.append(group.create_task(self.rescorer.run(self.writer)))
             await self.engine.run(stop)
+            if self.rescorer:
+                await self.rescorer.report_last(self.writer)
             for task in tasks:
                 task.cancel()
 

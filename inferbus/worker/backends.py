@@ -23,6 +23,7 @@ from inferbus.config import Config
 from inferbus.config.stage import BranchSettings, ItemSettings, ParallelSettings, variants_of
 from inferbus.config.steps import Step
 from inferbus.engine.decide.deadlines import Deadlines
+from inferbus.engine.delivery.rereading import Headroom
 from inferbus.engine.observers.branches import BranchMeter, ItemMeter
 from inferbus.engine.observers.failures import FailureLog
 from inferbus.engine.observers.meter import CallMeter, Meter
@@ -44,6 +45,8 @@ ADVICE = (
 
 class StepPolicy:
     """When a step gives a request up. This one waits until the deadline has passed, and a stage's looks ahead."""
+
+    headroom: Headroom | None = None  # of the later stages, for a rescore
 
     def of_model(self, name: str) -> Deadlines:
         return Deadlines()

@@ -86,6 +86,8 @@ class Control:
     def _obey(self) -> None:
         self._obey_pauses()
         self._obey_cancels()
+        if rescorer := self._assemblies[0].rescorer:
+            rescorer.obey(self.state)
         if traffic := self._assemblies[0].traffic:
             for name in traffic.obey(self.state.shares):
                 why = ", since it was taken out" if name in traffic.taken_out else ""

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inferbus.backends.calls import Calls
 from inferbus.backends.store import StoreServer, WithinMemory
-from inferbus.backends.table.source import SourceTable
+from inferbus.backends.table.source import SourceTable, TableServer
+from inferbus.backends.table.turns import TurnWaiter
 from inferbus.backends.wrapper import Unpaused
 from inferbus.config import Config
 from inferbus.config.step import EngineSettings
@@ -75,5 +76,8 @@ def errand_backends(
             backends[subject] = Unpaused(calls(f"the subject {subject.name}", lookup, _ALL_THAT_WAIT, is_up=False))
     if table:
         one_reading = _ALL_THAT_WAIT | {"concurrency": 1, "timeout": inf}
-        backends[Errand.CHECK] = Unpaused(calls(f"the source {table.topic}", table, one_reading))
+        backends[Errand.CHECK] = Unpaused(calls(f"the source {table.topic}", TableServer(table.check), one_reading))
+        backends[Errand.TURN] = TurnWaiter(
+            table.turns, calls("what was emitted", TableServer(table.recall), one_reading)
+        )
     return backends

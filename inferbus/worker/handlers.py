@@ -9,7 +9,7 @@ from inferbus.hooks.events import HookEvents
 from inferbus.payload.store import PayloadStore
 from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import Schemas
-from inferbus.step.emitter import Emitter, SourceKind
+from inferbus.step.emitter import Emitter
 from inferbus.step.flow import Flow
 from inferbus.step.formats.decoder import Decoder
 from inferbus.step.formats.dialects import DIALECTS
@@ -20,6 +20,7 @@ from inferbus.step.formats.native import Native
 from inferbus.step.handler import LateAnswers, StageHandler
 from inferbus.step.input import InputMapper
 from inferbus.step.shadow import Shadow, ShadowHandler
+from inferbus.step.turns import KeyTurns
 from inferbus.worker.backends import protocol_for_records
 
 
@@ -51,13 +52,14 @@ class HandlerBuilder:
         following, in_order = flow.names[self._index + 1 :], bool(self._pipeline and self._pipeline.keeps_order)
         self._hops = Hops(self._native, next(iter(following), None), in_order=in_order, carry_to_end=flow.carry_to_end)
 
-    def for_step(self, source: SourceKind | None, *, prepares: bool) -> StageHandler:
+    def for_step(self, turns: KeyTurns | None, *, prepares: bool) -> StageHandler:
         native, format, topics, pipeline = self._native, self._format, self._native.topics, self._pipeline
         late_answers: LateAnswers = "deliver"
         if pipeline:
             late_answers = "mark" if (pipeline.stages[self._index].drop or pipeline.drop) == "never" else "drop"
         follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
         follow_ups += [HookEvents(native, format, self._owner.hooks).writes] if topics.hooks else []
+        source = turns.source if turns else None
         emit = Emitter(self.flow, self.mapper, native, self.schemas, source) if self.flow.rules else None
         in_order, hops = self.step.settings.ordering != "none", self._hops if pipeline else None
         return StageHandler(
@@ -67,7 +69,7 @@ class HandlerBuilder:
             self._index,
             late_answers=late_answers,
             must_store=self._must_store if format.stores_outputs else None,
-            source=source,
+            turns=turns,
         )
 
     def for_shadow(self, shadow: Shadow) -> ShadowHandler:

@@ -27,6 +27,7 @@ from inferbus.worker.assembly import Parts
 from inferbus.worker.backends import BackendBuilder, StepPolicy, observers_of
 from inferbus.worker.errands import Lookups, errand_backends, registry_lookups
 from inferbus.worker.handlers import HandlerBuilder
+from inferbus.worker.rescore import Rescorer
 
 
 def step_parts(
@@ -38,6 +39,7 @@ def step_parts(
     policy: StepPolicy | None = None,
 ) -> Parts:
     """The parts of a forwarder or a stage, with whatever its service adds."""
+    policy = policy or StepPolicy()
     settings, owner, topics = step.settings, config.owner(step.model), config.topics(step.model)
     store, inputs, schemas, flow = (
         open_store(config.payloads, step.model),
@@ -52,17 +54,19 @@ def step_parts(
     tasks = [*(announcer.run for announcer in announcers), *_closing(lookups)]
     if step.source or topics.emits:
         watching.append(EventMeter(step.model, step.stage, topics.emits, counts_skipped=bool(step.source)))
-    if owner.source and topics.emits:
-        table, requests = SourceTable(owner, topics), in_queue(topics.requests, topics.source_queue)
-        repairs = Repairs(
-            table, requests, is_fenced=settings.delivery == "exactly-once", reads_source=bool(step.source)
-        )
+    if owner.source:
+        pipeline = config.pipelines.get(step.model)
+        emits = not (pipeline and pipeline.keeps_order) or step.stage == flow.names[-1]
+        table = SourceTable(owner, topics, flow, is_first=bool(step.source), emits=emits)
+        requests = in_queue(topics.requests, topics.source_queue)
+        repairs = Repairs(table, requests, is_fenced=settings.delivery == "exactly-once")
         tasks.append(repairs.run)
-        if settings.ordering != "none":
+        if topics.emits and settings.ordering != "none":
             watching.append(repairs)
-    builder = BackendBuilder(
-        config, step, step.group, flow, protocols, traffic, policy or StepPolicy(), meter, failures, announcers
-    )
+    errands = errand_backends(settings, {*inputs.values()}, store, lookups, table)
+    rescorer = Rescorer(step.model, topics, settings, table, policy.headroom) if table and step.source else None
+    watching += [each for each in (*errands.values(), rescorer) if isinstance(each, Observer)]
+    builder = BackendBuilder(config, step, step.group, flow, protocols, traffic, policy, meter, failures, announcers)
     handlers = HandlerBuilder(config, step, flow, protocols, schemas, store)
     return Parts(
         label=step.label,
@@ -70,13 +74,14 @@ def step_parts(
         group=step.group,
         inputs=inputs,
         own_topics={topic: each for topic, each in step.own_topics.items() if not (table and topic in topics.emits)},
-        handler=handlers.for_step(table.kind if table else None, prepares=builder.is_plain),
-        backends={MODEL: builder.for_step(), **errand_backends(settings, {*inputs.values()}, store, lookups, table)},
+        handler=handlers.for_step(table.turns if table else None, prepares=builder.is_plain),
+        backends={MODEL: builder.for_step(), **errands},
         observers=watching,
         meter=meter,
         inner_meters=builder.meters,
         tasks=tasks,
         table=table,
+        rescorer=rescorer,
         forks=bool(topics.emits or not topics.has_all_results),
         loads_model=any(each.function for name, each in step.models.items() if "/" not in name),
         traffic=traffic,

@@ -1,6 +1,6 @@
 """The records of `PREFIX.NAME.control`, a compacted topic. Format 1.
 
-Commands write `Pause`, `Cancel` and `Share`. Services write the rest, for commands to read.
+Commands write `Pause`, `Cancel`, `Share` and `Rescore`. Services write the rest, for commands to read.
 The latest record with a key counts.
 """
 
@@ -66,6 +66,48 @@ class Share(Struct, tag="share", tag_field="kind"):
     @property
     def key(self) -> str:
         return f"share/{self.variant}"
+
+
+class Rescored(Struct, tag="rescored", tag_field="kind"):
+    """How far a rescore has come in one partition of the source."""
+
+    token: str
+    partition: int
+    offset: int  # this and the metadata are as in a commit
+    metadata: str = ""
+    total: int | None = None  # the records to serve, once they have been counted
+    left: int = 0
+    rate: float = 0.0  # records a second, of late
+    at_ms: int = 0
+    problem: str | None = None
+    format: int = 1
+
+    @property
+    def key(self) -> str:
+        return f"rescored/{self.partition}"
+
+
+class Rescore(Struct, tag="rescore", tag_field="kind"):
+    """An order to serve the source again, between these offsets of each partition."""
+
+    token: str
+    at_ms: int
+    starts: list[int]
+    ends: list[int]
+    queue: str | None = None
+    cancelled: bool = False
+    format: int = 1
+
+    def __post_init__(self) -> None:
+        if len(self.starts) != len(self.ends):
+            raise ValueError("`starts` and `ends` must have an offset for each partition")
+
+    def unbegun(self, partition: int) -> Rescored:
+        return Rescored(self.token, partition, self.starts[partition])
+
+    @property
+    def key(self) -> str:
+        return "rescore"
 
 
 class Variant(Struct, frozen=True):
@@ -160,4 +202,4 @@ class SavedCommit(Struct, tag="problem", tag_field="kind"):
         return f"problem/{self.step}"
 
 
-Entry = Pause | Cancel | Share | Layout | Problem | Loss
+Entry = Pause | Cancel | Share | Layout | Problem | Loss | Rescore | Rescored

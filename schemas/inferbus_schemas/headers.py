@@ -35,7 +35,10 @@ FASTSTREAM_REPLY_TO = "reply_to"
 # On what comes of a source's event, as it travels between stages or is replayed: the source's topic.
 EVENT = "inferbus-event"
 REPLAY = "inferbus-replay"  # it is served out of its source's order, and why
-AS_REPLAY, AS_REPAIR = b"replay", b"repair"
+AS_REPLAY, AS_REPAIR, AS_RESCORE = b"replay", b"repair", b"rescore"
+
+# On an emitted record that a later change of its source's key may have to delete: a digest of that key.
+SOURCE_KEY = "inferbus-source-key"
 
 # Added between the stages of a pipeline.
 TIMINGS = "inferbus-timings"

@@ -129,6 +129,11 @@ def replayed(world, dice):
     world.set_mood("well")
 
 
+def rescored(world, dice):
+    """It goes on through the faults that follow."""
+    world.rescore()
+
+
 def traffic_moved(world, dice):
     world.command("mixed", Share("canary", dice.choice([10, 50, 100]), round(time.time() * 1000)))
 
@@ -167,6 +172,7 @@ FAULTS = {
     "paused and resumed": (paused, 1),
     "cancelled": (cancelled, 1),
     "replayed": (replayed, 2),
+    "rescored": (rescored, 1),
     "traffic moved": (traffic_moved, 1),
     "config changed": (config_changed, 2),
     "upgrade": (rollout(to_release=False), 0),

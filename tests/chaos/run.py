@@ -58,7 +58,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         }
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
-        tables = {} if release else _check_tables(world, exactly_once=once)
+        tables = {} if release else _check_tables(world, exactly_once=once and "rescored" not in faults)
         world.note_crashes()
     return Report(
         acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan, mixed, changes)),
@@ -81,6 +81,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
 def _check_tables(world, *, exactly_once):
     """A last replay, to a model that refuses nothing of it, leaves each key with the score of its newest change."""
     world.set_mood("healed")
+    wait_for(lambda: not world.is_rescoring(), "a rescore to end", 300)
     wait_for(world.is_drained, "the services to catch up", 300)
     wait_for(world.replay, "a replay", 300)
     wait_for(world.is_drained, "the replay to be served", 300)

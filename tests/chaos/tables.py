@@ -16,7 +16,9 @@ MAPPING = {"input": "{instances: [request.row]}", "output": "previous.prediction
 
 def settings_for(name):
     """All else is left at its default, `ordering` and `table` included."""
-    return {"source": {"topic": SOURCE, "when": "request.open"}, "emit": [{"topic": f"{SOURCE}.{name}"}]}
+    items = {"topic": f"{SOURCE}.{name}.items", "each": "request.twice && [output, output] || [output]"}
+    emit = [{"topic": f"{SOURCE}.{name}"}, *([items] if name == "table" else [])]
+    return {"source": {"topic": SOURCE, "when": "request.open"}, "emit": emit}
 
 
 def score_of(change, name):
@@ -44,6 +46,16 @@ def differences(source, emitted, name):
     return sorted(key for key in wanted.keys() | found.keys() if wanted.get(key) != found.get(key))
 
 
+def wrong_items(source, items):
+    """Returns the items' keys that do not end as the newest change has them. A change has one item or two."""
+    wanted = {}
+    for key, change in {record.key: record.value and record.json for record in source}.items():
+        score = score_of(change, "table")
+        wanted |= {key + b"#0": score, key + b"#1": score if change and change["twice"] else None}
+    found = {record.key: record.value and record.json for record in items}
+    return sorted(key for key in wanted.keys() | found.keys() if wanted.get(key) != found.get(key))
+
+
 def overwritten(emitted):
     """Returns the keys for which a change was emitted twice, or after a newer one."""
     offsets = defaultdict(list)
@@ -59,15 +71,15 @@ class TableChecker:
 
     def read(self, patience):
         """Until the tables agree, or for `patience`, since a replica that was cut off may still owe a repair."""
-        topics = SOURCE, f"{SOURCE}.{self._name}", f"inferbus.{self._name}.results"
+        topics = SOURCE, f"{SOURCE}.{self._name}", f"inferbus.{self._name}.results", f"{SOURCE}.table.items"
         watchers = [TopicWatcher(self._settings, topic, lambda: None) for topic in topics]
         give_up_at = time.monotonic() + patience
         while True:
             try:
-                source, emitted, results = (watcher.to_the_end() for watcher in watchers)
+                source, emitted, results, items = (watcher.to_the_end() for watcher in watchers)
             except KafkaException:
                 continue
-            self._wrong = differences(source, emitted, self._name)
+            self._wrong = differences(source, emitted, self._name) + wrong_items(source, items)
             if not self._wrong or time.monotonic() > give_up_at:
                 break
             time.sleep(1)

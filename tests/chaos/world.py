@@ -167,6 +167,15 @@ class World:
         commands = [self.bus.start("replay", name) for name in ("table", "tables")]
         return [command.process.wait(300) for command in commands] == [0, 0]
 
+    def rescore(self):
+        """A command is refused while an earlier rescore runs."""
+        for command in [self.bus.start("rescore", name) for name in ("table", "tables")]:
+            command.process.wait(300)
+
+    def is_rescoring(self):
+        statuses = json.loads(self.bus.run("status", "table", "tables", "--json").stdout)
+        return any((each["rescore"] or {}).get("state") == "running" for each in statuses)
+
     def add_partition(self, topic):
         self._ask(lambda admin: admin.create_partitions([NewPartitions(topic, len(self._partitions(topic)) + 1)]))
 

@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 
-from inferbus.errors import ConfigError
 from inferbus.kafka.records import TopicPartition
 from tests.support.sim.model import FakeModel
 from tests.support.stub import adding, failure
@@ -146,8 +145,6 @@ def test_which_entries_pass_a_delete_on(sim, model):
     found = {entry["topic"]: history(sim, entry["topic"]) for entry in entries}
     assert {topic: each for topic, each in found.items() if each} == {"same": {"k": [None]}, "derived": {"x/k": [None]}}
     assert not model.calls and not sim.results.poll()
-    with pytest.raises(ConfigError, match="a tombstone has only `key`"):
-        serve(sim, model, {"topic": "x", "key": "request.who", "tombstones": True})
 
 
 @pytest.mark.parametrize(
@@ -276,9 +273,10 @@ def test_a_table_s_change_that_misses_its_deadline_can_be_replayed(sim, model):
     sim.until(lambda: sim.watch("out").poll()[-1].json == {"predictions": [3]}, "the newest change's answer")
 
 
-def test_only_a_topic_that_keeps_a_table_s_keys_is_compacted(sim, model):
+def test_only_a_topic_that_gets_a_table_s_deletes_is_compacted(sim, model):
     sim.create("changes", cleanup_policy="compact")
-    emit = [{"topic": "by.key"}, {"topic": "by.customer", "key": "request.customer"}]
+    by_customer = {"topic": "by.customer", "key": "request.customer"}
+    emit = [{"topic": "by.key"}, by_customer, by_customer | {"topic": "alerts", "tombstones": False}]
     sim.forwarder(model, source={"topic": "changes"}, emit=emit).wait_ready()
 
-    assert [sim.kafka.topics[each["topic"]].cleanup_policy for each in emit] == ["compact", "delete"]
+    assert [sim.kafka.topics[each["topic"]].cleanup_policy for each in emit] == ["compact", "compact", "delete"]

@@ -50,9 +50,11 @@ class Scheduler:
         self._deadlines = deadlines
         self._random = random
         self._policy = RetryPolicy(settings.retry, random)
-        shape = settings.max_batch, settings.max_batch_bytes, settings.max_wait
-        self._batcher = QueuedBatcher(*shape, self._fitting) if has_queues else Batcher(*shape)
-        self._has_queues = has_queues
+        self._shape = settings.max_batch, settings.max_batch_bytes, settings.max_wait
+        self._batcher: Batcher | QueuedBatcher = Batcher(*self._shape)
+        self._has_queues = False
+        if has_queues:
+            self._use_queues(0.0)
         self.parked: Batch = []
         self._planned_ms = 0
         self._repeats = Repeats()
@@ -63,6 +65,8 @@ class Scheduler:
         self._searched_at = self._swept_at = self._lost_at = -1.0
 
     def submit(self, attempts: Batch, now: float, now_ms: int) -> None:
+        if not self._has_queues and attempts and attempts[-1].partition.rereads:
+            self._use_queues(now)
         self._may_end_early = self._may_end_early or bool(
             [each for each in attempts if each.deadline_ms is not None or each.is_optional]
         )
@@ -203,6 +207,10 @@ class Scheduler:
         self.release(call)
         for attempt in call.batch:
             self._end(attempt, attempt.withdrawal or missed(attempt, now_ms))
+
+    def _use_queues(self, now: float) -> None:
+        waiting, self._batcher, self._has_queues = [*self._batcher], QueuedBatcher(*self._shape, self._fitting), True
+        self._batcher.add(waiting, now)
 
     def _next_call(self, now: float, now_ms: int) -> Call | None:
         if call := self._repeats.take(now, self.throttle.limit):

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from time import monotonic
 from typing import NamedTuple
 
@@ -11,8 +11,13 @@ from inferbus.kafka.records import Position, Record, TopicPartition, parse_posit
 from inferbus_schemas import headers as h
 
 KEPT_IDLE = 60.0
+SLICE, PAUSE = 250, 0.001
 
 _NOTE = "insert into newest values (?, ?, ?) on conflict do update set offset = max(offset, excluded.offset)"
+_COUNT = """
+    select sum(offset >= ? and offset < ?), max(key)
+    from (select * from newest where partition = ? and key > ? order by key limit 10000)
+"""
 
 
 class Change(NamedTuple):
@@ -28,6 +33,14 @@ class Change(NamedTuple):
         return cls(position, key) if position and position.topic == source and key is not None else None
 
 
+async def in_slices(records: list[Record]) -> AsyncIterator[list[Record]]:
+    """Pauses after each full slice, so that a long reading keeps no live request waiting."""
+    for start in range(0, len(records), SLICE):
+        yield records[start : start + SLICE]
+        if start + SLICE <= len(records):
+            await asyncio.sleep(PAUSE)
+
+
 class ChangeIndex:
     def __init__(self, logs: Logs, source: str, emitted: Sequence[str]) -> None:
         """`emitted` are the topics whose records have the source's keys."""
@@ -38,6 +51,27 @@ class ChangeIndex:
         self._file: sqlite3.Connection | None = None
         self._covered: dict[TopicPartition, range] = {}
         self._used_at = 0.0
+        self.follows_live = False  # whether it is given every live record, and so stays up to date by itself
+
+    def note(self, records: Sequence[Record]) -> None:
+        self._note((_own_position(record), record.key) for record in records)
+
+    async def count_newest(self, at: TopicPartition, offsets: range) -> int:
+        """Reads the partition from those offsets to its end, and returns how many of them are their key's newest."""
+        async with self._reading:
+            await self._cover(at, (await self._logs.extents(self._source))[at], offsets.start, _own_position)
+        count, after = 0, b""
+        while self._file:
+            found, after = self._file.execute(_COUNT, (offsets.start, offsets.stop, at.partition, after)).fetchone()
+            if after is None:
+                break
+            count += found
+            await asyncio.sleep(PAUSE)
+        return count
+
+    def is_newest(self, record: Record) -> bool:
+        """Answers from what it has read or been given."""
+        return record.key is None or (self._newest(Change(_own_position(record), record.key)) or 0) <= record.offset
 
     async def superseded(self, changes: Sequence[Change]) -> dict[Change, int | None]:
         """Returns those that are not their key's newest, each with the offset of the newest if that is known."""
@@ -70,7 +104,7 @@ class ChangeIndex:
         }
 
     def close_if_idle(self) -> None:
-        if self._file and not self._reading.locked() and monotonic() > self._used_at + KEPT_IDLE:
+        if self._file and not (self._reading.locked() or self.follows_live) and monotonic() > self._used_at + KEPT_IDLE:
             self._file.close()
             self._file, self._covered = None, {}
 
@@ -82,13 +116,16 @@ class ChangeIndex:
         covered = self._covered.get(at, range(start, start))
         for gap in filter(None, (range(start, covered.start), range(max(covered.stop, held.start), held.stop))):
             async for records in self._logs.read(at, gap):
-                self._note((position_of(record), record.key) for record in records)
+                async for some in in_slices(records):
+                    self._note((position_of(record), record.key) for record in some)
         self._covered[at] = range(min(start, covered.start), held.stop)
 
     def _note(self, changes: Iterable[tuple[Position | None, bytes | None]]) -> None:
         if not self._file:
             self._file = sqlite3.connect("")
-            self._file.execute("create table newest (partition, key, offset, primary key (partition, key))")
+            self._file.execute(
+                "create table newest (partition, key, offset, primary key (partition, key)) without rowid"
+            )
         rows = [(at.partition, key, at.offset) for at, key in changes if at and key is not None]
         self._file.executemany(_NOTE, rows)
 

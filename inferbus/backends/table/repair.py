@@ -6,8 +6,10 @@ through, since only a transaction fences it. And a new change may be served betw
 
 import asyncio
 import logging
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
+from contextlib import aclosing
+from time import monotonic
 from typing import cast
 
 from inferbus.backends.table.index import Change
@@ -26,29 +28,39 @@ from inferbus_schemas import headers as h
 log = logging.getLogger(__name__)
 
 INTERVAL = 0.5
+RESCORED_KEPT = 5.0  # a replica whose late writes get through learns within this that its partition is gone
 
 
 class Repairs(Observer):
-    def __init__(self, table: SourceTable, requests: str, *, is_fenced: bool, reads_source: bool) -> None:
-        """A repair is sent to the topic `requests`. At a later stage, a replay and the live changes share one order."""
+    def __init__(self, table: SourceTable, requests: str, *, is_fenced: bool) -> None:
+        """A repair is sent to the topic `requests`."""
         self._table = table
         self._requests = requests
         self._is_fenced = is_fenced
-        self._reads_source = reads_source
         # Events that have been written, though no commit has yet shown that their partition was still ours.
         self._unconfirmed: defaultdict[PartitionOffsets, list[tuple[int, bytes, bytes]]] = defaultdict(list)
         self._doubtful: dict[Change, int | None] = {}  # each with its key's newest offset, once that is known
+        # A rescore's commits do not show that a partition is still ours, so its last writes are kept for a while.
+        self._rescored: deque[tuple[float, PartitionOffsets, bytes, bytes]] = deque()
 
     def finished(self, requests: Sequence[Request]) -> None:
         for request in cast(Sequence[Inference], requests):
             if not (request.event and (request.emitted or request.next_topic)) or (key := request.record.key) is None:
                 continue
+            if live := request.partition.rereads:
+                if self._table.kind.is_table:
+                    self._rescored.append((monotonic(), live, request.id, key))
+                continue
             if not self._is_fenced:
                 self._unconfirmed[request.partition].append((request.record.offset, request.id, key))
-            if request.replay and request.emitted and self._reads_source and self._table.kind.guards(request):
+            if request.emitted and self._table.kind.is_out_of_order(request) and self._table.kind.guards(request):
                 self._doubt(request.id, key)
 
     async def run(self, writer: Writer) -> None:
+        async with aclosing(self._table):
+            await self._keep_repairing(writer)
+
+    async def _keep_repairing(self, writer: Writer) -> None:
         while True:
             await asyncio.sleep(INTERVAL)
             self._confirm()
@@ -62,6 +74,10 @@ class Repairs(Observer):
                 log.debug("cannot read %s yet: %r", self._table.topic, error)
 
     def _confirm(self) -> None:
+        while self._rescored and (self._rescored[0][1].revoked or self._rescored[0][0] < monotonic() - RESCORED_KEPT):
+            _, live, request_id, key = self._rescored.popleft()
+            if live.revoked:
+                self._doubt(request_id, key)
         for partition, written in list(self._unconfirmed.items()):
             is_committed = partition.committed_test()
             written[:] = [each for each in written if not is_committed(each[0])]

@@ -18,14 +18,20 @@ class SharedBudget:
 
     def __init__(self, queues: Collection[Queue], max_count: int, max_bytes: int, *, per_partition: bool) -> None:
         self._max_count, self._max_bytes = max_count, max_bytes
-        self._budgets = {queue: FetchBudget(max_count, max_bytes, per_partition=per_partition) for queue in queues}
+        self._queues, self._per_partition = queues, per_partition
+        self._budgets: dict[Queue, FetchBudget] = {}
 
     def saw(self, partition: PartitionOffsets) -> None:
         self._budgets[partition.queue].saw(partition.largest)
 
     def offers(self, partitions: Collection[PartitionOffsets], now: float) -> list[Offer]:
         """One for each queue that has room, in the order in which to try them."""
-        of = {queue: [each for each in partitions if each.queue is queue] for queue in self._budgets}
+        of: dict[Queue, list[PartitionOffsets]] = {queue: [] for queue in self._queues}
+        for partition in partitions:
+            of.setdefault(partition.queue, []).append(partition)
+        if of.keys() != self._budgets.keys():  # a second reading has a queue of its own while it lasts
+            limits = self._max_count, self._max_bytes
+            self._budgets = {queue: FetchBudget(*limits, per_partition=self._per_partition) for queue in of}
         if len(of) > 1:
             counts = {queue: sum([each.pending for each in of[queue]]) for queue in of}
             sizes = {queue: sum([each.pending_bytes for each in of[queue]]) for queue in of}

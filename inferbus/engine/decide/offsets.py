@@ -21,8 +21,17 @@ _OFFSET_DIGITS = 19  # the metadata repeats its offset, which grows
 
 
 class PartitionOffsets:
-    def __init__(self, at: TopicPartition, committed: Checkpoint | None = None, queue: Queue | None = None) -> None:
+    def __init__(
+        self,
+        at: TopicPartition,
+        committed: Checkpoint | None = None,
+        queue: Queue | None = None,
+        rereads: "PartitionOffsets | None" = None,
+        group: str | None = None,
+    ) -> None:
+        """A second reading of a partition `rereads` the live one. If it commits to Kafka, it has its own `group`."""
         self.at = at
+        self.rereads, self.group = rereads, group
         self.queue = queue or Queue()
         self.revoked = False
         self.committed = committed

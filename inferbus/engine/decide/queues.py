@@ -25,6 +25,10 @@ class Queue:
     is_paused: bool = False  # by the operator, so its requests get no call
     is_held_back: bool = False  # by `max_lag`, so no more of it is fetched
 
+    def below(self, queues: Collection["Queue"]) -> "Queue":
+        """Returns a queue of the same name that goes after all of those."""
+        return Queue(self.name, min(queue.priority for queue in queues) - 1, 1, self.is_paused, self.is_held_back)
+
 
 class Turns:
     def __init__(self) -> None:

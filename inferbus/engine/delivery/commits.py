@@ -38,8 +38,10 @@ async def write_all(
     writer: Writer, writes: list[Write], fall_back_on: tuple[type[Exception], ...] = (Exception,)
 ) -> list[tuple[Write, Exception]]:
     """Writes each, or its fallback. If one cannot be written, this gives back all that were not, in order."""
+    done: set[Write] = set()
     while writes := [write for write in writes if write.topic]:
-        unwritten = await writer.write(writes)
+        has_groups = [write for write in writes if write.beside]
+        unwritten = await (_write_groups(writer, writes, done) if has_groups else writer.write(writes))
         left: list[tuple[Write, Exception]] = []
         for write, error in unwritten:
             if isinstance(error, NotTried) or (isinstance(error, fall_back_on) and _fall_back(write, error)):
@@ -52,13 +54,26 @@ async def write_all(
     return []
 
 
+async def _write_groups(writer: Writer, writes: list[Write], done: set[Write]) -> list[tuple[Write, Exception]]:
+    """Writes those that are beside each write too. It notes in `done` what need not be written again."""
+    groups = {each: write for write in writes for each in (*write.beside, write) if each not in done}
+    unwritten = dict(await writer.write([*groups]))
+    failures: dict[Write, Exception] = {}
+    for each, write in groups.items():
+        if each in unwritten and isinstance(failures.get(write), NotTried | None):
+            failures[write] = unwritten[each]
+        elif each not in unwritten and each is not write:  # a write itself may yet become its fallback
+            done.add(each)
+    return [*failures.items()]
+
+
 def _fall_back(write: Write, error: Exception) -> bool:
     """A fallback on another topic follows the refused write, so that it waits for its turn there if it has one."""
     topic = write.topic
     if not write.fall_back(error):
         return False
     if write.origin.place and write.topic != topic:
-        write.then, write.topic = [replace(write)], ""
+        write.then, write.topic, write.beside = [replace(write)], "", ()
     return True
 
 
@@ -83,7 +98,7 @@ class AtLeastOnce:
     async def commit(self) -> Iterable[Hashable]:
         await self._source.pass_trailing_gaps()
         try:
-            await self._source.commit({each: each.checkpoint(self._max_metadata) for each in self._source.partitions})
+            await self._source.commit({each: each.checkpoint(self._max_metadata) for each in self._source.readings})
         except OffsetMetadataTooLargeError:
             self._max_metadata //= 2
         return ()

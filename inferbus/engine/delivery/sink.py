@@ -68,11 +68,7 @@ class Sink:
 
     def add(self, ended: Sequence[Request], writes: list[Write]) -> None:
         for write in writes:
-            size = len(write.value or b"")
-            for following in write.then:
-                size += len(following.value or b"")
-                if following.then:
-                    size += sum([len(later.value or b"") for later in following.all_following()])
+            size = write.size() if write.then or write.beside else len(write.value or b"")
             write.origin.write_bytes = size
             self.held_bytes += size
         self._enqueue(self.order.hold(writes) if self.order else writes)

@@ -12,6 +12,7 @@ from time import monotonic
 from inferbus.engine.decide.budget import Offer
 from inferbus.engine.decide.offsets import PartitionOffsets
 from inferbus.engine.decide.queues import Queue
+from inferbus.engine.delivery.rereading import Rereading
 from inferbus.engine.ports import Member
 from inferbus.errors import InferbusError
 from inferbus.kafka.errors import FORBIDDEN, KafkaError
@@ -52,6 +53,8 @@ class Source:
         self._partitions: dict[TopicPartition, PartitionOffsets] = {}
         self._assignment: list[TopicPartition] | None = None
         self._busy_at = monotonic()
+        self.rereading: Rereading | None = None
+        self._next_rereading: Rereading | None = None
         self._had_turn: set[TopicPartition] = set()
         self.is_assigned = False  # whether `partitions` matches the group's assignment
 
@@ -60,11 +63,24 @@ class Source:
         return self._partitions.values()
 
     @property
+    def readings(self) -> Collection[PartitionOffsets]:
+        """Its partitions, and the second reading of one of them if there is any."""
+        return [*self.partitions, self.rereading.partition] if self.rereading else self.partitions
+
+    def reread(self, rereading: Rereading) -> None:
+        """Takes up a second reading at the next poll. It lasts until its partition, or the live one, is revoked."""
+        self._next_rereading = rereading
+
+    @property
     def is_idle(self) -> bool:
         """It has had no record and no rebalance for a while, and nothing is pending."""
-        if any(each.pending for each in self.partitions) or self._assignment is None or not self.is_assigned:
+        if any(each.pending for each in self.partitions) or self.rereading or not self._is_settled:
             self._busy_at = monotonic()
         return monotonic() > self._busy_at + IDLE_AFTER
+
+    @property
+    def _is_settled(self) -> bool:
+        return self.is_assigned and self._assignment is not None
 
     def join(
         self,
@@ -92,25 +108,32 @@ class Source:
         """Gives new records, with their offsets opened. Call this even with no room, to stay in the group."""
         if any(partition.revoked for partition in self.partitions):  # a transaction found another owner's commit
             self.is_assigned = False
-        fetched = await self._fetch(offers if self.is_assigned else [])
+        room = 0
+        if self.rereading:
+            room, offers = _without(self.rereading.partition, offers)
+        fetched = await self._fetch(offers if self.is_assigned else [], room)
         if self._assignment is not None and not self.is_assigned:
             await self._take_up(self._assignment)
             return []
         if starts := self._member.log_starts():
             self._pass_deleted(starts, fetched)
         partitions = [self._partition_for(at, records[0].offset) for at, records in fetched.items()]
-        return [(each, each.open(fetched[each.at], monotonic())) for each in partitions]
+        opened = [(each, each.open(fetched[each.at], monotonic())) for each in partitions]
+        # Old records go first, so that the live ones are seen to overtake them.
+        return self._take_reread(room) + opened if self.rereading or self._next_rereading else opened
 
     async def commit(self, checkpoints: Mapping[PartitionOffsets, Checkpoint | None]) -> None:
         """A commit that fails is not an error: the next one covers it, or a new owner repeats some work."""
         changes = {partition: at for partition, at in checkpoints.items() if at and at != partition.committed}
+        for partition in [each for each in changes if each.rereads]:  # whoever began that reading keeps its place
+            partition.committed = changes.pop(partition)
         if changes and self.is_assigned and await self._member.commit({each.at: at for each, at in changes.items()}):
             for partition, checkpoint in changes.items():
                 partition.committed = checkpoint
 
     async def read_commit(self, partition: PartitionOffsets) -> Checkpoint | None:
         """The very latest, for a transactor that has fenced all others."""
-        return (await self._member.committed([partition.at], stable=True)).get(partition.at)
+        return (await self._member.committed([partition.at], stable=True, group=partition.group)).get(partition.at)
 
     async def survey(self) -> None:
         """Keeps asking where the logs start, so that a deletion is noticed while nothing is being fetched."""
@@ -128,7 +151,19 @@ class Source:
                 if self.is_assigned:
                     partition.pass_gap(position)
 
-    async def _fetch(self, offers: Sequence[Offer]) -> Mapping[TopicPartition, list[Record]]:
+    def _take_reread(self, room: int) -> list[tuple[PartitionOffsets, list[Record]]]:
+        if not self._is_settled:
+            return []
+        if (reading := self.rereading) and (reading.partition.revoked or reading.live.revoked):
+            self.rereading = None
+            self._revoke([reading.partition])
+        elif not reading:
+            self.rereading, self._next_rereading = self._next_rereading, None
+        elif records := reading.take(room, monotonic()):
+            return [(reading.partition, records)]
+        return []
+
+    async def _fetch(self, offers: Sequence[Offer], room_to_reread: int) -> Mapping[TopicPartition, list[Record]]:
         """From the first offer that has records at hand, or else from whichever gets some."""
         for partitions, count in offers if len(offers) > 1 else ():
             if fetched := await self._fetch_in_turn([each.at for each in partitions], count, 0):
@@ -141,6 +176,8 @@ class Source:
         seconds = 0 if not wanted else BRIEF_POLL_SECONDS if is_brief else POLL_SECONDS
         if len(wanted) == len(self._partitions) > 0 and self.is_idle:
             seconds = IDLE_POLL_SECONDS
+        if self.rereading:
+            seconds = 0 if room_to_reread and self.rereading.is_moving else BRIEF_POLL_SECONDS
         return await self._fetch_in_turn(wanted, min([count for _, count in offers], default=0), seconds)
 
     async def _fetch_in_turn(
@@ -224,4 +261,13 @@ class Source:
     def _revoke(self, partitions: list[PartitionOffsets]) -> None:
         for partition in partitions:
             partition.revoked = True
+        if self.rereading and self.rereading.live.revoked:
+            self.rereading.partition.revoked = True
         self._after_rebalance()
+
+
+def _without(partition: PartitionOffsets, offers: Sequence[Offer]) -> tuple[int, list[Offer]]:
+    """Returns how many records are offered to that partition, and the offers to the others."""
+    room = sum([count for partitions, count in offers if partition in partitions])
+    others = [([each for each in partitions if each is not partition], count) for partitions, count in offers]
+    return room, [offer for offer in others if offer[0]]

@@ -22,7 +22,7 @@ from inferbus.engine.ports import Transactor
 from inferbus.engine.request import Write
 from inferbus.errors import InferbusError
 from inferbus.kafka import errors
-from inferbus.kafka.records import Checkpoint, TopicPartition
+from inferbus.kafka.records import Checkpoint
 from inferbus.kafka.writer import explain_unwritten
 from inferbus_schemas.commit import MAX_LENGTH
 
@@ -51,7 +51,7 @@ class ExactlyOnce:
     def __init__(
         self,
         source: Source,
-        transactor_for: Callable[[TopicPartition], Transactor],
+        transactor_for: Callable[[PartitionOffsets], Transactor],
         ordering: Ordering,
         kafka: KafkaSettings,
         forks: bool = False,
@@ -73,7 +73,7 @@ class ExactlyOnce:
                 await session.transactor.close()
             return Round([], writes)
         if partition not in self._sessions:
-            self._sessions[partition] = _Session(self._transactor_for(partition.at))
+            self._sessions[partition] = _Session(self._transactor_for(partition))
         session, problem, began = self._sessions[partition], None, monotonic()
         try:
             async with asyncio.timeout(self._timeout):
@@ -102,7 +102,7 @@ class ExactlyOnce:
     async def commit(self) -> Iterable[Hashable]:
         """Even an offset that only passes a gap must go through a transaction, or it could undo one."""
         await self._source.pass_trailing_gaps()
-        partitions = {*self._source.partitions, *self._sessions}
+        partitions = {*self._source.readings, *self._sessions}
         return [partition for partition in partitions if partition.revoked or self._needs_round(partition)]
 
     async def close(self) -> None:

@@ -78,7 +78,7 @@ class Meter(CallMeter):
 
     def show_work(self, source: Source, stuck_after: float, *, is_paused: bool) -> None:
         stuck_at = monotonic() - stuck_after
-        self._metrics.pending.set(sum(partition.pending for partition in source.partitions))
+        self._metrics.pending.set(sum(partition.pending for partition in source.readings))
         self._metrics.stuck.set(sum(partition.pending_since(stuck_at) for partition in source.partitions))
         self._metrics.operator_paused.set(is_paused)
 

@@ -14,10 +14,10 @@ from inferbus.telemetry import metrics
 class QueueMeter(Observer):
     def __init__(self, model: str, stage: str, queues: Iterable[Queue]) -> None:
         self._step = model, stage
-        self._outcomes = {queue: metrics.QUEUE_OUTCOMES.labels(model, stage, queue.name) for queue in queues}
+        self._outcomes = {queue.name: metrics.QUEUE_OUTCOMES.labels(model, stage, queue.name) for queue in queues}
 
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
-        for queue, count in Counter([request.partition.queue for request in requests]).items():
+        for queue, count in Counter([request.partition.queue.name for request in requests]).items():
             self._outcomes[queue].inc(count)
 
     def show(self, queue: Queue, measure: Measure) -> None:

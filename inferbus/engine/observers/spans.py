@@ -24,7 +24,8 @@ class Spans(Observer):
             request.span = request.span or self._start(request)
         for write in plan.writes:
             for each in (write, *write.all_following()):
-                tracing.stamp(each, write.origin.span)
+                for message in (*each.beside, each):
+                    tracing.stamp(message, write.origin.span)
         for request in [request for request in plan.ended if request.span]:
             if isinstance(request.answer, Failure):
                 request.span.set_attribute("error.type", request.answer.code.value)

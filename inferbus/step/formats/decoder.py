@@ -85,6 +85,8 @@ class Decoder:
         source = partition.at.topic.encode() if partition.at.topic == self._topics.source else None
         for request in requests:
             record = request.record
+            if partition.rereads:
+                request.replay, request.arrival_ms = h.AS_RESCORE, now_ms
             if self._read_event and (event := source or h.find(record.headers, h.EVENT)):
                 self._take_event(request, event, now_ms, is_replayed=not source)
             elif not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
@@ -118,7 +120,7 @@ class Decoder:
             if is_replayed:
                 request.id = (h.find(record.headers, h.ID) or request.id)[:MAX_ID_BYTES]
                 request.replay = h.AS_REPAIR if h.find(record.headers, h.REPLAY) == h.AS_REPAIR else h.AS_REPLAY
-        if self._deadline_ms is not None:
+        if self._deadline_ms is not None and request.replay != h.AS_RESCORE:
             # A producer may stamp an event with the time of what it tells of, which can be years ago.
             is_arrival = is_replayed or self._trusts_event_times or record.timestamp_type == LOG_APPEND_TIME
             request.deadline_ms = (request.arrival_ms if is_arrival else now_ms) + self._deadline_ms
@@ -143,7 +145,7 @@ class Decoder:
                 target, content_type = self._read_fields(request, dict(headers))
                 if value and request.carried_bytes:
                     value = value[request.carried_bytes :]
-            if self._deadline_ms is not None and request.deadline_ms is None:
+            if self._deadline_ms is not None and request.deadline_ms is None and request.replay != h.AS_RESCORE:
                 request.deadline_ms = request.arrival_ms + self._deadline_ms
             if stored_at and not request.is_relayed:
                 request.needs, request.stored_at = Errand.MEASURE, stored_at

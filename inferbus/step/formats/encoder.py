@@ -77,7 +77,7 @@ class Encoder:
         emitted = self._emit.writes(request)
         if written and self._in_order:  # the key's next outcome may be there already
             emitted = [write for write in emitted if write.topic not in written]
-        request.emitted = [*written, *[write.topic for write in emitted]]
+        request.emitted = [*written, *_topics_of(emitted)]
         return self._before_outcome(emitted, request)
 
     def _before_outcome(self, emitted: list[Write], request: Inference) -> Write | None:
@@ -172,7 +172,8 @@ class Encoder:
         request: Inference = write.origin
         if not isinstance(error, TOO_LARGE + INVALID):
             return None
-        why = explain_unwritten(write, error) if isinstance(error, TOO_LARGE) else _refusal(write)
+        largest = max((*write.beside, write), key=lambda each: len(each.value or b""))
+        why = explain_unwritten(largest, error) if isinstance(error, TOO_LARGE) else _refusal(write)
         later = [each for each in write.all_following() if each.fallback is self._instead_of_emitted]
         if type(request.answer) is Failure:
             request.note_unemitted(why)
@@ -180,7 +181,7 @@ class Encoder:
             return self._before_outcome(later, request)
         code = ErrorCode.TOO_LARGE if isinstance(error, TOO_LARGE) else ErrorCode.INVALID_REQUEST
         self.fail(request, Failure(code, f"a record could not be emitted: {why}"))
-        return self.encode(request, request.emitted[: -1 - len(later)])
+        return self.encode(request, request.emitted[: -len(_topics_of([write, *later]))])
 
     def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
         """Even the error was too large, so the request's own key or headers must be."""
@@ -207,6 +208,9 @@ def _pointer_to_event(letter: Write, request: Inference) -> Write:
     told = [each for each in letter.headers if each[0] in (h.ERROR_CODE, h.ERROR_MESSAGE, h.ERROR_STAGE)]
     place = [(h.ID, request.id), (h.SOURCE, request.id), (h.EVENT, request.event), (h.OMITTED, b"true")]
     return replace(letter, key=None, value=None, headers=[*told, *place])
+def _topics_of(emitted: list[Write]) -> list[str]:
+    """Returns the topic of each record."""
+    return [each.topic for write in emitted for each in (*write.beside, write)]
 
 
 def _refusal(write: Write) -> str:

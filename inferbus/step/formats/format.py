@@ -32,6 +32,7 @@ class Errand(Enum):
     SAVE = auto()
     SCHEMA = auto()
     CHECK = auto()  # the source, for whether it is a table and has a newer change
+    TURN = auto()  # to write for its key, with what was last emitted for that
 
 
 class Inference(Request, gc=False, eq=False, kw_only=True):
@@ -62,6 +63,12 @@ class Inference(Request, gc=False, eq=False, kw_only=True):
     stored_size: int | None = None
     stored_body: bytes | None = None
     carried_bytes: int = 0  # of `known`, if that is in the payload store, in front of the body
+
+    # Its place among the open requests of its key, if that matters.
+    is_in_line: bool = False
+    has_turn: bool = False
+    is_overtaken: bool = False  # by a newer change
+    emitted_before: Sequence[tuple[str, bytes]] = ()  # the topic and key of each record that its key has so far
 
     # Its way out.
     finished_ms: int = 0

@@ -53,7 +53,7 @@ class Native:
         answer, timings = request.answer, list(self.timings(request))
         result = Result(
             h.as_text(request.id), "ok", self.model, None, None, None,
-            request.calls, request.arrival_ms, request.finished_ms, timings, variant=_variant_in(timings),
+            request.calls, request.arrival_ms, request.finished_ms, timings, variant=variant_in(timings),
         )  # fmt: skip
         if type(answer) is Body:
             if (content_type := answer.content_type) != media.JSON:
@@ -142,7 +142,7 @@ def url_without_secrets(url: bytes | None) -> bytes | None:
     return url and redact.urls(url.decode("latin-1")).encode("latin-1")
 
 
-def _variant_in(timings: list[Timing]) -> str | None:
+def variant_in(timings: Sequence[Timing]) -> str | None:
     variant = None
     for timing in timings:
         if timing.variant and not timing.missing and (timing.variant != MAIN or not variant):

@@ -23,7 +23,7 @@ class Wait(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Stage:
+class LaterStage:
     reports: dict[str, tuple[Report, int]] = field(default_factory=dict)  # by replica, with when each was heard
     latest: Report | None = None
     heard_ms: int = 0
@@ -38,6 +38,14 @@ class _Stage:
     def current(self, now_ms: int) -> list[Report]:
         self.reports = {name: held for name, held in self.reports.items() if abs(now_ms - held[1]) <= REPORT_KEPT_MS}
         return [report for report, _ in self.reports.values()]
+
+    def hear(self, report: Report, now_ms: int) -> list[Report]:
+        """Returns the current report of each replica."""
+        self.drain(now_ms)
+        self.reports[report.replica], self.latest, self.heard_ms = (report, now_ms), report, now_ms
+        replicas = self.current(now_ms)
+        self.rate, self.full = sum(each.rate for each in replicas) / 1000, sum(each.full for each in replicas)
+        return replicas
 
     def drain(self, now_ms: int) -> None:
         self.level, self.level_ms = max(0.0, self.level - self.rate * max(0, now_ms - self.level_ms)), now_ms
@@ -55,8 +63,8 @@ class Downstream:
         """`later_stages` are those that every request must pass, in order."""
         self.offered = 0
         self._stage = stage
-        self._own = _Stage()
-        self._later = {name: _Stage() for name in later_stages}
+        self._own = LaterStage()
+        self._later = {name: LaterStage() for name in later_stages}
         self._weight = 1.0  # the requests that all replicas admit, for each one that this replica does
         # A later stage leaves less margin, or it would drop what the first has admitted and paid for.
         self._caution = 1.0 if is_first else 0.4
@@ -68,10 +76,7 @@ class Downstream:
         # An idle replica has nothing to say, and must not drown out a busy one.
         if not ((stage := self._later.get(report.stage)) and report.safe_ms):
             return
-        stage.drain(now_ms)
-        stage.reports[report.replica], stage.latest, stage.heard_ms = (report, now_ms), report, now_ms
-        replicas = stage.current(now_ms)
-        stage.rate, stage.full = sum(each.rate for each in replicas) / 1000, sum(each.full for each in replicas)
+        stage.hear(report, now_ms)
         if report.rate > 0:
             share = report.rate / 1000 / stage.rate
             stage.level += share * (held * self._weight + self._between(stage, now_ms) - stage.level) + report.waiting
@@ -103,7 +108,7 @@ class Downstream:
             stage.level += self._weight if stage.rate and stage.is_heard(now_ms) else 0
         return True
 
-    def _between(self, stage: _Stage, now_ms: int) -> float:
+    def _between(self, stage: LaterStage, now_ms: int) -> float:
         """The requests in the stages between this one and that."""
         waiting = 0.0
         for each in self._later.values():

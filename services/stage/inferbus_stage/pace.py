@@ -24,6 +24,7 @@ from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.stages import Report
 from inferbus_stage.admission import Admission
 from inferbus_stage.downstream import Downstream, Wait
+from inferbus_stage.headroom import LaterHeadroom
 from inferbus_stage.policy import POLICIES, Late
 
 WRITING_MS = 25  # for passing a request on, once an optional branch is given up
@@ -78,6 +79,7 @@ class Pace(StepPolicy):
         self._queues: dict[str, Queue] = {}  # those that it has had a request of
         self._slowest = max if stage.join == "all" else min
         self._reported_ms, self._offered = 0, 0
+        self.headroom = self._headroom = LaterHeadroom(later) if later and not index else None
 
     def of_model(self, name: str) -> Deadlines:
         return self._models[name].policy
@@ -116,6 +118,8 @@ class Pace(StepPolicy):
         return any(model.speed(now_ms).is_measured for model in self._models.values())
 
     def hear(self, report: Report, now_ms: int) -> None:
+        if self._headroom:
+            self._headroom.hear(report, now_ms)
         waiting = report.queues or {DEFAULT_QUEUE: report.waiting}
         for queue, forecast in self._forecasts.items():
             forecast.hear(replace(report, waiting=waiting.get(queue, 0.0)), self._waiting(queue), now_ms)

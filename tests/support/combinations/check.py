@@ -28,12 +28,14 @@ def broken_promises(plan, seen):
         ],
     }
     topics = seen.results, *seen.emitted.values()
-    if plan.delivery == "exactly-once":
+    if plan.delivery == "exactly-once" and plan.rescores_before is None:
         found["nothing is repeated"] = [id for each in (*topics, seen.letters) for id in _repeats(each)]
     if plan.is_ordered:
         found["a key's outcomes keep their order"] = [id for each in topics for id in _overtaken(each, seen, records)]
     if plan.is_ordered and plan.has_source:
         found["a table ends right"] = [key for topic in ("scored", "high") for key in _wrong_keys(plan, seen, topic)]
+    if plan.is_ordered and plan.emits_items:
+        found["no old item stays"] = _wrong_items(plan, seen)
     return {promise: sorted(shown_by) for promise, shown_by in found.items() if shown_by}
 
 
@@ -101,3 +103,17 @@ def _wrong_keys(plan, seen, topic):
         may_stand = "cut off" in plan.faults and topic not in emitted_by(plan, record, is_healed=plan.is_table)
         if last.get(key) != wanted.get(key) and not (may_stand and plan.delivery == "at-least-once"):
             yield key
+
+
+def _wrong_items(plan, seen):
+    """The items are the digits of what `scored` must hold."""
+    last = {each.key.decode(): each.value and each.json for each in seen.emitted_at_end["digits"] if each.key}
+    rows = table_after_replay(plan, "scored")
+    wanted = {f"{key}#{index}": digit for key, row in rows.items() for index, digit in enumerate(str(row))}
+    newest = {record.key: record for record in plan.records if record.is_event and record.key}
+    may_stand = "cut off" in plan.faults and plan.delivery == "at-least-once"
+    excused = {
+        key for key, each in newest.items() if may_stand and "scored" not in emitted_by(plan, each, is_healed=True)
+    }
+    keys = [key for key in {*last, *wanted} if key.partition("#")[0] in newest.keys() - excused]
+    return [key for key in keys if last.get(key) != wanted.get(key)]

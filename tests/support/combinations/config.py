@@ -45,6 +45,8 @@ class Models(dict):
 def settings_of(plan):
     """Returns the settings of the whole name, and those of each stage."""
     whole = {"emit": EMIT, "ordering": plan.ordering, "queues": {"bulk": {"priority": -1}} if plan.has_queues else None}
+    if plan.emits_items:
+        whole["emit"] = [*EMIT, {"topic": "digits", "each": "split(to_string(output), '')"}]
     if plan.has_source:
         whole["source"] = {"topic": "orders", "when": "request.open"}
         whole["results"] = "failures" if plan.keeps_only_failures else "all"

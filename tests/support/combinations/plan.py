@@ -1,6 +1,6 @@
 """What a seed draws: a name's shape, its records and its faults. A new feature joins here, and in the reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 FAULTS = "kill", "stop", "join", "outage", "outage", "pause", "refusal", "cut off", "store outage"
@@ -45,6 +45,8 @@ class Plan:
     records: tuple[Record, ...]
     faults: tuple[str, ...]
     cancelled: frozenset[str]
+    emits_items: bool = False
+    rescores_before: int | None = None  # the fault at which a rescore is ordered
 
     @property
     def is_ordered(self):
@@ -81,7 +83,7 @@ def draw_plan(seed):
         else:
             own = {"is_large": has_store and maybe(), "queue": "bulk" if has_queues and maybe() else None}
             records.append(Record(str(n), key and f"own {key}", n, False, asks_to_emit=maybe(), **own))
-    return Plan(
+    plan = Plan(
         seed,
         stages,
         is_pipeline,
@@ -97,3 +99,6 @@ def draw_plan(seed):
         tuple(dice.choices(FAULTS, k=dice.randint(0, 3))),
         frozenset(record.id for record in records if not record.is_event and maybe(0.1)),
     )
+    if plan.is_table:
+        plan = replace(plan, emits_items=maybe(), rescores_before=dice.choice([None, *range(len(plan.faults) + 1)]))
+    return plan

@@ -1,7 +1,7 @@
 """Plays a plan on the simulated bus."""
 
 import asyncio
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from random import Random
 
@@ -76,8 +76,10 @@ class Game:
         whole, stages = settings_of(plan)
         sim.configure(whole, stages if plan.is_pipeline else stages["s0"], is_pipeline=plan.is_pipeline)
         self.replicas = [(index, sim.start_step(index, self.models, "s0")) for index in range(len(plan.stages))]
-        for fault in plan.faults:
+        for number, fault in enumerate([*plan.faults, "nothing"]):
             self.send_some()
+            if number == plan.rescores_before:
+                sim.rescore(self.dice.choice([None, "bulk"]) if plan.has_queues else None)
             with getattr(self, fault.replace(" ", "_"))():
                 self.send_some()
                 sim.wait(self.dice.uniform(0.05, 0.6))
@@ -89,14 +91,16 @@ class Game:
             self.models.is_healed = True
             sim.replay([letter for letter in letters if "inferbus-event" in letter.headers])
             self.settle()
-        return Seen(self.ids, results, letters, emitted, self.emitted(), self.cancelled_in_time, self.store, copies)
+        at_end = self.emitted() | ({"digits": sim.watch("digits").poll()} if plan.emits_items else {})
+        return Seen(self.ids, results, letters, emitted, at_end, self.cancelled_in_time, self.store, copies)
 
     def emitted(self):
         return {topic: self.sim.watch(topic).poll() for topic in TOPICS}
 
     def settle(self):
+        self.sim.until_rescored()
         self.sim.until(self.sim.kafka.is_drained, "every record to be committed")
-        if "cut off" in self.plan.faults or self.models.is_healed:
+        if "cut off" in self.plan.faults or self.models.is_healed or self.plan.rescores_before is not None:
             self.sim.wait(SETTLED_AFTER)
             self.sim.until(self.sim.kafka.is_drained, "every repair to be committed")
 
@@ -132,6 +136,9 @@ class Game:
         getattr(replica, how)()
         yield
         self.add_replica(index)
+
+    def nothing(self):
+        return nullcontext()
 
     def stop(self):
         return self.kill("stop")

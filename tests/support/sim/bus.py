@@ -18,7 +18,7 @@ from inferbus.telemetry.metrics import REGISTRY
 from inferbus.worker.host import Tenant
 from inferbus.worker.run import Surroundings
 from inferbus_forwarder.service import run_forwarder
-from inferbus_schemas.control import Cancel, Pause
+from inferbus_schemas.control import Cancel, Pause, Rescore
 from inferbus_stage.service import run_stage
 from tests.support.sim.cluster import FakeCluster
 from tests.support.sim.kafka import FakeKafka
@@ -157,6 +157,16 @@ class SimulatedBus:
 
     def cancel(self, *ids, batch_id=None):
         self.command(Cancel(secrets.token_hex(), self.now_ms, [*map(str, ids)], batch_id))
+
+    def rescore(self, queue=None):
+        """Orders the whole source to be served again."""
+        extents = [self.kafka.extent(at) for at in self.kafka.partitions_of(self.config.topics(self.name).source)]
+        starts, ends = [each.start for each in extents], [each.stop for each in extents]
+        self.command(order := Rescore(f"at{self.now_ms}", self.now_ms, starts, ends, queue))
+        return order
+
+    def until_rescored(self, timeout=60):
+        self.until(lambda: not self.control().running_rescore, "the rescore to end", timeout)
 
     def control(self):
         (state := ControlState()).apply(self.kafka.log(TopicPartition(self.topic("control"), 0)))

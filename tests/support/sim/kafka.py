@@ -67,7 +67,7 @@ class FakeKafka:
         return sum(len(self.log(at)) - commits.get(at, (0,))[0] for at in self.partitions_of(topic))
 
     def is_drained(self):
-        groups = self.groups.items()
+        groups = [(name, group) for name, group in self.groups.items() if ".rescore." not in name]
         return all(group.topics and not any(self.lag(name, topic) for topic in group.topics) for name, group in groups)
 
     def connect(self, group, *, own=(), in_order=False):
@@ -149,9 +149,10 @@ class Member:
         self._group.commits |= checkpoints
         return True
 
-    async def committed(self, partitions, stable=False):
+    async def committed(self, partitions, stable=False, group=None):
         await asyncio.sleep(ROUND_TRIP)
-        commits = self._group.commits if stable or self._group.stale is None else self._group.stale
+        own = self._kafka.groups[group] if group else self._group
+        commits = own.commits if stable or own.stale is None else own.stale
         return {at: commits[at] for at in partitions if at in commits}
 
     async def extents(self, partitions):
@@ -227,6 +228,19 @@ class Logs:
         await asyncio.sleep(ROUND_TRIP)
         gone = self._kafka.topics[at.topic].compacted
         yield [each for each in self._kafka.log(at)[offsets.start : offsets.stop] if (at, each.offset) not in gone]
+
+    async def tail(self, topics, starts):
+        positions = dict(starts)
+        while True:
+            await asyncio.sleep(ROUND_TRIP)
+            for at in [at for topic in topics for at in self._kafka.partitions_of(topic)]:
+                if records := self._kafka.log(at)[positions.get(at, 0) :]:
+                    positions[at] = records[-1].offset + 1
+                    yield records
+            yield []
+
+    def transactor(self, group, at):
+        return Transactor(self._kafka, self._own, True, self._kafka.groups[group], at)
 
 
 class Writer:
