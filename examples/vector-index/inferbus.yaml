@@ -9,7 +9,7 @@ pipelines:
         protocol: openai
         each: 'split(request.text, `"\n\n"`)'
         input: "{input: item}"
-        output: "previous[*].data[0].embedding"
+        output: "previous.data[0].embedding"
         max_batch: 32
     emit:
       - topic: articles.vectors

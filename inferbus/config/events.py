@@ -1,7 +1,6 @@
 """The settings for other people's topics: the one that events come from, those that get plain records, and schemas."""
 
 import re
-from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, field_validator, model_validator

@@ -95,6 +95,22 @@ class Expression:
                     log.warning("%s reads null, since so far %s", self.place, absent[0])
 
 
+class OutputOfItems(Expression):
+    """The `output` of a step with `each`. A list has no fields, so one that reads only fields is for each answer."""
+
+    def __init__(self, text: str, place: str, names: Collection[str], own_name: str) -> None:
+        super().__init__(text, place, names)
+        self._names = "previous", own_name
+        read = [path for path in self.paths if not path or path[0] in self._names]
+        self._is_for_each = bool(read) and all(len(path) > 1 for path in read)
+
+    def required(self, known: dict[str, Any]) -> Any:
+        if not (self._is_for_each and type(answers := known["previous"]) is list):
+            return super().required(known)
+        of_one = super().required
+        return [None if answer is None else of_one(known | dict.fromkeys(self._names, answer)) for answer in answers]
+
+
 def prune(value: Any, paths: Iterable[Path]) -> Any:
     """The parts of a value that lie on those paths."""
     paths = list(paths)

@@ -16,7 +16,7 @@ from inferbus.engine.request import Known
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import exact, jsontext, media
 from inferbus.payload.media import Body
-from inferbus.step.expressions import Expression, prune
+from inferbus.step.expressions import Expression, OutputOfItems, prune
 from inferbus.step.formats.format import LOGGED, OUTPUT
 from inferbus.step.hints import Path
 
@@ -54,7 +54,9 @@ class Rule(NamedTuple):
     @property
     def derives_key(self) -> bool:
         """Whether it writes one record, whose key follows from the source's key alone."""
-        return not self.each and (not self.key or self.key.paths == {("key",)})
+        # Rows may share a part of their keys, so such a part is deleted unseen only if the config asks for that.
+        depth = 1 if self.settings.tombstones else None
+        return not self.each and (not self.key or {path[:depth] for path in self.key.paths} == {("key",)})
 
     def recalls(self, *, on_table: bool) -> bool:
         """Says whether it must look up a key's records in order to delete them."""
@@ -135,10 +137,13 @@ class Flow:
 
         self.expressions: list[Expression] = []
 
-        def parse(text: str | None, key: str, names: Iterable[str] = seen) -> Expression | None:
+        def parse(
+            text: str | None, key: str, names: Iterable[str] = seen, items_of: str | None = None
+        ) -> Expression | None:
             if text is None:
                 return None
-            self.expressions.append(Expression(text, f"{self.place}.{key}", list(names)))
+            given = text, f"{self.place}.{key}", list(names)
+            self.expressions.append(OutputOfItems(*given, items_of) if items_of else Expression(*given))
             return self.expressions[-1]
 
         def parse_callee(
@@ -152,7 +157,7 @@ class Flow:
                 parse(when, f"{key}when"),
                 parse(each, f"{key}each"),
                 parse(input, f"{key}input", [*seen, ITEM] if each else seen),
-                parse(output, f"{key}output", [*seen, name, *(branch.name for branch in branches)]),
+                parse(output, f"{key}output", [*seen, name, *(branch.name for branch in branches)], each and name),
                 [parse_branch(branch, key if not isinstance(settings, LinkSettings) else "") for branch in branches],
                 {
                     label: parse_callee(name, own, f"{key}variants.{label}.", own.input or input, own.output or output)
@@ -170,7 +175,8 @@ class Flow:
             if body and not callee.takes_body:
                 raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
             seen.extend(each.name for each in (stage, *stage.parallel))
-            return _Step(stage.name, when, body, parse(stage.output, f"{stage.name}.output"), callee)
+            output = parse(stage.output, f"{stage.name}.output", seen, stage.each and stage.name)
+            return _Step(stage.name, when, body, output, callee)
 
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
         self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []

@@ -62,7 +62,7 @@ def complete(folder, line):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("inferbus res", ["result", "resume"]),
+        ("inferbus res", ["rescore", "result", "resume"]),
         ("inferbus fleet re", ["reload", "remove", "revert"]),
         ("inferbus forwarder triage --max-b", ["--max-batch"]),
         ("inferbus forwarder triage --ordering ", ["none", "output", "key", "partition"]),

@@ -141,3 +141,10 @@ def test_on_a_stream_an_event_replaces_nothing(sim, model, tombstones, left):
     assert table(sim, "emails") == {"a@x": 1, "a@y": 2}
     change(sim, "ann", None)
     assert table(sim, "emails") == left
+
+
+@pytest.mark.parametrize("output", ["previous.predictions[0]", "a.predictions[0]", "previous[*].predictions[0]"])
+def test_a_stage_s_output_that_reads_only_fields_is_for_each_answer(sim, model, output):
+    sim.pipeline({"a": model}, {"a": {"each": "request", "input": "{instances: [item]}", "output": output}})
+    sim.send([1, 2], "r")
+    assert sim.results.by_id(1)["r"]["output"] == [1, 2]

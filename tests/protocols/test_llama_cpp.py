@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import openai
@@ -115,3 +116,18 @@ def test_merged_embeddings_equal_single_ones_and_share_the_usage(bus):
     assert vectors["cat"] @ vectors["kitten"] > 0.5 > vectors["cat"] @ vectors["tax"]
     assert sum(tokens[id] for id in texts) == sum(tokens[f"{id} alone"] for id in texts)
     assert tokens["tax"] > tokens["cat"] > 0
+
+
+def test_the_example_of_a_vector_index_follows_an_article_that_shrinks(bus):
+    example = (Path(__file__).parents[2] / "examples/vector-index/inferbus.yaml").read_text()
+    bus.create(articles := f"{bus.name}-articles")
+    bus.send({"text": "A cat sleeps.\n\nThe tax return is due."}, topic=articles, key="a")
+    bus.send({"text": "A kitten naps."}, topic=articles, key="a")
+    with LlamaCpp(bus.folder, embeds=True) as server:
+        example = example.replace("http://127.0.0.1:8080", server.http).replace("topic: articles", f"topic: {articles}")
+        (bus.folder / "inferbus.yaml").write_text(example.replace("  index:", f"  {bus.name}:"))
+        bus.start("stage", bus.name, "vectors")
+        cat, tax, kitten, gone = sorted(bus.watch(f"{articles}.vectors").wait(4), key=lambda each: (each.id, each.key))
+
+    assert (kitten.key, gone.key, gone.value) == (b"a#0", b"a#1", None)
+    assert np.dot(cat.json["vector"], kitten.json["vector"]) > 0.5 > np.dot(cat.json["vector"], tax.json["vector"])

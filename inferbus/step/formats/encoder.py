@@ -208,6 +208,8 @@ def _pointer_to_event(letter: Write, request: Inference) -> Write:
     told = [each for each in letter.headers if each[0] in (h.ERROR_CODE, h.ERROR_MESSAGE, h.ERROR_STAGE)]
     place = [(h.ID, request.id), (h.SOURCE, request.id), (h.EVENT, request.event), (h.OMITTED, b"true")]
     return replace(letter, key=None, value=None, headers=[*told, *place])
+
+
 def _topics_of(emitted: list[Write]) -> list[str]:
     """Returns the topic of each record."""
     return [each.topic for write in emitted for each in (*write.beside, write)]
