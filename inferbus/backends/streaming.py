@@ -27,7 +27,7 @@ from inferbus_schemas.chunks import Chunk
 log = logging.getLogger(__name__)
 
 UNSTREAMED = "answers come whole, and not as a stream"
-GATHERING = 0.01  # between writes, unless a stream begins or ends
+GATHERING_A_STREAM, LONGEST_GATHERING = 0.0005, 0.06  # so that readers get some thousands of records a second
 RETRY_INTERVAL, PATIENCE = 0.1, 10.0
 REFUSAL_KEPT = 60.0
 CHUNK_BYTES = 2**17
@@ -50,7 +50,8 @@ class ChunkWriter:
     def __init__(self, topic: str) -> None:
         self.topic = topic
         self._due: dict[_Call, None] = {}
-        self._has_news, self._is_urgent = WakeUp(), WakeUp()
+        self._urgent: dict[_Call, None] = {}
+        self._has_news = WakeUp()
         self._is_running, self._refused_until = False, -inf
 
     @property
@@ -64,30 +65,42 @@ class ChunkWriter:
     def add(self, call: _Call, events: list[bytes]) -> None:
         if call.is_lost:
             return
-        if call.end or not (call.written or call.events):
-            self._is_urgent.set()
+        is_urgent = call.end or not (call.written or call.events)
+        if is_urgent:
+            self._urgent[call] = None
+        if is_urgent or not self._due:
+            self._has_news.set()
         call.events += events
         self._due[call] = None
-        self._has_news.set()
 
     async def run(self, writer: Writer) -> None:
-        self._is_running = True
+        """A stream's first token and its end go out at once. The tokens between gather, longer with more streams."""
+        self._is_running, gathered_at = True, 0.0
         while True:
-            if not self._due:
-                await self._has_news.sleep()
+            calls, self._urgent = [call for call in self._urgent if call in self._due], {}
+            if self._due and monotonic() >= gathered_at:
+                calls = list(self._due)
+                gathered_at = monotonic() + min(len(calls) * GATHERING_A_STREAM, LONGEST_GATHERING)
+            if calls:
+                await self._write(writer, calls)
+            else:
+                await self._has_news.sleep(max(gathered_at - monotonic(), 0.001) if self._due else None)
+
+    async def _write(self, writer: Writer, calls: list[_Call]) -> None:
+        for call in calls:
+            del self._due[call]
+        messages = [self._message(call) for call in calls]
+        failures = {message.origin[0]: (message, error) for message, error in await writer.write(messages)}
+        for call, count, has_end in (message.origin for message in messages):
+            if call in failures:
+                self._note_failure(call, *failures[call])
                 continue
-            calls, self._due = self._due, {}
-            messages = [self._message(call) for call in calls]
-            failures = {message.origin[0]: (message, error) for message, error in await writer.write(messages)}
-            for call, count, has_end in (message.origin for message in messages):
-                if call in failures:
-                    self._note_failure(call, *failures[call])
-                    continue
-                del call.events[:count]
-                call.written, call.failing_since = call.written + count, inf
-                if call.events or (call.end and not has_end):
-                    self._due[call] = None
-            await (asyncio.sleep(RETRY_INTERVAL) if failures else self._is_urgent.sleep(GATHERING))
+            del call.events[:count]
+            call.written, call.failing_since = call.written + count, inf
+            if call.events or (call.end and not has_end):
+                self._due[call] = None
+        if failures:
+            await asyncio.sleep(RETRY_INTERVAL)
 
     def _message(self, call: _Call) -> Message:
         events, size = list[msgspec.Raw](), 0

@@ -64,8 +64,12 @@ def test_a_streamed_answer_comes_in_pieces_and_its_result_is_the_unstreamed_one(
         whole = client.chat.completions.create(**chat)
         chunks = list(client.chat.completions.create(**chat, stream=True, stream_options={"include_usage": True}))
         plain, streamed = (record.json["output"] for record in topic(bus, "results").wait(2))
-        pieces = list(client.completions.create(model="m", prompt=question, max_tokens=20, stream=True))
-        with client.responses.stream(model="m", input=question, max_output_tokens=40, temperature=0) as stream:
+        pieces = list(
+            client.completions.create(model="m", prompt="One, two, three,", max_tokens=9, temperature=0, stream=True)
+        )
+        with client.responses.create(
+            model="m", input=question, max_output_tokens=40, temperature=0, stream=True
+        ) as stream:
             deltas = [event.delta for event in stream if event.type == "response.output_text.delta"]
         response = client.responses.create(model="m", input=question, max_output_tokens=40, temperature=0)
         with Client(bus.bootstrap, config=bus.folder / "inferbus.yaml") as own:
