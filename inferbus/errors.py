@@ -9,6 +9,10 @@ class ConfigError(InferbusError):
     pass
 
 
+class NoKafka(InferbusError):
+    """No broker could be reached, or none let this user in."""
+
+
 class BadUsage(InferbusError):
     """Arguments that do not fit together. A command ends with status 2."""
 

@@ -58,3 +58,8 @@ def up(invocation: Invocation) -> None:
                 children.hang_up()
             if snapshot := watcher.poll():
                 services, children.grace = lineup.follow(snapshot.config), lineup.grace
+                before, config = config, snapshot.config
+                if config.reloader != before.reloader:  # which does not watch the file itself
+                    supervisor.restart("reloader")
+                if config.kafka.bootstrap != before.kafka.bootstrap:
+                    click.echo("A change of `kafka.bootstrap` needs a full stop.", err=True)

@@ -11,8 +11,8 @@ from inferbus.config.settings import Config
 from inferbus.errors import ConfigError
 
 _OF_NO_NAME = "models", "pipelines", "gateway", "reloader", "log", "watch"
-# Whoever uses one of these reads it each time, so a new token restarts nothing.
-_READ_WHEN_USED = "token_file", "tokens_file", "download_dir"
+# Whoever uses these files follows them, so a new token or certificate restarts nothing.
+_READ_WHEN_USED = "token_file", "tokens_file", "download_dir", "tls"
 _OF_THE_PROCESS = "processes", "http_port", "http_host"
 _OF_THE_LISTENER = "port", "host", "tokens_file", "no_auth", "http_port", "http_host"
 

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppres
 from typing import Any, NamedTuple, TypeVar
 
 from inferbus.config import KafkaSettings
-from inferbus.errors import InferbusError
+from inferbus.errors import NoKafka
 from inferbus.kafka.assignor import sticky_assignor
 from inferbus.kafka.errors import NO_BROKER, NO_CONNECTION, NO_COORDINATOR
 from inferbus.kafka.private import Admin as Admin
@@ -135,7 +135,7 @@ async def _start(client: Any, kafka: KafkaSettings, security: dict[str, Any]) ->
                     return
                 diagnosis = await diagnose(kafka, security)
                 await asyncio.sleep(0.25)
-    raise InferbusError(
+    raise NoKafka(
         diagnosis.message
         if diagnosis
         else f"no Kafka broker answered at {kafka.servers} within {kafka.connect_timeout:g}s; "

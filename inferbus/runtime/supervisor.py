@@ -64,6 +64,10 @@ class Supervisor:
                 self._count += 1
                 self._services[label] = _Service(label, arguments, self._folder / str(self._count), is_late)
 
+    def restart(self, label: str) -> None:
+        if (service := self._services.get(label)) and service.child:
+            service.child.process.terminate()
+
     def check(self) -> None:
         """Starts what is not running. It raises if one of the first services fails before its first good start."""
         for child in [each for each in self._leaving if each.process.poll() is not None]:

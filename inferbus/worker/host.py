@@ -11,8 +11,8 @@ from inferbus.config import Config
 from inferbus.config.changes import Snapshot, check_name_may_change
 from inferbus.config.step import EndpointSettings
 from inferbus.config.watch import ConfigWatcher
-from inferbus.errors import ConfigError, InferbusError
-from inferbus.kafka.errors import KafkaError, explain
+from inferbus.errors import ConfigError, InferbusError, NoKafka
+from inferbus.kafka.errors import NO_BROKER, NO_COORDINATOR, KafkaError, explain
 from inferbus.runtime.loop import collect_garbage_rarely, first_of, stop_on_signal
 from inferbus.runtime.supervisor import next_wait, say_started
 from inferbus.runtime.waits import until
@@ -102,11 +102,12 @@ class _Place:
                 await (self._run(snapshot.config, tenant) if snapshot else tenant.stop.wait())
             except Exception as group:
                 error, tenant.assemblies = first_of(group), ()
-                if self._proven and not tenant.has_run and snapshot is not self._proven:
+                is_outage = not tenant.has_run and self._is_outage(error, snapshot)
+                if self._proven and not (tenant.has_run or is_outage) and snapshot is not self._proven:
                     self._refuse(error)
                     self.wanted = self._proven if self.wanted is snapshot else self.wanted
                     tenant.stop.set()
-                elif self._is_alone:
+                elif self._is_alone and not is_outage:
                     raise
                 elif isinstance(error, ConfigError) and is_first and not tenant.has_run:
                     raise ConfigError(f"{self.name}: {error}") from None
@@ -136,6 +137,11 @@ class _Place:
             service.cancel()
         if not service.cancelled():
             service.result()
+
+    def _is_outage(self, error: Exception, snapshot: Snapshot | None) -> bool:
+        """Says whether a start has failed only because a Kafka that it has used before is away."""
+        has_worked = self._proven and snapshot and self._proven.config.kafka == snapshot.config.kafka
+        return bool(has_worked) and isinstance(error, (NoKafka, *NO_BROKER, *NO_COORDINATOR))
 
     def _refuse(self, error: Exception) -> None:
         words = "the changed config of %s is refused, and the old one goes on: %s"

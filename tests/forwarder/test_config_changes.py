@@ -1,8 +1,14 @@
 """A changed config takes effect in a running process."""
 
+import asyncio
 import json
 import signal
+from types import SimpleNamespace
 
+from inferbus.config import Config
+from inferbus.config.changes import Snapshot
+from inferbus.errors import NoKafka
+from inferbus.worker.host import _Place
 from tests.gateway.serving import start_gateway
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
@@ -66,6 +72,28 @@ def test_up_starts_a_new_name_stops_one_that_has_left_and_reaches_stages_and_pro
     up.process.send_signal(signal.SIGHUP)
     up.wait_for_log(f"Stopping stage {bus.name}/only")
     assert up.stop() == 0 and "starting it again" not in up.log
+
+
+def test_a_change_during_an_outage_of_kafka_is_neither_refused_nor_the_end_of_the_process(sim):
+    old, new = (Snapshot(Config(models={"m": {"url": url}})) for url in ("http://old", "http://new"))
+    starts, kafka = [], SimpleNamespace(is_up=True)
+
+    async def serve(config, name, tenant):
+        starts.append(config.models[name].url)
+        if not kafka.is_up:
+            raise NoKafka("no Kafka broker answered")
+        tenant.loaded()
+        await tenant.stop.wait()
+
+    place = _Place("m", SimpleNamespace(snapshot=old, refusal=None), serve, is_alone=True)
+    keeping = sim.start(place.keep(asyncio.Event()))
+    sim.until(lambda: starts)
+    kafka.is_up = False
+    place.offer(new)
+    sim.wait(10)
+    kafka.is_up = True
+    sim.until(lambda: place.tenant.has_run)
+    assert {*starts[1:]} == {"http://new"} and not (place.remark() or keeping.done())
 
 
 def test_a_gateway_takes_new_names_and_limits(bus):

@@ -31,7 +31,20 @@ from tests.support.waiting import wait_for
 PASSWORD = "pass-w0rd"
 MODULE = "org.apache.kafka.common.security.{} required {};"
 LISTENERS = {"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "OAUTH": "SASL_PLAINTEXT"}
-LIMITED = "old", "exact", "operator", "forwarder", "reloader", "client", "stage", "job", "viewer", "replayer", "nobody"
+LIMITED = (
+    "talker",
+    "old",
+    "exact",
+    "operator",
+    "forwarder",
+    "reloader",
+    "client",
+    "stage",
+    "job",
+    "viewer",
+    "replayer",
+    "nobody",
+)
 LIMITED += "guest", "gateway"
 
 

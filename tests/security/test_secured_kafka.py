@@ -25,6 +25,7 @@ from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
 from tests.support.schemas import check_records
 from tests.support.stub import StubModel, failure, rows
+from tests.support.talking import Talk
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("security")
@@ -262,6 +263,41 @@ def test_with_only_the_first_releases_rights_it_says_once_what_it_lacks_and_serv
         assert forwarder.log.count(lack) == 1
     assert "Replayed 1 " in bus.run("replay", bus.name).stderr
     assert "Replayed 0 " in bus.run("replay", bus.name).stderr
+
+
+def test_streams_and_retention_say_what_right_they_lack_and_work_with_the_documented_ones(bus, broker, stub):
+    async def talk(call):
+        if not call.json.get("stream"):
+            return web.json_response({"choices": [{"message": {"content": "Hello"}}]})
+        await (answer := Talk(call)).say("Hel", "lo")
+        return await answer.finish()
+
+    def streamed():
+        with Client(config=config) as client:
+            return [part.text for part in client.stream(bus.name, {"messages": []}) if part.text]
+
+    for kind in ("requests", "results", "dead-letter", "chunks"):
+        bus.create(bus.topic(kind))
+        for operation in ["describe"] if kind == "chunks" else ["read", "write"]:
+            broker.grant("talker", operation, "topic", bus.topic(kind))
+    broker.grant("talker", "read", "group", f"inferbus.{bus.name}")
+    stub.behaviour, config = talk, log_in(bus, broker, "talker")
+    forwarder = bus.forwarder(stub.url, "openai", retention="1d").wait_ready()
+    assert streamed() == streamed() == ["Hello"]
+    forwarder.wait_for_log("answers come whole.*grant it Write")
+    assert forwarder.stop() == 0 and forwarder.log.count("answers come whole") == 1
+
+    bus.create(bus.topic("control"))
+    grant_as_documented(broker, bus, "talker", "forwarder")
+    grant_as_documented(broker, bus, "talker", "client, `send`, `batch`")
+    forwarder = bus.forwarder(stub.url, "openai", retention="10s").wait_ready()
+    wait_for(lambda: streamed() == ["Hel", "lo"])
+    forwarder.wait_for_log("`retention` is not kept.*grant it AlterConfigs")
+    grant_as_documented(broker, bus, "talker", "with `retention`")
+    forwarder.wait_for_log("results now keeps records for at most 10s")
+    assert forwarder.stop() == 0
+    grant_as_documented(broker, bus, "talker", "`remove`")
+    assert "Removed" in bus.run("remove", bus.name, "--yes").stdout
 
 
 def test_exactly_once_goes_on_without_the_right_to_copy_its_commits(bus, broker, stub):
