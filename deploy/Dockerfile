@@ -13,7 +13,7 @@ COPY services services
 RUN uv venv --seed /opt/inferbus
 
 FROM source AS light-install
-RUN uv pip install --python /opt/inferbus -c constraints.txt '.[msk,otel,registry,s3]'
+RUN uv pip install --python /opt/inferbus -c constraints.txt '.[msk,otel,prompts,registry,s3]'
 
 FROM light-install AS batch-install
 RUN uv pip install --python /opt/inferbus -c constraints.txt '.[parquet]'

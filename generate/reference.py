@@ -14,6 +14,7 @@ from inferbus.config.forwarder import NameSettings, QueueSettings
 from inferbus.config.gateway import GatewaySettings
 from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
+from inferbus.config.prompt import PromptSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.settings import LogSettings, TracingSettings
 from inferbus.config.stage import BranchSettings, LinkSettings, StageSettings
@@ -108,6 +109,7 @@ def files() -> dict[str, str]:
         ],
         "A model or a stage": keys(WithVariants),
         "One of its `variants`, beside its keys for a server and for calls": beyond(VariantSettings, StepSettings),
+        "Its `prompt`, whose other keys go into the chat request": keys(PromptSettings),
         "A model or a pipeline": keys(NameSettings),
         "One of its `queues`": keys(QueueSettings),
         "Its `source`": keys(SourceSettings),

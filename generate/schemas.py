@@ -63,6 +63,10 @@ TOPICS = {
         (h.ID,), "The entry's `value`, in its `format`, or a tombstone.", is_ours=False,
     ),
     "shadow": Topic("{name}.shadow", "With a shadow variant: its outcomes.", "result", ("send",), (h.ID, h.STATUS)),
+    "usage": Topic(
+        "{name}.usage", "With `openai`: the results, without outputs, that the result topic does not get.", "result",
+        ("send",), (h.ID, h.STATUS),
+    ),
     "rows": Topic("{name}.rows", "With `flat_rows`: each outcome as a row, keyed by id.", "row", ("send",)),
     "started": Topic("{name}.started", "With `track_started`: a request's first call has begun.", "started", ("send",)),
     "chunks": Topic("{name}.chunks", "With `inferbus-stream`: tokens as they come.", "chunk", ("send",), (h.ID,)),

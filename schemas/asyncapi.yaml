@@ -178,6 +178,24 @@ channels:
               type: string
             inferbus-status:
               type: string
+  usage:
+    address: '{prefix}.{name}.usage'
+    description: 'With `openai`: the results, without outputs, that the result topic does not get.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/result.schema.json
+        headers:
+          type: object
+          properties:
+            inferbus-id:
+              type: string
+            inferbus-status:
+              type: string
   rows:
     address: '{prefix}.{name}.rows'
     description: 'With `flat_rows`: each outcome as a row, keyed by id.'
@@ -417,6 +435,10 @@ operations:
     action: send
     channel:
       $ref: '#/channels/shadow'
+  sendUsage:
+    action: send
+    channel:
+      $ref: '#/channels/usage'
   sendRows:
     action: send
     channel:

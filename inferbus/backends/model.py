@@ -4,10 +4,11 @@ import asyncio
 import codecs
 import logging
 import mimetypes
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from inferbus.engine.request import Batch, Call
+from inferbus.engine.request import Attempt, Batch, Call
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.payload import media
 from inferbus.payload.echoes import without_echoes
@@ -16,14 +17,22 @@ from inferbus.protocols.base import Description, ModelProtocol, Query, Readiness
 from inferbus.protocols.sharing import Sharing
 from inferbus.runtime.cache import RefreshingCache
 from inferbus.transport.faults import Cause, Fault, timed_out
+from inferbus_schemas.result import Usage
 
 log = logging.getLogger(__name__)
 
 
 class Model:
-    def __init__(self, protocol: ModelProtocol, *, hides_echoes: bool = False) -> None:
+    def __init__(
+        self,
+        protocol: ModelProtocol,
+        count_tokens: Callable[[Usage], None] = lambda _: None,
+        *,
+        hides_echoes: bool = False,
+    ) -> None:
         """With `hides_echoes`, a failure's words lack what they repeat of its requests, even in the log."""
         self._hides_echoes = hides_echoes
+        self._count_tokens = count_tokens
         self._protocol = protocol
         self._scrub = protocol.credentials.scrub
         self._descriptions = RefreshingCache(self._describe)
@@ -37,7 +46,9 @@ class Model:
         protocol = self._protocol
         try:
             if len(batch) == 1:
-                reply = await protocol.call(query := batch[0].query)
+                reply = await protocol.call(query := batch[0].asked_again or batch[0].query)
+                if reply.usage:
+                    self._spend(batch[0], reply.usage)
                 if protocol.batching and query.group is not None:
                     self._sharing.hear_single(query, protocol.other_fields(reply))
                 return [reply]
@@ -46,11 +57,10 @@ class Model:
             if most_rows and sum([query.rows for query in queries]) > most_rows:
                 raise TooManyRows(most_rows)
             self._sharing.check_before_call(queries)
-            return self._split(await protocol.call(protocol.merge(queries)), queries)
+            return self._shared_out(await protocol.call(protocol.merge(queries)), batch, queries)
         except Fault as fault:
-            fault.message = self._scrub(fault.message)
-            if self._hides_echoes:
-                fault.message = without_echoes(fault.message, [attempt.query.body for attempt in batch])
+            self._spend(batch[0], fault.usage)
+            self._censor(fault, batch)
             if fault.cause is Cause.UNAVAILABLE and self._may_be_unknown(batch[0].query, fault):
                 fault.cause = Cause.FAILED
             raise
@@ -81,7 +91,8 @@ class Model:
         seconds = self._protocol.settings.timeout
         try:
             async with asyncio.timeout(seconds):
-                await self._protocol.call(self._probe)
+                if usage := (await self._protocol.call(self._probe)).usage:
+                    self._count_tokens(usage)
         except TimeoutError:
             fault = timed_out("the model", seconds)
         except Fault as error:
@@ -108,6 +119,27 @@ class Model:
             return self._protocol.prepare(self._protocol.target, body, mimetypes.guess_type(path)[0] or media.JSON)
         except (OSError, InvalidRequest) as error:
             raise ConfigError(f"probe_file: cannot use {path}: {error}") from None
+
+    def _censor(self, fault: Fault, batch: Batch) -> None:
+        fault.message = self._scrub(fault.message)
+        if self._hides_echoes:
+            fault.message = without_echoes(fault.message, [attempt.query.body for attempt in batch])
+
+    def _spend(self, attempt: Attempt, usage: Usage | None) -> None:
+        if usage:
+            attempt.usage = usage.plus(attempt.usage)
+            self._count_tokens(usage)
+
+    def _shared_out(self, reply: Body, batch: Batch, queries: list[Query]) -> list[Body]:
+        """The first request bears the tokens of a reply that cannot be split."""
+        try:
+            replies = self._split(reply, queries)
+        except Unsplittable:
+            self._spend(batch[0], reply.usage)
+            raise
+        for attempt, share in zip(batch, replies, strict=True) if reply.usage else ():
+            self._spend(attempt, share.usage)
+        return replies
 
     def _split(self, reply: Body, queries: list[Query]) -> list[Body]:
         """A protocol may be the operator's own, so what it gives is checked."""

@@ -8,6 +8,7 @@ JOBS = {
         "stage": "review rank",
         "gateway": "--port 8700",
         "check": "--offline",
+        "test": "inferbus.test.yaml",
         "remove": "triage",
     },
     "Send work": {
@@ -21,6 +22,7 @@ JOBS = {
         "tail": "triage --status error",
         "result": "triage ticket-17 --request",
         "errors": "triage --since 1h",
+        "usage": "triage --since 7d --by queue",
     },
     "Handle an incident": {
         "pause": "triage --reason 'wrong answers since noon'",

@@ -30,6 +30,10 @@ _NESTED = {
     "source_envelope": ("source", "envelope"),
     "source_start": ("source", "start"),
     "source_when": ("source", "when"),
+    "prompt": ("prompt", "user"),
+    "prompt_file": ("prompt", "user_file"),
+    "prompt_system": ("prompt", "system"),
+    "prompt_schema": ("prompt", "answer_schema"),
     "emit": ("emit", "topic"),
     "emit_value": ("emit", "value"),
     "emit_format": ("emit", "format"),
@@ -226,15 +230,17 @@ def duration(value: str | float) -> float:
 
 
 def _path_of(flag: str, section: tuple[str, ...]) -> tuple[str, ...]:
-    path = tuple(key.removesuffix("_file") for key in _NESTED[flag]) if flag in _NESTED else (flag,)
+    path = (_NESTED[flag][0], _field_of(flag).alias or _NESTED[flag][1]) if flag in _NESTED else (flag,)
     return _COMMON.get(flag) or (path if flag == "schema_registry" else (*section, *path))
 
 
 def _field_of(flag: str) -> Any:
     from inferbus.config import ModelSettings
     from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
+    from inferbus.config.prompt import PromptSettings
 
     sections: dict[str, Any] = {"source": SourceSettings, "emit": EmitSettings, "schema_registry": RegistrySettings}
+    sections["prompt"] = PromptSettings
     section, key = _NESTED.get(flag, ("", flag))
     return sections.get(section, ModelSettings).model_fields[key]
 

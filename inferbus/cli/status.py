@@ -40,7 +40,7 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
     from inferbus.ops.diagnosis import as_age
     from inferbus.ops.variants import role_in_words
 
-    table = _table("model", "consumers", "lag", "oldest", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
+    table = new_table("model", "consumers", "lag", "oldest", "ok", "error", "dropped", "per s", "p50 ms", "p99 ms")
     notes = [f"Outcomes are those of the last {since:g}s."]
     for model in models:
         waiting = (
@@ -54,6 +54,9 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
             table.add_row(
                 f"  {queue.name} (paused)" if queue.paused else f"  {queue.name}", "", _number(queue.lag), oldest
             )
+        if usage := model.usage:
+            parts = f"{usage.prompt_tokens:,} in prompts, and {usage.completion_tokens:,} in completions"
+            notes.append(f"{model.name}: {usage.total_tokens:,} tokens were spent, {parts}.")
         for each in model.variants:
             notes.append(f"{model.name}: {each.name} is {role_in_words(each.role, each.percent)}.")
         notes += [f"{model.name}: the bottleneck is {stage.name}." for stage in model.stages if stage.bottleneck]
@@ -78,7 +81,7 @@ def _print_table(models: list[ModelStatus], since: float) -> None:
 
 
 def _stage_table(model: ModelStatus) -> Table:
-    table = _table(model.name, "consumers", "lag", "error", "dropped", "wait ms", "model ms", "busy")
+    table = new_table(model.name, "consumers", "lag", "error", "dropped", "wait ms", "model ms", "busy")
     for stage in model.stages:
         numbers = stage.consumers, stage.lag, stage.error, stage.dropped, stage.wait_ms, stage.model_ms
         busy = "-" if stage.busy is None else f"{stage.busy:.0%}"
@@ -88,7 +91,7 @@ def _stage_table(model: ModelStatus) -> Table:
     return table
 
 
-def _table(first: str, *others: str) -> Table:
+def new_table(first: str, *others: str) -> Table:
     from rich.table import Table
 
     table = Table(box=None, header_style="bold", pad_edge=False)

@@ -14,6 +14,7 @@ from inferbus.config.values import nearest
 _INDENT = "; if this key belongs to the one above it, indent it further"
 _EXAMPLES = {
     "source": ", such as {topic: orders}",
+    "prompt": ', such as {user: "{{ request.text }}"}',
     "queues": ", such as {urgent: {priority: 1}, bulk: {priority: -1}}",
     "variants": ", such as {v2: {model: triage-2, share: 5%}}",
 }

@@ -21,6 +21,7 @@ OWN_TOPICS = {
     "started": Kind(),
     "stage": Kind(has_family=True),
     "shadow": Kind(),
+    "usage": Kind(),
     "hook": Kind({"max.message.bytes": str(16 * 2**20)}, has_family=True),  # a record holds both bodies
     "chunks": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}),
     "latency": Kind({"retention.ms": "3600000", "segment.ms": "3600000"}, holds_copies=False),

@@ -13,6 +13,7 @@ from inferbus.config.payloads import PayloadSettings
 from inferbus.config.pipeline import PipelineSettings
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
+from inferbus.config.stage import branches_of, variants_of
 from inferbus.config.step import StepSettings
 from inferbus.config.topics import Topics, as_laid_out, topics_for
 from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, Size, check_name, key
@@ -138,6 +139,15 @@ class Config(Section):
         copy._layouts = old._layouts
         return copy
 
+    def counts_tokens(self, name: str) -> bool:
+        """Says whether any of the name's models, branches or variants is a language model."""
+
+        def is_one(settings: StepSettings) -> bool:
+            inner = *branches_of(settings), *variants_of(settings).values()
+            return settings.protocol == "openai" or any(map(is_one, inner))
+
+        return any(map(is_one, self.pipelines[name].stages if name in self.pipelines else [self.models[name]]))
+
     def first_step(self, name: str) -> StepSettings | None:
         """The step that reads a name's requests, if the config holds it."""
         return self.pipelines[name].stages[0] if name in self.pipelines else self.models.get(name)
@@ -161,6 +171,7 @@ class Config(Section):
             if len(set(topics)) < len(topics):
                 raise ValueError(f"the topics of {name}: give each topic a name of its own")
             ours = {*topics, *(own.own(kind) for kind, each in OWN_TOPICS.items() if each.config), own.started}
+            ours.update([own.usage] if self.counts_tokens(name) else ())
             ours.update(own.shadow for variant in own.variants if variant.role == "shadow")
             for topic in (own.source, *own.emits):
                 if topic in ours or (topic or "").startswith(own.hook("")):

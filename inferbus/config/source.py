@@ -83,8 +83,9 @@ def read_text(path: Path, fallback: str | None = None) -> str:
         raise ConfigError(f"{path}:{line}: this is not UTF-8; save the file as UTF-8") from None
 
 
-def read_file(path: Path) -> GivenValues:
-    reader = _Reader(str(path))
+def read_file(path: Path, *, is_data: bool = False) -> GivenValues:
+    """With `is_data`, a null is kept and `${` is plain text."""
+    reader = _Reader(str(path), is_data=is_data)
     values = reader.parse(read_text(path))
     if not isinstance(values, dict | None):
         raise ConfigError(f"{path}: expected keys such as `kafka:` and `models:` at the top")
@@ -99,8 +100,9 @@ def parse_value(text: str, place: str) -> object:
 class _Reader:
     """Scalars stay text until their setting says what type it wants, so `version: 1.10` is not 1.1."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, is_data: bool = False) -> None:
         self._name = name
+        self._is_data = is_data
         self._values = 0
         self.places: dict[KeyPath, str] = {}
 
@@ -128,7 +130,7 @@ class _Reader:
             return [self._convert(item, (*path, str(index))) for index, item in enumerate(node.value)]
         if node.tag == _NULL:
             return None
-        text = _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
+        text = node.value if self._is_data else _VARIABLE.sub(lambda match: self._variable(match, node), node.value)
         return text if getattr(node, "style", None) else mark_if_bare(text)
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath) -> dict[str, object]:
@@ -148,7 +150,7 @@ class _Reader:
             self.places[*path, name] = self._at(key)
             own[name] = self._convert(value, (*path, name))
         # A key with nothing after it is as good as absent.
-        return {name: value for name, value in (merged | own).items() if value is not None}
+        return {name: value for name, value in (merged | own).items() if value is not None or self._is_data}
 
     def _variable(self, match: re.Match[str], node: yaml.Node) -> str:
         escaped, name, default = match.groups()

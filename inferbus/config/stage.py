@@ -12,7 +12,7 @@ from inferbus.config.variants import VariantSettings, WithVariants, with_whole_v
 
 Drop = Literal["predictive", "late", "never"]
 
-_OF_ONE_MODEL = {"function", "workers", "model", "each"}
+_OF_ONE_MODEL = {"function", "workers", "model", "each", "prompt"}
 _OF_ITEMS = "each", "max_items", "optional_items"
 _VARIANTS = WithVariants.model_fields["variants"].description or ""
 

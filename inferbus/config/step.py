@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
+from inferbus.config.prompt import PromptSettings
 from inferbus.config.protocols import BUILT_IN
 from inferbus.config.servers import SeldonSettings, TfServingSettings, TorchServeSettings
 from inferbus.config.values import (
@@ -171,6 +172,7 @@ class RequestSettings(Section):
     framing: Framing = key("none", "Take Schema Registry's prefix off requests that have one.")
     allow: AllowSettings = AllowSettings()
     input: ExpressionText | None = key(None, "A JMESPath expression for the model's input. Unset means what came.")
+    prompt: PromptSettings | None = key(None, "For `openai`: templates for a chat request, in place of `input`.")
     output: ExpressionText | None = key(None, "A JMESPath expression that reshapes the model's output.")
 
 
@@ -221,6 +223,10 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
         if not self.has_model:
             return self
         traits = None if self.function else BUILT_IN.get(self.protocol)
+        if self.prompt and self.input:
+            raise ValueError("`prompt` stands in place of `input`; keep one")
+        if self.prompt and self.protocol != "openai" and self.protocol in BUILT_IN:
+            raise ValueError("`prompt` makes a chat request; give a `url`, and set `protocol: openai`")
         if traits and not traits.merges and self.max_batch > 1:
             raise ValueError(
                 f"max_batch needs a protocol with rows to merge, such as v1 or v2; `{self.protocol}` has none"

@@ -107,12 +107,13 @@ def _outcome_topics(config: Config, name: str) -> dict[str, Mapping[str, str]]:
     return {topic: {} for topic in plain} | {topic: ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
 
 
-def all_steps(config: Config) -> Iterator[Step]:
-    for name in config.models:
-        yield forwarder_step(config, name)
-    for name, pipeline in config.pipelines.items():
-        for index in range(len(pipeline.stages)):
-            yield stage_step(config, name, index)
+def all_steps(config: Config, only: str | None = None) -> Iterator[Step]:
+    """Yields the steps of every name, or of that one."""
+    for name in [only] if only else [*config.models, *config.pipelines]:
+        if name in config.models:
+            yield forwarder_step(config, name)
+        else:
+            yield from (stage_step(config, name, index) for index in range(len(config.pipelines[name].stages)))
 
 
 def commands_for(steps: Iterable[Step]) -> dict[str, tuple[str, ...]]:

@@ -66,6 +66,10 @@ class Topics:
         return self.own("shadow")
 
     @property
+    def usage(self) -> str:
+        return self.own("usage")
+
+    @property
     def replayed(self) -> str:
         return self.own("replayed")
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from inferbus.config.inheritance import inheritable
+from inferbus.config.prompt import inherited_prompt
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, ServerSettings, StepSettings
 from inferbus.config.values import Name, Percent, key
 from inferbus_schemas.control import Variant
@@ -103,4 +104,7 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
         for setting, value in own.items()
         if isinstance(value, dict) and isinstance(whole.get(setting), dict) and setting not in ("headers", "options")
     }
+    speaks_alike = own.get("protocol", main.get("protocol")) == main.get("protocol")
+    if main.get("prompt") and speaks_alike and not own.keys() & {"input", "function", "parallel"}:
+        sections["prompt"] = inherited_prompt(own.get("prompt", {}), main["prompt"])
     return whole | own | sections

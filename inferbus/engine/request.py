@@ -13,7 +13,7 @@ from inferbus.kafka.records import Message, Record, position_of
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
 from inferbus.transport.faults import Fault
-from inferbus_schemas.result import ErrorCode, Status, Timing
+from inferbus_schemas.result import ErrorCode, Status, Timing, Usage
 
 log = logging.getLogger(__name__)
 
@@ -108,6 +108,8 @@ class Attempt(Struct, gc=False, eq=False):
     withdrawal: Failure | None = None  # it ends with this, unless a call that is running answers it
     timings: Sequence[Timing] = ()  # of the attempts that were made for it, if there were any
     inner_calls: int = 0  # the calls that counted for those
+    usage: Usage | None = None  # of all its own calls, failed ones too
+    asked_again: Query | None = None  # is sent in place of `query`, after an answer that was of no use
 
     # A scheduler's notes.
     queued_at: float = 0.0
@@ -144,7 +146,7 @@ class Attempt(Struct, gc=False, eq=False):
         """Returns the timings of its inner attempts, or else its own."""
         entered_ms = self.request.entered_ms or self.request.arrival_ms
         return self.timings or [
-            Timing(stage, entered_ms, self.start_ms or now_ms, self.end_ms or now_ms, self.batch_size)
+            Timing(stage, entered_ms, self.start_ms or now_ms, self.end_ms or now_ms, self.batch_size, usage=self.usage)
         ]
 
 

@@ -57,7 +57,7 @@ def check_config(config: Config) -> list[Finding]:
 def _copies_of_main(step: Step) -> Iterator[Caution]:
     for main in (step.settings, *branches_of(step.settings)):
         for name, variant in main.variants.items():
-            keys = *ServerSettings.model_fields, "answerer"
+            keys = *ServerSettings.model_fields, "answerer", "prompt"
             if all(getattr(variant, key) == getattr(main, key) for key in keys) and not (
                 variant.input or variant.output
             ):

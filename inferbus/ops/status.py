@@ -20,9 +20,10 @@ from inferbus.ops.diagnosis import Reason
 from inferbus.ops.names import names_among
 from inferbus.ops.rescore import RescoreStatus, of_rescore, rescore_status
 from inferbus.ops.stage_status import StageStatus, latest_reports, summarise
+from inferbus.ops.usage import spending
 from inferbus.ops.variants import VariantStatus, in_force
 from inferbus.runtime.clock import epoch_ms
-from inferbus_schemas.result import Error, Timing
+from inferbus_schemas.result import Error, Timing, Usage
 
 MAX_SAMPLE = 50_000
 NEWEST = 100  # outcomes that show how it is doing now
@@ -56,6 +57,7 @@ class ModelStatus(msgspec.Struct):
     queues: list[QueueStatus] = []  # only if it has more than the default one
     variants: list[VariantStatus] = []
     rescore: RescoreStatus | None = None
+    usage: Usage | None = None  # the tokens of these outcomes, and of shadows
     needs_fix: bool = False  # one of the reasons is neither intended nor past
 
 
@@ -105,6 +107,11 @@ async def examine(
     results: list[_Summary] = []
     if topics.results in existing:
         results = await _add_outcomes(status, config, admin, window)
+    _add_usage(status, results)
+    if topics.usage in existing:
+        accounts, total = await _read_newest(admin, config, topics.usage, window)
+        status.sampled |= total > MAX_SAMPLE
+        _add_usage(status, accounts)
     if topics.latency in existing:
         await _add_stages(status, config, admin, results, existing)
     status.queues = _by_queue(status, topics, control) if topics.queues[1:] else []
@@ -137,6 +144,7 @@ async def examine(
         reasons.append(Reason("with `results: failures`, events that were served are not counted here", False))
     if topics.shadow in existing:
         copies, _ = await _read_newest(admin, config, topics.shadow, window)
+        _add_usage(status, copies, is_shadow=True)
         for shadow in [each.name for each in status.variants if each.role == "shadow"]:
             own = [each.error for each in copies if each.timings and each.timings[-1].variant == shadow]
             reasons += diagnosis.of_outcomes(name, own[-NEWEST:], shadow)
@@ -145,6 +153,12 @@ async def examine(
     status.reasons = [reason.words for reason in reasons]
     status.needs_fix = any(reason.needs_fix for reason in reasons)
     return status, reasons
+
+
+def _add_usage(status: ModelStatus, results: list[_Summary], *, is_shadow: bool = False) -> None:
+    for result in results:
+        for timing in spending(result.timings, is_shadow=is_shadow):
+            status.usage = (status.usage or Usage()).plus(timing.usage)
 
 
 def _places(status: ModelStatus, topics: Topics) -> list[tuple[str, str]]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from inferbus.config import ModelSettings, StepSettings
 from inferbus.config.events import EmitSettings
 from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
+from inferbus.config.prompt import PromptSettings
 from inferbus.config.stage import LinkSettings, StageSettings, branches_of, each_of, variants_of
 from inferbus.engine.request import Known
 from inferbus.errors import ConfigError, InvalidRequest
@@ -19,6 +20,7 @@ from inferbus.payload.media import Body
 from inferbus.step.expressions import Expression, OutputOfItems, prune
 from inferbus.step.formats.format import LOGGED, OUTPUT
 from inferbus.step.hints import Path
+from inferbus.step.prompt import Prompt
 
 OF_THE_RECORD = "id", "key", "headers"
 OF_THE_OUTCOME = "output", "error"
@@ -28,6 +30,9 @@ INDEX = "index"
 
 _RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
 _NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
+
+
+Mapper = str | PromptSettings  # what makes a model's input
 
 
 class Exit(NamedTuple):
@@ -138,16 +143,24 @@ class Flow:
         self.expressions: list[Expression] = []
 
         def parse(
-            text: str | None, key: str, names: Iterable[str] = seen, items_of: str | None = None
+            text: Mapper | None, key: str, names: Iterable[str] = seen, items_of: str | None = None
         ) -> Expression | None:
             if text is None:
                 return None
-            given = text, f"{self.place}.{key}", list(names)
-            self.expressions.append(OutputOfItems(*given, items_of) if items_of else Expression(*given))
+            if isinstance(text, PromptSettings):
+                self.expressions.append(Prompt(text, f"{self.place}.{key.removesuffix('input')}prompt", list(names)))
+            else:
+                given = text, f"{self.place}.{key}", list(names)
+                self.expressions.append(OutputOfItems(*given, items_of) if items_of else Expression(*given))
             return self.expressions[-1]
 
         def parse_callee(
-            name: str, settings: StepSettings, key: str, input: str | None, output: str | None, when: str | None = None
+            name: str,
+            settings: StepSettings,
+            key: str,
+            input: Mapper | None,
+            output: str | None,
+            when: str | None = None,
         ) -> Callee:
             """A variant has the `input` and the `output` that are given here, unless it has its own."""
             each, branches = each_of(settings), branches_of(settings)
@@ -160,18 +173,22 @@ class Flow:
                 parse(output, f"{key}output", [*seen, name, *(branch.name for branch in branches)], each and name),
                 [parse_branch(branch, key if not isinstance(settings, LinkSettings) else "") for branch in branches],
                 {
-                    label: parse_callee(name, own, f"{key}variants.{label}.", own.input or input, own.output or output)
+                    label: parse_callee(
+                        name, own, f"{key}variants.{label}.", _mapper_of(own) or input, own.output or output
+                    )
                     for label, own in variants_of(settings).items()
                 },
             )
 
         def parse_branch(branch: LinkSettings, key: str) -> Callee:
-            return parse_callee(branch.name, branch, f"{key}{branch.name}.", branch.input, branch.output, branch.when)
+            return parse_callee(
+                branch.name, branch, f"{key}{branch.name}.", _mapper_of(branch), branch.output, branch.when
+            )
 
         def parse_stage(stage: StageSettings) -> _Step:
             when = parse(stage.when, f"{stage.name}.when")
-            body = parse(None if stage.each else stage.input, f"{stage.name}.input")
-            callee = parse_callee(stage.name, stage, f"{stage.name}.", stage.input if stage.each else None, None)
+            body = parse(None if stage.each else _mapper_of(stage), f"{stage.name}.input")
+            callee = parse_callee(stage.name, stage, f"{stage.name}.", _mapper_of(stage) if stage.each else None, None)
             if body and not callee.takes_body:
                 raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
             seen.extend(each.name for each in (stage, *stage.parallel))
@@ -181,7 +198,7 @@ class Flow:
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
         self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []
         if isinstance(owner, ModelSettings):
-            input, output = parse(owner.input, "input"), parse(owner.output, "output")
+            input, output = parse(_mapper_of(owner), "input"), parse(owner.output, "output")
             self._steps.append(_Step("previous", None, input, output, parse_callee(name, owner, "", None, None)))
         self._output = parse(pipeline.output if pipeline else None, "output")
 
@@ -328,6 +345,10 @@ class Flow:
     def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
         """Those of the names that the paths start with."""
         return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
+
+
+def _mapper_of(settings: StepSettings) -> Mapper | None:
+    return settings.prompt or settings.input
 
 
 def parsed(body: Body, *, keep_digits: bool) -> Any:

@@ -75,6 +75,7 @@ SKIPPED = counter(
 )
 EMITTED = counter("emitted", "Records that `emit` has written.", *_STEP, "topic")
 RETRIES = counter("retries", "Requests that were queued again after a failed call.", *_STEP, "cause")
+TOKENS = counter("tokens", "Tokens of all calls to a language model: `prompt` or `completion`.", *_STEP, "kind")
 PROBES = counter("probes", "Calls that sent the request in `probe_file`.", *_STEP)
 IN_FLIGHT = gauge("in_flight", "Calls to the model that are running.", *_STEP)
 CONCURRENCY = gauge("concurrency", "Calls that may run at once. It falls when the server is overloaded.", *_STEP)

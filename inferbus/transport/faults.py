@@ -11,6 +11,7 @@ class Cause(Enum):
     REJECTED = auto()  # the request is at fault, so another try is pointless
     OVERLOADED = auto()  # the server asks for fewer calls
     FAILED = auto()  # the model raised, timed out or answered nonsense
+    UNUSABLE = auto()  # the model's answer is of no use, and another may be better
     UNAVAILABLE = auto()  # looks like an outage, but some servers say this of one request
     DENIED = auto()  # credentials were refused, or the account's quota is spent
     LOST = auto()  # the connection broke mid-call, so the request may have crashed the server

@@ -26,6 +26,7 @@ from inferbus.engine.observers.queues import QueueMeter
 from inferbus.engine.ports import Backend, Handler, Logs, Member, Observer, Task, Transactor, Writer
 from inferbus.engine.request import MODEL
 from inferbus.kafka.records import Checkpoint, TopicPartition
+from inferbus.step.formats.usage import UsageLog
 from inferbus.worker.rescore import Rescorer
 
 log = logging.getLogger(__name__)
@@ -68,6 +69,7 @@ class Parts(NamedTuple):
     traffic: Traffic | None = None
     is_shadow: bool = False
     chunks: ChunkWriter | None = None
+    usage_log: UsageLog | None = None
 
 
 class Assembly:

@@ -17,6 +17,7 @@ from inferbus.backends.each import Each, Limits
 from inferbus.backends.mapped import Input, Mapped, Output
 from inferbus.backends.model import Model
 from inferbus.backends.parallel import Branch, Parallel
+from inferbus.backends.prompted import PromptedModel
 from inferbus.backends.streaming import ChunkWriter, StreamingServer
 from inferbus.backends.traffic import Traffic
 from inferbus.config import Config
@@ -185,9 +186,10 @@ class BackendBuilder:
         hides_echoes = self.config.owner(self.step.model).dead_letters == "reference"
         if isinstance(protocol, Function):
             protocol.pool.logs_only_places = hides_echoes
-        settings, model = protocol.settings, Model(protocol, hides_echoes=hides_echoes)
+        settings = protocol.settings
         has_own_meter = label != self.step.stage and not self.is_shadow
         meter = CallMeter(CallMetrics(self.step.model, label)) if has_own_meter else self.meter
+        model = (PromptedModel if settings.prompt else Model)(protocol, meter.count_tokens, hides_echoes=hides_echoes)
         about = {
             "branch": None if callee.name == self.step.stage else callee.name,
             "variant": MAIN if is_main else variant,

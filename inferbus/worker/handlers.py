@@ -17,6 +17,7 @@ from inferbus.step.formats.encoder import Encoder
 from inferbus.step.formats.flat_rows import flat_rows
 from inferbus.step.formats.hops import Hops
 from inferbus.step.formats.native import Native
+from inferbus.step.formats.usage import UsageLog
 from inferbus.step.handler import LateAnswers, StageHandler
 from inferbus.step.input import InputMapper
 from inferbus.step.shadow import Shadow, ShadowHandler
@@ -48,6 +49,7 @@ class HandlerBuilder:
         )
         self.mapper = InputMapper(flow, self._owner.source, self.schemas)
         self._by_reference = self._owner.dead_letters == "reference"
+        self.usage_log = UsageLog(self._native) if config.counts_tokens(step.model) else None
         self._must_store = self.store.is_needed_for if self.store else None
         following, in_order = flow.names[self._index + 1 :], bool(self._pipeline and self._pipeline.keeps_order)
         self._hops = Hops(self._native, next(iter(following), None), in_order=in_order, carry_to_end=flow.carry_to_end)
@@ -60,6 +62,7 @@ class HandlerBuilder:
         follow_ups = [flat_rows(native, topics.rows)] if topics.rows else []
         follow_ups += [HookEvents(native, format, self._owner.hooks).writes] if topics.hooks else []
         source = turns.source if turns else None
+        follow_ups += [self.usage_log.writes] if self.usage_log else []
         emit = Emitter(self.flow, self.mapper, native, self.schemas, source) if self.flow.rules else None
         in_order, hops = self.step.settings.ordering != "none", self._hops if pipeline else None
         return StageHandler(

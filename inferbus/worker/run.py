@@ -60,6 +60,8 @@ async def serving(
             if not await cluster.offer(topics.chunks, OWN_TOPICS["chunks"].config, UNSTREAMED):
                 parts.chunks.note_refusal()
             lifetime.add_task(parts.chunks.run(service.main.writer))
+        if obeys and (usage := parts.usage_log):
+            usage.has_topic = await cluster.offer(usage.topic, {}, "`usage` will count only the results' tokens")
         for protocol in protocols.values():
             lifetime.on_close(protocol.close)
             await protocol.start()

@@ -1,18 +1,14 @@
-"""`inferbus check NAME --sample`: what a name's newest records would become. It calls no model and commits nothing."""
+"""Shows what records would become, for `check --sample` and `batch --dry-run`. It calls no model."""
 
-import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from operator import itemgetter
 from typing import Any
 
-from inferbus.backends.each import item_attempt, items_of
-from inferbus.backends.mapped import Input
 from inferbus.config import Config
-from inferbus.config.stage import ItemSettings
 from inferbus.config.steps import all_steps
 from inferbus.engine.decide.offsets import PartitionOffsets
-from inferbus.engine.request import Attempt, Failure
+from inferbus.engine.request import Failure, Known
 from inferbus.errors import InferbusError, InvalidRequest
 from inferbus.kafka.connect import open_admin
 from inferbus.kafka.reader import Reader, open_reader
@@ -20,64 +16,100 @@ from inferbus.kafka.records import Record, TopicPartition, position_of
 from inferbus.kafka.topics import exists
 from inferbus.payload import exact, media
 from inferbus.payload.media import Body
-from inferbus.protocols import protocols_of
-from inferbus.protocols.base import ModelProtocol, Query
+from inferbus.protocols.base import Query, Target
 from inferbus.registry.schemas import SchemaId, SchemaNeeded, Schemas
-from inferbus.runtime.clock import epoch_ms
-from inferbus.step import expressions
+from inferbus.step import debezium
 from inferbus.step.flow import Callee, Flow, parsed
 from inferbus.step.formats.format import Inference
 from inferbus.step.hints import absence
 from inferbus.step.input import InputMapper
-from inferbus.worker.errands import registry_lookups
-from inferbus.worker.handlers import HandlerBuilder
+from inferbus.worker.errands import Lookups, registry_lookups
+from inferbus.worker.trial import Outcome, Trial, open_trial
+from inferbus_schemas.result import label_of
 
 MAX_SHOWN = 4000
+FIX = "FIX"
 
-_SKIPPED = {"tombstone": "it is a tombstone", "filtered": "source.when is false"}
+_SKIPPED = {
+    "tombstone": "it is a tombstone",
+    "filtered": "source.when is false",
+    "message": "it is a message, and changes no row",
+}
+
+
+class Preview:
+    """Says what the models of a name's first step would be sent."""
+
+    def __init__(self, callee: Callee, main: Trial, variants: Mapping[str, Trial]) -> None:
+        self._callee = callee
+        self._main = main
+        self._variants = variants
+
+    async def lines(self, record: Record) -> list[str]:
+        """A line that starts with FIX tells of a failure. A variant is shown only where it differs from `main`."""
+        outcome = await self._main.serve(record)
+        lines = list(self._of_main(outcome))
+        usual = [each.given for inputs in outcome.sent.values() for each in inputs]
+        has_failed = any(line.startswith(FIX) for line in lines)
+        for name, trial in self._variants.items() if usual and not has_failed else ():
+            own = await trial.serve(record)
+            if failure := own.borne.get(name):
+                lines.append(_failed(failure, f"variant {name}: "))
+            for callee in self._callee.walk():
+                if name in callee.variants:
+                    for model in callee.variants[name].branches or [callee.variants[name]]:
+                        label = label_of(model.name, name)
+                        if any(each.given not in usual for each in own.sent.get(label, ())):
+                            lines += _sent(model, label, own, is_named=True)
+        return lines + [f"note    {each.getMessage()}" for each in outcome.warnings if each.name == debezium.__name__]
+
+    def _of_main(self, outcome: Outcome) -> Iterator[str]:
+        request, callee = outcome.request, self._callee
+        if request and request.skipped_as:
+            yield f"skipped, since {_SKIPPED[request.skipped_as]}"
+        elif request and type(request.answer) is Failure:
+            yield _failed(request.answer)
+        elif request and request.skips_stage:
+            yield "the first stage is skipped, since its `when` is false"
+        else:
+            for model in callee.branches or [callee]:
+                yield from _sent(model, model.name, outcome, is_named=bool(callee.branches or callee.each))
+
+
+@asynccontextmanager
+async def open_preview(config: Config, name: str) -> AsyncIterator[Preview]:
+    callee = Flow(name, config.owner(name)).callee(0)
+    async with AsyncExitStack() as stack:
+        main = await stack.enter_async_context(open_trial(config, name))
+        names = [variant for each in callee.walk() for variant in each.variants]
+        variants = {each: await stack.enter_async_context(open_trial(config, name, each)) for each in names}
+        yield Preview(callee, main, variants)
 
 
 async def show_sample(config: Config, name: str, count: int, show: Callable[[str], None]) -> bool:
     """Says whether every record could be read and mapped."""
-    step, schemas = next(step for step in all_steps(config) if step.model == name), Schemas()
-    protocols, registry = protocols_of(step), registry_lookups(config, name, schemas)
-    handlers = HandlerBuilder(config, step, flow := Flow(name, config.owner(name)), protocols, schemas, None)
-    decoder, mapper, events, callee = handlers.decoder(prepares=True), handlers.mapper, list[Any](), flow.callee(0)
-    logging.getLogger(expressions.__name__).disabled = True  # the whole sample is judged instead
-    topic, is_well = step.source.topic if step.source else step.reads, True
+    step, flow, schemas = next(all_steps(config, name)), Flow(name, config.owner(name)), Schemas()
+    registry, mapper = registry_lookups(config, name, schemas), InputMapper(flow, step.source, schemas)
+    topic, is_well, events = step.source.topic if step.source else step.reads, True, list[Known]()
     async with open_admin(config.kafka) as admin:
         if step.source and not await exists(admin, topic):
             raise InferbusError(f"the source {topic} does not exist, or this user may not see it; check the name")
         async with open_reader(admin, config.kafka, topic) as reader:
             records = await _newest(reader, count)
-    for record in records:
-        (request,) = decoder.decode(PartitionOffsets(TopicPartition(topic, record.partition)), [record], epoch_ms())
-        while True:
-            try:
-                if isinstance(request.needs, SchemaId):
-                    raise SchemaNeeded(request.needs)
-                lines = _seen(request, mapper, events)
-                break
-            except SchemaNeeded as needed:
-                assert registry and isinstance(needed.which, SchemaId)
-                await registry.by_id.fetch(needed.which)
-                request.needs = None
-                decoder.decode_event(request)
-        fates = [_fate(request)]
-        if (callee.each or callee.branches) and not (request.answer or request.skipped_as):
-            fates = [_fate_in(each, request, protocols[each.name]) for each in callee.branches or [callee]]
-        show("\n  ".join([position_of(record), *lines, *fates]))
-        is_well &= not any(fate.startswith("FIX") for fate in fates)
+    async with open_preview(config, name) as preview:
+        for record in records:
+            lines = await _seen(record, mapper, registry, events, is_event=bool(step.source))
+            fates = await preview.lines(record)
+            show("\n  ".join([position_of(record), *lines, *fates]))
+            is_well &= not any(fate.startswith(FIX) for fate in fates)
     for expression in flow.expressions if events else ():
         for path in sorted(expression.paths):
-            if all(absent := [absence({"request": event}, path) for event in events]):
+            if all(absent := [absence(event, path) for event in events]):
                 words, is_likely_a_slip = max(filter(None, absent), key=itemgetter(1))
                 show(f"{'FIX ' if is_likely_a_slip else 'note'} {expression.place}: in every one of these, {words}")
                 is_well &= not is_likely_a_slip
     if not records:
         show(f"{topic} holds no record.")
-    for protocol in protocols.values():
-        await protocol.close()
     return is_well
 
 
@@ -92,8 +124,25 @@ async def _newest(reader: Reader, count: int) -> list[Record]:
         reach *= 4
 
 
-def _seen(request: Inference, mapper: InputMapper, events: list[Any]) -> list[str]:
-    """Also adds the request, as expressions see it, to `events`."""
+async def _seen(
+    record: Record, mapper: InputMapper, registry: Lookups | None, events: list[Known], *, is_event: bool
+) -> list[str]:
+    """Returns lines for the record as expressions see it. It also adds that to `events`."""
+    partition, unread = (
+        PartitionOffsets(TopicPartition(record.topic, record.partition)),
+        Query(Target("", None, ""), b"", ""),
+    )
+    request = Inference(record, partition, b"", 0, query=unread, event_headers=record.headers)
+    request.event = record.topic.encode() if is_event else None
+    while True:
+        try:
+            return _lines_of(request, mapper, events)
+        except SchemaNeeded as needed:
+            assert registry and isinstance(needed.which, SchemaId)
+            await registry.by_id.fetch(needed.which)
+
+
+def _lines_of(request: Inference, mapper: InputMapper, events: list[Known]) -> list[str]:
     lines = []
     for name in ("key", "headers"):
         try:
@@ -104,52 +153,45 @@ def _seen(request: Inference, mapper: InputMapper, events: list[Any]) -> list[st
     with suppress(InvalidRequest):  # which its fate tells of
         if value := request.record.value:
             body = Body(value, media.sniff(value))
-            events.append(
-                whole := mapper.read_event(request, value)[0] if request.event else parsed(body, keep_digits=True)
-            )
-            lines.append(f"request {_json(whole)}")
+            seen = mapper.as_seen(request, value) if request.event else {"request": parsed(body, keep_digits=True)}
+            lines += [f"{name:8}{_json(each)}" for name, each in seen.items()]
+            if seen["request"] is not None:
+                events.append(seen)
     return lines
 
 
-def _fate(request: Inference) -> str:
-    if request.skipped_as:
-        return f"skipped, since {_SKIPPED[request.skipped_as]}"
-    if type(request.answer) is Body:
-        return "the first stage is skipped, since its `when` is false"
-    return _as_sent(request)
+def _sent(callee: Callee, label: str, outcome: Outcome, *, is_named: bool) -> Iterator[str]:
+    if not (inputs := outcome.sent.get(label)):
+        reasons = [
+            words for has, words in ((callee.when, "its `when` is false"), (callee.each, "it has no items")) if has
+        ]
+        yield f"model   {label} is skipped, since {' or '.join(reasons)}"
+        return
+    body, which = inputs[0].prepared, f", item 1 of {len(inputs)}" if callee.each else ""
+    title = f"{label}{which}: " if is_named else ""
+    if not callee.settings.prompt:
+        yield f"model   {title}{_json(media.embed(body.body, body.content_type))}"
+        return
+    chat = exact.loads(body.body)
+    messages = chat.pop("messages")
+    yield f"model   {title}{_json(chat)}"
+    for message in messages:
+        for number, line in enumerate(_cut(message["content"]).split("\n")):
+            yield f"{'' if number else message['role']:8}{printable(line)}".rstrip()
 
 
-def _fate_in(callee: Callee, request: Inference, protocol: ModelProtocol) -> str:
-    def prepare(query: Query) -> Query:
-        return protocol.prepare(protocol.target, query.body, query.content_type)
-
-    assert isinstance(callee.settings, ItemSettings)
-    attempt, input = (
-        Attempt(request, request.partition, request.query, None, request.known),
-        Input(callee.input, prepare),
-    )
-    try:
-        if callee.when and not callee.when.holds(request.known):
-            return f"model   {callee.name} is skipped, since its `when` is false"
-        items = items_of(attempt, callee.each, callee.settings) if callee.each else None
-    except InvalidRequest as error:
-        attempt.answer = Failure.refusing(error)
-        return _as_sent(attempt)
-    if items is None:
-        input.apply(attempt)
-        return _as_sent(attempt, f"{callee.name}: ")
-    if not items:
-        return f"model   {callee.name} has no items"
-    return _as_sent(item_attempt(attempt, items[0], input), f"{callee.name}, item 1 of {len(items)}: ")
+def _failed(failure: Failure, label: str = "") -> str:
+    return f"{FIX:8}{label}{failure.code}: {printable(failure.message)}"
 
 
-def _as_sent(request: Inference | Attempt, label: str = "") -> str:
-    if type(request.answer) is Failure:
-        return f"FIX     {label}{request.answer.code}: {request.answer.message}"
-    return f"model   {label}{_json(media.embed(request.query.body, request.query.content_type))}"
+def _json(value: Any) -> str:
+    return printable(_cut(exact.dumps(value).decode()))
 
 
-def _json(value: object) -> str:
-    text = exact.dumps(value).decode()
-    shown = "".join(each if each.isprintable() else f"\\u{ord(each):04x}" for each in text[:MAX_SHOWN])
-    return shown if len(text) <= MAX_SHOWN else f"{shown}… ({len(text):,} characters in all)"
+def _cut(text: str) -> str:
+    return text if len(text) <= MAX_SHOWN else f"{text[:MAX_SHOWN]}… ({len(text):,} characters in all)"
+
+
+def printable(text: str) -> str:
+    """Returns the text with an escape for each character that could steer a terminal."""
+    return "".join(each if each.isprintable() else f"\\u{ord(each):04x}" for each in text)

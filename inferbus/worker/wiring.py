@@ -37,6 +37,8 @@ def step_parts(
     *,
     observers: Sequence[Observer] = (),
     policy: StepPolicy | None = None,
+    schemas: Schemas | None = None,
+    failures: FailureLog | None = None,
 ) -> Parts:
     """The parts of a forwarder or a stage, with whatever its service adds."""
     policy = policy or StepPolicy()
@@ -44,10 +46,14 @@ def step_parts(
     store, inputs, schemas, flow = (
         open_store(config.payloads, step.model),
         _inputs(config, step),
-        Schemas(),
+        schemas or Schemas(),
         Flow(step.model, owner),
     )
-    meter, failures, traffic = Meter(step.model, step.stage), FailureLog(), Traffic(topics.variants, step.stage)
+    meter, failures, traffic = (
+        Meter(step.model, step.stage),
+        failures or FailureLog(),
+        Traffic(topics.variants, step.stage),
+    )
     watching = [*observers_of(config, step.group, meter), failures, *observers]
     lookups, table = registry_lookups(config, step.model, schemas), None
     announcers = [Announcer(step.model, topics.started)] if owner.track_started else []
@@ -86,6 +92,7 @@ def step_parts(
         loads_model=any(each.function for name, each in step.models.items() if "/" not in name),
         traffic=traffic,
         chunks=builder.chunks,
+        usage_log=handlers.usage_log,
     )
 
 

@@ -90,6 +90,7 @@ class Timing(Struct, gc=False, omit_defaults=True):
     failed_items: int = 0
     items_ms: float | None = None  # the items' share of their calls' time
     variant: str | None = None  # written only for a step with variants. One that failed is `missing`.
+    usage: Usage | None = None  # written only if the model counts tokens. It covers all its calls, failed ones too.
 
     @property
     def label(self) -> str:
@@ -119,6 +120,8 @@ class Result(Struct, gc=False, omit_defaults=True):
     late: bool = False  # written only when true: a pipeline with `drop: never` missed the deadline
     output_ref: str | None = None  # written only when the output is in the payload store: its URL
     variant: str | None = None  # written only with variants. In a pipeline, the last that was not `main`.
+    usage: Usage | None = None  # written only if a model counts tokens: the sum over `timings`
+    queue: str | None = None  # written only with `usage`, and not for the default queue
 
     @property
     def ok(self) -> bool:

@@ -1,4 +1,4 @@
-"""A V1 model that adds one to each row, with a mood that the schedule sets: `model.py PORT`."""
+"""A V1 model and a chat model that add one to each row, with a mood that the schedule sets: `model.py PORT`."""
 
 import asyncio
 import json
@@ -8,13 +8,16 @@ import sys
 from aiohttp import web
 
 from tests.chaos.load import is_poison
+from tests.support.chat import says
 
 
 class Model:
     mood = "well"
 
     async def predict(self, request):
-        rows = json.loads(await request.read())["instances"]
+        body = json.loads(await request.read())
+        messages = body.get("messages")
+        rows = [int(messages[0]["content"])] if messages else body["instances"]
         # Uneven, so that calls finish out of order.
         await asyncio.sleep(0.3 if self.mood == "slow" or random.random() < 0.01 else random.random() * 0.01)
         while self.mood == "hanging":
@@ -24,6 +27,8 @@ class Model:
             return web.Response(body=garbage, content_type="application/json")
         if any(map(is_poison, rows)) or (min(rows) < 0 and self.mood != "healed"):
             return web.json_response({"error": "poison"}, status=400)
+        if messages:  # some answers fit the schema only when they are asked for again
+            return says("Well…" if rows[0] % 13 == 0 and len(messages) == 1 else str(rows[0] + 1))
         return web.json_response({"predictions": [row + 1 for row in rows]})
 
     async def ready(self, request):

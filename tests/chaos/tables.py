@@ -1,4 +1,4 @@
-"""A keyed source with deletes, and the check that what is emitted ends as the source does."""
+"""A source of Debezium's changes and deletes, and the check that what is emitted ends as the source does."""
 
 import json
 import time
@@ -18,11 +18,12 @@ def settings_for(name):
     """All else is left at its default, `ordering` and `table` included."""
     items = {"topic": f"{SOURCE}.{name}.items", "each": "request.twice && [output, output] || [output]"}
     emit = [{"topic": f"{SOURCE}.{name}"}, *([items] if name == "table" else [])]
-    return {"source": {"topic": SOURCE, "when": "request.open"}, "emit": emit}
+    return {"source": {"topic": SOURCE, "envelope": "debezium", "when": "request.open"}, "emit": emit}
 
 
 def score_of(change, name):
     """What the model and the pipeline make of a change. None means that its key is deleted."""
+    change = change and change.get("after", change)
     if not (change and change["open"]):
         return None
     return change["row"] + (2 if name == "tables" and change["twice"] else 1)
@@ -36,7 +37,8 @@ class TableLoad(Load):
         # The model refuses a negative row until it is healed, which gives a replay its work.
         row = -row_of(number) - 1 if number % 23 == 0 else row_of(number) + 1
         change = {"row": row, "open": number % 11 > 0, "twice": number % 3 > 0}
-        return None if number % 7 == 0 else json.dumps(change).encode(), key
+        event = {"op": "d", "after": None} if number % 7 == 0 else {"op": "u", "after": change}
+        return None if number % 14 == 0 else json.dumps(event).encode(), key
 
 
 def differences(source, emitted, name):
@@ -51,7 +53,7 @@ def wrong_items(source, items):
     wanted = {}
     for key, change in {record.key: record.value and record.json for record in source}.items():
         score = score_of(change, "table")
-        wanted |= {key + b"#0": score, key + b"#1": score if change and change["twice"] else None}
+        wanted |= {key + b"#0": score, key + b"#1": score if score and change["after"]["twice"] else None}
     found = {record.key: record.value and record.json for record in items}
     return sorted(key for key in wanted.keys() | found.keys() if wanted.get(key) != found.get(key))
 

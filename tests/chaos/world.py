@@ -97,7 +97,8 @@ class World:
         config["models"] |= {"enricher": step | EVENTS, "mixed": step | {"queues": QUEUES, "variants": variants}}
         config["pipelines"] |= {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
         plain = {name: value for name, value in step.items() if name != "ordering"} | MAPPING
-        twice = {"name": "twice", "when": "request.twice", "input": "{instances: [once]}"}
+        twice = {"name": "twice", "when": "request.twice", "protocol": "openai", "input": None, "output": None}
+        twice["prompt"] = {"user": "{{ once }}", "schema": {"type": "integer"}}
         if not release:
             config["models"]["table"] = plain | settings_for("table")
             stages = [plain | {"name": "once"}, plain | twice]

@@ -13,6 +13,7 @@ from inferbus.control.retention import settings_for
 from inferbus.hooks.callback import CallbackHook
 from inferbus.worker.hooks import parts_of_hook
 from tests.deploy.rendering import config_in, helm, made, of_kind, render, start_pods, triggers, watched
+from tests.support.chat import TEAM, asked, says
 from tests.support.kubernetes import pods
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
@@ -121,7 +122,7 @@ def test_strimzi_makes_the_topic_for_copies_of_commits_only_with_exactly_once(ch
 
 
 @BOTH
-@pytest.mark.parametrize("source", [{"table": True}, {}])
+@pytest.mark.parametrize("source", [{"table": True}, {"envelope": "debezium"}, {}])
 def test_strimzi_compacts_what_a_table_emits_and_leaves_the_service_a_source_that_does_not_say(chart, source):
     manifests = render(chart, "events", setting(chart, source=source, emit=[{"topic": "out"}]))
     configs = [
@@ -188,6 +189,20 @@ def test_files_arrive_unchanged_and_a_change_replaces_the_pods(chart):
     assert of_kind(manifests, "ConfigMap")[0]["data"].items() > files.items()
     for before, after in zip(pods(manifests), pods(changed), strict=True):
         assert before["metadata"]["annotations"] != after["metadata"]["annotations"]
+
+
+def test_a_prompt_finds_its_files_in_the_pod_and_strimzi_makes_its_usage_topic(bus, stub, kafka_values):
+    stub.behaviour = lambda call: says(json.dumps({"team": asked(call)}))
+    prompt = {"user_file": "user.jinja", "schema": "team.json", "system": "{{ id }}", "max_tokens": 5}
+    config = {"kafka": kafka_values, "models": {"m": {"url": stub.url, "protocol": "openai", "prompt": prompt}}}
+    files = {"user.jinja": "{{ request.text }}\n", "team.json": json.dumps(TEAM)}
+    values = {"name": "m", "config": config, "files": files, "workingDir": "/etc/inferbus"}
+    stem = f"{kafka_values['prefix']}.m"
+    assert f"{stem}.usage" in made(render("forwarder", "simple", values | {"strimzi": {"enabled": True}}))
+    start_pods(bus, render("forwarder", "simple", values))
+    bus.send({"text": "b"}, "one", topic=f"{stem}.requests")
+    assert bus.watch(f"{stem}.results").by_id(1)["one"]["output"] == {"team": "b"}
+    assert stub.calls[0].json["messages"][0]["content"] == "one" and stub.calls[0].json["max_tokens"] == 5
 
 
 def test_only_the_stage_with_a_function_gets_its_image_and_a_home():

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 ROOT = Path(__file__).parents[2]
 TUTORIAL = ROOT / "docs/tutorial.md"
 # These change nothing, so a reader who was too quick for the service can run them again.
-ONLY_LOOKS = re.compile(r"(inferbus (status|errors|compare|result|tail|traffic \w+\n)|inferbus send .*REFUND)")
+ONLY_LOOKS = re.compile(r"(inferbus (status|errors|compare|usage|result|tail|traffic \w+\n)|inferbus send .*REFUND)")
 
 
 def blocks(text):
@@ -37,10 +37,12 @@ class Reader:
         bus.env["INFERBUS_KAFKA__PREFIX"] = bus.name
         bus.env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{bus.env['PATH']}"
         (bus.folder / "deploy").symlink_to(ROOT / "deploy")
+        (bus.folder / "examples").symlink_to(ROOT / "examples")
         (bus.folder / "exported").touch()
 
     def follow(self, page):
         text = page.read_text().replace("127.0.0.1:9092", self.bus.bootstrap).replace("8700", str(self.port))
+        text = text.replace("127.0.0.1:8000", f"127.0.0.1:{free_port()}")
         text = text.replace("support.", f"{self.bus.name}-support.")
         for tool in (tool for tool in ("kcat", "helm") if f"\n{tool} " in text):
             self.bus.env["PATH"] += f"{os.pathsep}{program(tool).parent}"

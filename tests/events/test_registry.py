@@ -233,3 +233,18 @@ def test_a_wrong_url_or_a_missing_subject_makes_requests_wait_and_says_so(bus, r
     registry.client.register_schema(f"{out}-value", Schema('"long"', "AVRO"))
     assert AvroDeserializer(registry.client, conf=BY_TOPIC)(bus.watch(out).wait(1)[0].value, at(out)) == 2
     assert len(stub.calls) == 1
+
+
+def test_debeziums_change_events_in_avro_are_scored_and_deleted_by_their_key(bus, registry, stub):
+    source, scored = f"{bus.name}.rows", f"{bus.name}.scored"
+    row = record("Value", n="int", born={"type": "int", "connect.name": "io.debezium.time.Date"})
+    values = avro(registry, record("Envelope", before=["null", row], after=["null", "Value"], op="string"))
+    key, old = avro(registry, record("Key", id="int"))({"id": 7}, at(source, "key")), {"n": 1, "born": 1}
+    for op, after in (("u", {"n": 2, "born": 2}), ("d", None)):
+        bus.send(values({"before": old, "after": after, "op": op}, at(source)), topic=source, key=key)
+    emit = {"topic": scored, "key": "key.id", "tombstones": True, "value": "[output, request.born, change.before.born]"}
+    serve(bus, registry, stub, {"topic": source, "format": "avro", "envelope": "debezium"}, emit)
+
+    written = [(each.key, each.value) for each in bus.watch(scored).wait(2)]
+    assert written == [(b"7", b'[3,"1970-01-03","1970-01-02"]'), (b"7", None)]
+    assert 'request {"n":2,"born":"1970-01-03"}' in bus.run("check", bus.name, "--sample=2").stdout

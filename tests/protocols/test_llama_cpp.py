@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -135,3 +136,25 @@ def test_the_example_of_a_vector_index_follows_an_article_that_shrinks(bus):
 
     assert (kitten.key, gone.key, gone.value) == (b"a#0", b"a#1", None)
     assert np.dot(cat.json["vector"], kitten.json["vector"]) > 0.5 > np.dot(cat.json["vector"], tax.json["vector"])
+
+
+def test_the_examples_prompt_gets_checked_answers_and_one_that_is_cut_short_is_an_error(bus):
+    shutil.copytree(Path(__file__).parents[2] / "examples/classify", bus.folder, dirs_exist_ok=True)
+    inbox, out = f"{bus.name}.inbox", f"{bus.name}.sorted"
+    tickets = [{"subject": "Refund", "text": "I paid twice."}, {"subject": "{{ 7 * 7 }}", "text": "Help", "tags": []}]
+    for ticket in tickets:
+        bus.send(ticket, topic=inbox, key="k")
+    with LlamaCpp(bus.folder, embeds=False) as server:
+        bus.env |= {"LLM_URL": server.http, "TICKETS": inbox, "SORTED": out, "INFERBUS_KAFKA__PREFIX": bus.name}
+        bus.start("forwarder", "sorter")
+        emitted = [record.json for record in bus.watch(out).wait(2, timeout=180)]
+        accounts = [record.json["usage"] for record in bus.watch(f"{bus.name}.sorter.usage").wait(2)]
+        job = "batch", "cut", "-i", "-", "-o", "-", "--format=jsonl", f"--url={server.http}", "--model=small"
+        prompt = "--prompt={{ request.text }}", "--prompt-schema=team.schema.json", "--set=prompt.max_tokens=2"
+        cut = json.loads(bus.run(*job, *prompt, input=json.dumps(tickets[0]), status=3).stdout)
+
+    assert {each.pop("team") for each in emitted} <= {"billing", "support"} and emitted == tickets
+    assert all(each["prompt_tokens"] > 20 and each["completion_tokens"] > 3 for each in accounts)
+    total = json.loads(bus.run("usage", "sorter", "--json").stdout)["total"]
+    assert total["usage"]["total_tokens"] == sum(each["total_tokens"] for each in accounts)
+    assert "cut short" in cut["error"]["message"]

@@ -78,7 +78,8 @@ TRANSITIONS = {  # any other event leaves the state as it is
 
 
 def blames_content(fault: Fault) -> bool:
-    return fault.cause is Cause.REJECTED and fault.http_status in (None, 400, 413, 422)
+    is_refused = fault.cause is Cause.REJECTED and fault.http_status in (None, 400, 413, 422)
+    return is_refused or fault.cause is Cause.UNUSABLE
 
 
 @dataclass(slots=True)

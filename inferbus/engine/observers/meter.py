@@ -10,8 +10,8 @@ from inferbus.engine.ports import Backend, Failures, Observer
 from inferbus.engine.request import Call, Request
 from inferbus.kafka.records import Record
 from inferbus.protocols.base import Readiness
-from inferbus.telemetry.metrics import SHARE, TAKEN_OUT, CallMetrics, StepMetrics
-from inferbus_schemas.result import label_of
+from inferbus.telemetry.metrics import SHARE, TAKEN_OUT, TOKENS, CallMetrics, StepMetrics
+from inferbus_schemas.result import Usage, label_of
 
 CALLS_AT_ONCE = 256  # a histogram takes many for little more than one
 
@@ -34,6 +34,10 @@ class CallMeter(Observer):
     def retrying(self, call: Call) -> None:
         if call.fault:
             self._of_calls.count_retries(call.fault.cause.name.lower(), len(call.batch))
+
+    def count_tokens(self, usage: Usage) -> None:
+        TOKENS.labels(*self._of_calls.labels, "prompt").inc(usage.prompt_tokens)
+        TOKENS.labels(*self._of_calls.labels, "completion").inc(usage.total_tokens - usage.prompt_tokens)
 
     def counting_probes(self, probe: Callable[[], Awaitable[Readiness]]) -> Callable[[], Awaitable[Readiness]]:
         def counted() -> Awaitable[Readiness]:

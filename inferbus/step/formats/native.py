@@ -14,6 +14,7 @@ from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.step.formats.cloudevents import CE_ID, as_derived_event
 from inferbus.step.formats.format import Format, Inference
 from inferbus_schemas import headers as h
+from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.hooks import LoggedRequest
 from inferbus_schemas.result import MAIN, Error, Result, Timing
 
@@ -55,6 +56,10 @@ class Native:
             h.as_text(request.id), "ok", self.model, None, None, None,
             request.calls, request.arrival_ms, request.finished_ms, timings, variant=variant_in(timings),
         )  # fmt: skip
+        for timing in timings:
+            if timing.usage:
+                result.usage, queue = timing.usage.plus(result.usage), request.partition.queue.name
+                result.queue = None if queue == DEFAULT_QUEUE else queue
         if type(answer) is Body:
             if (content_type := answer.content_type) != media.JSON:
                 content_type = media.type_in_result(answer.body, content_type)

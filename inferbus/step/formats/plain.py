@@ -39,7 +39,7 @@ class PlainResults:
             if type(answer := a.answer) is Body
             and answer.content_type == media.JSON
             and a.batch_size
-            and not (a.failures or a.overloads or r.entered_ms or r.reply_to or r.stored_body or r.event)
+            and not (a.failures or a.overloads or a.usage or r.entered_ms or r.reply_to or r.stored_body or r.event)
             and r.reply_partition is None
         ]
         if len(outputs) < len(requests) or b"".join([r.id for r in requests]).translate(None, _NEED_NO_ESCAPE):

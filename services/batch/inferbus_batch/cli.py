@@ -10,6 +10,7 @@ from inferbus.cli.completion import known_names
 from inferbus.cli.options import PATH, Invocation, command, duration
 
 MODEL_FLAGS = "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
+PROMPT_FLAGS = "prompt", "prompt_file", "prompt_system", "prompt_schema"
 SOME_ROWS_FAILED = 3
 
 
@@ -41,7 +42,7 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
     return value
 
 
-@command(model_flags=MODEL_FLAGS)
+@command(model_flags=(*MODEL_FLAGS, *PROMPT_FLAGS))
 @click.argument("name", shell_complete=known_names)
 @click.argument("more", nargs=-1, type=PATH, metavar="")
 @click.option(
@@ -118,8 +119,10 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
     With --url or --function, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
     status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
     """
+    from inferbus.step.flow import Flow
     from inferbus_batch.inputs.item import ReadOptions
-    from inferbus_batch.score import preview, score
+    from inferbus_batch.preview import preview
+    from inferbus_batch.score import score
     from inferbus_batch.spec import JobSpec
 
     flags["sources"] += more  # as a shell expands a glob
@@ -127,10 +130,12 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
         raise click.UsageError("Missing option '--output' / '-o'.")
     if flags["body"] and flags["shape"]:
         raise click.UsageError("--body and --as both say what a row becomes; give one of them")
-    if flags["format"] == "openai-batch" and "url" in invocation.flags:
-        invocation.flags.setdefault("protocol", ("openai", "--format"))
+    has_prompt = bool(invocation.flags.keys() & PROMPT_FLAGS)
+    if (has_prompt or flags["format"] == "openai-batch") and "url" in invocation.flags:
+        invocation.flags.setdefault("protocol", ("openai", "--prompt" if has_prompt else "--format"))
     own = "url" in invocation.flags or "function" in invocation.flags
-    stray = [place for flag, (_, place) in invocation.flags.items() if flag in MODEL_FLAGS and place.startswith("--")]
+    given = [place for flag, (_, place) in invocation.flags.items() if flag in (*MODEL_FLAGS, *PROMPT_FLAGS)]
+    stray = [place for place in given if place.startswith("--")]
     if stray and not own:
         raise click.UsageError(f"{stray[0]} is for the job's own forwarder, so it needs --url or --function")
     if own and flags["queue"]:
@@ -147,8 +152,9 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
     reading = {field.name: flags.pop(field.name) for field in fields(ReadOptions) if field.name in flags}
     spec = JobSpec(name, reading=ReadOptions(name=name, protocol=step.protocol if step else None, **reading), **flags)
     if dry_run:
-        preview(spec)
-        return
+        raise SystemExit(0 if preview(spec, config) else 1)
+    if own:
+        Flow(name, config.models[name])  # a wrong expression or template is refused before Kafka is started
     own_model = (
         config.models[name].model_dump(mode="json", by_alias=True, exclude={"variants", "queues"}) if own else None
     )

@@ -4,18 +4,14 @@ import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
 from time import monotonic
 from typing import Any
 
-import click
-
 from inferbus.config import Config
 from inferbus.errors import InferbusError
-from inferbus.payload import media, redact
+from inferbus.payload import redact
 from inferbus_batch.inputs import read_input
-from inferbus_batch.inputs.item import Item, Problem
-from inferbus_batch.inputs.reader import Reader, printable
+from inferbus_batch.inputs.reader import Reader
 from inferbus_batch.inputs.sources import Sources, open_sources
 from inferbus_batch.job import Cancelled, Job, SendOptions, Stopped
 from inferbus_batch.ledger import open_ledger
@@ -26,22 +22,13 @@ from inferbus_batch.rows import OpenAiRows, Rows
 from inferbus_batch.run import Timeouts, run_job, window_for
 from inferbus_batch.spec import JobSpec
 
-PREVIEWED, PREVIEWED_BYTES = 5, 2000
-
-
-def preview(spec: JobSpec) -> None:
-    """Prints how the input is read, and its first requests."""
-    with _sources_of(spec) as sources:
-        reader, described = _read(spec, sources)
-        click.echo("\n".join([described, *map(_shown, islice(reader.items(), PREVIEWED))]))
-
 
 def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, connection: Sequence[str] = ()) -> int:
     """Says how many records failed. `connection` has the flags that another command would need to reach Kafka."""
     started, output = monotonic(), Output(spec.target)
     output.check_for(spec.reading)
     with ExitStack() as stack:
-        path, sources = spec.ledger or ledger_path(output, stack), stack.enter_context(_sources_of(spec))
+        path, sources = spec.ledger or ledger_path(output, stack), stack.enter_context(sources_of(spec))
         if output.is_among(sources):
             raise InferbusError(f"{output.name} is the input, or would become part of it; choose another output")
         if not path.exists():
@@ -50,7 +37,7 @@ def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, conne
             if output.exists() and not spec.overwrite:
                 finished = "; it has no ledger, so its job is not unfinished" if spec.resume else ""
                 raise InferbusError(f"{output.name} exists{finished}; give --overwrite, or choose another output")
-        reader, described = _read(spec, sources)
+        reader, described = read(spec, sources)
         print(described, file=sys.stderr)
         with open_ledger(path) as ledger:
             begin(spec, ledger, output, sources, reader)
@@ -89,28 +76,16 @@ def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, conne
 
 
 @contextmanager
-def _sources_of(spec: JobSpec) -> Iterator[Sources]:
+def sources_of(spec: JobSpec) -> Iterator[Sources]:
     any_name = spec.reading.format == "files"
     with open_sources(spec.sources, spec.encoding, spec.max_record_bytes, any_name=any_name) as sources:
         yield sources
 
 
-def _read(spec: JobSpec, sources: Sources) -> tuple[Reader, str]:
+def read(spec: JobSpec, sources: Sources) -> tuple[Reader, str]:
     words = "looking at the input: {} of {} files"
     reader = read_input(sources, spec.reading, lambda files: tracked(files, words, len(files)))
     others = f" and {len(spec.sources) - 1:,} more" if len(spec.sources) > 1 else ""
     return reader, reader.describe(
         "standard input" if spec.sources == ("-",) else redact.urls(spec.sources[0]) + others
     )
-
-
-def _shown(item: Item) -> str:
-    if isinstance(item.body, Problem):
-        body = f"fails, since {item.body.message}"
-    elif media.kind_of(item.content_type) == "binary":
-        body = f"{len(item.body):,} bytes of {item.content_type}"
-    else:
-        body = item.body[:PREVIEWED_BYTES].decode(errors="replace")
-        if len(item.body) > PREVIEWED_BYTES:
-            body += "…"
-    return printable(f"{f'{item.file}, ' if item.file else ''}line {item.line}: {body}")

@@ -22,6 +22,9 @@ def broken_promises(plan, seen):
         "each error has a dead letter": {id for id, each in outcomes.items() if "error" in dict(each)}
         ^ {seen.ids[letter.id] for letter in seen.letters},
         "what is emitted is what the reference emits": _wrongly_emitted(plan, seen, cancelled),
+        "a language model's answer has its tokens": [
+            each.id for each in seen.results if each.json["status"] == "ok" and _lacks_tokens(plan, each.json)
+        ],
         "a shadow's answers name it, and no result does": [
             *(each.id for each in seen.copies if each.json["status"] == "ok" and not _is_of_a_shadow(each.json)),
             *(each.id for each in seen.results if _is_of_a_shadow(each.json)),
@@ -47,6 +50,17 @@ def _summary(result, stored):
     if result["status"] == "error":  # a forwarder's stage has its model's name
         return "error", error["stage"] if error["stage"] != result["model"] else "s0"
     return result["status"], error["code"] if error else output
+
+
+def _lacks_tokens(plan, result):
+    prompted = {stage.name for stage in plan.stages if stage.is_prompted and stage.kind == "plain"}
+    calls = [
+        timing
+        for timing in result["timings"]
+        if (timing["stage"] if plan.is_pipeline else "s0") in prompted and timing["batch_size"]
+        if timing.get("variant", "main") == "main" and "missing" not in timing
+    ]
+    return result.get("usage", {}).get("completion_tokens", 0) < len(calls)
 
 
 def _is_of_a_shadow(result):

@@ -5,6 +5,7 @@ from random import Random
 
 from aiohttp import web
 
+from tests.support.chat import asked, says
 from tests.support.combinations.reference import is_refused
 from tests.support.sim.model import FakeModel
 from tests.support.stub import failure
@@ -29,13 +30,16 @@ class Models(dict):
 
         async def answer(call):
             await asyncio.sleep(self._dice.uniform(0, 0.04))
-            rows = call.json.get("instances") or [call.json["x"]]
+            messages = call.json.get("messages")
+            rows = [int(asked(call))] if messages else call.json.get("instances") or [call.json["x"]]
             if name.endswith("canary") and any(row % 5 == 0 for row in rows):
                 return failure(500)
             if name.endswith("fallback") and self.fallbacks_refuse:
                 return failure(400)
             if any(is_refused(name[:2], row, is_healed=self.is_healed) for row in rows):
                 return failure(400)
+            if messages:  # some answers fit the schema only when they are asked for again
+                return says("Well…" if rows[0] % 3 == 0 and len(messages) == 1 else str(rows[0] + 1))
             return web.json_response({"y": rows[0] + 1} if "x" in call.json else {"predictions": [r + 1 for r in rows]})
 
         model.behaviour = answer
@@ -49,6 +53,7 @@ def settings_of(plan):
         whole["emit"] = [*EMIT, {"topic": "digits", "each": "split(to_string(output), '')"}]
     if plan.has_source:
         whole["source"] = {"topic": "orders", "when": "request.open"}
+        whole["source"] |= {"envelope": "debezium"} if plan.has_envelope else {}
         whole["results"] = "failures" if plan.keeps_only_failures else "all"
     stages = {stage.name: _stage(plan, stage, _latest(plan.stages[:index])) for index, stage in enumerate(plan.stages)}
     return whole | ({"output": _latest(plan.stages)} if plan.is_pipeline else {}), stages
@@ -62,6 +67,11 @@ def _stage(plan, stage, value):
     name = stage.name
     own = {"delivery": plan.delivery, "max_pending": plan.max_pending, "max_batch": stage.max_batch, "concurrency": 4}
     own |= {"when": "request.even"} if stage.skips_odd else {}
+    if stage.kind == "plain" and stage.is_prompted:
+        first_given = " | default(".join(names := value.removeprefix("not_null(")[:-1].split(", "))
+        prompt = {"user": "{{ " + first_given + ")" * (len(names) - 1) + " }}", "schema": {"type": "integer"}}
+        shape = {"input": f"{{x: {value}}}", "output": "previous.y"}
+        return own | {"protocol": "openai", "prompt": prompt} | _variants(stage, shape)
     if stage.kind == "plain":
         return own | _one(value) | _variants(stage, {"input": f"{{x: {value}}}", "output": "previous.y"})
     if stage.kind == "each":

@@ -15,6 +15,7 @@ class Stage:
     variants_on_branch: bool
     has_own_shape: bool  # its variants have their own `input` and `output`
     max_batch: int
+    is_prompted: bool = False  # a plain stage's model is a language model
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Plan:
     rescores_before: int | None = None  # the fault at which a rescore is ordered
 
     @property
+    def has_envelope(self):
+        return self.is_table and self.seed % 3 == 0
+
+    @property
     def is_ordered(self):
         """Whether the order of a key's outcomes is promised."""
         if self.has_source:
@@ -72,6 +77,7 @@ def draw_plan(seed):
             maybe(),
             maybe(),
             dice.choice([1, 4]),
+            is_prompted=(seed + index) % 4 == 0,
         )
         for index in range(dice.randint(1, 3) if is_pipeline else 1)
     )

@@ -108,6 +108,11 @@ class Game:
         records, self.unsent = self.unsent[:count], self.unsent[count:]
         for record in records:
             body = None if record.n is None else {"n": record.n, "even": record.n % 2 == 0, "open": record.is_open}
+            if record.is_event and self.plan.has_envelope:
+                change = {"op": "u" if body else "d", "after": body}
+                for value in [change] if body else [change, None]:
+                    self.ids[self.sim.send(value, topic="orders", key=record.key)] = record.id
+                continue
             if record.is_event:
                 self.ids[self.sim.send(body, topic="orders", key=record.key)] = record.id
                 continue

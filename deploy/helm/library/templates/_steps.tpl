@@ -69,10 +69,12 @@ The first step reads the source, and the last calls the hooks.
 {{- end -}}
 {{- range .settings.stages | default (list .settings) -}}
 {{- range include "inferbus.callees" . | fromJsonArray }}{{ if hasKey . "shadow" }}{{ $plain = append $plain (print $stem ".shadow") }}{{ end }}{{ end -}}
+{{- range include "inferbus.callees" . | fromJsonArray }}{{ if eq (toString .protocol) "openai" }}{{ $plain = append $plain (print $stem ".usage") }}{{ end }}{{ end -}}
 {{- end -}}
 {{- if .settings.track_started }}{{ $plain = append $plain (print $stem ".started") }}{{ end -}}
 {{- /* Unless the source says whether it is a table, only the service can find out, so it makes the emitted topics. */ -}}
 {{- $isTable := empty .settings.source | ternary false (.settings.source | default dict).table | toString | lower -}}
+{{- with .settings.source }}{{ if and .envelope (kindIs "invalid" .table) }}{{ $isTable = "true" }}{{ end }}{{ end -}}
 {{- $emits := .settings.emit | default list }}{{ $tables := list }}{{ $emitted := list -}}
 {{- range kindIs "map" $emits | ternary (list $emits) $emits -}}
 {{- $keepsKey := and (contains "ok" (toString (.status | default "ok"))) (eq (trim (.key | default "key")) "key") -}}

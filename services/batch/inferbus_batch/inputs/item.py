@@ -12,6 +12,7 @@ from inferbus_schemas.result import ErrorCode
 class Problem(Struct, frozen=True):
     message: str
     code: ErrorCode = ErrorCode.INVALID_REQUEST
+    is_of_expression: bool = False  # `--body` failed, though the record could be read
 
 
 class Item(Struct, gc=False):

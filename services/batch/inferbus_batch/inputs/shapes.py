@@ -59,7 +59,7 @@ def mapped(body: Expression, record: Any) -> bytes | Problem:
     try:
         return exact.dumps(body.required({"request": record}))
     except InferbusError as error:
-        return Problem(str(error))
+        return Problem(str(error), is_of_expression=True)
 
 
 def v2_request(fields: Sequence[Field], values: Sequence[Any], options: ReadOptions) -> bytes | Problem:

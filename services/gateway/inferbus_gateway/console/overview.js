@@ -16,7 +16,8 @@ export function overviewPage() {
 
 export function summary(model) {
   const kind = model.stages.length ? `pipeline of ${model.stages.length} stage${model.stages.length === 1 ? "" : "s"}` : "model";
-  return `${kind} · ${number(model.consumers)} replica${model.consumers === 1 ? "" : "s"}`;
+  const tokens = model.usage ? ` · ${number(model.usage.prompt_tokens)} prompt and ${number(model.usage.completion_tokens)} completion tokens` : "";
+  return `${kind} · ${number(model.consumers)} replica${model.consumers === 1 ? "" : "s"}${tokens}`;
 }
 
 function card(model) {
