@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from generate import as_json
 from inferbus.config import Config
-from inferbus_schemas import control, flat_rows, fleets, hooks, stages
+from inferbus_schemas import budget, control, flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
 from inferbus_schemas.chunks import Chunk
 from inferbus_schemas.replayed import Replayed
@@ -28,6 +28,7 @@ RECORDS: dict[str, Any] = {
     "callback": hooks.Callback,
     "latency-report": stages.Report,
     "control": control.Entry,
+    "spending": budget.Spending,
     "saved-commit": control.SavedCommit,
     "replayed": Replayed,
     "discovery-event": fleets.DiscoveryEvent,
@@ -60,7 +61,7 @@ TOPICS = {
     ),
     "emitted": Topic(
         "{emit}", "With `emit`: a plain record for an outcome.", None, ("send",),
-        (h.ID,), "The entry's `value`, in its `format`, or a tombstone.", is_ours=False,
+        (h.ID, h.SOURCE_KEY), "The entry's `value`, in its `format`, or a tombstone.", is_ours=False,
     ),
     "shadow": Topic("{name}.shadow", "With a shadow variant: its outcomes.", "result", ("send",), (h.ID, h.STATUS)),
     "usage": Topic(
@@ -83,6 +84,7 @@ TOPICS = {
         "{name}.stage.{stage}", "Requests for a pipeline's later stages. A queue adds `.QUEUE`.", None, _BOTH,
         (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT, h.REPLAY, h.PASS),
     ),
+    "budget": Topic("{name}.budget", "With a budget: what its replicas have spent.", "spending", _BOTH),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),
     "commands": Topic("fleets.commands", "Changes to what a fleet should serve.", "fleet-command", ("receive",)),

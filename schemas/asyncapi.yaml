@@ -160,6 +160,8 @@ channels:
           properties:
             inferbus-id:
               type: string
+            inferbus-source-key:
+              type: string
   shadow:
     address: '{prefix}.{name}.shadow'
     description: 'With a shadow variant: its outcomes.'
@@ -365,6 +367,17 @@ channels:
               type: string
             inferbus-pass:
               type: string
+  budget:
+    address: '{prefix}.{name}.budget'
+    description: 'With a budget: what its replicas have spent.'
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/spending.schema.json
   latency:
     address: '{prefix}.{name}.latency'
     description: What a pipeline's stages tell each other.
@@ -511,6 +524,14 @@ operations:
     action: send
     channel:
       $ref: '#/channels/stages'
+  receiveBudget:
+    action: receive
+    channel:
+      $ref: '#/channels/budget'
+  sendBudget:
+    action: send
+    channel:
+      $ref: '#/channels/budget'
   receiveLatency:
     action: receive
     channel:

@@ -12,10 +12,11 @@ from inferbus.backends.checkup import Checkups
 from inferbus.backends.decide.breaker import Checkup
 from inferbus.backends.decide.retry import Remedy
 from inferbus.backends.decide.scheduler import Scheduler
+from inferbus.backends.decide.spending import Budget
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.deadlines import Deadlines
 from inferbus.engine.decide.queues import Queue
-from inferbus.engine.health import Health
+from inferbus.engine.health import Health, joined
 from inferbus.engine.ports import Observer, Permit, Server, Task
 from inferbus.engine.request import Attempt, Batch, Call, Failure
 from inferbus.payload.media import Body
@@ -50,6 +51,7 @@ class Calls:
         is_optional: bool = False,
         has_queues: bool = False,
         clients: str = "requests",
+        budget: Budget | None = None,
     ) -> None:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
@@ -65,7 +67,7 @@ class Calls:
         self._observers = observers
         self._checkups = checkups or Checkups(server.readiness)
         self.scheduler = Scheduler(
-            settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues, loads=loads
+            settings, deadlines or Deadlines(), Random(), advice, has_queues=has_queues, loads=loads, budget=budget
         )
         self._held: Counter[Queue] | None = None  # it is counted only once it has been asked for
         self._breaker = self.scheduler.breaker
@@ -81,7 +83,10 @@ class Calls:
 
     @property
     def health(self) -> Health:
-        return self._breaker.health(monotonic())
+        health, budget = self._breaker.health(monotonic()), self.scheduler.budget
+        if remark := budget and budget.remark(monotonic()):
+            return health._replace(remark=joined([health.remark, remark]))
+        return health
 
     @property
     def is_busy(self) -> bool:

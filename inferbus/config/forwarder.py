@@ -1,8 +1,8 @@
 """The settings of a forwarder: a step, with its topics, its dialect and its hooks."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import FilePath, field_validator, model_validator
+from pydantic import Field, FilePath, field_validator, model_validator
 
 from inferbus.config.events import Emits, SourceSettings
 from inferbus.config.step import AllowSettings, TlsSettings
@@ -18,6 +18,7 @@ from inferbus.config.values import (
     check_url,
     key,
     nearest,
+    parse_percent,
     secret,
 )
 from inferbus.config.variants import WithVariants
@@ -98,6 +99,24 @@ class LlmEngineSettings(Section):
 class QueueSettings(Section):
     priority: int = key(0, "A queue with a higher number goes first.")
     weight: Count = key(1, "Its share among the queues of its priority.")
+    max_calls: Count | Annotated[str, Field(pattern=r"^\d{1,3}(\.\d+)? ?%$")] | None = key(
+        None, "The most calls that it may have at once: a number, or a share of `concurrency` such as `50%`."
+    )
+
+    @field_validator("max_calls", mode="before")
+    @classmethod
+    def _max_calls(cls, value: Any) -> Any:
+        if value is not None and not (int(value) if str(value).isdecimal() else parse_percent(value)):
+            raise ValueError("it must be more than 0; to stop a queue, use `inferbus pause --queue`")
+        return int(value) if str(value).isdecimal() else value
+
+    @property
+    def max_count(self) -> int | None:
+        return self.max_calls if isinstance(self.max_calls, int) else None
+
+    @property
+    def max_share(self) -> float | None:
+        return parse_percent(self.max_calls) / 100 if isinstance(self.max_calls, str) else None
 
 
 class NameSettings(Section):

@@ -32,12 +32,12 @@ def may_share_credentials(url: str, health_url: str) -> bool:
 
 
 def _calls_another_server(parent: dict[str, Any], own: dict[str, Any]) -> bool:
-    if own.get("url") and _origin(own["url"]) != _origin(parent.get("url")):
+    if own.get("url") and origin_of(own["url"]) != origin_of(parent.get("url")):
         return True
     if own.get("function") and parent.get("url"):
         return True
     management_url = _management_url(own)  # which is sent the credentials too
-    return bool(management_url) and _origin(management_url) != _origin(_management_url(parent))
+    return bool(management_url) and origin_of(management_url) != origin_of(_management_url(parent))
 
 
 def _management_url(settings: dict[str, Any]) -> object:
@@ -45,7 +45,7 @@ def _management_url(settings: dict[str, Any]) -> object:
     return torchserve.get("management_url") if isinstance(torchserve, dict) else None
 
 
-def _origin(url: object) -> object:
+def origin_of(url: object) -> object:
     try:
         parts = urlsplit(str(url))
         return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme in _TLS_SCHEMES else 80)

@@ -25,6 +25,7 @@ OWN_TOPICS = {
     "hook": Kind({"max.message.bytes": str(16 * 2**20)}, has_family=True),  # a record holds both bodies
     "chunks": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}),
     "latency": Kind({"retention.ms": "3600000", "segment.ms": "3600000"}, holds_copies=False),
+    "budget": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}, holds_copies=False),
     "replayed": Kind({"partitions": "1", "retention.ms": "-1"}, holds_copies=False),
     "checkpoints": Kind(_COMPACTED | {"segment.ms": "600000"}, holds_copies=False),  # every transaction writes to it
     "control": Kind(_COMPACTED, holds_copies=False),

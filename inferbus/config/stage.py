@@ -140,6 +140,8 @@ def _with_whole_branches(given: Any) -> Any:
 
     def completed(branch: dict[str, Any]) -> dict[str, Any]:
         handed = OF_CALLS if branch.get("function") else for_servers
+        if branch.get("function") or branch.get("protocol", given.get("protocol")) != "openai":
+            handed = handed - {"tokens_per_minute"}
         # With no server of its own, a stage can only have been given credentials for its branches.
         offered = inheritable(given, branch) if given.get("url") else given
         return {name: value for name, value in offered.items() if name in handed} | branch

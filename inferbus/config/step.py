@@ -126,6 +126,8 @@ class EngineSettings(Section):
         16, "Calls to the model at once, or `auto` to find what it is worth. For a `function`, unset means `workers`."
     )
     max_calls_per_second: Annotated[float, Field(gt=0)] | None = key(None, "A cap on each replica's calls.")
+    tokens_per_minute: Count | None = key(None, "For `openai`: a budget of tokens, for all replicas together.")
+    requests_per_minute: Count | None = key(None, "A budget of calls, for all replicas together.")
     max_batch: Count = key(1, "Requests merged into one call. 1 turns batching off.")
     max_batch_bytes: Size = key("1MiB", "Bytes merged into one call. A larger request goes alone.")
     max_wait: Duration = key("0s", "How long a request may wait for its batch to fill.")
@@ -233,6 +235,8 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
             )
         if traits and not traits.versioned and self.version:
             raise ValueError(f"protocol `{self.protocol}` has no versions; leave out `version`")
+        if self.tokens_per_minute and (self.function or (traits and self.protocol != "openai")):
+            raise ValueError("`tokens_per_minute` needs protocol `openai`; for another, use `requests_per_minute`")
         if self.protocol != "http" and self.routes:
             raise ValueError("`routes` is for protocol `http`")
         if traits and not traits.over_grpc and self.over_grpc:

@@ -50,6 +50,10 @@ class Topics:
         return self.own("started")
 
     @property
+    def budget(self) -> str:
+        return self.own("budget")
+
+    @property
     def latency(self) -> str:
         return self.own("latency")
 

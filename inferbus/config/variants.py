@@ -94,6 +94,8 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
         handed -= _ONLY_FOR_A_FUNCTION
     if own.get("url") and not str(main.get("health")).startswith("/"):
         handed -= {"health"}  # a whole URL would tell of the other server
+    if own.get("function") or own.get("protocol", "openai") != "openai":
+        handed -= {"tokens_per_minute"}
     whole = {setting: value for setting, value in inheritable(main, own).items() if setting in handed}
     if isinstance(allow := main.get("allow"), dict):
         whole["allow"] = {setting: allow[setting] for setting in allow.keys() & AllowSettings.model_fields.keys()}

@@ -25,11 +25,13 @@ from inferbus.protocols.base import (
     parse_request,
     share_out,
 )
+from inferbus.protocols.limits import RateLimit, rate_limits
 from inferbus.protocols.openai_stream import Streaming
 from inferbus.protocols.replies import Shape, as_answer, no_answer
 from inferbus.protocols.rest import sign_of_life
 from inferbus.protocols.rows import members
 from inferbus.protocols.usage import as_usage, usage_in
+from inferbus.transport.connection import Response
 from inferbus.transport.faults import Cause, Fault
 
 ROUTES = {
@@ -56,6 +58,7 @@ class OpenAi(Streaming):
         super().__init__(name, settings)
         self._root = _A_ROUTE.sub("", self.http.base_path) if self.http.base_path else "/v1"
         self._is_root_known = self._root.endswith("/v1")
+        self.rate_limits: dict[str, RateLimit] = {}
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         fields = parse_request(body, jsontext.OBJECT, 'a JSON object such as {"messages": […]}')
@@ -89,6 +92,14 @@ class OpenAi(Streaming):
         method = query.parsed[0]
         reply = await self.post(query.target._replace(method=method), query.body, media.JSON)
         return with_usage(reply, _ANSWERS.get(method))
+
+    def read(self, response: Response) -> Reply:
+        self.rate_limits.update(rate_limits(response.headers))
+        return super().read(response)
+
+    def fault(self, response: Response) -> Fault:
+        self.rate_limits.update(rate_limits(response.headers))
+        return super().fault(response)
 
     def merge(self, queries: Sequence[Query]) -> Query:
         texts = [text for query in queries for text in query.parsed[1]]

@@ -89,6 +89,7 @@ PAUSED = gauge("paused", "1 while the model is down and requests wait.", *_STEP)
 OPERATOR_PAUSED = gauge("paused_by_operator", "1 from `inferbus pause` until `inferbus resume`.", *_STEP)
 HELD_BACK = gauge("held_back", "1 while a stage fetches nothing, since the next is over `max_lag` behind.", *_STEP)
 RESCORE_LEFT = gauge("rescore_left", "Records left in the partition that this replica is rescoring.", "model")
+BUDGET_USED = gauge("budget_used", "The share of a budget that all replicas spent in the last minute.", *_STEP, "unit")
 BRANCHES = counter(
     "branch_outcomes",
     "How a branch ended for a request: `ok`, `failed`, `down`, `late` or `unneeded`.",

@@ -27,6 +27,7 @@ from inferbus.engine.ports import Backend, Handler, Logs, Member, Observer, Task
 from inferbus.engine.request import MODEL
 from inferbus.kafka.records import Checkpoint, TopicPartition
 from inferbus.step.formats.usage import UsageLog
+from inferbus.worker.budgets import Budgets
 from inferbus.worker.rescore import Rescorer
 
 log = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Parts(NamedTuple):
     tasks: Sequence[Callable[[Writer], Task]] = ()  # these run beside the engine
     table: SourceTable | None = None
     rescorer: Rescorer | None = None
+    budgets: Budgets | None = None
     starts: Mapping[TopicPartition, int] = {}  # for partitions that have no commit
     forks: bool = False  # whether outcomes differ in the topics that they pass through
     loads_model: bool = False  # each replica has a model of its own

@@ -36,6 +36,7 @@ from inferbus.protocols.unsent import Unsent
 from inferbus.step.flow import Callee, Flow
 from inferbus.telemetry import metrics
 from inferbus.telemetry.metrics import CallMetrics
+from inferbus.worker.budgets import Budgets
 from inferbus_schemas.result import MAIN, label_of
 
 ADVICE = (
@@ -88,6 +89,7 @@ class BackendBuilder:
     policy: StepPolicy
     meter: Meter
     failures: FailureLog
+    budgets: Budgets
     call_observers: Sequence[Observer] = ()
     is_shadow: bool = False
     chunks: ChunkWriter | None = None  # it is made if the step may stream
@@ -196,7 +198,7 @@ class BackendBuilder:
         }
         about_calls = {f"inferbus.{kind}": name for kind, name in about.items() if name}
         kinds = {"branch": "branch", "variant": "shadow" if self.is_shadow else "variant"}
-        calls = Calls(
+        calls: Calls = Calls(
             " of ".join(f"the {kinds[kind]} {name}" for kind, name in reversed(about.items()) if name) or "the model",
             settings.model_copy(update={"timeout": inf}) if protocol.keeps_time else settings,
             self._streaming(model) if self._may_stream(callee, protocol) else model,
@@ -207,7 +209,8 @@ class BackendBuilder:
             name=callee.name,
             loads=bool(settings.function),
             is_optional=is_optional,
-            has_queues=len(set(self.step.inputs.values())) > 1,
+            has_queues=bool(self.config.owner(self.step.model).queues),
+            budget=self.budgets.for_model(protocol, lambda: calls.wake(), is_shadow=self.is_shadow),
             clients="its copies of requests" if self.is_shadow else "requests",
         )
         if has_own_meter:

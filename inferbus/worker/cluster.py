@@ -54,8 +54,8 @@ class Cluster(Protocol):
     async def offsets_reached(self, step: Step) -> Mapping[TopicPartition, int]:
         """Returns the step's commits."""
 
-    async def follow(self, topic: str) -> AsyncIterator[list[Record]]:
-        """Returns the records that are written from now on."""
+    async def follow(self, topic: str, since_ms: int | None = None) -> AsyncIterator[list[Record]]:
+        """Returns the records that are written from then on, or from now."""
 
     async def lag_meter(self, topic: str, group: str) -> Callable[[], Awaitable[int]]:
         """Returns a function that counts the group's unfinished records in the topic."""

@@ -108,8 +108,10 @@ class KafkaCluster:
 
         return await at_start(self._kafka, read)
 
-    async def follow(self, topic: str) -> AsyncIterator[list[Record]]:
+    async def follow(self, topic: str, since_ms: int | None = None) -> AsyncIterator[list[Record]]:
         reader = await self._reader_of(topic)
+        if since_ms is not None:
+            return reader.follow(await at_start(self._kafka, lambda: reader.offsets_at(since_ms)))
         return await at_start(self._kafka, lambda: reader.stream(from_beginning=False, follow=True))
 
     async def lag_meter(self, topic: str, group: str) -> Callable[[], Awaitable[int]]:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from time import monotonic
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from inferbus.kafka.connect import at_start
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
 from inferbus.worker.assembly import Assembly, Parts
+from inferbus.worker.budgets import BUDGET_ALONE, Budgets
 from inferbus.worker.cluster import Cluster, Lifetime, Needs
 from inferbus.worker.control import Control
 from inferbus.worker.functions import Functions
@@ -72,6 +74,8 @@ async def serving(
                 await service.add_engine(each)
         for shadow in shadows_parts(config, step, protocols, parts):
             await service.add_shadow(shadow, parts)
+        if parts.budgets:
+            await service.share(parts.budgets)
         yield service
         await service.serve(topics, surroundings.tenant, Functions(protocols, parts.backends[MODEL]))
 
@@ -109,6 +113,14 @@ class Service:
         has_topic = await cluster.offer(self._config.topics(step.model).shadow, {}, otherwise)
         if has_topic and await cluster.may_join(step.reads, shadow.group, otherwise):
             await self.add_engine(shadow._replace(starts={**main.starts, **await cluster.offsets_reached(step)}))
+
+    async def share(self, budgets: Budgets) -> None:
+        """Keeps the budgets together with the name's other replicas."""
+        topic, otherwise = self._config.topics(self._step.model).budget, BUDGET_ALONE
+        if not await self.cluster.offer(topic, OWN_TOPICS["budget"].config, otherwise):
+            budgets.go_alone()
+        self.lifetime.add_task(budgets.listen(partial(self.cluster.follow, topic)))
+        self.lifetime.add_task(budgets.tell(self.main.writer, topic))
 
     async def serve(self, topics: Topics | None, tenant: Tenant, functions: Functions) -> None:
         """Returns once it is told to stop and every engine has drained. With `topics`, it obeys their control topic."""

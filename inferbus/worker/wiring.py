@@ -25,6 +25,7 @@ from inferbus.step.shadow import Shadow
 from inferbus.worker.announcer import Announcer
 from inferbus.worker.assembly import Parts
 from inferbus.worker.backends import BackendBuilder, StepPolicy, observers_of
+from inferbus.worker.budgets import Budgets
 from inferbus.worker.errands import Lookups, errand_backends, registry_lookups
 from inferbus.worker.handlers import HandlerBuilder
 from inferbus.worker.rescore import Rescorer
@@ -72,7 +73,10 @@ def step_parts(
     errands = errand_backends(settings, {*inputs.values()}, store, lookups, table)
     rescorer = Rescorer(step.model, topics, settings, table, policy.headroom) if table and step.source else None
     watching += [each for each in (*errands.values(), rescorer) if isinstance(each, Observer)]
-    builder = BackendBuilder(config, step, step.group, flow, protocols, traffic, policy, meter, failures, announcers)
+    budgets = Budgets(step.model, step.stage)
+    builder = BackendBuilder(
+        config, step, step.group, flow, protocols, traffic, policy, meter, failures, budgets, announcers
+    )
     handlers = HandlerBuilder(config, step, flow, protocols, schemas, store)
     return Parts(
         label=step.label,
@@ -88,6 +92,7 @@ def step_parts(
         tasks=tasks,
         table=table,
         rescorer=rescorer,
+        budgets=budgets,
         forks=bool(topics.emits or not topics.has_all_results),
         loads_model=any(each.function for name, each in step.models.items() if "/" not in name),
         traffic=traffic,
@@ -98,20 +103,19 @@ def step_parts(
 
 def shadows_parts(config: Config, step: Step, protocols: Mapping[str, ModelProtocol], main: Parts) -> list[Parts]:
     """Each shadow has an engine of its own, so that nothing that it does holds up the step."""
-    assert main.traffic
     variants = config.topics(step.model).variants
     names = [each.name for each in variants if each.stage == step.stage and each.role == "shadow"]
-    return [_shadow_parts(config, step, protocols, name, main.traffic) for name in names]
+    return [_shadow_parts(config, step, protocols, name, main) for name in names]
 
 
-def _shadow_parts(
-    config: Config, step: Step, protocols: Mapping[str, ModelProtocol], name: str, traffic: Traffic
-) -> Parts:
+def _shadow_parts(config: Config, step: Step, protocols: Mapping[str, ModelProtocol], name: str, main: Parts) -> Parts:
+    traffic, budgets = main.traffic, main.budgets
+    assert traffic and budgets is not None
     group, flow = config.topics(step.model).shadow_group(name), Flow(step.model, config.owner(step.model))
     store, inputs, schemas = open_store(config.payloads, step.model), _inputs(config, step), Schemas()
     meter, failures = Meter(f"{step.model}.shadow.{name}", step.stage), FailureLog(f"shadow {name} of")
     builder = BackendBuilder(
-        config, step, group, flow, protocols, traffic, StepPolicy(), meter, failures, is_shadow=True
+        config, step, group, flow, protocols, traffic, StepPolicy(), meter, failures, budgets, is_shadow=True
     )
     of = next(callee for callee in builder.root.walk() if name in callee.variants)
     backend, may_serve = builder.for_shadow(name, of), builder.may_serve(of.variants[name], name)
@@ -153,5 +157,7 @@ def _closing(lookups: Lookups | None) -> list[Callable[[Writer], Task]]:
 
 def _inputs(config: Config, step: Step) -> dict[str, Queue]:
     ranks = {name: config.owner(step.model).queues.get(name, QueueSettings()) for name in step.inputs.values()}
-    queues = {name: Queue(name, rank.priority, rank.weight) for name, rank in ranks.items()}
+    queues = {
+        name: Queue(name, rank.priority, rank.weight, rank.max_count, rank.max_share) for name, rank in ranks.items()
+    }
     return {topic: queues[name] for topic, name in step.inputs.items()}

@@ -58,7 +58,7 @@ EVENTS = {
     ],
 }
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": "20000", "min.cleanable.dirty.ratio": "0.01"}
-QUEUES = {"bulk": {"priority": -1}}
+QUEUES = {"bulk": {"priority": -1, "max_calls": "50%"}}
 FAN_OUT = [
     {"name": "look", "parallel": [{"name": "left"}, {"name": "right"}, {"name": "spare", "optional": True}]},
     {
@@ -94,13 +94,14 @@ class World:
         }
         spare = {"url": f"http://127.0.0.1:{self._port}", "fallback": True}  # which is never cut off
         variants = {"canary": {"share": "30%"}, "copy": {"shadow": "100%"}, "spare": spare}
-        config["models"] |= {"enricher": step | EVENTS, "mixed": step | {"queues": QUEUES, "variants": variants}}
+        queues = {"bulk": {"priority": -1}} if release else QUEUES  # which has no `max_calls`
+        config["models"] |= {"enricher": step | EVENTS, "mixed": step | {"queues": queues, "variants": variants}}
         config["pipelines"] |= {"fan": {"stages": [step | stage for stage in FAN_OUT]}}
         plain = {name: value for name, value in step.items() if name != "ordering"} | MAPPING
         twice = {"name": "twice", "when": "request.twice", "protocol": "openai", "input": None, "output": None}
         twice["prompt"] = {"user": "{{ once }}", "schema": {"type": "integer"}}
         if not release:
-            config["models"]["table"] = plain | settings_for("table")
+            config["models"]["table"] = plain | settings_for("table") | {"requests_per_minute": 6000}
             stages = [plain | {"name": "once"}, plain | twice]
             config["pipelines"]["tables"] = {"stages": stages} | settings_for("tables")
         (folder / "inferbus.yaml").write_text(json.dumps(config))

@@ -76,6 +76,11 @@ class Batcher:
                 return batch
         return None
 
+    def put_back(self, batch: Batch) -> None:
+        """Gives requests that were just taken their places again."""
+        line = self._groups.pop(group := batch[0].query.group, [])
+        self._groups = {group: sorted([*batch, *line], key=_TURN), **self._groups}
+
     def is_due(self, now: float) -> bool:
         """Whether `take` would give a batch."""
         lines = self._groups.items()
@@ -123,8 +128,16 @@ class Batcher:
 class QueuedBatcher:
     """A batcher for each queue."""
 
-    def __init__(self, max_count: int, max_bytes: int, max_wait: float, fitting: Callable[[Batch], int]) -> None:
-        """`fitting` says how many from the head of a batch may go together."""
+    def __init__(
+        self,
+        max_count: int,
+        max_bytes: int,
+        max_wait: float,
+        fitting: Callable[[Batch], int],
+        may_call: Callable[[Queue], bool],
+    ) -> None:
+        """`fitting` says how many from the head of a batch may go together, and `may_call` whose batch may begin."""
+        self._may_call = may_call
         self._batchers: defaultdict[Queue, Batcher] = defaultdict(lambda: Batcher(max_count, max_bytes, max_wait))
         self._turns = Turns()
         self._fitting = fitting
@@ -138,15 +151,22 @@ class QueuedBatcher:
 
     def take(self, now: float, limit: Limit | None = None) -> Batch | None:
         """Once any queue is due for a call, one whose turn it is does not wait for a fuller batch."""
-        waiting = [queue for queue, batcher in self._batchers.items() if batcher]
+        waiting = [queue for queue, batcher in self._batchers.items() if batcher and self._may_call(queue)]
         if not any(self._batchers[queue].is_due(now) for queue in waiting):
             return None
         first, *others = self._turns.in_order(waiting)
         if batch := self._batchers[first].take(inf, limit):
-            self._turns.served(first, len(batch), waiting)
+            self._last_turn = first, len(batch), waiting
+            self._turns.served(*self._last_turn)
             for queue in others:
                 self._batchers[queue].fill(batch, self._fitting)
         return batch
+
+    def put_back(self, batch: Batch) -> None:
+        first, count, waiting = self._last_turn
+        self._turns.served(first, -count, waiting)
+        for queue, some in groupby(batch, _QUEUE):
+            self._batchers[queue].put_back(list(some))
 
     def due_times(self) -> list[float]:
         return [time for batcher in self._batchers.values() for time in batcher.due_times()]

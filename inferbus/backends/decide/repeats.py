@@ -11,6 +11,7 @@ from itertools import count
 from typing import NamedTuple
 
 from inferbus.backends.decide.retry import CRASHES_TO_SUSPECT
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.request import Attempt, Batch, Call
 
 
@@ -19,6 +20,10 @@ class _Waiting(NamedTuple):
     size: int  # small halves go first, so that the first successes come early
     arrival: int
     call: Call
+
+    @property
+    def queue(self) -> Queue:
+        return self.call.batch[0].partition.queue
 
 
 class Repeats:
@@ -40,11 +45,21 @@ class Repeats:
         queue = self._suspects if call.batch[0].crashes >= CRASHES_TO_SUSPECT else self._retries
         heapq.heappush(queue, _Waiting(due, len(call.batch), next(self._arrivals), call))
 
-    def take(self, now: float, concurrency: float) -> Call | None:
-        """A call that is due. Its end must be told to `ended`."""
-        if self._suspects and (call := self._take_suspect(now, concurrency)):
+    def take(self, now: float, concurrency: float, may_call: Callable[[Queue], bool]) -> Call | None:
+        """Returns a call that is due, of a queue that may have one. Its end must be told to `ended`."""
+        if self._suspects and (call := self._take_suspect(now, concurrency, may_call)):
             return call
-        return heapq.heappop(self._retries).call if self._retries and self._retries[0].due <= now else None
+        if not (self._retries and self._retries[0].due <= now):
+            return None
+        if may_call(self._retries[0].queue):
+            return heapq.heappop(self._retries).call
+        if not (
+            chosen := min((each for each in self._retries if each.due <= now and may_call(each.queue)), default=None)
+        ):
+            return None
+        self._retries.remove(chosen)
+        heapq.heapify(self._retries)
+        return chosen.call
 
     def served(self, call: Call) -> None:
         self._cleared += call in self._on_trial
@@ -70,8 +85,8 @@ class Repeats:
                 queue[:] = sorted(waiting for waiting in queue if waiting.call.batch)
         return removed
 
-    def _take_suspect(self, now: float, concurrency: float) -> Call | None:
-        due = (waiting for waiting in self._suspects if waiting.due <= now)
+    def _take_suspect(self, now: float, concurrency: float, may_call: Callable[[Queue], bool]) -> Call | None:
+        due = (waiting for waiting in self._suspects if waiting.due <= now and may_call(waiting.queue))
         if not (likeliest := max(due, key=lambda each: (each.call.batch[0].crashes, -each.arrival), default=None)):
             return None
         call = likeliest.call

@@ -14,9 +14,11 @@ from inferbus.backends.decide.breaker import Blame, Breaker, Checkup, Circuit
 from inferbus.backends.decide.limits import BatchLimits, rows_in
 from inferbus.backends.decide.repeats import Repeats
 from inferbus.backends.decide.retry import Remedy, RetryPolicy
+from inferbus.backends.decide.spending import Budget
 from inferbus.backends.decide.throttle import AutoThrottle, Throttle
 from inferbus.config.step import EngineSettings
 from inferbus.engine.decide.deadlines import Deadlines, missed
+from inferbus.engine.decide.queues import Queue
 from inferbus.engine.health import State
 from inferbus.engine.request import DOWN, Attempt, Batch, Call, Failure, Halving
 from inferbus.payload.media import Body
@@ -40,6 +42,7 @@ class Scheduler:
         *,
         has_queues: bool = False,
         loads: bool = False,
+        budget: Budget | None = None,
     ) -> None:
         """`advice` tells the operator what to do about an open breaker."""
         calls, rate = settings.concurrency, settings.max_calls_per_second
@@ -50,7 +53,11 @@ class Scheduler:
         self._deadlines = deadlines
         self._random = random
         self._policy = RetryPolicy(settings.retry, random)
-        self._shape = settings.max_batch, settings.max_batch_bytes, settings.max_wait
+        self.budget = budget
+        # A merged call must be a small part of a budget.
+        most_bytes = min(settings.max_batch_bytes, (settings.tokens_per_minute or 2**60) // 10)
+        self._shape = settings.max_batch, most_bytes, settings.max_wait
+        self._is_fresh = False  # whether the call that was last taken came straight from the batcher
         self._batcher: Batcher | QueuedBatcher = Batcher(*self._shape)
         self._has_queues = False
         if has_queues:
@@ -67,6 +74,8 @@ class Scheduler:
     def submit(self, attempts: Batch, now: float, now_ms: int) -> None:
         if not self._has_queues and attempts and attempts[-1].partition.rereads:
             self._use_queues(now)
+        if self.budget:
+            attempts = self._within_budget(attempts, self.budget)
         self._may_end_early = self._may_end_early or bool(
             [each for each in attempts if each.deadline_ms is not None or each.is_optional]
         )
@@ -78,6 +87,7 @@ class Scheduler:
     def start_call(self, now: float, now_ms: int, only: Callable[[Attempt], bool] | None = None) -> Call | None:
         """The next call to make, if there is room. End it with `succeeded`, `unmerge`, `failed` or `release`."""
         while self.throttle.has_room(now) and now >= self._repeats.quiet_until:
+            self._is_fresh = False
             if self.breaker.state is not Circuit.CLOSED:
                 call = self._next_probe(now, now_ms, only)
             else:
@@ -88,6 +98,9 @@ class Scheduler:
                 call.batch = self._unpaused(call.batch)
             if self._may_end_early and not call.is_probe:
                 call.batch = self._still_wanted(call.batch, now, now_ms)
+            if call.batch and self.budget and not self.budget.admits(call, now, now_ms):
+                self._put_back(call)
+                break
             if call.batch:
                 first = call.batch[0]
                 call.started, call.vouched = now, first.suspected_at > 0 and self.breaker.vouches_for(first)
@@ -102,6 +115,9 @@ class Scheduler:
         self.throttle.succeeded(call.started, now, len(batch))
         if batch[0].crashes:
             self._repeats.served(call)
+        if self.budget:
+            self.budget.settle(call, replies)
+            self.budget.hear_server(now)
         self.release(call)
         self._deadlines.observe(batch, self.throttle.limit)
         if len(batch) > 1 or call.half_of:
@@ -145,6 +161,8 @@ class Scheduler:
         if blame is Blame.REQUEST:
             self._slow_down(call, fault, now)
         self.release(call)
+        if self.budget:
+            self.budget.hear_server(now)
 
         if remedy is Remedy.GIVE_UP and self.breaker.allows_error(call, fault, now):
             self._end(first, Failure(fault.code, fault.message, fault.http_status))
@@ -165,13 +183,19 @@ class Scheduler:
         """Frees the call's slot."""
         self.throttle.in_flight -= 1
         self.running.discard(call)
+        if self.budget:
+            self.budget.settle(call)
         self._repeats.ended(call)
 
     def next_due(self, now: float) -> float | None:
         """When a call may become possible with nothing else happening."""
         if now < self.throttle.held_until:
             return self.throttle.held_until
-        times = [self.breaker.probe_at, self._searched_at + SEARCH_INTERVAL]
+        times = [
+            self.breaker.probe_at,
+            self._searched_at + SEARCH_INTERVAL,
+            self.budget.held_until if self.budget else 0,
+        ]
         times += self._batcher.due_times() + self._repeats.due_times()
         return min((time for time in times if time > now), default=None)
 
@@ -209,17 +233,42 @@ class Scheduler:
             self._end(attempt, attempt.withdrawal or missed(attempt, now_ms))
 
     def _use_queues(self, now: float) -> None:
-        waiting, self._batcher, self._has_queues = [*self._batcher], QueuedBatcher(*self._shape, self._fitting), True
+        waiting, self._batcher, self._has_queues = (
+            [*self._batcher],
+            QueuedBatcher(*self._shape, self._fitting, self._may_call),
+            True,
+        )
         self._batcher.add(waiting, now)
 
+    def _within_budget(self, attempts: Batch, budget: Budget) -> Batch:
+        for attempt in attempts:
+            if refusal := budget.refusal(attempt):
+                self._end(attempt, refusal)
+        return [attempt for attempt in attempts if attempt.answer is None]
+
+    def _put_back(self, call: Call) -> None:
+        """A fresh batch goes back into its queue, so that a higher priority can still get in front of it."""
+        self._repeats.ended(call)
+        if self._is_fresh:
+            self._batcher.put_back(call.batch)
+        else:
+            self._repeats.add(call, AT_ONCE)
+
+    def _may_call(self, queue: Queue) -> bool:
+        """Says whether the queue is within its `max_calls`. A call counts for the queue that begins its batch."""
+        if not (queue.max_calls or queue.max_share):
+            return True
+        running = sum([call.batch[0].partition.queue.name == queue.name for call in self.running])
+        return running < queue.most_calls(self.throttle.limit)
+
     def _next_call(self, now: float, now_ms: int) -> Call | None:
-        if call := self._repeats.take(now, self.throttle.limit):
+        if call := self._repeats.take(now, self.throttle.limit, self._may_call):
             if self.limits.has_limits and (size := self.limits.fit(call.batch)) < len(call.batch):
                 self._repeats.add(Call(call.batch[size:]), AT_ONCE)
                 call.batch, call.half_of = call.batch[:size], None
             return call
         needs_plan = self._may_end_early or self.limits.has_limits
-        self._planned_ms = now_ms
+        self._planned_ms, self._is_fresh = now_ms, True
         batch = self._batcher.take(now, self._plan if needs_plan else None)
         return None if batch is None else Call(batch)
 
@@ -245,9 +294,11 @@ class Scheduler:
     def _next_among(self, only: Callable[[Attempt], bool], now: float) -> Call | None:
         if now < self._searched_at + SEARCH_INTERVAL or not self.has_waiting:
             return None
-        if call := self._repeats.take(now, self.throttle.limit):
+        if call := self._repeats.take(now, self.throttle.limit, self._may_call):
             return call  # each of these has had a call before, so there are few
-        if chosen := next(filter(only, self._batcher), None):
+        if chosen := next(
+            (each for each in self._batcher if only(each) and self._may_call(each.partition.queue)), None
+        ):
             return Call(self._batcher.remove(lambda attempt: attempt is chosen))
         self._searched_at = now
         return None

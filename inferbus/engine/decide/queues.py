@@ -7,8 +7,9 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import inf
 
 from inferbus_schemas.control import DEFAULT_QUEUE
 
@@ -22,12 +23,17 @@ class Queue:
     name: str = DEFAULT_QUEUE
     priority: int = 0
     weight: int = 1
+    max_calls: int | None = None
+    max_share: float | None = None  # of the calls that may run
     is_paused: bool = False  # by the operator, so its requests get no call
     is_held_back: bool = False  # by `max_lag`, so no more of it is fetched
 
     def below(self, queues: Collection["Queue"]) -> "Queue":
         """Returns a queue of the same name that goes after all of those."""
-        return Queue(self.name, min(queue.priority for queue in queues) - 1, 1, self.is_paused, self.is_held_back)
+        return replace(self, priority=min(queue.priority for queue in queues) - 1, weight=1)
+
+    def most_calls(self, concurrency: float) -> float:
+        return self.max_calls or (max(1, int(concurrency * self.max_share)) if self.max_share else inf)
 
 
 class Turns:

@@ -48,7 +48,8 @@ class Models(dict):
 
 def settings_of(plan):
     """Returns the settings of the whole name, and those of each stage."""
-    whole = {"emit": EMIT, "ordering": plan.ordering, "queues": {"bulk": {"priority": -1}} if plan.has_queues else None}
+    bulk = {"priority": -1} | ({"max_calls": 1} if plan.caps_bulk else {})
+    whole = {"emit": EMIT, "ordering": plan.ordering, "queues": {"bulk": bulk} if plan.has_queues else None}
     if plan.emits_items:
         whole["emit"] = [*EMIT, {"topic": "digits", "each": "split(to_string(output), '')"}]
     if plan.has_source:
@@ -66,6 +67,7 @@ def _latest(stages):
 def _stage(plan, stage, value):
     name = stage.name
     own = {"delivery": plan.delivery, "max_pending": plan.max_pending, "max_batch": stage.max_batch, "concurrency": 4}
+    own |= {"requests_per_minute": 1200} if plan.has_budget else {}
     own |= {"when": "request.even"} if stage.skips_odd else {}
     if stage.kind == "plain" and stage.is_prompted:
         first_given = " | default(".join(names := value.removeprefix("not_null(")[:-1].split(", "))

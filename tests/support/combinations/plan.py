@@ -47,6 +47,8 @@ class Plan:
     faults: tuple[str, ...]
     cancelled: frozenset[str]
     emits_items: bool = False
+    has_budget: bool = False
+    caps_bulk: bool = False
     rescores_before: int | None = None  # the fault at which a rescore is ordered
 
     @property
@@ -107,4 +109,4 @@ def draw_plan(seed):
     )
     if plan.is_table:
         plan = replace(plan, emits_items=maybe(), rescores_before=dice.choice([None, *range(len(plan.faults) + 1)]))
-    return plan
+    return replace(plan, has_budget=maybe(0.15), caps_bulk=maybe())

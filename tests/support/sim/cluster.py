@@ -29,8 +29,9 @@ class FakeCluster:
     async def offsets_reached(self, step):
         return {at: offset for at, (offset, _) in self._kafka.groups[step.group].commits.items()}
 
-    async def follow(self, topic):
-        return self._read(topic, [len(log) for log in self._kafka.topics[topic].partitions])
+    async def follow(self, topic, since_ms=None):
+        logs = self._kafka.topics[topic].partitions
+        return self._read(topic, [sum(not since_ms or each.timestamp < since_ms for each in log) for log in logs])
 
     async def lag_meter(self, topic, group):
         async def lag():
