@@ -50,8 +50,8 @@ def test_replicas_keep_one_budget_together_however_the_traffic_falls(sim, model,
     replicas = [sim.forwarder(model, "openai", tokens_per_minute=60_000) for _ in range(3)]
     for _ in range(500):
         sim.send(asking(dice.randrange(1000), dice.randrange(900), **asks), partition=dice.choices(range(3), shares)[0])
-    sim.wait(130)
-    steady = llm.minutes(sim.now)[25:]
+    sim.wait(90 + 5 * seconds)  # it must first learn what answers cost
+    steady = llm.minutes(sim.now)[-25:]
     replicas[1].kill(), replicas[0].kill(), sim.forwarder(model, "openai", tokens_per_minute=60_000)
     sim.wait(70)
 

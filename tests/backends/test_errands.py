@@ -36,7 +36,7 @@ class Store:
 
 @pytest.fixture
 def store(monkeypatch):
-    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda _: stored)
+    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda *_: stored)
     return (stored := Store())
 
 

@@ -182,7 +182,7 @@ def test_suspects_that_are_served_make_room_for_more():
     for n in range(32):
         (attempt := make_attempt(n)).crashes = 4
         repeats.add(Call([attempt]), 0)
-    while calls := list(iter(lambda: repeats.take(0, 32), None)):
+    while calls := list(iter(lambda: repeats.take(0, 32, lambda queue: True), None)):
         rounds.append(len(calls))
         for call in calls:
             repeats.served(call)

@@ -163,7 +163,7 @@ def test_a_stored_urgent_request_passes_a_stored_backlog(sim, model, monkeypatch
         async def read(self, reference, size):
             return json.dumps(rows(1) | {"padding": "x" * 100_000}).encode()
 
-    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda _: Store())
+    monkeypatch.setattr("inferbus.worker.wiring.open_store", lambda *_: Store())
     model.latency = 0.1
     sim.forwarder(model, queues=RANKS, concurrency=2, max_pending_bytes="1MB").wait_ready()
     for n in range(300):

@@ -2,7 +2,7 @@
 
 - A replica spends only what it has reserved. A reservation counts once its record is back from Kafka, and only as
   far as it fits beside all that was written before it. So no two replicas can take the same room.
-- Calls are spread over the minute by a bucket, of which each replica keeps a copy and takes everyone's spending from it.
+- A bucket spreads calls over the minute. Each replica keeps a copy of it, and takes all spending from that.
 - The longest wait of the highest priority is served first, whichever replica has it.
 """
 
@@ -14,7 +14,8 @@ from inferbus.engine.decide.queues import LEAST_SHARE
 from inferbus_schemas.budget import Spending, Want
 
 MINUTE = 60
-PACE, BURST = 0.96, 0.03  # of the limit, so that a steady backlog never fills the minute and stalls
+PACE, BURST = 0.97, 0.03  # of the limit, so that a steady backlog never fills the minute and stalls
+CEILING = 1.03  # for a minute with its estimates and reservations, which are on the high side
 RESERVE = 0.01  # of the limit, for all busy replicas together
 REPORT_INTERVAL = 0.25
 FRESH_FOR = 2.0  # a reservation or a want that is not renewed ends after this
@@ -115,7 +116,7 @@ class SharedLimit:
             want = other.want if now < other.at + FRESH_FOR else None
             goes_first = want and not (self._want and _rank(self._want) > _rank(want))
             taken += max(other.reserved, want.amount if want and goes_first else 0)
-        return max(0.0, self.limit - taken)
+        return max(0.0, CEILING * self.limit - taken)
 
     def _gives_way(self, own: Want, now: float) -> bool:
         """Says whether a higher priority waits elsewhere. A lower one still gets the least share of any queue."""
