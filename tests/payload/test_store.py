@@ -62,7 +62,7 @@ def test_a_batch_job_through_a_pipeline_gets_its_large_outputs_back(bus, stub, f
 
     written = [json.loads(line)["output"] for line in (bus.folder / "out.jsonl").read_text().splitlines()]
     assert written == [{"predictions": [value]} for value in (1, BIG, 3)]
-    assert len(list(folder.glob("*/*"))) == 3  # the request, the hop and the output
+    assert len(list(folder.glob(f"*/{bus.name}/*"))) == 3  # the request, the hop and the output
 
 
 @pytest.mark.parametrize("has_store", [True, False])
