@@ -87,6 +87,8 @@ def _verdict_lines(verdict: Verdict) -> Iterator[str]:
         yield f"{verdict.unmatched:,} of {verdict.labels:,} labels match no answer by key or id, and are left out."
     if verdict.unreadable_labels:
         yield f"{verdict.unreadable_labels:,} labels have no key, or no class or number; check --label and --label-key."
+    if verdict.words_for_numbers:
+        yield f"{verdict.words_for_numbers:,} answers are numbers whose labels are text; write those as plain numbers."
     if verdict.unreadable_outputs:
         yield f"In {verdict.unreadable_outputs:,} answers, --on finds nothing like the label; check it against one."
 

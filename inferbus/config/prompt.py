@@ -63,7 +63,9 @@ class PromptSettings(Section):
         for name in self.parameters:
             if name in _NOT_FOR_THE_REQUEST:
                 raise ValueError(f"leave out `{name}`; {_NOT_FOR_THE_REQUEST[name]}")
-            if (hint := nearest(name, _OWN_KEYS)).startswith("did") and name.startswith(("sy", "sc", "sh", "us")):
+            if (hint := nearest(name, _OWN_KEYS)).startswith("did") and name.startswith(
+                ("sy", "sc", "sh", "use", "usr")
+            ):
                 raise ValueError(f"`{name}` would be sent to the server; {hint}")
         for role in ROLES:
             if getattr(self, role) and getattr(self, f"{role}_file"):

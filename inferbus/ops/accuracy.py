@@ -70,6 +70,7 @@ class Verdict(msgspec.Struct):
     unmatched: int  # labels that no answer was found for
     unreadable_labels: int
     unreadable_outputs: int
+    words_for_numbers: int  # answers that are numbers, and whose labels are not
 
 
 @dataclass
@@ -161,11 +162,13 @@ class Judge:
         if not self._file.execute("select 1 from answers where answer is not null").fetchone():
             raise InferbusError(f"no answer can be used, since {self._why_no_answer}")
         tallies, unreadable, has_fractions, has_amounts = defaultdict[str, _Tally](_Tally), 0, False, False
+        words_for_numbers = 0
         for variant, answer, truth in self._file.execute(_PAIRS):
             if variants and variant not in variants:
                 continue
             tallies[variant].add(answer, truth, self._tolerance)  # an answer with no class is a wrong one
             unreadable += answer is None
+            words_for_numbers += isinstance(answer, float) and isinstance(truth, str)
             if isinstance(answer, float) and isinstance(truth, float):
                 has_fractions |= not (answer.is_integer() and truth.is_integer())
                 has_amounts |= not {answer, truth} <= {0, 1}
@@ -179,8 +182,8 @@ class Judge:
                 score.mean_absolute_error = _mean_error(tally)
             scores.append(score)
         if has_fractions:
-            unreadable = sum(tally.pairs - tally.numbers for tally in tallies.values())
-        return Verdict(scores, labels, labels - matched, self._unreadable_labels, unreadable)
+            unreadable = sum(tally.pairs - tally.numbers for tally in tallies.values()) - words_for_numbers
+        return Verdict(scores, labels, labels - matched, self._unreadable_labels, unreadable, words_for_numbers)
 
 
 def as_class(value: Any) -> Class | None:

@@ -14,7 +14,9 @@ from inferbus.payload.framing import PREFIX_BYTES
 
 MAX_ARRAY_BYTES = 256 * 2**20  # an array is read whole
 
-_DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
+# Numbers as spreadsheets write them. A file with semicolons has the comma as its decimal mark.
+_WITH_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 
 
 def label_in(record: Record) -> Any:
@@ -67,7 +69,13 @@ def _rows(header: str, lines: Iterator[str]) -> Iterator[dict[str, str | None]]:
         cells = [cell.strip() for cell in row]
         if any(cells[len(names) :]):
             raise csv.Error(f"row {rows.line_num} has more cells than the header")
-        if delimiter == ";":
-            cells = [cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+        cells = [_as_plain_number(cell, delimiter) for cell in cells]
         if any(cells):
             yield {name: cell or None for name, cell in zip(names, cells, strict=False)}
+
+
+def _as_plain_number(cell: str, delimiter: str) -> str:
+    """Returns any other cell unchanged. Beside tabs, `1,250` could mean either, so it stays text and is reported."""
+    if delimiter == ";" and _WITH_COMMA.fullmatch(cell):
+        return re.sub(r"[.\s]", "", cell).replace(",", ".")
+    return cell.replace(",", "") if _GROUPED.fullmatch(cell) and (delimiter == "," or "." in cell) else cell

@@ -20,6 +20,7 @@ from inferbus.step.hints import Path
 log = logging.getLogger(__name__)
 
 DELETE, TRUNCATE, MESSAGE = "d", "t", "m"
+MAX_WARNINGS = 50
 
 _WITH_A_ROW = "c", "u", "r"
 _SHORT_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,3}(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{2}[AEIMQUYcgkosw048]=)")
@@ -94,7 +95,12 @@ class Envelope:
                 f"the column `{column}` looks like a decimal in base64, and the event has no schema with its scale; "
                 f"set source.types.{column} to decimal(SCALE), or to plain if it is no decimal, {_ASK_FOR_SCHEMAS}"
             )
-        if type(value) is int and column not in self._doubted and _may_be_a_time(value):
+        if (
+            type(value) is int
+            and column not in self._doubted
+            and len(self._doubted) < MAX_WARNINGS
+            and _may_be_a_time(value)
+        ):
             self._doubted.add(column)
             log.warning(
                 "the events of %s have no schema, so if the column `%s` is a date or a time, it is read as a count; "

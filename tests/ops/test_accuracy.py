@@ -97,6 +97,14 @@ def test_a_file_is_read_as_people_save_it(tmp_path, text, encoding):
     assert list(labels_in(file)) == [{"id": "é", "truth": "1.5"}]
 
 
+@pytest.mark.parametrize(
+    "text", ['id,n\n1,"1,250.25"', "id;n\n1;1.250,25", "id;n\n1;1\xa0250,25", "id\tn\n1\t1,250.25"]
+)
+def test_a_number_with_grouped_thousands_is_a_number(tmp_path, text):
+    (file := tmp_path / "labels").write_bytes(text.encode())
+    assert list(labels_in(file)) == [{"id": "1", "n": "1250.25"}]
+
+
 def test_variants_that_have_left_the_config_are_compared_with_each_other_and_with_labels(bus, stub):
     with StubModel() as high:
         high.behaviour = adding(2)
