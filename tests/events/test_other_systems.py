@@ -94,7 +94,7 @@ def test_a_subject_that_encrypts_a_field_is_not_written_to():
 def test_a_schema_s_id_may_be_in_a_header(sim, model, monkeypatch):
     guid = UUID(int=7)
     registry = registry_with(lambda request: {f"/schemas/guids/{guid}": {"schema": '"long"'}}[request.url.path])
-    monkeypatch.setattr("inferbus.registry.client.Registry", lambda _: registry)
+    monkeypatch.setattr("inferbus.registry.client.Registry", lambda *_, **__: registry)
     monkeypatch.setattr(asyncio, "to_thread", lambda work: asyncio.sleep(0, work()))  # the fake clock knows no threads
     monkeypatch.setenv("INFERBUS_SCHEMA_REGISTRY__URL", "http://registry")
     model.behaviour, named = adding(1), b"\1" + guid.bytes
