@@ -147,6 +147,7 @@ class Batch(Pod):
     input: Text = key("", "A mounted file, folder or glob, or a URL such as s3://bucket/days/.")
     output: Text = key("", "It is overwritten. `$(JOB_NAME)` in it gives each run its own.")
     function: str = key("", "A `module:name` that the job runs itself. Empty means that a service answers for `name`.")
+    mlflow: str = key("", "An MLflow model in place of `function`. Give MLFLOW_TRACKING_URI in the environment.")
     schedule: str = key("", "A cron schedule makes it a CronJob.")
     backoffLimit: Count = key(3, "Further pods, after one that could not finish.")
     ledgerClaim: Text = key("", "A PersistentVolumeClaim, so that a further pod resumes. Without it, it starts again.")

@@ -52,6 +52,7 @@ class Calls:
         has_queues: bool = False,
         clients: str = "requests",
         budget: Budget | None = None,
+        remark: Callable[[], str | None] = lambda: None,
     ) -> None:
         """`subject` is what the log calls the server, and `advice` is what it says when the calls keep failing.
 
@@ -61,6 +62,7 @@ class Calls:
         """
         self._subject = subject
         self._name = name
+        self._remark = remark
         self._timeout = settings.timeout
         self._idle_interval = settings.idle_probe_interval or None
         self._server = server
@@ -84,8 +86,9 @@ class Calls:
     @property
     def health(self) -> Health:
         health, budget = self._breaker.health(monotonic()), self.scheduler.budget
-        if remark := budget and budget.remark(monotonic()):
-            return health._replace(remark=joined([health.remark, remark]))
+        of_budget, of_server = budget.remark(monotonic()) if budget else None, self._remark()
+        if of_budget or (of_server and not health.problem):
+            return health._replace(remark=joined([health.remark, of_budget, of_server]))
         return health
 
     @property

@@ -149,6 +149,8 @@ class Each(Fork[_List]):
         line.owed, of.unanswered = line.owed - 1, of.unanswered - 1
         of.whole.inner_calls += attempt.counted_calls
         of.whole.crashes = max(of.whole.crashes, attempt.crashes)
+        if attempt.version and attempt.version not in (versions := (of.timing.version or "").split(",")):
+            of.timing.version = ",".join(filter(None, [*versions, attempt.version]))
         if attempt.usage:
             of.timing.usage = attempt.usage.plus(of.timing.usage)
         if size := attempt.batch_size:

@@ -47,6 +47,7 @@ class Model:
         try:
             if len(batch) == 1:
                 reply = await protocol.call(query := batch[0].asked_again or batch[0].query)
+                batch[0].version = reply.version
                 if reply.usage:
                     self._spend(batch[0], reply.usage)
                 if protocol.batching and query.group is not None:
@@ -137,6 +138,8 @@ class Model:
         except Unsplittable:
             self._spend(batch[0], reply.usage)
             raise
+        for attempt in batch if reply.version else ():
+            attempt.version = reply.version
         for attempt, share in zip(batch, replies, strict=True) if reply.usage else ():
             self._spend(attempt, share.usage)
         return replies

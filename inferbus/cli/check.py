@@ -38,7 +38,7 @@ def check(invocation: Invocation, name: str | None, offline: bool, sample: int |
         click.echo(f"{graph(config, pipeline)}\n")
     findings = check_config(config)
     if not offline:
-        if any(model.function for step in all_steps(config) for model in step.models.values()):
+        if any(model.has_workers for step in all_steps(config) for model in step.models.values()):
             click.echo(f"Loading the functions, for up to {LOAD_PATIENCE:g}s.", err=True)
         findings += run(check_surroundings(config))
     for finding in findings:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, FilePath, field_validator, model_validator
 
 from inferbus.config.events import Emits, SourceSettings
+from inferbus.config.inheritance import names_workers
 from inferbus.config.step import AllowSettings, TlsSettings
 from inferbus.config.values import (
     Count,
@@ -190,7 +191,7 @@ class ModelSettings(NameSettings, WithVariants):
             value = filled.setdefault(name, default)
             if isinstance(value, dict) and isinstance(default, dict):
                 filled[name] = default | value
-        if given.get("function"):  # it is given the dialect's bodies as they are
+        if names_workers(given):  # it is given the dialect's bodies as they are
             filled["protocol"] = given.get("protocol", "http")
         elif given.get("dialect") == "llm-engine" and given.get("protocol", "http") == "http":
             filled.setdefault("health", "/readyz")

@@ -9,6 +9,11 @@ SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|credentials?|auth(oriz
 _TLS_SCHEMES = "https", "grpcs"
 
 
+def names_workers(given: dict[str, Any]) -> bool:
+    """Says whether settings, as they were written, have a model that runs in the service's own workers."""
+    return bool(given.get("function") or given.get("mlflow"))
+
+
 def inheritable(parent: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Returns the parent's settings, without those that are only for its server if `own` names another."""
     if not _calls_another_server(parent, own):
@@ -34,7 +39,7 @@ def may_share_credentials(url: str, health_url: str) -> bool:
 def _calls_another_server(parent: dict[str, Any], own: dict[str, Any]) -> bool:
     if own.get("url") and origin_of(own["url"]) != origin_of(parent.get("url")):
         return True
-    if own.get("function") and parent.get("url"):
+    if names_workers(own) and parent.get("url"):
         return True
     management_url = _management_url(own)  # which is sent the credentials too
     return bool(management_url) and origin_of(management_url) != origin_of(_management_url(parent))

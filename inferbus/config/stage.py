@@ -5,14 +5,14 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from inferbus.config.inheritance import inheritable
+from inferbus.config.inheritance import inheritable, names_workers
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, ServerSettings, StepSettings
 from inferbus.config.values import Count, ExpressionText, Name, PositiveDuration, key
 from inferbus.config.variants import VariantSettings, WithVariants, with_whole_variants
 
 Drop = Literal["predictive", "late", "never"]
 
-_OF_ONE_MODEL = {"function", "workers", "model", "each", "prompt"}
+_OF_ONE_MODEL = {"function", "mlflow", "workers", "model", "each", "prompt"}
 _OF_ITEMS = "each", "max_items", "optional_items"
 _VARIANTS = WithVariants.model_fields["variants"].description or ""
 
@@ -139,8 +139,8 @@ def _with_whole_branches(given: Any) -> Any:
     for_servers = OF_CALLS | ServerSettings.model_fields.keys()
 
     def completed(branch: dict[str, Any]) -> dict[str, Any]:
-        handed = OF_CALLS if branch.get("function") else for_servers
-        if branch.get("function") or branch.get("protocol", given.get("protocol")) != "openai":
+        handed = OF_CALLS if names_workers(branch) else for_servers
+        if names_workers(branch) or branch.get("protocol", given.get("protocol")) != "openai":
             handed = handed - {"tokens_per_minute"}
         # With no server of its own, a stage can only have been given credentials for its branches.
         offered = inheritable(given, branch) if given.get("url") else given
@@ -157,7 +157,7 @@ def _inherited_items(own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any
 def _inherited_by_a_stage_variant(own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any]:
     """A variant of a parallel stage has the stage's branches, unless it has its own or is one model."""
     branches = [each for each in main.get("parallel") or () if isinstance(each, dict)]
-    on_stages_server = [each for each in branches if not (each.get("url") or each.get("function"))]
+    on_stages_server = [each for each in branches if not (each.get("url") or names_workers(each))]
     join = {"join": main["join"]} if "join" in main else {}
     if own.get("parallel"):
         return join

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, FilePath, field_validator, model_validator
 
+from inferbus.config.inheritance import names_workers
 from inferbus.config.prompt import PromptSettings
 from inferbus.config.protocols import BUILT_IN
 from inferbus.config.servers import SeldonSettings, TfServingSettings, TorchServeSettings
@@ -68,6 +69,9 @@ class ServerSettings(Section):
 
     url: str = key("", "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
     function: ImportPath | None = key(None, "A Python function or class, as `module:name`, in place of `url`.")
+    mlflow: str | None = key(
+        None, "An MLflow model in place of `function`: `models:/NAME@ALIAS`, a version or a folder."
+    )
     workers: Count = key(1, "Processes that run `function`. Each runs one call at a time.")
     max_worker_memory: Size | None = key(None, "A worker that holds more after a call is replaced. It needs Linux.")
     protocol: str = key("http", f"How to talk to the server: {', '.join(PROTOCOLS)}, or an import path.")
@@ -89,7 +93,14 @@ class ServerSettings(Section):
     tfserving: TfServingSettings = TfServingSettings()
     torchserve: TorchServeSettings = TorchServeSettings()
     seldon: SeldonSettings = SeldonSettings()
-    options: Options = key({}, "Keyword arguments for `function`, or settings for a protocol of your own.")
+    options: Options = key(
+        {}, "Keyword arguments for `function`, `params` for `mlflow`, or settings for a protocol of your own."
+    )
+
+    @property
+    def has_workers(self) -> bool:
+        """Whether the model runs in the service's own worker processes."""
+        return bool(self.function or self.mlflow)
 
     @property
     def over_grpc(self) -> bool:
@@ -98,7 +109,7 @@ class ServerSettings(Section):
     @property
     def answerer(self) -> str:
         """The model's place, for the log."""
-        return self.function or f"{self.url} ({self.protocol})"
+        return self.function or self.mlflow or f"{self.url} ({self.protocol})"
 
     @field_validator("url")
     @classmethod
@@ -202,21 +213,23 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
     @model_validator(mode="before")
     @classmethod
     def _for_a_function(cls, given: Any) -> Any:
-        if not (isinstance(given, dict) and given.get("function")):
+        if not (isinstance(given, dict) and names_workers(given)):
             return given
         workers = int(text) if (text := str(given.get("workers"))).isdecimal() else 1
         return {"concurrency": workers or 1} | given | {"options": unmarked(given.get("options", {}), typed=True)}
 
     @model_validator(mode="after")
     def _has_one_model(self) -> Self:
-        if self.has_model and bool(self.url) == bool(self.function):
+        if self.function and self.mlflow:
+            raise ValueError("`mlflow` stands in place of `function`; give one of them")
+        if self.has_model and bool(self.url) == self.has_workers:
             only_one = ", not both" if self.url else ""
             raise ValueError(f"give `url` for a model server or `function` for Python code{only_one}")
         if self.url and self.workers > 1:
             raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
         if self.url and self.max_worker_memory:
             raise ValueError("`max_worker_memory` is for a `function`")
-        if self.function and (self.protocol != "http" or self.version or self.health or self.routes):
+        if self.has_workers and (self.protocol != "http" or self.version or self.health or self.routes):
             raise ValueError("`protocol`, `version`, `health` and `routes` are for a server, not for a `function`")
         return self
 
@@ -224,7 +237,7 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
     def _fits_the_protocol(self) -> Self:
         if not self.has_model:
             return self
-        traits = None if self.function else BUILT_IN.get(self.protocol)
+        traits = None if self.has_workers else BUILT_IN.get(self.protocol)
         if self.prompt and self.input:
             raise ValueError("`prompt` stands in place of `input`; keep one")
         if self.prompt and self.protocol != "openai" and self.protocol in BUILT_IN:
@@ -235,7 +248,7 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
             )
         if traits and not traits.versioned and self.version:
             raise ValueError(f"protocol `{self.protocol}` has no versions; leave out `version`")
-        if self.tokens_per_minute and (self.function or (traits and self.protocol != "openai")):
+        if self.tokens_per_minute and (self.has_workers or (traits and self.protocol != "openai")):
             raise ValueError("`tokens_per_minute` needs protocol `openai`; for another, use `requests_per_minute`")
         if self.protocol != "http" and self.routes:
             raise ValueError("`routes` is for protocol `http`")

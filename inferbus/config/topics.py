@@ -173,7 +173,7 @@ def _may_take_prompts(owner: ModelSettings | PipelineSettings) -> bool:
     if isinstance(owner, ModelSettings) and owner.dialect != "native":
         return False
     step = owner if isinstance(owner, ModelSettings) else owner.stages[0]
-    return bool(step.function or step.input) or step.protocol not in _TENSOR_PROTOCOLS
+    return bool(step.has_workers or step.input) or step.protocol not in _TENSOR_PROTOCOLS
 
 
 def _in_dialect(topics: Topics, name: str, model: ModelSettings) -> Topics:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from inferbus.config.inheritance import inheritable
+from inferbus.config.inheritance import inheritable, names_workers
 from inferbus.config.prompt import inherited_prompt
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, ServerSettings, StepSettings
 from inferbus.config.values import Name, Percent, key
@@ -13,7 +13,7 @@ from inferbus_schemas.control import Variant
 from inferbus_schemas.result import MAIN
 
 _ONLY_FOR_A_SERVER = {"url", "protocol", "version", "health", "routes", "concurrency"}
-_ONLY_FOR_A_FUNCTION = {"function", "workers", "max_worker_memory", "options"}
+_ONLY_FOR_A_FUNCTION = {"function", "mlflow", "workers", "max_worker_memory", "options"}
 _CANARY_RETRY = {"attempts": 1, "overloaded_attempts": 2}  # `main` is its retry
 
 
@@ -88,13 +88,17 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
     if misplaced := own.keys() & OF_THE_WHOLE_STEP:
         raise ValueError(f"`{min(misplaced)}` holds for all variants; move it out of variants.{name}")
     handed = OF_CALLS | ServerSettings.model_fields.keys() | {"framing"}
-    if own.get("function") and not main.get("function"):
+    if names_workers(own) and not names_workers(main):
         handed -= _ONLY_FOR_A_SERVER
-    if own.get("url") and main.get("function"):
+    if names_workers(own):
+        handed -= {"function", "mlflow"}
+    if bool(own.get("mlflow")) != bool(main.get("mlflow")) and names_workers(own):
+        handed -= {"options"}
+    if own.get("url") and names_workers(main):
         handed -= _ONLY_FOR_A_FUNCTION
     if own.get("url") and not str(main.get("health")).startswith("/"):
         handed -= {"health"}  # a whole URL would tell of the other server
-    if own.get("function") or own.get("protocol", "openai") != "openai":
+    if names_workers(own) or own.get("protocol", "openai") != "openai":
         handed -= {"tokens_per_minute"}
     whole = {setting: value for setting, value in inheritable(main, own).items() if setting in handed}
     if isinstance(allow := main.get("allow"), dict):
@@ -107,6 +111,6 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
         if isinstance(value, dict) and isinstance(whole.get(setting), dict) and setting not in ("headers", "options")
     }
     speaks_alike = own.get("protocol", main.get("protocol")) == main.get("protocol")
-    if main.get("prompt") and speaks_alike and not own.keys() & {"input", "function", "parallel"}:
+    if main.get("prompt") and speaks_alike and not own.keys() & {"input", "function", "mlflow", "parallel"}:
         sections["prompt"] = inherited_prompt(own.get("prompt", {}), main["prompt"])
     return whole | own | sections

@@ -109,6 +109,7 @@ class Attempt(Struct, gc=False, eq=False):
     timings: Sequence[Timing] = ()  # of the attempts that were made for it, if there were any
     inner_calls: int = 0  # the calls that counted for those
     usage: Usage | None = None  # of all its own calls, failed ones too
+    version: str | None = None  # of the model that answered it
     asked_again: Query | None = None  # is sent in place of `query`, after an answer that was of no use
 
     # A scheduler's notes.
@@ -146,7 +147,15 @@ class Attempt(Struct, gc=False, eq=False):
         """Returns the timings of its inner attempts, or else its own."""
         entered_ms = self.request.entered_ms or self.request.arrival_ms
         return self.timings or [
-            Timing(stage, entered_ms, self.start_ms or now_ms, self.end_ms or now_ms, self.batch_size, usage=self.usage)
+            Timing(
+                stage,
+                entered_ms,
+                self.start_ms or now_ms,
+                self.end_ms or now_ms,
+                self.batch_size,
+                usage=self.usage,
+                version=self.version,
+            )
         ]
 
 

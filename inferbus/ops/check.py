@@ -151,7 +151,9 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
 def _try_models(step: Step) -> Iterator[Awaitable[Finding]]:
     for name, settings in step.models.items():
         subject = label_of(step.label, None if name == step.stage else name.removeprefix(f"{step.stage}/"))
-        yield _found(subject, (_try_function if settings.function else _try_model)(subject, model_of(name), settings))
+        yield _found(
+            subject, (_try_function if settings.has_workers else _try_model)(subject, model_of(name), settings)
+        )
 
 
 async def _try_model(subject: str, name: str, settings: StepSettings) -> str | Caution:
@@ -182,7 +184,7 @@ async def _try_model(subject: str, name: str, settings: StepSettings) -> str | C
 
 async def _try_function(subject: str, name: str, settings: StepSettings) -> str | Caution:
     protocol = make_protocol(name, settings.model_copy(update={"workers": 1}))
-    running = asyncio.create_task(protocol.run())
+    running, what = asyncio.create_task(protocol.run()), settings.mlflow or f"the function {settings.function}"
     try:
         async for _ in tries(LOAD_PATIENCE):
             if running.done():
@@ -191,13 +193,13 @@ async def _try_function(subject: str, name: str, settings: StepSettings) -> str 
                 ready, detail = await Model(protocol).probe() if settings.probe_file else (True, "")
                 if ready is False:
                     raise InferbusError(detail)
-                return f"the function {settings.function} loads"
+                return f"{what} loads"
     except ExceptionGroup as group:
         raise first_of(group) from None
     finally:
         running.cancel()
         await asyncio.wait([running])
-    return Caution(True, subject, f"the function {settings.function} is still loading after {LOAD_PATIENCE:g}s")
+    return Caution(True, subject, protocol.remark or f"{what} is still loading after {LOAD_PATIENCE:g}s")
 
 
 async def _try_registry(config: Config) -> str:

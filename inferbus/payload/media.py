@@ -27,6 +27,7 @@ class Body(Struct, gc=False):
     body: bytes
     content_type: str
     usage: Usage | None = None  # what a language model has spent on this answer
+    version: str | None = None  # of the model that gave this answer, if inferbus chose that
 
 
 @lru_cache(maxsize=256)

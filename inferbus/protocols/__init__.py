@@ -20,6 +20,10 @@ def model_of(label: str) -> str:
 
 
 def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:
+    if settings.mlflow:
+        from inferbus.protocols.mlflow.follower import Mlflow
+
+        return Mlflow(name, settings)
     if settings.function:
         from inferbus.protocols.function import Function
 

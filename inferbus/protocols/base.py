@@ -81,6 +81,7 @@ class ModelProtocol(ABC):
     versioned = True
     probe_timeout = 10.0
     keeps_time = False  # whether `call` itself ends a call that passes `timeout`
+    remark: str | None = None  # trouble that it serves in spite of, for `status`
     rate_limits: Mapping[str, Any] | None = None  # by unit, what the server last said it has left
 
     def __init__(self, name: str, settings: StepSettings) -> None:

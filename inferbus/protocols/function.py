@@ -21,6 +21,11 @@ class Function(ModelProtocol):
         setup = Setup(settings.function or "", settings.options, settings.max_worker_memory)
         self.pool = FunctionPool(setup, settings.workers, settings.timeout)
         self._answers: dict[int, asyncio.Future[Answer]] = {}  # of the running calls, by the id of their first query
+        self.version: str | None = None  # of what `pool` runs
+
+    @property
+    def loaded(self) -> asyncio.Event:
+        return self.pool.loaded
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if (kind := media.kind_of(content_type)) == "json":
@@ -31,20 +36,23 @@ class Function(ModelProtocol):
 
     async def call(self, query: Query) -> Reply:
         queries: Sequence[Query] = query.parsed or [query]
-        future = self._answers[id(queries[0])] = self.pool.call(Batch(query.content_type, [q.body for q in queries]))
+        pool, version = self.pool, self.version
+        future = self._answers[id(queries[0])] = pool.call(Batch(query.content_type, [q.body for q in queries]))
         try:
             answer = await future
         finally:
             del self._answers[id(queries[0])]
         if answer.error:
-            self.pool.log_trace(answer)
+            pool.log_trace(answer)
             raise Fault(Cause.REJECTED if answer.blames_request else Cause.FAILED, answer.error)
         replies = [Reply(body, media.JSON) for body in answer.outputs]
         for place in answer.binary:
             replies[place].content_type = media.BINARY
         if max(map(len, answer.outputs)) > self.settings.max_reply_bytes:
             raise reply_too_large(self.settings.max_reply_bytes)
-        return _Replies(b"", "", each=replies) if query.parsed else replies[0]
+        reply = _Replies(b"", "", each=replies) if query.parsed else replies[0]
+        reply.version = version
+        return reply
 
     def merge(self, queries: Sequence[Query]) -> Query:
         return Query(queries[0].target, b"", queries[0].content_type, parsed=queries)

@@ -170,7 +170,7 @@ class Emitter:
             elif name == "variant":
                 known[name] = variant_in(request.timings)
             elif name == "version":
-                known[name] = request.query.target.version
+                known[name] = next((t.version for t in reversed(request.timings) if t.version and not t.missing), None)
             elif name not in known:  # the request failed before it was read
                 with suppress(InvalidRequest, SchemaNeeded):
                     known[name] = self._mapper.about(request, name)

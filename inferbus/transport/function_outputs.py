@@ -14,7 +14,7 @@ class Misuse(Exception):
 
 def bodies_of(returned: Any, count: int) -> tuple[list[bytes], list[int]]:
     """Returns a body for each value, and the places of those that are not JSON."""
-    outputs = returned if type(returned) is list else _as_list(returned)
+    outputs = returned if type(returned) is list else as_list(returned)
     if not isinstance(outputs, list):  # a tuple is more often two results than a result for each of two values
         raise Misuse(f"the function must return a list with an item for each value, not {type(outputs).__name__}")
     if len(outputs) != count:
@@ -25,7 +25,7 @@ def bodies_of(returned: Any, count: int) -> tuple[list[bytes], list[int]]:
     return list(map(_body_of, outputs)), binary
 
 
-def _as_list(returned: Any) -> Any:
+def as_list(returned: Any) -> Any:
     if _is_frame(returned):
         frame = _labels_as_columns(_in_order_given(returned))
         if frame.columns.is_unique:

@@ -37,6 +37,14 @@ class FunctionPool:
         return None if self._ready else self._why_unready
 
     @property
+    def is_whole(self) -> bool:
+        return len(self._ready) == self._workers
+
+    @property
+    def is_idle(self) -> bool:
+        return not any(link.jobs for link in self._ready)
+
+    @property
     def is_stuck(self) -> bool:
         """Whether it has had no worker for much longer than it took to load."""
         return not self._ready and monotonic() > self._last_ready_at + self._patience

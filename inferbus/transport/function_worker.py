@@ -19,7 +19,7 @@ from typing import Any
 
 from msgspec import Struct, msgpack
 
-from inferbus.errors import ConfigError, InvalidRequest
+from inferbus.errors import ConfigError, InferbusError, InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.runtime.plugins import load_plugin
 from inferbus.transport.function_outputs import Misuse, bodies_of
@@ -139,7 +139,7 @@ def _values(batch: Batch) -> list[Any]:
 
 
 def _failure(error: BaseException, subject: str) -> Answer:
-    is_ours = isinstance(error, Misuse | ConfigError | InvalidRequest)
+    is_ours = isinstance(error, Misuse | InferbusError)
     said = str(error) if is_ours else f"{subject} raised {type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, AttributeError | TypeError) and "'list'" in said:
         said += "; it is given a list of values, not one"

@@ -185,7 +185,7 @@ class BackendBuilder:
 
     def _calls(self, callee: Callee, variant: str | None, *, is_optional: bool, is_main: bool) -> Calls:
         protocol, label = self.protocols[label_of(callee.name, variant)], self._label(callee, variant)
-        hides_echoes = self.config.owner(self.step.model).dead_letters == "reference"
+        hides_echoes = self.config.owner(self.step.model).dead_letters == "reference" or bool(protocol.settings.mlflow)
         if isinstance(protocol, Function):
             protocol.pool.logs_only_places = hides_echoes
         settings = protocol.settings
@@ -207,7 +207,8 @@ class BackendBuilder:
             Deadlines() if variant else self.policy.of_model(callee.name),
             ADVICE.format(name=self.step.model),
             name=callee.name,
-            loads=bool(settings.function),
+            loads=settings.has_workers,
+            remark=lambda: protocol.remark,
             is_optional=is_optional,
             has_queues=bool(self.config.owner(self.step.model).queues),
             budget=self.budgets.for_model(protocol, lambda: calls.wake(), is_shadow=self.is_shadow),

@@ -46,7 +46,9 @@ class Budgets:
     def for_model(self, protocol: ModelProtocol, wake: Callable[[], None], *, is_shadow: bool) -> Budget | None:
         """A step's variants and branches share a budget if they have the same one and the same server."""
         settings, limits = protocol.settings, {}
-        server = blake2b(repr(settings.function or origin_of(settings.url)).encode(), digest_size=6).hexdigest()
+        server = blake2b(
+            repr(settings.function or settings.mlflow or origin_of(settings.url)).encode(), digest_size=6
+        ).hexdigest()
         for unit, limit in ((TOKENS, settings.tokens_per_minute), (REQUESTS, settings.requests_per_minute)):
             if limit:
                 limits[unit] = SharedLimit(f"{self._stage}/{server}/{unit}/{limit}", limit, secrets.token_hex(6))

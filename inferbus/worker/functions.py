@@ -14,16 +14,16 @@ INTERVAL = 2.0
 
 class Functions:
     def __init__(self, protocols: Mapping[str, ModelProtocol], model: Backend) -> None:
-        self._pools = [each.pool for each in protocols.values() if isinstance(each, Function)]
+        self._functions = [each for each in protocols.values() if isinstance(each, Function)]
         self._model = model
 
     async def watch(self, on_loaded: Callable[[], None]) -> None:
         """Raises if the step cannot serve because one does not load again. That frees its partitions for others."""
-        for pool in self._pools:
-            await pool.loaded.wait()
+        for function in self._functions:
+            await function.loaded.wait()
         on_loaded()
-        while self._pools:
+        while self._functions:
             await asyncio.sleep(INTERVAL)
-            for pool in self._pools:
+            for pool in [function.pool for function in self._functions]:
                 if pool.is_stuck and self._model.health.state is State.DOWN:
                     raise InferbusError(f"the function does not load again, so this replica ends: {pool.problem}")

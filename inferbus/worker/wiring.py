@@ -94,7 +94,7 @@ def step_parts(
         rescorer=rescorer,
         budgets=budgets,
         forks=bool(topics.emits or not topics.has_all_results),
-        loads_model=any(each.function for name, each in step.models.items() if "/" not in name),
+        loads_model=any(each.has_workers for name, each in step.models.items() if "/" not in name),
         traffic=traffic,
         chunks=builder.chunks,
         usage_log=handlers.usage_log,

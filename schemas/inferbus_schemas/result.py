@@ -91,6 +91,7 @@ class Timing(Struct, gc=False, omit_defaults=True):
     items_ms: float | None = None  # the items' share of their calls' time
     variant: str | None = None  # written only for a step with variants. One that failed is `missing`.
     usage: Usage | None = None  # written only if the model counts tokens. It covers all its calls, failed ones too.
+    version: str | None = None  # written only with `fleet` or `mlflow`. If items met two, a comma parts them.
 
     @property
     def label(self) -> str:
@@ -122,6 +123,7 @@ class Result(Struct, gc=False, omit_defaults=True):
     variant: str | None = None  # written only with variants. In a pipeline, the last that was not `main`.
     usage: Usage | None = None  # written only if a model counts tokens: the sum over `timings`
     queue: str | None = None  # written only with `usage`, and not for the default queue
+    version: str | None = None  # written only with `fleet` or `mlflow`. In a pipeline, the last that is known.
 
     @property
     def ok(self) -> bool:

@@ -7,6 +7,8 @@ input: ""
 output: ""
 # A `module:name` that the job runs itself. Empty means that a service answers for `name`.
 function: ""
+# An MLflow model in place of `function`. Give MLFLOW_TRACKING_URI in the environment.
+mlflow: ""
 # A cron schedule makes it a CronJob.
 schedule: ""
 # Further pods, after one that could not finish.

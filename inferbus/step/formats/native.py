@@ -57,6 +57,8 @@ class Native:
             request.calls, request.arrival_ms, request.finished_ms, timings, variant=variant_in(timings),
         )  # fmt: skip
         for timing in timings:
+            if timing.version and not timing.missing:
+                result.version = timing.version
             if timing.usage:
                 result.usage, queue = timing.usage.plus(result.usage), request.partition.queue.name
                 result.queue = None if queue == DEFAULT_QUEUE else queue

@@ -41,6 +41,7 @@ class PlainResults:
             and a.batch_size
             and not (a.failures or a.overloads or a.usage or r.entered_ms or r.reply_to or r.stored_body or r.event)
             and r.reply_partition is None
+            and not a.version
         ]
         if len(outputs) < len(requests) or b"".join([r.id for r in requests]).translate(None, _NEED_NO_ESCAPE):
             return None

@@ -9,7 +9,7 @@ import click
 from inferbus.cli.completion import known_names
 from inferbus.cli.options import PATH, Invocation, command, duration
 
-MODEL_FLAGS = "url", "function", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
+MODEL_FLAGS = "url", "function", "mlflow", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
 PROMPT_FLAGS = "prompt", "prompt_file", "prompt_system", "prompt_schema"
 SOME_ROWS_FAILED = 3
 
@@ -116,8 +116,8 @@ def _batch_id(context: click.Context, parameter: click.Parameter, value: str | N
 def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: bool, **flags: Any) -> None:
     """Score a file or a data set: one output row for each record, in order.
 
-    With --url or --function, the job starts its own forwarder, and its own Kafka if no bootstrap is set. The exit
-    status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
+    With --url, --function or --mlflow, the job starts its own forwarder, and its own Kafka if no bootstrap is set.
+    The exit status is 0 if every record is ok, 3 if some failed, and 1 if the job could not run or finish.
     """
     from inferbus.step.flow import Flow
     from inferbus_batch.inputs.item import ReadOptions
@@ -133,7 +133,7 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
     has_prompt = bool(invocation.flags.keys() & PROMPT_FLAGS)
     if (has_prompt or flags["format"] == "openai-batch") and "url" in invocation.flags:
         invocation.flags.setdefault("protocol", ("openai", "--prompt" if has_prompt else "--format"))
-    own = "url" in invocation.flags or "function" in invocation.flags
+    own = bool(invocation.flags.keys() & {"url", "function", "mlflow"})
     given = [place for flag, (_, place) in invocation.flags.items() if flag in (*MODEL_FLAGS, *PROMPT_FLAGS)]
     stray = [place for place in given if place.startswith("--")]
     if stray and not own:

@@ -1,14 +1,16 @@
 """Starts a job's ledger, or checks that the job is the one that the ledger belongs to."""
 
 import hashlib
+import sys
 import tempfile
 import uuid
 from contextlib import ExitStack
 from dataclasses import asdict
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
-from inferbus.errors import InferbusError
+from inferbus.errors import InferbusError, missing_extra
 from inferbus.local.folders import default_data_dir
 from inferbus.payload import jsontext
 from inferbus_batch.inputs.item import ReadOptions
@@ -49,6 +51,20 @@ def begin(spec: JobSpec, ledger: JobLedger, output: Output, sources: Sources, re
     if not spec.overwrite and not ledger.fact("exported") and ledger.counts()[0]:
         raise InferbusError(f"the job for {output.name} is unfinished; give --resume, or --overwrite to start again")
     ledger.start_afresh(batch_id=spec.batch_id or str(uuid.uuid4()), **facts)
+
+
+def fixed_version(uri: str, ledger: JobLedger) -> str:
+    """Returns the URI of the version that an MLflow model had when the job began."""
+    from inferbus.protocols.mlflow import registry
+
+    if not (fixed := ledger.fact("mlflow")):
+        if not find_spec("mlflow"):
+            raise missing_extra("--mlflow", "mlflow")
+        ledger.save(mlflow=(fixed := [uri, registry.at_version(uri, registry.ask("version", uri)[0])]))
+    if uri not in fixed:
+        raise InferbusError(f"the job began with --mlflow {fixed[0]}; give that, or --overwrite")
+    print(f"Scoring with {fixed[1]}.", file=sys.stderr)
+    return str(fixed[1])
 
 
 def _how(spec: JobSpec, encoding: str) -> str:

@@ -17,7 +17,7 @@ from inferbus_batch.job import Cancelled, Job, SendOptions, Stopped
 from inferbus_batch.ledger import open_ledger
 from inferbus_batch.outputs import Output
 from inferbus_batch.progress import summary, tracked
-from inferbus_batch.resume import begin, ledger_path
+from inferbus_batch.resume import begin, fixed_version, ledger_path
 from inferbus_batch.rows import OpenAiRows, Rows
 from inferbus_batch.run import Timeouts, run_job, window_for
 from inferbus_batch.spec import JobSpec
@@ -41,6 +41,8 @@ def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, conne
         print(described, file=sys.stderr)
         with open_ledger(path) as ledger:
             begin(spec, ledger, output, sources, reader)
+            if own_model and own_model.get("mlflow"):
+                own_model = own_model | {"mlflow": fixed_version(own_model["mlflow"], ledger)}
             window = window_for(config, spec.name, spec.window)
             options = SendOptions(window, spec.rate, spec.max_errors, spec.method, spec.emit)
             rows = (OpenAiRows if spec.reading.format == "openai-batch" else Rows)(spec.name, ledger.fact("batch_id"))

@@ -64,7 +64,7 @@ def unregister(invocation: Invocation, name: str) -> None:
     from inferbus.runtime.loop import run
 
     settings = invocation.config_for_model(name).models[name]
-    if settings.function or not (settings.protocol == "torchserve" or settings.torchserve.management_url):
+    if settings.has_workers or not (settings.protocol == "torchserve" or settings.torchserve.management_url):
         raise BadUsage(
             f"{name} is not a TorchServe model, so nothing was called; if TorchServe does serve it, "
             "give its --url and --protocol torchserve"

@@ -18,8 +18,9 @@ template: {{- include "inferbus.pod" . | nindent 2 }}
 {{- $jobName := dict "fieldRef" (dict "fieldPath" "metadata.labels['batch.kubernetes.io/job-name']") }}
 {{- $args := list "batch" .Values.name "-i" .Values.input "-o" .Values.output "--ledger=/var/lib/inferbus/$(JOB_NAME)" "--resume" "--overwrite" }}
 {{- with .Values.function }}{{ $args = append $args (print "--function=" .) }}{{ end }}
+{{- with .Values.mlflow }}{{ $args = append $args (print "--mlflow=" .) }}{{ end }}
 {{- $part := dict
-  "root" . "values" .Values.AsMap "component" "" "args" $args "function" .Values.function
+  "root" . "values" .Values.AsMap "component" "" "args" $args "function" (or .Values.function .Values.mlflow)
   "env" (list (dict "name" "JOB_NAME" "valueFrom" $jobName))
   "folders" (list (dict "name" "ledger" "source" $ledger "mount" (dict "mountPath" "/var/lib/inferbus"))) }}
 {{- include "inferbus.shared" . }}

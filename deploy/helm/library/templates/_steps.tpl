@@ -45,7 +45,7 @@ The first step reads the source, and the last calls the hooks.
 {{- define "inferbus.step" -}}
 {{- $function := "" }}{{ $grace := 0 }}{{ $readers := list -}}
 {{- range prepend (.others | default list) . -}}
-{{- range include "inferbus.callees" .step | fromJsonArray }}{{ $function = or $function .function }}{{ end -}}
+{{- range include "inferbus.callees" .step | fromJsonArray }}{{ $function = or $function .function .mlflow }}{{ end -}}
 {{- $grace = include "inferbus.grace" .step | atoi | max $grace -}}
 {{- $readers = include "inferbus.reader" . | fromJson | append $readers -}}
 {{- end -}}

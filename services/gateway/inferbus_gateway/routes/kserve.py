@@ -99,7 +99,7 @@ def _takes_protobuf(call: Call, indexer: Indexer) -> bool:
     if not (step := config.first_step(indexer.name)):
         return True
     model = config.models.get(indexer.name)
-    return bool(model and step.protocol == "v2" and not (step.function or model.input or model.output or model.emit))
+    return bool(model and step.protocol == "v2" and not (step.has_workers or model.input or model.output or model.emit))
 
 
 def _wants_binary(request: "InferRequest") -> bool:
