@@ -45,6 +45,10 @@ def emit_trials(monkeypatch):
     monkeypatch.setattr("inferbus.step.emitter.Emitter._may_emit", lambda *_: True)
 
 
+def stream_every_call(monkeypatch):
+    monkeypatch.setattr("inferbus.worker.backends.BackendBuilder._may_stream", lambda *_: True)
+
+
 def believe_the_fallback(monkeypatch):
     from inferbus.backends.choice import Choice
 
@@ -66,6 +70,7 @@ def believe_the_fallback(monkeypatch):
         (keep_old_items, "no old item stays"),
         (rescore_every_change, "a table ends right"),
         (emit_trials, "what is emitted is what the reference emits"),
+        (stream_every_call, "a stream is one call's, of the last stage and of no shadow"),
         (believe_the_fallback, "each request has the reference's outcome"),
     ],
 )

@@ -19,7 +19,7 @@ from inferbus.runtime.waits import until
 from inferbus.telemetry.logs import SERVICE, set_up_logging
 from inferbus.telemetry.metrics import CONFIG_REFUSED, RESTARTS, forget_gauges
 from inferbus.worker.assembly import Assembly
-from inferbus.worker.check import check_name
+from inferbus.worker.check import check_files, check_name
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +85,7 @@ class _Place:
                 if old:
                     check_name_may_change(old.config, new.config, name)
                 check_name(new.config, name)
+                check_files(new.config, name)
             except Exception as error:
                 self._refuse(error)
             else:
@@ -107,7 +108,7 @@ class _Place:
                     self._refuse(error)
                     self.wanted = self._proven if self.wanted is snapshot else self.wanted
                     tenant.stop.set()
-                elif self._is_alone and not is_outage:
+                elif self._is_alone and (tenant.has_run or not (is_outage or self._is_refused)):
                     raise
                 elif isinstance(error, ConfigError) and is_first and not tenant.has_run:
                     raise ConfigError(f"{self.name}: {error}") from None

@@ -54,6 +54,9 @@ class Checker:
     def _output_for(self, row):
         return {"predictions": [row + self._stages]}
 
+    def _output_in(self, result):
+        return result["output"]
+
     def see(self, message):
         number = self._number_of(message)
         if message.topic() == self._dead_letters:
@@ -67,7 +70,7 @@ class Checker:
         ok = result["status"] == "ok"
         self.errors[number] += not ok
         expected = self._output_for(row_of(number)) if ok and not is_poison(row_of(number)) else None
-        if (result["id"], message.key(), result["output"]) != (str(number), self._key_of(number), expected):
+        if (result["id"], message.key(), self._output_in(result)) != (str(number), self._key_of(number), expected):
             self._wrong.append(number)
         # A repeat comes late by its nature, and an error leaves a pipeline early.
         if self.outcomes[number] == 1 and number in self._acknowledged and (ok or self._stages == 1):

@@ -30,6 +30,8 @@ def is_poison(row):
 
 
 class Load:
+    more_headers = ()
+
     def __init__(self, settings, topic, rate):
         self.topic = topic
         self.sent = 0
@@ -59,7 +61,7 @@ class Load:
                 self._producer.produce(
                     self._topic_for(number),
                     *self._record(number),
-                    headers=[("inferbus-id", b"%d" % number)],
+                    headers=[("inferbus-id", b"%d" % number), *self.more_headers],
                     on_delivery=partial(self._delivered, number),
                 )
                 self.sent += 1

@@ -3,12 +3,16 @@
 import asyncio
 import json
 import random
+import secrets
 import sys
+from types import SimpleNamespace
 
 from aiohttp import web
 
 from tests.chaos.load import is_poison
+from tests.chaos.streams import tokens_for
 from tests.support.chat import says
+from tests.support.talking import Talk
 
 
 class Model:
@@ -27,9 +31,19 @@ class Model:
             return web.Response(body=garbage, content_type="application/json")
         if any(map(is_poison, rows)) or (min(rows) < 0 and self.mood != "healed"):
             return web.json_response({"error": "poison"}, status=400)
+        if body.get("stream"):
+            return await self._talk(Talk(SimpleNamespace(request=request)), rows[0])
         if messages:  # some answers fit the schema only when they are asked for again
             return says("Well…" if rows[0] % 13 == 0 and len(messages) == 1 else str(rows[0] + 1))
         return web.json_response({"predictions": [row + 1 for row in rows]})
+
+    async def _talk(self, talk, row):
+        for token in tokens_for(row, secrets.token_hex(8)):
+            await talk.say(token)
+            await asyncio.sleep(0.02)
+            if self.mood == "garbled" and random.random() < 0.2:
+                return talk.stop_short()
+        return await talk.finish()
 
     async def ready(self, request):
         return web.json_response({"ready": True})

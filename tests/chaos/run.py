@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tests.chaos.checker import Checker, EventChecker, FanChecker, MixedChecker
 from tests.chaos.faults import FAULTS
 from tests.chaos.load import EventLoad, Load, QueuedLoad
+from tests.chaos.streams import StreamChecker, StreamLoad
 from tests.chaos.tables import SOURCE, TableChecker, TableLoad
 from tests.chaos.world import World
 from tests.support.waiting import wait_for
@@ -23,13 +24,14 @@ class Report:
     served_by: dict
     table_keys: int
     superseded: int
+    streams: int
 
 
 def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
     """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline.
 
     A tenth as many again are events, as many fan out, as many meet queues and variants, and as many change a table,
-    unless the services start as a release.
+    and half as many are streamed. The last two are left out if the services start as a release.
     """
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
@@ -40,6 +42,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             Load(settings, "inferbus.fan.requests", rate * 0.1) as fan,
             QueuedLoad(settings, "inferbus.mixed.requests", rate * 0.1) as mixed,
             TableLoad(settings, SOURCE, 0 if release else rate * 0.1) as changes,
+            StreamLoad(settings, "inferbus.talker.requests", 0 if release else rate * 0.05) as talks,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))
@@ -56,12 +59,14 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             "fan": FanChecker(settings, "fan", fan.acknowledged, stages=2, exactly_once=once),
             "mixed": MixedChecker(settings, mixed.acknowledged, exactly_once=once),
         }
+        if not release:
+            checkers["talker"] = StreamChecker(settings, talks.acknowledged, exactly_once=once)
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
         tables = {} if release else _check_tables(world, exactly_once=once and "rescored" not in faults)
         world.note_crashes()
     return Report(
-        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan, mixed, changes)),
+        acknowledged=sum(len(load.acknowledged) for load in (single, chain, events, fan, mixed, changes, talks)),
         errors=sum(len(+checker.errors) for checker in checkers.values()),
         repeated=sum(len(checker.repeated) for checker in checkers.values()),
         broken={
@@ -75,6 +80,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         served_by=dict(+checkers["mixed"].variants),
         table_keys=max((checker.keys for checker in tables.values()), default=0),
         superseded=sum(checker.superseded for checker in tables.values()),
+        streams=0 if release else len(checkers["talker"].chunks),
     )
 
 

@@ -9,8 +9,10 @@ from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
 from tests.chaos.load import key_of, row_of
 from tests.chaos.run import run
+from tests.chaos.streams import StreamChecker, tokens_for
 from tests.chaos.tables import differences, overwritten
 from tests.support.service import Service
+from tests.support.talking import delta
 from tests.support.topics import Seen, as_bytes
 from tests.support.waiting import wait_for
 
@@ -45,6 +47,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
     assert report.served_by.keys() >= {"main", "canary"} and report.table_keys > 50 and report.superseded > 0
+    assert report.streams > 100
 
 
 def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):
@@ -98,6 +101,17 @@ def test_the_checker_names_each_broken_promise(results, broken):
     for message in results:
         checker.see(message)
     assert checker.broken_promises() == broken
+
+
+def test_the_stream_checker_sees_two_calls_spliced_and_a_whole_one_that_is_not():
+    def broken(*tokens, end=None):
+        checker = StreamChecker({}, {}, exactly_once=False)
+        checker.chunks[1, "call"] = [{"first": 1, "events": [delta(content=each) for each in tokens], "end": end}]
+        return bool(checker.broken_promises())
+
+    one, other = (tokens_for(row_of(1), mark) for mark in "ab")
+    assert not broken(*one, end="whole") and not broken(*one[:2])
+    assert broken(one[0], other[1]) and broken(*one[:2], end="whole")
 
 
 def changes(*values, offsets=range(9)):

@@ -30,6 +30,7 @@ TABLE_READS = [
     *((f"inferbus.{name}", topic) for name in ("table", "tables") for topic in (SOURCE, f"inferbus.{name}.requests")),
     ("inferbus.tables.stage.twice", "inferbus.tables.stage.twice"),
 ]
+TALKER, TALKER_READS = ("forwarder", "talker"), ("inferbus.talker", "inferbus.talker.requests")  # nor does it stream
 READS = [
     ("inferbus.enricher", "orders"),
     ("inferbus.fan", "inferbus.fan.requests"),
@@ -79,8 +80,8 @@ class World:
         self.crashes = []
         self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
-        self._wanted = [FORWARDER] * replicas + list(STAGES) + OTHERS + ([] if release else TABLES)
-        self._reads = READS + ([] if release else TABLE_READS)
+        self._wanted = [FORWARDER] * replicas + list(STAGES) + OTHERS + ([] if release else [*TABLES, TALKER])
+        self._reads = READS + ([] if release else [*TABLE_READS, TALKER_READS])
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
         self._stop = threading.Event()
@@ -101,6 +102,7 @@ class World:
         twice = {"name": "twice", "when": "request.twice", "protocol": "openai", "input": None, "output": None}
         twice["prompt"] = {"user": "{{ once }}", "schema": {"type": "integer"}}
         if not release:
+            config["models"]["talker"] = step | {"protocol": "openai", "concurrency": 32}
             config["models"]["table"] = plain | settings_for("table") | {"requests_per_minute": 6000}
             stages = [plain | {"name": "once"}, plain | twice]
             config["pipelines"]["tables"] = {"stages": stages} | settings_for("tables")

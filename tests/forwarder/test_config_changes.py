@@ -10,6 +10,7 @@ from inferbus.config.changes import Snapshot
 from inferbus.errors import NoKafka
 from inferbus.worker.host import _Place
 from tests.gateway.serving import start_gateway
+from tests.support.chat import asked, says
 from tests.support.stub import rows
 from tests.support.waiting import wait_for
 
@@ -94,6 +95,22 @@ def test_a_change_during_an_outage_of_kafka_is_neither_refused_nor_the_end_of_th
     kafka.is_up = True
     sim.until(lambda: place.tenant.has_run)
     assert {*starts[1:]} == {"http://new"} and not (place.remark() or keeping.done())
+
+
+def test_a_prompts_files_are_part_of_the_config_and_a_wrong_one_stops_nothing(bus, stub):
+    stub.behaviour = lambda call: says(json.dumps(asked(call)))
+    template, schema = bus.folder / "user.txt", bus.folder / "schema.json"
+    template.write_text("old {{ request }}"), schema.write_text('{"type": "string"}')
+    prompt = {"user_file": "user.txt", "schema": "schema.json"}
+    write(bus, models={bus.name: {"url": stub.url, "protocol": "openai", "prompt": prompt}})
+    forwarder = bus.start("forwarder", bus.name, "--http-port=0").wait_ready()
+    schema.write_text('{"type": ')
+    forwarder.wait_for_log("is refused.*schema")
+    assert "stopping" not in forwarder.log
+    template.write_text("new {{ request }}"), schema.write_text('{"type": "string"}')
+    forwarder.wait_for_log("stopping")
+    bus.send(1, "a")
+    assert bus.results.by_id(1)["a"]["output"] == "new 1"
 
 
 def test_a_gateway_takes_new_names_and_limits(bus):

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 
+from inferbus.requester.events import text_in
 from tests.support.combinations.reference import emitted_by, is_request, outcome_of, table_after_replay
 
 
@@ -24,6 +25,10 @@ def broken_promises(plan, seen):
         "what is emitted is what the reference emits": _wrongly_emitted(plan, seen, cancelled),
         "a language model's answer has its tokens": [
             each.id for each in seen.results if each.json["status"] == "ok" and _lacks_tokens(plan, each.json)
+        ],
+        "a stream is one call's, of the last stage and of no shadow": [*_wrong_streams(plan, seen)],
+        "a dead letter by reference has no copy": [
+            each.id for each in seen.letters if plan.has_references and "inferbus-event" in each.headers and each.value
         ],
         "a shadow's answers name it, and no result does": [
             *(each.id for each in seen.copies if each.json["status"] == "ok" and not _is_of_a_shadow(each.json)),
@@ -61,6 +66,17 @@ def _lacks_tokens(plan, result):
         if timing.get("variant", "main") == "main" and "missing" not in timing
     ]
     return result.get("usage", {}).get("completion_tokens", 0) < len(calls)
+
+
+def _wrong_streams(plan, seen):
+    calls = defaultdict(dict)
+    for chunk in seen.chunks:
+        calls[chunk["id"], chunk["call"]] |= dict(enumerate(chunk["events"], start=chunk["first"]))
+    for (id, _), events in calls.items():
+        marks = {(each["model"], each["id"]) for each in events.values() if text_in(each)}
+        (model, _), *others = marks
+        if others or model[:2] != plan.stages[-1].name or "shadow" in model or [*events] != [*range(len(events))]:
+            yield id
 
 
 def _is_of_a_shadow(result):

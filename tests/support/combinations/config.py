@@ -9,6 +9,7 @@ from tests.support.chat import asked, says
 from tests.support.combinations.reference import is_refused
 from tests.support.sim.model import FakeModel
 from tests.support.stub import failure
+from tests.support.talking import Talk, delta
 
 ROLES = {"canary": {"share": "50%"}, "fallback": {"fallback": True}, "shadow": {"shadow": "50%"}}
 EMIT = [
@@ -39,11 +40,20 @@ class Models(dict):
             if any(is_refused(name[:2], row, is_healed=self.is_healed) for row in rows):
                 return failure(400)
             if messages:  # some answers fit the schema only when they are asked for again
-                return says("Well…" if rows[0] % 3 == 0 and len(messages) == 1 else str(rows[0] + 1))
+                text = "Well…" if rows[0] % 3 == 0 and len(messages) == 1 else str(rows[0] + 1)
+                return await self._talk(call, name, text) if call.json.get("stream") else says(text)
             return web.json_response({"y": rows[0] + 1} if "x" in call.json else {"predictions": [r + 1 for r in rows]})
 
         model.behaviour = answer
         return model
+
+    async def _talk(self, call, name, text):
+        """Each token says which model and which call it is of."""
+        talk, marks = Talk(call), {"model": name, "id": str(self._dice.random())}
+        for token in text:
+            await talk.send(delta(content=token) | marks)
+            await asyncio.sleep(self._dice.uniform(0, 0.02))
+        return await talk.finish()
 
 
 def settings_of(plan):
@@ -55,6 +65,7 @@ def settings_of(plan):
     if plan.has_source:
         whole["source"] = {"topic": "orders", "when": "request.open"}
         whole["source"] |= {"envelope": "debezium"} if plan.has_envelope else {}
+        whole["dead_letters"] = "reference" if plan.has_references else "copy"
         whole["results"] = "failures" if plan.keeps_only_failures else "all"
     stages = {stage.name: _stage(plan, stage, _latest(plan.stages[:index])) for index, stage in enumerate(plan.stages)}
     return whole | ({"output": _latest(plan.stages)} if plan.is_pipeline else {}), stages

@@ -56,6 +56,11 @@ class Plan:
         return self.is_table and self.seed % 3 == 0
 
     @property
+    def has_references(self):
+        """Whether `dead_letters` is `reference`."""
+        return self.has_source and self.seed % 5 == 0
+
+    @property
     def is_ordered(self):
         """Whether the order of a key's outcomes is promised."""
         if self.has_source:

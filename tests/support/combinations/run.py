@@ -27,6 +27,7 @@ class Seen:
     were_cancelled_in_time: set
     stored: dict
     copies: list  # the shadows' outcomes
+    chunks: list
 
 
 class Store(dict):
@@ -91,8 +92,9 @@ class Game:
             self.models.is_healed = True
             sim.replay([letter for letter in letters if "inferbus-event" in letter.headers])
             self.settle()
+        chunks = [each.json for each in sim.watch(sim.topic("chunks")).poll()]
         at_end = self.emitted() | ({"digits": sim.watch("digits").poll()} if plan.emits_items else {})
-        return Seen(self.ids, results, letters, emitted, at_end, self.cancelled_in_time, self.store, copies)
+        return Seen(self.ids, results, letters, emitted, at_end, self.cancelled_in_time, self.store, copies, chunks)
 
     def emitted(self):
         return {topic: self.sim.watch(topic).poll() for topic in TOPICS}
@@ -117,6 +119,7 @@ class Game:
                 self.ids[self.sim.send(body, topic="orders", key=record.key)] = record.id
                 continue
             self.ids[record.id], headers = record.id, {"inferbus-emit": "true"} if record.asks_to_emit else {}
+            headers["inferbus-stream"] = "true"
             if record.is_large:
                 self.store[f"sent {record.id}"], body = as_bytes(body | {"padding": "x" * 1000}), b""
                 headers["inferbus-payload"] = f"sent {record.id}"

@@ -94,10 +94,13 @@ class SimulatedBus:
     def replay(self, letters):
         """Sends events' dead letters back, as `inferbus replay` does."""
         for letter in letters:
-            topic = letter.headers["inferbus-source"].decode().rsplit("-", 2)[0]
+            topic, partition, offset = letter.headers["inferbus-source"].decode().rsplit("-", 2)
+            log = self.kafka.log(TopicPartition(topic, int(partition)))
+            was_omitted = "inferbus-omitted" in letter.headers
+            original = next(each for each in log if each.offset == int(offset)) if was_omitted else letter
             topic = self.requests if topic == letter.headers["inferbus-event"].decode() else topic
             headers = {name: value for name, value in letter.headers.items() if "error" not in name}
-            self.send(letter.value, topic=topic, key=letter.key, headers=headers | {"inferbus-replay": "replay"})
+            self.send(original.value, topic=topic, key=original.key, headers=headers | {"inferbus-replay": "replay"})
 
     def send_all(self, values, **options):
         for id, value in values.items():
