@@ -261,15 +261,23 @@ class Flow:
         """Whether any expression reads that name once that stage has its answer."""
         return any(path[:1] in ((), (name,)) for path in self._read_after[after])
 
-    def reads_of_request(self) -> set[Path]:
-        """Returns the paths within a request that a model, an `ok` outcome or a choice between them depends on."""
-        of_failures = tuple(f"{rule.place}." for rule in self.rules if "ok" not in rule.settings.status)
-        paths = _paths(each for each in self.expressions if not each.place.startswith(of_failures))
+    def reads_of_request(self, shadow: str | None = None) -> set[Path]:
+        """Returns the paths within a request that a model, an `ok` outcome or a choice between them depends on.
+
+        It leaves out what only shadows read, but for that one, since a shadow must not fail a real request.
+        """
+        unread = {each for rule in self.rules if "ok" not in rule.settings.status for each in rule.expressions}
+        for callee in (each for step in self._steps for each in step.callee.walk()):
+            for name, settings in variants_of(callee.settings).items():
+                if settings.shadow is not None and name != shadow:
+                    own = callee.variants[name].walk()
+                    unread.update(each for inner in own for each in (inner.when, inner.each, inner.input, inner.output))
+        paths = _paths(each for each in self.expressions if each not in unread)
         read = {path[1:] for path in paths if path[:1] in ((), ("request",))}
         for step in self._steps:  # until one has surely answered, `previous` and the body are the request too
             callees = list(step.callee.walk())
             before = [step.when, step.input, *(each for own in callees for each in (own.when, own.each, own.input))]
-            read |= {path[1:] for path in _paths(before) if path[:1] == ("previous",)}
+            read |= {path[1:] for path in _paths(set(before) - unread) if path[:1] == ("previous",)}
             if step.callee.takes_body and not step.input:
                 read.add(())
             if not step.when:

@@ -24,7 +24,8 @@ _KEPT_WHOLE_BYTES = 4096  # pruning a smaller one would cost more than its memor
 
 
 class InputMapper:
-    def __init__(self, flow: Flow, source: SourceSettings | None, schemas: Schemas) -> None:
+    def __init__(self, flow: Flow, source: SourceSettings | None, schemas: Schemas, shadow: str | None = None) -> None:
+        """`shadow` is the one that it maps for, if it is not the step's own."""
         self._flow = flow
         self._source = source
         self._schemas = schemas
@@ -32,7 +33,7 @@ class InputMapper:
         self._read_by_when = (
             {path[1:] for path in flow.when.paths if path[:1] in ((), ("request",))} if flow.when else ()
         )
-        self._read_later = flow.reads_of_request()
+        self._read_later = flow.reads_of_request(shadow)
 
     def enter_request(self, request: Inference, query: Query) -> None:
         """Maps the query to the first stage's input, or answers the request if that stage is skipped."""
@@ -77,8 +78,10 @@ class InputMapper:
         if self._flow.reads_change:
             known[CHANGE] = change.about
         envelope.check(change, self._read_by_when)
-        self._filter(request, known)
-        if change.op == debezium.TRUNCATE and not request.skipped_as:
+        is_truncate = change.op == debezium.TRUNCATE
+        if not (is_truncate and self._read_by_when):  # it has no row, so a condition on one would hide it
+            self._filter(request, known)
+        if is_truncate and not request.skipped_as:
             raise InvalidRequest(debezium.TRUNCATED)
         if not request.skipped_as:
             envelope.check(change, self._read_later)

@@ -77,6 +77,7 @@ class HandlerBuilder:
 
     def for_shadow(self, shadow: Shadow) -> ShadowHandler:
         topics = self._native.topics
+        self.mapper = InputMapper(self.flow, self._owner.source, self.schemas, shadow.name)
         own_topics = replace(topics, results=topics.shadow, has_all_results=True)
         native = Native(self.step.model, self.step.stage, own_topics, keep_partition=False)
         return ShadowHandler(

@@ -267,7 +267,8 @@ def _for_trial(config: Config, name: str, variant: str | None, *, is_whole: bool
 def _tried(settings: S, variant: str | None, *, is_whole: bool) -> S:
     """In a trial that is not whole, nothing is optional, so that a mapping's failure shows at once."""
     retry = settings.retry.model_copy(update={"backoff": _TICK, "max_backoff": _TICK})
-    changes: dict[str, Any] = {"retry": retry, "probe_file": None, "max_calls_per_second": None, "max_wait": 0.0}
+    changes: dict[str, Any] = {"retry": retry, "probe_file": None, "max_wait": 0.0}
+    changes |= dict.fromkeys(("max_calls_per_second", "tokens_per_minute", "requests_per_minute"))
     if each_of(settings) and not is_whole:
         changes["optional_items"] = False
     if isinstance(settings, BranchSettings):

@@ -122,6 +122,13 @@ cases:
     assert run(config, cases=cases).endswith("2 passed, 0 failed\n")
 
 
+def test_a_budget_holds_up_no_case(run):
+    llm = {"protocol": "openai", "prompt": {"user": "{{ item }}"}, "tokens_per_minute": 1, "requests_per_minute": 1}
+    config = {"pipelines": {"p": {"stages": [SERVER | llm | {"name": "s", "each": "request"}]}}}
+    case = {"request": [1, 2], "answer": ["a", "b"], "expect": {"output": ["a", "b"]}}
+    assert run(config, cases=[case]).endswith("1 passed, 0 failed\n")
+
+
 def test_a_table_emits_each_item_with_its_headers(run):
     emit = {"topic": "items", "each": "output", "headers": {"by": "variant"}}
     emitted = [{"topic": "items", "key": f"k#{n}", "value": 7 + n, "headers": {"by": "main"}} for n in range(2)]

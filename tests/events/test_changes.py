@@ -94,6 +94,14 @@ def test_a_placeholder_matters_only_in_a_column_that_is_used(sim, model, setting
     assert (len(errors(sim)), len(table(sim))) == ((1, 0) if is_used else (0, 1))
 
 
+def test_a_placeholder_that_only_a_shadow_would_get_keeps_the_row_only_from_that_shadow(sim, model):
+    shadow = FakeModel()
+    serve(sim, model, variants={"v2": {"double": shadow, "shadow": "100%", "input": "{instances: [request.notes]}"}})
+    change(sim, "u", 1, n=5, notes=GONE)
+    change(sim, "u", 2, n=6, notes="text")
+    assert table(sim) == {1: 5, 2: 6} and [call.rows for call in shadow.calls] == [["text"]]
+
+
 def test_a_row_that_is_excluded_is_deleted_even_with_a_placeholder(sim, model):
     serve(sim, model, {"when": "request.open"})
     change(sim, "c", 1, n="long", open=True)
@@ -102,7 +110,7 @@ def test_a_row_that_is_excluded_is_deleted_even_with_a_placeholder(sim, model):
 
 
 def test_a_message_is_passed_over_and_a_truncate_or_a_flat_row_is_an_error(sim, model):
-    service = serve(sim, model)
+    service = serve(sim, model, {"when": "request.n"})
     change(sim, "c", 1, n=1)
     change(sim, "m", 1)
     change(sim, "t")

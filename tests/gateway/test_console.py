@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
 from tests.gateway.serving import configure, serve, start_gateway, topic
+from tests.support.chat import says
 from tests.support.environments import program
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
@@ -143,3 +144,12 @@ def test_the_demo_keeps_a_model_and_a_pipeline_busy(bus, page):
     expect(page.locator(".bottleneck")).to_have_count(1)
     look(page, "pipeline")
     assert demo.stop() == 0
+
+
+def test_a_language_models_tokens_are_shown(bus, stub, page):
+    stub.behaviour = lambda call: says("Hello")
+    gateway = serve(bus, stub.url, protocol="openai", prompt={"user": "{{ request }}"})
+    assert gateway.http.post("/models/m/requests?wait=60s", json="Hi").json()["output"] == "Hello"
+    page.goto(gateway.url)
+    expect(page.get_by_text("10 prompt and 1 completion tokens")).to_be_visible()
+    look(page, "tokens")
