@@ -21,6 +21,7 @@ OWN_TOPICS = {
     "started": Kind(),
     "stage": Kind(has_family=True),
     "shadow": Kind(),
+    "batch": Kind(has_family=True),  # those of a job that runs its own forwarder
     "usage": Kind(),
     "hook": Kind({"max.message.bytes": str(16 * 2**20)}, has_family=True),  # a record holds both bodies
     "chunks": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}),
@@ -31,7 +32,7 @@ OWN_TOPICS = {
     "control": Kind(_COMPACTED, holds_copies=False),
 }
 # What follows a name's group in those of its other readers, each with whether more follows that.
-OWN_GROUPS = {"stage": True, "shadow": True, "hook": True, "rescore": True, "replay": False}
+OWN_GROUPS = {"stage": True, "shadow": True, "hook": True, "batch": True, "rescore": True, "replay": False}
 
 
 def kind_of(topic: str, stem: str) -> str | None:
@@ -51,6 +52,6 @@ def longer_stems(stem: str, topics: Collection[str]) -> Iterator[str]:
     """Yields the stem of each other name on the cluster that begins with this one, as `fraud.v2` does with `fraud`."""
     for topic in topics:
         other, _, kind = topic.rpartition(".")
-        is_served = kind == "control" or (kind == "requests" and f"{other}.results" in topics)
-        if is_served and other.startswith(f"{stem}."):
+        has_pair = kind == "requests" and f"{other}.results" in topics and kind_of(topic, stem) != "batch"
+        if (kind == "control" or has_pair) and other.startswith(f"{stem}."):
             yield other

@@ -29,7 +29,7 @@ from inferbus_schemas import headers as h
 
 log = logging.getLogger(__name__)
 
-SHORTEST_INTERVAL, LONGEST_INTERVAL = 1.0, 600.0
+SHORTEST_INTERVAL, RETRY_INTERVAL, LONGEST_INTERVAL = 1.0, 30.0, 600.0
 SHORTEST_SEGMENT = 600.0  # which managed Kafkas still take
 
 
@@ -66,7 +66,8 @@ class RetentionKeeper:
                 if self.problem != (problem := f"`retention` is not kept: {words}"):
                     log.warning("%s", problem)
                 self.problem = problem
-            await asyncio.sleep(min(max(self._retention / 10, SHORTEST_INTERVAL), LONGEST_INTERVAL))
+            longest = RETRY_INTERVAL if self.problem else LONGEST_INTERVAL
+            await asyncio.sleep(min(max(self._retention / 10, SHORTEST_INTERVAL), longest))
 
     async def _keep(self) -> None:
         belongings = Belongings(self._config, self._name, set(await self._admin.list_topics()))

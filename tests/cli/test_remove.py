@@ -16,7 +16,7 @@ EVERYTHING = {
 
 
 def test_a_name_owns_every_topic_that_it_makes_and_none_of_a_name_that_begins_alike():
-    names = "fraud", "fraud.v2", "fraud-eu", "fraud.stage", "fraud.requests", "fraud.hook.audit", "frau"
+    names = "fraud", "fraud.v2", "fraud-eu", "fraud.stage", "fraud.requests", "fraud.hook.audit", "fraud.batch", "frau"
     stages = [{"name": name, "url": "http://model"} for name in ("first", "second")]
     whole = Config(pipelines={name: EVERYTHING | {"stages": stages} for name in names})
     made = {name: {whole.topics(name).own(kind) for kind in ("control", "checkpoints", "chunks")} for name in names}
@@ -24,6 +24,8 @@ def test_a_name_owns_every_topic_that_it_makes_and_none_of_a_name_that_begins_al
     for step in all_steps(whole):
         made[step.model] |= step.own_topics.keys()
         groups[step.model].add(step.group)
+    made["fraud"] |= {f"inferbus.fraud.batch.job.run.{kind}" for kind in ("requests", "results", "dead-letter")}
+    groups["fraud"].add("inferbus.fraud.batch.job.run")
     existing = set().union(*made.values(), {"inferbus.fraud.scored"})
 
     for config in (whole, Config()):
