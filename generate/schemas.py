@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from generate import as_json
 from inferbus.config import Config
-from inferbus_schemas import budget, control, flat_rows, fleets, hooks, stages
+from inferbus_schemas import activity, budget, control, flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
 from inferbus_schemas.chunks import Chunk
 from inferbus_schemas.replayed import Replayed
@@ -28,6 +28,7 @@ RECORDS: dict[str, Any] = {
     "callback": hooks.Callback,
     "latency-report": stages.Report,
     "control": control.Entry,
+    "activity": activity.Counts | activity.Event,
     "spending": budget.Spending,
     "saved-commit": control.SavedCommit,
     "replayed": Replayed,
@@ -84,6 +85,7 @@ TOPICS = {
         "{name}.stage.{stage}", "Requests for a pipeline's later stages. A queue adds `.QUEUE`.", None, _BOTH,
         (*h.ON_REQUESTS, h.TIMINGS, h.ATTEMPTS, h.CARRIED, h.EVENT, h.REPLAY, h.PASS),
     ),
+    "activity": Topic("{name}.activity", "Its services' counts and events.", "activity", _BOTH),
     "budget": Topic("{name}.budget", "With a budget: what its replicas have spent.", "spending", _BOTH),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),

@@ -367,6 +367,17 @@ channels:
               type: string
             inferbus-pass:
               type: string
+  activity:
+    address: '{prefix}.{name}.activity'
+    description: Its services' counts and events.
+    parameters:
+      prefix:
+        default: inferbus
+      name: {}
+    messages:
+      record:
+        payload:
+          $ref: records/activity.schema.json
   budget:
     address: '{prefix}.{name}.budget'
     description: 'With a budget: what its replicas have spent.'
@@ -524,6 +535,14 @@ operations:
     action: send
     channel:
       $ref: '#/channels/stages'
+  receiveActivity:
+    action: receive
+    channel:
+      $ref: '#/channels/activity'
+  sendActivity:
+    action: send
+    channel:
+      $ref: '#/channels/activity'
   receiveBudget:
     action: receive
     channel:

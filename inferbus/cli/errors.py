@@ -14,8 +14,9 @@ SHOWN = 20
 @command()
 @click.argument("name", shell_complete=known_names)
 @choosing_letters
+@click.option("--all", "again", is_flag=True, help="Include those that have been replayed.")
 def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> None:
-    """Group a name's dead letters by their cause.
+    """Group a name's dead letters by their cause, leaving out those that have been replayed.
 
     The most common cause comes first. `inferbus result NAME ID --request` shows an example whole.
     """
@@ -30,7 +31,8 @@ def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> N
         click.echo(jsontext.encode(causes))
         return
     total = sum(cause.count for cause in causes)
-    among = " among those chosen" if any(choice.values()) else ""
+    among = " among those chosen" if any(value for name, value in choice.items() if name != "again") else ""
+    among += "" if choice["again"] else " to replay"
     click.echo(f"{name} has {counted(total, 'dead letter')}{among}.")
     for cause in causes[:SHOWN]:
         at = f" at {cause.stage}" if cause.stage not in (name, "") else ""

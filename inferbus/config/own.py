@@ -11,6 +11,14 @@ class Kind(NamedTuple):
 
 
 _COMPACTED = {"partitions": "1", "cleanup.policy": "compact", "segment.ms": "3600000"}
+# The last counts of each minute stay for a week, and those of each second for a short while.
+_ACTIVITY = _COMPACTED | {
+    "cleanup.policy": "compact,delete",
+    "retention.ms": str(7 * 86_400_000),
+    "segment.ms": "900000",
+    "min.compaction.lag.ms": "1800000",
+    "min.cleanable.dirty.ratio": "0.1",
+}
 
 OWN_TOPICS = {
     "requests": Kind(has_family=True),
@@ -27,6 +35,7 @@ OWN_TOPICS = {
     "chunks": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}),
     "latency": Kind({"retention.ms": "3600000", "segment.ms": "3600000"}, holds_copies=False),
     "budget": Kind({"partitions": "1", "retention.ms": "600000", "segment.ms": "600000"}, holds_copies=False),
+    "activity": Kind(_ACTIVITY, holds_copies=False),
     "replayed": Kind({"partitions": "1", "retention.ms": "-1"}, holds_copies=False),
     "checkpoints": Kind(_COMPACTED | {"segment.ms": "600000"}, holds_copies=False),  # every transaction writes to it
     "control": Kind(_COMPACTED, holds_copies=False),

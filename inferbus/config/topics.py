@@ -50,6 +50,10 @@ class Topics:
         return self.own("started")
 
     @property
+    def activity(self) -> str:
+        return self.own("activity")
+
+    @property
     def budget(self) -> str:
         return self.own("budget")
 
@@ -106,6 +110,10 @@ class Topics:
 
     def shadow_group(self, variant: str) -> str:
         return f"{self.group}.shadow.{variant}"
+
+    @property
+    def replay_group(self) -> str:
+        return f"{self.group}.replay"
 
     def rescore_group(self, token: str) -> str:
         return f"{self.group}.rescore.{token}"

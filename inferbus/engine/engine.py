@@ -85,7 +85,7 @@ class Engine:
 
     async def _fetch(self) -> None:
         """Takes records from the source while there is room, and admits those whose turn it is."""
-        while self._is_loading and self._backends.health.state is State.STARTING:
+        while self._is_loading and self.is_starting:
             await asyncio.sleep(LOADING_INTERVAL)
         self._is_loading = False
         self._source.join(self._before_rebalance, self._after_rebalance, self._may_fetch.set)
@@ -204,6 +204,10 @@ class Engine:
         return joined([self._head_of_line.problem, self._backends.health.problem, self._sink.problem])
 
     @property
+    def is_starting(self) -> bool:
+        return self._backends.health.state is State.STARTING
+
+    @property
     def remark(self) -> str | None:
         """Trouble that it serves in spite of."""
         return self._backends.health.remark
@@ -213,4 +217,4 @@ class Engine:
             return "stopping"
         if not (self._source.is_assigned or self._is_loading):
             return "joining the consumer group"
-        return self.problem or ("it has not been asked yet" if self._backends.health.state is State.STARTING else None)
+        return self.problem or ("it has not been asked yet" if self.is_starting else None)

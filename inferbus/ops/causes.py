@@ -1,15 +1,18 @@
 """Groups dead letters by their cause, in bounded memory."""
 
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 
 import msgspec
 
 from inferbus.config import Config
 from inferbus.control.topic import with_layout
 from inferbus.kafka.connect import open_admin
+from inferbus.kafka.errors import FORBIDDEN
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
 from inferbus.ops.letters import Progress, Selection, read_letters, text_of
+from inferbus.ops.replayed import Notes, past_bookmark, read_notes
 from inferbus.telemetry.causes import gist
 from inferbus_schemas import headers as h
 
@@ -82,9 +85,15 @@ async def gather_causes(config: Config, name: str, selection: Selection, progres
 async def chosen_letters(
     config: Config, name: str, selection: Selection, progress: Progress | None = None
 ) -> AsyncIterator[Iterable[Record]]:
+    """Yields the letters that are still open, or with `selection.again`, those that were replayed too."""
     async with open_admin(config.kafka) as admin:
-        topic = selection.topic((await with_layout(admin, config, name)).topics(name))
-        async with open_reader(admin, config.kafka, topic) as reader:
+        topics = (await with_layout(admin, config, name)).topics(name)
+        notes = Notes(selection.topic(topics))
+        async with open_reader(admin, config.kafka, notes.topic) as reader:
             starts, ends = await reader.offsets_at(selection.since_ms), await reader.end_offsets()
+            if not selection.again and starts != ends:
+                await read_notes(admin, config.kafka, topics.replayed, notes)
+                with suppress(*FORBIDDEN):
+                    starts = await past_bookmark(admin, topics, starts, ends)
             async for letters in read_letters(reader, starts, ends, progress):
-                yield filter(selection.includes, letters)
+                yield filter(selection.includes, notes.unsent(letters))

@@ -18,6 +18,7 @@ from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, expl
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
+from inferbus.ops.history import Histories
 from inferbus.ops.status import examine
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
@@ -100,9 +101,10 @@ async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
     existing = set(await admin.list_topics())
     for name in (*config.models, *config.pipelines):
         with suppress(MAY_NOT_USE_TOPIC, *FORBIDDEN):
-            _, reasons = await examine(admin, config, name, RECENT, existing)
+            _, reasons = await examine(admin, config, name, RECENT, existing, Histories(RECENT, RECENT))
             findings += [
-                Finding(False, name, words) if needs_fix else Caution(True, name, words) for words, needs_fix in reasons
+                Finding(False, name, words) if needs_fix else Caution(True, name, words)
+                for words, needs_fix, _ in reasons
             ]
         control = config.topics(name).control
         if control in existing and (await topic_config(admin, control)).get("cleanup.policy", "compact") != "compact":

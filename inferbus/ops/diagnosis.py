@@ -1,25 +1,32 @@
 """Says in words what is wrong with a name, and what to do. `status` and `check` both print these."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from inferbus.control.state import ControlState
 from inferbus.kafka.backlog import Backlog
+from inferbus.ops.activity import Point
 from inferbus.ops.variants import VariantStatus
-from inferbus.telemetry.causes import gist, one_line
-from inferbus_schemas.result import Error, ErrorCode
+from inferbus.telemetry.causes import one_line
+from inferbus.telemetry.figures import Figures
+from inferbus_schemas.activity import OK
+from inferbus_schemas.result import DROPPED, ErrorCode
 
 NEAR_RETENTION = 0.5
 SILENT_MS = 10_000
+FAILING = 0.1  # the share of requests
+GROWING_SECONDS = 5.0  # that the oldest request has waited
 
+_NO_TROUBLE = OK, ErrorCode.CANCELLED, ErrorCode.SUPERSEDED
 _UNITS = ("d", 86400), ("h", 3600), ("m", 60)
 
 
 class Reason(NamedTuple):
     words: str
     needs_fix: bool = True  # false for what is intended, past, or usual before a start
+    stands_out: bool = False  # `check` passes, but whoever is on call should look
 
 
 def as_time(epoch_ms: int) -> str:
@@ -90,18 +97,40 @@ def of_backlog(backlog: Backlog) -> Iterator[Reason]:
         )
 
 
-def of_outcomes(name: str, newest: Sequence[Error | None], shadow: str | None = None) -> Iterator[Reason]:
-    """`newest` has the error, if any, of each of the latest outcomes, or of a shadow's."""
+def of_outcomes(name: str, newest: Figures, messages: Mapping[str, str], shadow: str | None = None) -> Iterator[Reason]:
+    """`newest` has the latest outcomes, or a shadow's. `messages` has an example of some error codes."""
     whose, command = (f"the shadow {shadow}'s", f"compare {name} {shadow}") if shadow else ("the", f"errors {name}")
-    errors = [error for error in newest if error and error.code not in (ErrorCode.CANCELLED, ErrorCode.SUPERSEDED)]
-    if 2 * len(errors) > len(newest):
-        ((kind, _),) = Counter((error.code, gist(error.message)) for error in errors).most_common(1)
-        example = next(error for error in reversed(errors) if (error.code, gist(error.message)) == kind)
-        yield Reason(
-            f"{len(errors)} of {whose} last {len(newest)} requests failed, most with {one_line(example.code)}: "
-            f"{one_line(example.message)}; see `inferbus {command}`",
-            needs_fix=len(newest) >= 10,
-        )
+    failed, count = failures_in(newest), newest.ends.total()
+    if not (is_failing(newest) or 2 * failed.total() > count):
+        return
+    ((code, _),) = failed.most_common(1)
+    how = f"most with {one_line(code)}" + (f": {one_line(messages[code])}" if code in messages else "")
+    if code in DROPPED:
+        words = f"were dropped or failed, {how}; it needs more replicas, a faster model or a longer deadline"
+    else:
+        words = f"failed, {how}; see `inferbus {command}`"
+    needs_fix = count >= 10 and 2 * failed.total() > count
+    yield Reason(f"{failed.total():,} of {whose} last {count:,} requests {words}", needs_fix, stands_out=count >= 10)
+
+
+def failures_in(outcomes: Figures) -> Counter[str]:
+    """Returns the count of each error code that nobody has asked for."""
+    return Counter({end: count for end, count in outcomes.ends.items() if end not in _NO_TROUBLE})
+
+
+def is_failing(outcomes: Figures) -> bool:
+    return failures_in(outcomes).total() >= max(3, FAILING * outcomes.ends.total())
+
+
+def of_growing_lag(points: Sequence[Point], oldest_seconds: float | None) -> Iterator[Reason]:
+    """`points` are those of the last minute."""
+    lags = [point.lag for point in points if point.lag is not None]
+    if len(lags) < 3 or (oldest_seconds or 0) < GROWING_SECONDS:
+        return
+    first, middle, last = lags[0], lags[len(lags) // 2], lags[-1]
+    if first < middle < last and last - first > max(10, first / 20):
+        words = f"its lag keeps growing, from {first:,} to {last:,} within a minute"
+        yield Reason(f"{words}; it needs more replicas, a higher concurrency or a faster model", False, stands_out=True)
 
 
 def of_silence(backlog: Backlog, last_outcome_ms: int | None, now_ms: int) -> Iterator[Reason]:

@@ -14,15 +14,16 @@ from inferbus.control.topic import with_layout
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import Clients, open_admin, open_clients
 from inferbus.kafka.errors import INVALID, MAY_NOT_USE_TOPIC, TOO_LARGE
-from inferbus.kafka.groups import committed_offsets
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.kafka.topics import ensure_topics, exists
 from inferbus.kafka.writer import Writer, explain_unwritten
+from inferbus.ops.history import note_event
 from inferbus.ops.letters import Progress, Selection, read_letters, text_of
-from inferbus.ops.replayed import Notes, notes_on
+from inferbus.ops.replay_turn import turn_to_replay
+from inferbus.ops.replayed import Notes, notes_on, past_bookmark, read_notes
 from inferbus.ops.resend import Resender, Skip
-from inferbus.telemetry.causes import one_line
+from inferbus.telemetry.causes import counted, one_line
 from inferbus_schemas import headers as h
 
 _FIXES = {
@@ -63,7 +64,7 @@ class _Replay:
     async def take(self, letters: list[Record], unsent: list[Record]) -> None:
         """Sends those of the unsent letters that are wanted, and moves the bookmark as far as all are settled."""
         step = max(1, int(self.options.rate / 10)) if self.options.rate else len(letters)
-        left, due = [], []
+        left, due, hopeless = [], [], []
         for letter in unsent:
             if self.is_over or not self.selection.includes(letter):
                 left.append(letter)
@@ -72,11 +73,15 @@ class _Replay:
                 if request is Skip.UNREAD:
                     left.append(letter)
                     self.skipped[request] += 1
+                else:
+                    hopeless.append(letter)
             else:
                 self.count += 1
                 due.append((letter, request))
         for start in range(0, len(due), step):
             left += await self._send(due[start : start + step])
+        if not self.dry_run:
+            await self._note(hopeless)  # so that they are no longer listed as open
         last = letters[-1]
         if not self.dry_run and last.partition not in self.unsettled:
             at = TopicPartition(last.topic, last.partition)
@@ -139,12 +144,12 @@ async def replay_dead_letters(
         config = await with_layout(await stack.enter_async_context(open_admin(config.kafka)), config, name)
         topics = config.topics(name)
         # Compressed, because a request may have fitted its topic only that way.
-        kafka, group = config.kafka.model_copy(update={"compression": "gzip"}), f"{topics.group}.replay"
+        kafka, group = config.kafka.model_copy(update={"compression": "gzip"}), topics.replay_group
         clients = await stack.enter_async_context(open_clients(kafka, group))
         reader = await stack.enter_async_context(open_reader(clients.admin, kafka, selection.topic(topics)))
         resender = Resender(config, clients.admin, name, selection.hook, stack)
         replay, notes = _Replay(clients, resender, selection, options, dry_run, report), Notes(selection.topic(topics))
-        replay.notes_topic = await _open_notes(config, replay, topics.replayed, notes)
+        replay.notes_topic = await _open_notes(stack, config, replay, topics.replayed, notes)
 
         starts, ends = await reader.first_offsets(), await reader.end_offsets()
         if sends_again := bool(selection.again or selection.ids):
@@ -152,14 +157,16 @@ async def replay_dead_letters(
             is_whole = selection == Selection(again=True, hook=selection.hook) and not options.limit
             replay.unsettled = set() if is_whole else {at.partition for at in starts}
         else:
-            done = await committed_offsets(clients.admin, group, reader.partitions)
-            starts |= {at: max(offset, starts[at]) for at, (offset, _) in done.items() if offset <= ends[at]}
+            starts = await past_bookmark(clients.admin, topics, starts, ends)
         clients.consumer.assign(reader.partitions)
         async with aclosing(read_letters(reader, starts, ends, options.progress)) as batches:
             async for letters in batches:
                 await replay.take(letters, letters if sends_again else notes.unsent(letters))
                 if replay.is_over:
                     break
+        if replay.count and not dry_run:
+            words = f"{counted(replay.count, 'dead letter')} replayed"
+            await note_event(clients.admin, Writer(clients.producer), topics, "replay", words)
     if skipped := replay.skipped:
         fixes = "; ".join(_FIXES[each] for each in skipped)
         sent = f"{replay.count:,} {'would be' if dry_run else 'were'} sent"
@@ -167,20 +174,21 @@ async def replay_dead_letters(
     return replay.count
 
 
-async def _open_notes(config: Config, replay: _Replay, topic: str, notes: Notes) -> str | None:
-    """Reads the notes, and gives their topic if more can be written there."""
-    admin = replay.clients.admin
+async def _open_notes(stack: AsyncExitStack, config: Config, replay: _Replay, topic: str, notes: Notes) -> str | None:
+    """Waits for the replay's turn and reads the notes. Returns their topic if more can be written there."""
+    admin, warn = replay.clients.admin, replay.options.warn
     try:
-        if not replay.dry_run:
-            await ensure_topics(admin, config.kafka, [topic], {topic: OWN_TOPICS["replayed"].config})
-        elif not await exists(admin, topic):
+        if replay.dry_run:
+            await read_notes(admin, config.kafka, topic, notes)
             return None
-        async with open_reader(admin, config.kafka, topic) as reader:
-            async for records in await reader.stream(from_beginning=True, follow=False):
-                notes.read(records)
+        await ensure_topics(admin, config.kafka, [topic], {topic: OWN_TOPICS["replayed"].config})
+        reader = await stack.enter_async_context(open_reader(admin, config.kafka, topic))
+        writer = Writer(replay.clients.producer)
+        await stack.enter_async_context(turn_to_replay(reader, writer, notes.topic, notes.read, warn))
     except (InferbusError, MAY_NOT_USE_TOPIC) as error:
         if await exists(admin, topic) and isinstance(error, InferbusError):
             raise
-        replay.options.warn(f"Without the topic {topic}, a later replay may send again what a filtered one has sent.")
+        await read_notes(admin, config.kafka, topic, notes)
+        warn(f"Without the topic {topic}, a later replay may send again what a filtered one has sent.")
         return None
     return topic

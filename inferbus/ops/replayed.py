@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from inferbus.kafka.records import Record
+from inferbus.config import KafkaSettings, Topics
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
+from inferbus.kafka.groups import committed_offsets
+from inferbus.kafka.reader import Offsets, open_reader
+from inferbus.kafka.records import Record, TopicPartition
+from inferbus.kafka.topics import exists
 from inferbus_schemas.replayed import Replayed
 
 _MAX_SPAN = 2**16  # of one note's offsets, so that its bits stay small
@@ -27,7 +33,7 @@ class Notes:
     """Of one dead-letter topic. A million letters take a few hundred kilobytes."""
 
     def __init__(self, topic: str) -> None:
-        self._topic = topic
+        self.topic = topic
         self._notes: defaultdict[int, list[_Note]] = defaultdict(list)
 
     def read(self, records: Sequence[Record]) -> None:
@@ -35,7 +41,7 @@ class Notes:
             with suppress(ValueError, IndexError, RecursionError):
                 note = msgspec.json.decode(record.value or b"", type=Replayed)
                 first = note.runs[0][0]
-                if note.topic == self._topic and all(at + length - first <= _MAX_SPAN for at, length in note.runs):
+                if note.topic == self.topic and all(at + length - first <= _MAX_SPAN for at, length in note.runs):
                     bits = sum(((1 << length) - 1) << (at - first) for at, length in note.runs)
                     self._notes[note.partition].append(_Note(first, bits, note.newest_ms))
 
@@ -50,6 +56,20 @@ class Notes:
                     if each.offset < first or each.timestamp > newest_ms or not bits >> (each.offset - first) & 1
                 ]
         return left
+
+
+async def read_notes(admin: Admin, kafka: KafkaSettings, topic: str, notes: Notes) -> None:
+    if await exists(admin, topic):
+        with suppress(MAY_NOT_USE_TOPIC):
+            async with open_reader(admin, kafka, topic) as reader:
+                async for records in await reader.stream(from_beginning=True, follow=False):
+                    notes.read(records)
+
+
+async def past_bookmark(admin: Admin, topics: Topics, starts: Offsets, ends: Offsets) -> dict[TopicPartition, int]:
+    """Returns the starts, moved on past the letters that are settled."""
+    done = await committed_offsets(admin, topics.replay_group, [*starts])
+    return {**starts} | {at: max(offset, starts[at]) for at, (offset, _) in done.items() if offset <= ends[at]}
 
 
 def notes_on(letters: Sequence[Record]) -> list[bytes]:

@@ -2,18 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from statistics import mean, median_low
+from statistics import mean
 
 import msgspec
 
 from inferbus.config import Config
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.reader import open_reader
+from inferbus.ops.activity import Totals
 from inferbus.runtime.clock import epoch_ms
-from inferbus_schemas.result import DROPPED, Error, Timing
+from inferbus.telemetry.figures import percentile
 from inferbus_schemas.stages import Report
 
 RECENT_MS = 10_000
+STALLED_SECONDS = 3.0
+
+_OF_MODELS = "calls", "branch"
 
 
 class BranchStatus(msgspec.Struct):
@@ -21,6 +25,7 @@ class BranchStatus(msgspec.Struct):
     missing: int  # the requests for which it failed, was down or was late
     wait_ms: int | None = None  # medians
     model_ms: int | None = None
+    bottleneck: bool = False
 
 
 class StageStatus(msgspec.Struct):
@@ -34,6 +39,7 @@ class StageStatus(msgspec.Struct):
     busy: float | None = None
     bottleneck: bool = False
     branches: list[BranchStatus] = []
+    oldest_seconds: float | None = None
 
 
 async def latest_reports(admin: Admin, config: Config, name: str) -> list[Report]:
@@ -51,34 +57,33 @@ async def latest_reports(admin: Admin, config: Config, name: str) -> list[Report
     return sorted(reports, key=lambda report: report.sent_ms)
 
 
-def summarise(
-    stages: list[StageStatus], timings: Sequence[Timing], errors: Sequence[Error], reports: Sequence[Report]
-) -> None:
+def summarise(stages: list[StageStatus], totals: Totals, reports: Sequence[Report]) -> None:
     for stage in stages:
-        codes = [error.code for error in errors if error.stage == stage.name]
-        stage.dropped = sum(code in DROPPED for code in codes)
-        stage.error = len(codes) - stage.dropped
-        own = [timing for timing in timings if timing.stage == stage.name]
-        models = [_of_branch(name, own) for name in dict.fromkeys(timing.branch for timing in own)]
+        ended = totals.of("queue", stage=stage.name)
+        stage.error, stage.dropped = ended.error, ended.dropped
+        names = [name or branch for at, of, name, branch in totals.series if at == stage.name and of in _OF_MODELS]
+        models = [_of_branch(stage.name, name, totals) for name in dict.fromkeys(names)]
         stage.branches = [each for each in models if each.name]
-        if slowest := max(models, key=lambda each: (each.wait_ms or 0) + (each.model_ms or 0), default=None):
+        if slowest := max(models, key=_time_in, default=None):
             stage.wait_ms, stage.model_ms = slowest.wait_ms, slowest.model_ms
         if stage.consumers and (busy := [report.busy for report in reports if report.stage == stage.name]):
             stage.busy = round(min(1, mean(busy)), 2)
 
     def strain(stage: StageStatus) -> tuple[bool, float, int]:
-        # One with requests waiting and no calls made is stopped, or its model is down.
-        stopped = stage.lag > 0 and not stage.busy
-        return stopped, round(stage.busy or 0, 1), (stage.wait_ms or 0) + (stage.model_ms or 0)
+        # A request that has only just come shows nothing, however idle its stage is.
+        has_waited = not stage.consumers or (stage.oldest_seconds or 0) > STALLED_SECONDS
+        return stage.lag > 0 and has_waited and not stage.busy, round(stage.busy or 0, 1), _time_in(stage)
 
     if stages and any(strain(worst := max(stages, key=strain))):
         worst.bottleneck = True
+        if worst.branches:
+            max(worst.branches, key=_time_in).bottleneck = True
 
 
-def _of_branch(name: str | None, timings: Sequence[Timing]) -> BranchStatus:
-    own = [timing for timing in timings if timing.branch == name]
-    branch = BranchStatus(name or "", sum(timing.missing not in (None, "unneeded") for timing in own))
-    if calls := [timing for timing in own if timing.batch_size]:
-        branch.wait_ms = median_low(timing.start_ms - timing.arrival_ms for timing in calls)
-        branch.model_ms = median_low(timing.end_ms - timing.start_ms for timing in calls)
-    return branch
+def _time_in(part: StageStatus | BranchStatus) -> int:
+    return (part.wait_ms or 0) + (part.model_ms or 0)
+
+
+def _of_branch(stage: str, name: str, totals: Totals) -> BranchStatus:
+    ends, calls = totals.of("branch", stage=stage, name=name), totals.of("calls", stage=stage, branch=name)
+    return BranchStatus(name, ends.error + ends.dropped, percentile(calls.wait_ms, 0.5), percentile(calls.ms, 0.5))

@@ -27,6 +27,7 @@ from inferbus.engine.ports import Backend, Handler, Logs, Member, Observer, Task
 from inferbus.engine.request import MODEL
 from inferbus.kafka.records import Checkpoint, TopicPartition
 from inferbus.step.formats.usage import UsageLog
+from inferbus.worker.activity import Recorder
 from inferbus.worker.budgets import Budgets
 from inferbus.worker.rescore import Rescorer
 
@@ -65,6 +66,7 @@ class Parts(NamedTuple):
     table: SourceTable | None = None
     rescorer: Rescorer | None = None
     budgets: Budgets | None = None
+    recorder: Recorder | None = None
     starts: Mapping[TopicPartition, int] = {}  # for partitions that have no commit
     forks: bool = False  # whether outcomes differ in the topics that they pass through
     loads_model: bool = False  # each replica has a model of its own
@@ -97,7 +99,7 @@ class Assembly:
             parts.table.connect(connections.logs)
         if parts.rescorer:
             parts.rescorer.connect(source)
-        self.rescorer = parts.rescorer
+        self.rescorer, self.recorder = parts.rescorer, parts.recorder
         self.group, self.writer = parts.group, connections.writer
         self.label, self.is_shadow, self.traffic = parts.label, parts.is_shadow, parts.traffic
         self.queues, self.cancel = source.queues, self.engine.cancel
@@ -145,6 +147,12 @@ class Assembly:
                 self._queue_meter.show(queue, worst_of([measure for of, measure in measures if of is queue]))
         if parts.traffic:
             parts.meter.show_shares(parts.traffic.percents, parts.traffic.taken_out)
+
+    async def measure_lag(self) -> int | None:
+        """Returns the requests with no outcome in its partitions. An idle engine need not ask Kafka."""
+        if self._source.is_idle:
+            return 0
+        return sum(each.pending for each in self._source.partitions) + (await self.count_unread()).total()
 
     async def count_unread(self) -> Counter[str]:
         """The records of each queue that wait for this replica in Kafka, as far as Kafka says."""

@@ -36,8 +36,9 @@ from inferbus.protocols.unsent import Unsent
 from inferbus.step.flow import Callee, Flow
 from inferbus.telemetry import metrics
 from inferbus.telemetry.metrics import CallMetrics
+from inferbus.worker.activity import CallRecorder, EndRecorder, Recorder
 from inferbus.worker.budgets import Budgets
-from inferbus_schemas.result import MAIN, label_of
+from inferbus_schemas.result import MAIN, Usage, label_of
 
 ADVICE = (
     "If the server is well and these requests are bad, `inferbus resume {name}` lets them fail. "
@@ -90,6 +91,7 @@ class BackendBuilder:
     meter: Meter
     failures: FailureLog
     budgets: Budgets
+    recorder: Recorder
     call_observers: Sequence[Observer] = ()
     is_shadow: bool = False
     chunks: ChunkWriter | None = None  # it is made if the step may stream
@@ -135,7 +137,7 @@ class BackendBuilder:
         counts = BranchMeter(self.step.model, self._label(callee, None), variants, metrics.VARIANTS)
         split, later = self.traffic.split_at(callee.name), self.policy.later_needs
         try_answer = partial(self.flow.leave, self._index) if callee is self.root else None
-        observers = counts, self.failures
+        observers = counts, self.failures, EndRecorder(self.recorder, "variant", self.branch_of(callee))
         return Choice(self.step.stage, variants, fallback, split, self.step.settings, later, observers, try_answer)
 
     def _without_variants(
@@ -169,7 +171,8 @@ class BackendBuilder:
             branches.append(Branch(each.name, backend, each.when, own.optional, own.wait, is_read))
         names = [branch.name for branch in branches]
         counts = BranchMeter(self.meter.labels[0], self._label(callee, variant), names, metrics.BRANCHES)
-        return self._parallel(branches, [counts, self.failures], races=callee.settings.join == "first")
+        ends = [] if self.is_shadow else [EndRecorder(self.recorder, "branch")]
+        return self._parallel(branches, [counts, self.failures, *ends], races=callee.settings.join == "first")
 
     def _parallel(self, branches: Sequence[Branch], observers: Sequence[Observer], *, races: bool) -> Backend:
         memory = self.step.settings.max_pending_bytes
@@ -191,7 +194,14 @@ class BackendBuilder:
         settings = protocol.settings
         has_own_meter = label != self.step.stage and not self.is_shadow
         meter = CallMeter(CallMetrics(self.step.model, label)) if has_own_meter else self.meter
-        model = (PromptedModel if settings.prompt else Model)(protocol, meter.count_tokens, hides_echoes=hides_echoes)
+        recording = CallRecorder(self.recorder, self.branch_of(callee), variant, is_shadow=self.is_shadow)
+        recording.counts_as_main = bool(callee.variants) and not (is_main or variant)
+
+        def count_tokens(usage: Usage) -> None:
+            meter.count_tokens(usage)
+            self.recorder.count_tokens(usage)
+
+        model = (PromptedModel if settings.prompt else Model)(protocol, count_tokens, hides_echoes=hides_echoes)
         about = {
             "branch": None if callee.name == self.step.stage else callee.name,
             "variant": MAIN if is_main else variant,
@@ -202,7 +212,12 @@ class BackendBuilder:
             " of ".join(f"the {kinds[kind]} {name}" for kind, name in reversed(about.items()) if name) or "the model",
             settings.model_copy(update={"timeout": inf}) if protocol.keeps_time else settings,
             self._streaming(model) if self._may_stream(callee, protocol) else model,
-            [*observers_of(self.config, self.group, meter, about_calls), self.failures, *self.call_observers],
+            [
+                *observers_of(self.config, self.group, meter, about_calls),
+                self.failures,
+                recording,
+                *self.call_observers,
+            ],
             Checkups(model.readiness, meter.counting_probes(model.probe) if settings.probe_file else None),
             Deadlines() if variant else self.policy.of_model(callee.name),
             ADVICE.format(name=self.step.model),
@@ -227,10 +242,12 @@ class BackendBuilder:
         self.chunks = self.chunks or ChunkWriter(self.config.topics(self.step.model).chunks)
         return StreamingServer(model, self.chunks)
 
+    def branch_of(self, callee: Callee) -> str:
+        return "" if callee.name == self.step.stage else callee.name
+
     def _label(self, callee: Callee, variant: str | None) -> str:
         """Returns the callee's `stage` label in metrics."""
-        branch = None if callee.name == self.step.stage else callee.name
-        return label_of(label_of(self.step.stage, branch), variant)
+        return label_of(label_of(self.step.stage, self.branch_of(callee)), variant)
 
 
 def _prepared_as_asked(protocol: ModelProtocol, query: Query) -> Query:

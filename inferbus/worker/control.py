@@ -15,7 +15,7 @@ from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp
 from inferbus.worker.assembly import Assembly
-from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Share
+from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Rescore, Share
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,10 @@ class Control:
         self._layout_at = -inf
         self._report_now = WakeUp()
         self._claimed_at: dict[str, float] = {}  # when each variant was last heard of
+        assert assemblies[0].recorder
+        self._note = assemblies[0].recorder.note
+        self._troubles: dict[Assembly, str] = {}  # each one's kind on the timeline
+        self._rescore: Rescore | None = None
         self._reported: dict[Assembly, tuple[Problem, float]] = {}
 
     def known_state(self) -> ControlState | None:
@@ -88,10 +92,13 @@ class Control:
         self._obey_cancels()
         if rescorer := self._assemblies[0].rescorer:
             rescorer.obey(self.state)
+            self._note_rescore()
         if traffic := self._assemblies[0].traffic:
             for name in traffic.obey(self.state.shares):
                 why = ", since it was taken out" if name in traffic.taken_out else ""
                 log.warning("the variant %s has a share of %g%%%s", name, traffic.percents[name], why)
+                at_ms = next((share.at_ms for share in self.state.shares if share.variant == name), None)
+                self._note("share", f"the variant {name} has a share of {traffic.percents[name]:g}%{why}", at_ms)
 
     def _obey_pauses(self) -> None:
         pauses, main = {pause.queue: pause for pause in self.state.pauses}, self._assemblies[0]
@@ -101,12 +108,36 @@ class Control:
             if (pause := pauses.get(queue)) and not was_paused:
                 subject = f"the queue {queue} is " if queue else ""
                 log.warning("%spaused until `inferbus resume`%.200s", subject, pause.reason and f": {pause.reason}")
+                self._note("pause", f"{subject or 'it is '}paused{pause.reason and f': {pause.reason}'}", pause.at_ms)
             elif was_paused and not pause:
                 log.warning("the pause%s has ended", of)
+                self._note("resume", f"the pause{of} has ended")
         for assembly in self._obeying:
             for each in assembly.queues:
                 each.is_paused = each.name in pauses
             assembly.engine.pause(None in pauses)
+
+    def _note_rescore(self) -> None:
+        before, self._rescore = self._rescore, self.state.running_rescore
+        if before and before != self._rescore:
+            is_cancelled = self.state.rescore and self.state.rescore.cancelled
+            self._note("rescore", f"the rescore is {'cancelled' if is_cancelled else 'done'}")
+        if self._rescore and before != self._rescore:
+            self._note("rescore", "a rescore has begun", self._rescore.at_ms)
+
+    def _note_trouble(self, assembly: Assembly, words: str | None, *, is_outage: bool) -> None:
+        """Puts the start and the end of each spell on the timeline, and not every change of its words."""
+        kind = "" if not words else "outage" if is_outage else "trouble"
+        subject = "it" if assembly is self._assemblies[0] else f"the {assembly.label}"
+        before = self._troubles.get(assembly, "")
+        if kind == before or assembly.engine.is_starting:
+            return
+        if before == "outage" or not kind:
+            now = "serves again" if before == "outage" else "is out of that trouble"
+            self._note("recovery", f"{subject} {now}")
+        if words:
+            self._note(kind, f"{subject} is not serving: {words}" if is_outage else words)
+        self._troubles[assembly] = kind
 
     def _obey_cancels(self) -> None:
         cancels = self.state.cancels
@@ -126,6 +157,7 @@ class Control:
         for assembly in self._assemblies:
             stop, (reported, at) = assembly.engine.problem, self._reported.get(assembly, (None, -inf))
             words = stop or joined(remark() for remark in assembly.remarks)
+            self._note_trouble(assembly, words, is_outage=bool(stop))
             if words and now >= at + PROBLEM_REPEAT:
                 problem = Problem(assembly.label, words, epoch_ms(), serves=not stop or assembly.is_shadow)
                 self._reported[assembly] = problem, now
@@ -150,6 +182,7 @@ class Control:
         for assembly in self._assemblies:
             while assembly.unreported_losses:
                 at, count = assembly.unreported_losses.popitem()
+                self._note("loss", f"{count:,} requests were deleted from {at.topic} before they were read")
                 loss = Loss(at.topic, at.partition, count, epoch_ms())
                 earlier = [each.count for each in (*self.state.losses, *own.values()) if each.key == loss.key]
                 loss.count += max(earlier, default=0)

@@ -16,6 +16,7 @@ from inferbus.engine.request import MODEL
 from inferbus.kafka.connect import at_start
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
+from inferbus.worker.activity import NO_ACTIVITY, Recorder
 from inferbus.worker.assembly import Assembly, Parts
 from inferbus.worker.budgets import BUDGET_ALONE, Budgets
 from inferbus.worker.cluster import Cluster, Lifetime, Needs
@@ -129,7 +130,7 @@ class Service:
                 await stack.enter_async_context(self.cluster.upkeep(self._step, control, self._assemblies))
                 self.lifetime.add_task(self.cluster.listen(control))
                 self.lifetime.add_task(control.report())
-            stop = tenant.stop
+            recorder, stop = await self._record(topics), tenant.stop
             tenant.started(self._assemblies)
             self.lifetime.add_task(functions.watch(tenant.loaded))
             if control:
@@ -137,7 +138,19 @@ class Service:
             async with asyncio.TaskGroup() as tasks:
                 for assembly in self._assemblies:
                     tasks.create_task(assembly.run(stop))
+            if recorder:
+                await recorder.write_last(self.main.writer)
         log.info("stopped")
+
+    async def _record(self, topics: Topics | None) -> Recorder | None:
+        """Returns the recorder, if it has a topic to write to."""
+        main = self.main
+        assert main.recorder
+        if topics and await self.cluster.offer(topics.activity, OWN_TOPICS["activity"].config, NO_ACTIVITY):
+            self.lifetime.add_task(main.recorder.run(main.writer, main.measure_lag))
+            return main.recorder
+        self.lifetime.add_task(main.recorder.discard())
+        return None
 
     async def _wait_for(self, control: Control, stop: asyncio.Event) -> None:
         """Returns once it is known whether the name is paused, or that this user has no right to know."""

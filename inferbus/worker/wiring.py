@@ -22,6 +22,7 @@ from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import Schemas
 from inferbus.step.flow import Flow
 from inferbus.step.shadow import Shadow
+from inferbus.worker.activity import Recorder, ShadowRecorder
 from inferbus.worker.announcer import Announcer
 from inferbus.worker.assembly import Parts
 from inferbus.worker.backends import BackendBuilder, StepPolicy, observers_of
@@ -55,7 +56,10 @@ def step_parts(
         failures or FailureLog(),
         Traffic(topics.variants, step.stage),
     )
-    watching = [*observers_of(config, step.group, meter), failures, *observers]
+    recorder = Recorder(
+        step.stage, topics.activity, has_queues=bool(owner.queues), is_last=step.stage == flow.names[-1]
+    )
+    watching = [*observers_of(config, step.group, meter), failures, recorder, *observers]
     lookups, table = registry_lookups(config, step.model, schemas), None
     announcers = [Announcer(step.model, topics.started)] if owner.track_started else []
     tasks = [*(announcer.run for announcer in announcers), *_closing(lookups)]
@@ -75,7 +79,7 @@ def step_parts(
     watching += [each for each in (*errands.values(), rescorer) if isinstance(each, Observer)]
     budgets = Budgets(step.model, step.stage)
     builder = BackendBuilder(
-        config, step, step.group, flow, protocols, traffic, policy, meter, failures, budgets, announcers
+        config, step, step.group, flow, protocols, traffic, policy, meter, failures, budgets, recorder, announcers
     )
     handlers = HandlerBuilder(config, step, flow, protocols, schemas, store)
     return Parts(
@@ -93,6 +97,7 @@ def step_parts(
         table=table,
         rescorer=rescorer,
         budgets=budgets,
+        recorder=recorder,
         forks=bool(topics.emits or not topics.has_all_results),
         loads_model=any(each.has_workers for name, each in step.models.items() if "/" not in name),
         traffic=traffic,
@@ -109,13 +114,13 @@ def shadows_parts(config: Config, step: Step, protocols: Mapping[str, ModelProto
 
 
 def _shadow_parts(config: Config, step: Step, protocols: Mapping[str, ModelProtocol], name: str, main: Parts) -> Parts:
-    traffic, budgets = main.traffic, main.budgets
-    assert traffic and budgets is not None
+    traffic, budgets, recorder = main.traffic, main.budgets, main.recorder
+    assert traffic and recorder and budgets is not None
     group, flow = config.topics(step.model).shadow_group(name), Flow(step.model, config.owner(step.model))
     store, inputs, schemas = open_store(config.payloads, step.model), _inputs(config, step), Schemas()
     meter, failures = Meter(f"{step.model}.shadow.{name}", step.stage), FailureLog(f"shadow {name} of")
     builder = BackendBuilder(
-        config, step, group, flow, protocols, traffic, StepPolicy(), meter, failures, budgets, is_shadow=True
+        config, step, group, flow, protocols, traffic, StepPolicy(), meter, failures, budgets, recorder, is_shadow=True
     )
     of = next(callee for callee in builder.root.walk() if name in callee.variants)
     backend, may_serve = builder.for_shadow(name, of), builder.may_serve(of.variants[name], name)
@@ -137,7 +142,11 @@ def _shadow_parts(config: Config, step: Step, protocols: Mapping[str, ModelProto
         own_topics={},
         handler=HandlerBuilder(config, step, flow, protocols, schemas, store).for_shadow(shadow),
         backends={MODEL: backend, **errand_backends(settings, {*inputs.values()}, store, lookups, None)},
-        observers=[*observers_of(config, group, meter), failures],
+        observers=[
+            *observers_of(config, group, meter),
+            failures,
+            ShadowRecorder(recorder, name, builder.branch_of(of)),
+        ],
         meter=meter,
         tasks=_closing(lookups),
         is_shadow=True,

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from inferbus.config import KafkaSettings
@@ -19,10 +20,11 @@ from inferbus.kafka.topics import exists
 from inferbus.ops import steering
 from inferbus.ops.causes import Cause, chosen_letters, gather_causes
 from inferbus.ops.fleets import FleetStates, status_topic
+from inferbus.ops.history import Histories
 from inferbus.ops.letters import Selection, text_of
 from inferbus.ops.replay import ReplayOptions, replay_dead_letters
 from inferbus.ops.requests import as_shown
-from inferbus.ops.status import gather_status
+from inferbus.ops.status import gather_status, worst_first
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
 from inferbus.telemetry.causes import counted
@@ -39,6 +41,7 @@ from inferbus_schemas import headers as h
 routes = Routes("Operators", "operator", is_strict=True)
 
 WINDOW = 15.0  # of the outcomes that a status counts
+KEPT, MOST_POINTS = 86_400.0, 360
 FRESH = 1.0
 STATUS_PATIENCE = 20.0
 EXAMPLES = 20
@@ -63,9 +66,21 @@ async def status(call: Call) -> Answer:
     return answer(await _status_of(call.gateway.directory).recent(FRESH))
 
 
+@routes.add("GET", "/api/models/{name}/history", query=("since",))
+async def history(call: Call) -> Answer:
+    """Points for charts, and the timeline, of up to 24 hours."""
+    async with _about(call) as name:
+        directory, now_ms = call.gateway.directory, epoch_ms()
+        reading = _histories_of(directory).of(call.gateway.admin, directory.config.kafka, directory.config.topics(name))
+        activity, since_ms = await in_time(reading), now_ms - round(1000 * min(call.seconds("since") or KEPT, KEPT))
+    step_ms, points = activity.points(since_ms, now_ms, MOST_POINTS)
+    span = {"since_ms": since_ms, "at_ms": now_ms, "step_ms": step_ms}
+    return answer(span | {"points": points, "timeline": activity.timeline(since_ms, now_ms)})
+
+
 @routes.add("GET", "/api/models/{name}/failures", query=("since",))
 async def failures(call: Call) -> Answer:
-    """Dead letters grouped by their cause, as `inferbus errors --json` lists them."""
+    """Dead letters that are still open, by their cause, as `inferbus errors --json` lists them."""
     async with _about(call) as name:
         config = call.gateway.directory.config
         if not await exists(call.gateway.admin, config.topics(name).dead_letter):
@@ -179,13 +194,18 @@ async def _read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
 
 
 @cache
+def _histories_of(directory: Directory) -> Histories:
+    return Histories(KEPT, WINDOW)
+
+
+@cache
 def _status_of(directory: Directory) -> SingleFlight[Any]:
     async def gather() -> Any:
-        models = await in_time(gather_status(directory.config, (), WINDOW), STATUS_PATIENCE)
+        models = await in_time(gather_status(directory.config, (), WINDOW, _histories_of(directory)), STATUS_PATIENCE)
         return {
             "at_ms": epoch_ms(),
             "window_seconds": WINDOW,
-            "models": [each for each in models if ".batch." not in each.name],
+            "models": [replace(each, timeline=[]) for each in worst_first(models) if ".batch." not in each.name],
         }
 
     return SingleFlight(gather)
