@@ -32,8 +32,9 @@ def errors(invocation: Invocation, name: str, as_json: bool, **choice: Any) -> N
         return
     total = sum(cause.count for cause in causes)
     among = " among those chosen" if any(value for name, value in choice.items() if name != "again") else ""
-    among += "" if choice["again"] else " to replay"
     click.echo(f"{name} has {counted(total, 'dead letter')}{among}.")
+    if not (total or choice["again"]):
+        click.echo("Any that have been replayed are left out. --all lists those too.")
     for cause in causes[:SHOWN]:
         at = f" at {cause.stage}" if cause.stage not in (name, "") else ""
         click.echo(f"\n{cause.count:>9,}  {one_line(f'{cause.code}{at}: {cause.message}', 2000)}")

@@ -1,7 +1,7 @@
 """Reads a name's activity topic, or its results if it has none, and adds a command's own events."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -11,16 +11,20 @@ from inferbus.config import Config, KafkaSettings, Topics
 from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.reader import Offsets, open_reader
-from inferbus.kafka.records import Message
+from inferbus.kafka.records import Message, Record
 from inferbus.kafka.topics import exists
 from inferbus.kafka.writer import Writer
 from inferbus.ops.activity import Activity, Totals
+from inferbus.ops.letters import text_of
 from inferbus.runtime.clock import epoch_ms
+from inferbus.telemetry.causes import gist
+from inferbus_schemas import headers as h
 from inferbus_schemas.activity import MINUTE_MS, OK, Event
 from inferbus_schemas.control import DEFAULT_QUEUE
 from inferbus_schemas.result import Error, Timing, Usage
 
 MAX_SAMPLE = 50_000
+FAILURES_LOOKED_AT = 50  # in each partition
 
 
 @dataclass
@@ -95,6 +99,29 @@ async def totals_of_results(admin: Admin, config: Config, name: str, since_ms: i
                 with suppress(msgspec.DecodeError, RecursionError):
                     _count(totals, _SUMMARY.decode(record.value or b""))
     return totals, count
+
+
+async def newest_messages(admin: Admin, kafka: KafkaSettings, topic: str, shadow: str | None) -> dict[str, str]:
+    """Returns the most common message of each error code, among the last dead letters or a shadow's last results."""
+    errors: list[Error] = []
+    with suppress(MAY_NOT_USE_TOPIC):
+        async with open_reader(admin, kafka, topic) as reader:
+            firsts, ends = await reader.first_offsets(), await reader.end_offsets()
+            starts = {at: max(firsts[at], end - FAILURES_LOOKED_AT) for at, end in ends.items()}
+            async for records in reader.between(starts, ends):
+                errors += filter(None, (_error_in(record, shadow) for record in records))
+    examples = {(each.code, gist(each.message)): each.message for each in errors}
+    kinds = Counter((each.code, gist(each.message)) for each in errors).most_common()
+    return {kind[0]: examples[kind] for kind, _ in reversed(kinds)}
+
+
+def _error_in(record: Record, shadow: str | None) -> Error | None:
+    if not shadow:
+        return Error(text_of(record, h.ERROR_CODE), text_of(record, h.ERROR_MESSAGE), "")
+    with suppress(msgspec.DecodeError, RecursionError):
+        result = _SUMMARY.decode(record.value or b"")
+        return result.error if result.timings and result.timings[-1].variant == shadow else None
+    return None
 
 
 def _count(totals: Totals, result: _Summary) -> None:

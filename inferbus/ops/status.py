@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from difflib import get_close_matches
 from typing import Literal, Self, get_args
 
@@ -15,13 +14,10 @@ from inferbus.control.topic import read_control
 from inferbus.errors import InferbusError
 from inferbus.kafka.backlog import Backlog, read_backlog
 from inferbus.kafka.connect import Admin, open_admin
-from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
-from inferbus.kafka.reader import open_reader
 from inferbus.ops import diagnosis
 from inferbus.ops.activity import Activity, Happening, Totals
-from inferbus.ops.causes import Causes
 from inferbus.ops.diagnosis import Reason
-from inferbus.ops.history import MAX_SAMPLE, Histories, totals_of_results
+from inferbus.ops.history import MAX_SAMPLE, Histories, newest_messages, totals_of_results
 from inferbus.ops.names import names_among
 from inferbus.ops.rescore import RescoreStatus, of_rescore, rescore_status
 from inferbus.ops.stage_status import StageStatus, latest_reports, summarise
@@ -33,7 +29,6 @@ from inferbus_schemas.result import MAIN, Usage
 
 NEWEST = 100  # outcomes that show how it is doing now
 TIMELINE_SECONDS = 3600.0  # at least, so that a short window still shows what has just happened
-LETTERS_LOOKED_AT = 50
 
 # From the worst to the best.
 State = Literal["not served", "paused", "needs attention", "partly paused", "serving"]
@@ -218,25 +213,14 @@ def _answerers(totals: Totals, of: Subject, topics: Topics) -> list[Answerer]:
 async def _of_failures(
     admin: Admin, config: Config, status: ModelStatus, newest: Totals, existing: set[str]
 ) -> list[Reason]:
-    name, topics, outcomes, messages = status.name, config.topics(status.name), newest.of("queue"), {}
-    if any(diagnosis.of_outcomes(name, outcomes, {})) and topics.dead_letter in existing:
-        messages = await _newest_messages(admin, config, topics.dead_letter)
-    reasons = [*diagnosis.of_outcomes(name, outcomes, messages)]
-    for shadow in [each.name for each in status.variants if each.role == "shadow"]:
-        reasons += diagnosis.of_outcomes(name, newest.of("variant", name=shadow), {}, shadow)
+    name, topics, reasons = status.name, config.topics(status.name), list[Reason]()
+    for shadow in [None, *(each.name for each in status.variants if each.role == "shadow")]:
+        outcomes = newest.of("variant", name=shadow) if shadow else newest.of("queue")
+        if any(diagnosis.of_outcomes(name, outcomes, {}, shadow)):
+            topic = topics.shadow if shadow else topics.dead_letter
+            messages = await newest_messages(admin, config.kafka, topic, shadow) if topic in existing else {}
+            reasons += diagnosis.of_outcomes(name, outcomes, messages, shadow)
     return reasons
-
-
-async def _newest_messages(admin: Admin, config: Config, topic: str) -> dict[str, str]:
-    """Returns the most common message of each error code among the last dead letters."""
-    causes = Causes()
-    with suppress(MAY_NOT_USE_TOPIC):
-        async with open_reader(admin, config.kafka, topic) as reader:
-            firsts, ends = await reader.first_offsets(), await reader.end_offsets()
-            starts = {at: max(firsts[at], end - LETTERS_LOOKED_AT) for at, end in ends.items()}
-            async for letters in reader.between(starts, ends):
-                causes.add(letters)
-    return {cause.code: cause.message for cause in reversed(causes.most_common())}
 
 
 def _oldest(backlogs: Iterable[Backlog]) -> float | None:

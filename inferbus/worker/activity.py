@@ -28,7 +28,8 @@ from inferbus_schemas.result import MAIN, Timing, Usage
 log = logging.getLogger(__name__)
 
 NO_ACTIVITY = "the console will have no history of it, and `status` will count only what the result topic holds"
-GATHERING, INTERVAL, IDLE_INTERVAL = 0.1, 0.9, 10.0
+QUIET, INTERVAL, IDLE_INTERVAL = 0.03, 1.0, 10.0
+PROMPT_WRITES = 5  # that may come closer together than the interval
 LAG_INTERVAL = 5.0
 LAST_WRITE_TIMEOUT = 2.0
 MAX_EVENTS = 1000  # that wait for Kafka
@@ -42,7 +43,7 @@ class Recorder(Observer):
         self._has_one_end = is_last and not has_queues
         self.new: defaultdict[tuple[Subject, str, str], Figures] = defaultdict(Figures)  # since the last record
         self._minute: defaultdict[tuple[Subject, str, str], Figures] = defaultdict(Figures)
-        self._minute_ms = 0
+        self._minute_ms = self._deliveries = 0
         self._usage: Usage | None = None
         self._new_usage: Usage | None = None
         self._lag: int | None = None
@@ -53,7 +54,7 @@ class Recorder(Observer):
     def delivered(self, requests: Sequence[Request], failures: Failures) -> None:
         if not requests:
             return
-        now_ms = epoch_ms()
+        now_ms, self._deliveries = epoch_ms(), self._deliveries + 1
         if self._has_one_end and not failures:
             figures = self.new["queue", requests[0].partition.queue.name, ""]
             figures.ends[OK] += len(requests)
@@ -72,12 +73,14 @@ class Recorder(Observer):
         self.has_news.set()
 
     async def run(self, writer: Writer, measure_lag: Callable[[], Awaitable[int | None]]) -> None:
-        """Writes soon after something happens, then once a second at most, and once a minute if nothing does."""
+        """Writes as soon as there is a lull, about once a second if there is none, and once a minute when idle."""
         self.note("start", "a replica has started")
-        measured_at = -inf
+        measured_at, due = -inf, 0.0
         while not self._is_refused:
             await self.has_news.sleep(IDLE_INTERVAL)
-            await asyncio.sleep(GATHERING)
+            due = max(due, monotonic() - PROMPT_WRITES * INTERVAL) + INTERVAL
+            await asyncio.sleep(due - monotonic())
+            await self._lull()
             has_changed = bool(self.new or self._new_usage)
             if monotonic() >= measured_at + LAG_INTERVAL:
                 before, self._lag, measured_at = self._lag, await measure_lag(), monotonic()
@@ -85,8 +88,14 @@ class Recorder(Observer):
             if has_changed or epoch_ms() >= self._minute_ms + MINUTE_MS:
                 self._take_counts()
             await self._write(writer)
-            await asyncio.sleep(INTERVAL if has_changed else 0)
         await self.discard()
+
+    async def _lull(self) -> None:
+        for _ in range(round(INTERVAL / QUIET)):
+            before = self._deliveries
+            await asyncio.sleep(QUIET)
+            if self._deliveries == before:
+                return
 
     async def discard(self) -> None:
         """Runs in place of `run` if there is no topic to write to."""

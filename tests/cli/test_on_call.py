@@ -66,8 +66,8 @@ def test_status_and_check_give_the_servers_words_and_resume_lets_a_bad_run_fail(
     bus.run("resume", bus.name)
 
     assert bus.results.by_id(31)["30"]["status"] == "ok"
-    (reason,) = wait_for(lambda: len(reasons := status_of(bus)["reasons"]) == 1 and reasons)
-    assert reason.startswith("30 of the last 31 requests failed, most with model_error: no such user")
+    words = "30 of the last 31 requests failed, most with model_error: no such user"
+    wait_for(lambda: [each.startswith(words) for each in status_of(bus)["reasons"]] == [True], lambda: status_of(bus))
 
 
 @pytest.mark.parametrize("delivery", ["at-least-once", "exactly-once"])
