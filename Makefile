@@ -5,7 +5,7 @@ RELEASE := a10d78b
 # Or every process that a test or a benchmark starts would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo tickets test test-quick test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-gateway bench-streams bench-reloader generate protos constraints
+.PHONY: demo tickets test test-quick test-heavy combinations chaos fuzz test-llm lint bench bench-pipeline bench-batch bench-batches bench-gateway bench-streams bench-reloader generate protos constraints
 
 demo: .venv/demo
 	$(BIN)/inferbus demo
@@ -54,6 +54,9 @@ bench-pipeline: .venv/installed
 
 bench-batch: .venv/installed
 	$(BIN)/python -m benchmarks.batch
+
+bench-batches: .venv/installed
+	$(BIN)/python -m benchmarks.batches
 
 bench-gateway: .venv/installed
 	$(BIN)/python -m benchmarks.gateway

@@ -62,13 +62,16 @@ class Rig:
         self._names = count()
 
     def instant_model(self, rows: int) -> str:
+        return self.answering({"predictions": [0.75] * rows})
+
+    def answering(self, reply: object) -> str:
         """nginx with a fixed reply, which costs little itself."""
         nginx = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
         if not nginx:
             sys.exit("the benchmark needs nginx: `apt install nginx-light` or `brew install nginx`")
         port = free_port()
         config = self.folder / f"nginx-{port}.conf"
-        config.write_text(_NGINX.format(port=port, reply=json.dumps({"predictions": [0.75] * rows})))
+        config.write_text(_NGINX.format(port=port, reply=json.dumps(reply)))
         return self.serve(port, nginx, "-e", "stderr", "-p", str(self.folder), "-c", str(config))
 
     def timed_model(self, call_ms: float, row_ms: float = 0, workers: int = 10**6) -> str:

@@ -26,6 +26,8 @@ RUN uv pip install --python /opt/inferbus -c constraints.txt '.[local]'
 
 FROM python:3.11-slim AS runtime
 ENV PATH=/opt/inferbus/bin:$PATH HOME=/tmp
+# A volume that is mounted here takes its owner.
+RUN install -d -o 10001 -g 10001 /files
 USER 10001:10001
 ENTRYPOINT ["inferbus"]
 
@@ -40,6 +42,10 @@ CMD ["stage", "--help"]
 FROM runtime AS gateway
 COPY --from=light-install /opt/inferbus /opt/inferbus
 CMD ["gateway", "--help"]
+
+FROM runtime AS batch-worker
+COPY --from=light-install /opt/inferbus /opt/inferbus
+CMD ["batch-worker", "--help"]
 
 FROM runtime AS batch
 COPY --from=batch-install /opt/inferbus /opt/inferbus

@@ -71,8 +71,15 @@ services:
   gateway:
     <<: *service
     build: {context: .., dockerfile: deploy/Dockerfile, target: gateway}
-    command: [gateway, --host=0.0.0.0, --no-auth, --set=gateway.http_host=0.0.0.0]
+    command: [gateway, --host=0.0.0.0, --no-auth, --set=gateway.http_host=0.0.0.0, --set=batches.folder=/files]
     ports: ["127.0.0.1:8700:8700"]
+    volumes: &with-files ["../examples/cascade:/example:ro", "files:/files"]
+
+  batch-worker:
+    <<: *service
+    build: {context: .., dockerfile: deploy/Dockerfile, target: batch-worker}
+    command: [batch-worker, --set=batches.http_host=0.0.0.0, --set=batches.folder=/files]
+    volumes: *with-files
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -87,6 +94,9 @@ services:
     configs:
       - {source: datasource, target: /etc/grafana/provisioning/datasources/prometheus.yaml}
       - {source: dashboards, target: /etc/grafana/provisioning/dashboards/inferbus.yaml}
+
+volumes:
+  files: {}
 
 configs:
   datasource:

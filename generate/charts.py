@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic.alias_generators import to_snake
 
 from generate.schemas import DRAFT, config_schema, model_schema
 from inferbus.config.values import key
@@ -181,10 +182,14 @@ class Gateway(Replicated):
     preStopSeconds: Count = key(10, "How long a pod that is ending still takes calls, while its endpoint is removed.")
 
 
+class BatchWorker(Replicated):
+    reload: bool = key(False, RELOAD)
+
+
 def files() -> dict[str, str]:
     made = {}
-    for values in (Forwarder, Stage, Batch, Reloader, Gateway):
-        folder = f"deploy/helm/{values.__name__.lower()}"
+    for values in (Forwarder, Stage, Batch, Reloader, Gateway, BatchWorker):
+        folder = f"deploy/helm/{to_snake(values.__name__).replace('_', '-')}"
         made[f"{folder}/values.yaml"] = "# Made by `make generate`. See ci/ for examples.\n" + "".join(
             _lines(values, "")
         )

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from inferbus.cli.jobs import EXAMPLES, JOBS
 from inferbus.cli.main import main, summary
 from inferbus.config import KafkaSettings, ModelSettings, StepSettings
+from inferbus.config.batches import BatchesSettings
 from inferbus.config.events import EmitSettings, RegistrySettings, SourceSettings
 from inferbus.config.forwarder import NameSettings, QueueSettings
 from inferbus.config.gateway import GatewaySettings
@@ -120,6 +121,7 @@ def files() -> dict[str, str]:
         "A stage only": beyond(StageSettings, LinkSettings, WithVariants),
         "A branch only, in a stage's `parallel`": beyond(BranchSettings, LinkSettings),
         "The gateway, under `gateway`": keys(GatewaySettings),
+        "Files and batches, under `batches`": keys(BatchesSettings),
         "The reloader, under `reloader`": keys(ReloaderSettings),
     }
     sections = (

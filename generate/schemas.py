@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from generate import as_json
 from inferbus.config import Config
-from inferbus_schemas import activity, budget, control, flat_rows, fleets, hooks, stages
+from inferbus_schemas import activity, batches, budget, control, flat_rows, fleets, hooks, stages
 from inferbus_schemas import headers as h
 from inferbus_schemas.chunks import Chunk
 from inferbus_schemas.replayed import Replayed
@@ -32,6 +32,8 @@ RECORDS: dict[str, Any] = {
     "spending": budget.Spending,
     "saved-commit": control.SavedCommit,
     "replayed": Replayed,
+    "batch-order": batches.Order,
+    "batch-state": batches.State,
     "discovery-event": fleets.DiscoveryEvent,
     "fleet-command": fleets.Command,
     "fleet-status": fleets.Fleet | fleets.Replica,
@@ -88,6 +90,8 @@ TOPICS = {
     "activity": Topic("{name}.activity", "Its services' counts and events.", "activity", _BOTH),
     "budget": Topic("{name}.budget", "With a budget: what its replicas have spent.", "spending", _BOTH),
     "latency": Topic("{name}.latency", "What a pipeline's stages tell each other.", "latency-report", _BOTH),
+    "batchJobs": Topic("batches.jobs", "Jobs from the gateway's `/v1/batches`.", "batch-order", _BOTH),
+    "batchState": Topic("batches.state", "Their files, cancels and progress.", "batch-state", _BOTH),
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),
     "commands": Topic("fleets.commands", "Changes to what a fleet should serve.", "fleet-command", ("receive",)),
     "status": Topic("fleets.status", "The latest state of each fleet and replica.", "fleet-status", ("send",)),

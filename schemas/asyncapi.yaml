@@ -400,6 +400,26 @@ channels:
       record:
         payload:
           $ref: records/latency-report.schema.json
+  batchJobs:
+    address: '{prefix}.batches.jobs'
+    description: Jobs from the gateway's `/v1/batches`.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/batch-order.schema.json
+  batchState:
+    address: '{prefix}.batches.state'
+    description: Their files, cancels and progress.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/batch-state.schema.json
   discovery:
     address: '{prefix}.fleets.discovery'
     description: Replicas that come and go.
@@ -559,6 +579,22 @@ operations:
     action: send
     channel:
       $ref: '#/channels/latency'
+  receiveBatchJobs:
+    action: receive
+    channel:
+      $ref: '#/channels/batchJobs'
+  sendBatchJobs:
+    action: send
+    channel:
+      $ref: '#/channels/batchJobs'
+  receiveBatchState:
+    action: receive
+    channel:
+      $ref: '#/channels/batchState'
+  sendBatchState:
+    action: send
+    channel:
+      $ref: '#/channels/batchState'
   receiveDiscovery:
     action: receive
     channel:

@@ -7,6 +7,7 @@ JOBS = {
         "forwarder": "digits --url http://127.0.0.1:8080 --protocol v1 --max-batch 64",
         "stage": "review rank",
         "gateway": "--port 8700",
+        "batch-worker": "--set payloads.store=s3://bucket/inferbus",
         "check": "--offline",
         "test": "inferbus.test.yaml",
         "remove": "triage",

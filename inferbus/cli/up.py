@@ -14,7 +14,7 @@ def up(invocation: Invocation) -> None:
 
     One that dies after a good start is started again, and so is a name whose config changes. Models
     share up to four processes. With no bootstrap set, they use port 9092, where the other commands
-    look too. Embedded Kafka is started there if nothing else is.
+    look too. Embedded Kafka is started there if nothing else is. A gateway comes with a batch worker.
     """
     import tempfile
     import time
@@ -48,9 +48,11 @@ def up(invocation: Invocation) -> None:
                 watched.append(broker.check)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-up-")))
         children = stack.enter_context(Children(lineup.grace))
+        files = [f"--set=batches.folder={config.batches.folder or default_data_dir().with_name('files')}"]
+        own = {"gateway": files, "batch-worker": files}
         supervisor, hang_ups = Supervisor(children, folder), 0
         while True:
-            supervisor.want({label: [*arguments, *settings] for label, arguments in services.items()})
+            supervisor.want({label: [*each, *settings, *own.get(label, ())] for label, each in services.items()})
             for check in (supervisor.check, *watched):
                 check()
             time.sleep(INTERVAL)

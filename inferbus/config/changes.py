@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from inferbus.config.settings import Config
 from inferbus.errors import ConfigError
 
-_OF_NO_NAME = "models", "pipelines", "gateway", "reloader", "log", "watch"
+_OF_NO_NAME = "models", "pipelines", "gateway", "batches", "reloader", "log", "watch"
 # Whoever uses these files follows them, so a new token or certificate restarts nothing.
 _READ_WHEN_USED = "token_file", "tokens_file", "download_dir", "tls"
 _OF_THE_PROCESS = "processes", "http_port", "http_host"
@@ -61,6 +61,11 @@ def check_name_may_change(old: Config, new: Config, name: str) -> None:
 def check_gateway_may_change(old: Config, new: Config) -> None:
     keys = [f"gateway.{key}" for key in _differing(old.gateway, new.gateway, _OF_THE_LISTENER)]
     _refuse([*keys, *_differing(old, new, ("kafka", "tracing"))], "the gateway")
+
+
+def check_batch_worker_may_change(old: Config, new: Config) -> None:
+    keys = [f"batches.{key}" for key in _differing(old.batches, new.batches, ("http_port", "http_host"))]
+    _refuse([*keys, *_differing(old, new, ("kafka", "tracing"))], "the batch worker")
 
 
 def _refuse(keys: list[str], what: str) -> None:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, FilePath, PrivateAttr, field_validator, model_validator
 
+from inferbus.config.batches import BatchesSettings
 from inferbus.config.events import RegistrySettings
 from inferbus.config.forwarder import ModelSettings
 from inferbus.config.gateway import GatewaySettings
@@ -106,6 +107,7 @@ class Config(Section):
     models: dict[Name, ModelSettings] = Field(default_factory=dict)
     pipelines: dict[Name, PipelineSettings] = Field(default_factory=dict)
     gateway: GatewaySettings = GatewaySettings()
+    batches: BatchesSettings = BatchesSettings()
     watch: bool = key(True, "Whether services take a change of this file by themselves. If not, they wait for SIGHUP.")
     _layouts: dict[str, Layout] = PrivateAttr(default_factory=dict)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings
+from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings, QueueSettings
 from inferbus.config.own import OWN_TOPICS
 from inferbus.config.pipeline import PipelineSettings
 from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant
@@ -31,6 +31,7 @@ class Topics:
     dialect: str = "native"
     later_stages: tuple[str, ...] | None = None  # a pipeline's, after its first; None if that is not known
     may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
+    queues_from_lowest: tuple[str, ...] = ()  # empty if that is not known
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -94,7 +95,7 @@ class Topics:
             self.requests, self.results, self.dead_letter, self.group, self.hook_names, source=self.source,
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
             dialect=self.dialect, later_stages=[*(self.later_stages or ())], replies=[*self.replies],
-            may_take_prompts=self.may_take_prompts, emits=[*self.emits],
+            may_take_prompts=self.may_take_prompts, emits=[*self.emits], queues_from_lowest=[*self.queues_from_lowest],
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -160,6 +161,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         source_queue=owner.source.queue if owner.source else DEFAULT_QUEUE,
         variants=tuple(_variants(name, owner)),
         may_take_prompts=_may_take_prompts(owner),
+        queues_from_lowest=_from_lowest({DEFAULT_QUEUE: QueueSettings()} | owner.queues),
     )
 
 
@@ -172,8 +174,12 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     )
     if layout.later_stages is not None and layout.replies is not None:
         named = replace(named, later_stages=tuple(layout.later_stages), replies=tuple(layout.replies))
-    named = replace(named, emits=tuple(layout.emits))
+    named = replace(named, emits=tuple(layout.emits), queues_from_lowest=tuple(layout.queues_from_lowest))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
+
+
+def _from_lowest(queues: dict[str, QueueSettings]) -> tuple[str, ...]:
+    return tuple(sorted(queues, key=lambda name: (queues[name].priority, queues[name].weight)))
 
 
 def _may_take_prompts(owner: ModelSettings | PipelineSettings) -> bool:

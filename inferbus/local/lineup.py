@@ -7,7 +7,7 @@ from inferbus.config.changes import check_name_may_change
 from inferbus.config.steps import Step, all_steps, commands_for
 from inferbus.errors import ConfigError
 
-SECTIONS_WITH_A_SERVICE = "reloader", "gateway"
+SERVICES = {"reloader": "reloader", "gateway": "gateway", "batch-worker": "gateway"}  # each with the key that starts it
 
 Command = tuple[str, ...]
 
@@ -23,11 +23,11 @@ class Lineup:
         self._running = {name: self._taken(config, name) for name in (*config.models, *config.pipelines)}
         steps = {step.command: step for step in self._steps()}
         self.grace = max([self.grace, *(step.settings.stop_timeout for step in steps.values())])
-        wanted = {*steps, *((each,) for each in SECTIONS_WITH_A_SERVICE if each in config.model_fields_set)}
+        wanted = {*steps, *((each,) for each, key in SERVICES.items() if key in config.model_fields_set)}
         self._commands = {label: each for label, each in self._commands.items() if wanted & {*_parts(each)}}
         new = wanted.difference(*map(_parts, self._commands.values()))
         self._commands |= commands_for(step for command, step in steps.items() if command in new)
-        self._commands |= {each: (each,) for each in SECTIONS_WITH_A_SERVICE if (each,) in new}
+        self._commands |= {each: (each,) for each in SERVICES if (each,) in new}
         return dict(self._commands)
 
     def _taken(self, config: Config, name: str) -> Config:

@@ -13,6 +13,7 @@ from inferbus.config.step import ServerSettings
 from inferbus.config.steps import Step, all_steps
 from inferbus.control.expiry import why_served_again
 from inferbus.errors import InferbusError
+from inferbus.jobs.check import check_batches
 from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, explain
 from inferbus.kafka.groups import committed_offsets, count_members
@@ -89,10 +90,20 @@ async def _check_kafka(config: Config) -> list[Finding]:
     try:
         async with open_admin(kafka) as admin:
             topics = [await _found(step.label, _try_topics(config, admin, step)) for step in all_steps(config)]
+            if "gateway" in config.model_fields_set and (config.payloads.store or config.batches.folder):
+                topics.append(await _found("batches", _try_batches(config, admin)))
             topics += await _check_traffic(config, admin)
     except InferbusError as error:
         return [Finding(False, "Kafka", str(error))]
     return [Finding(True, "Kafka", f"{kafka.servers} answers, over {kafka.protocol}"), *topics]
+
+
+async def _try_batches(config: Config, admin: Admin) -> str | Finding:
+    """Returns at worst a note, since a gateway serves all else without batches."""
+    try:
+        return await check_batches(config, admin)
+    except (InferbusError, KafkaError) as error:
+        return Caution(True, "batches", explain(error) if isinstance(error, KafkaError) else str(error))
 
 
 async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:

@@ -73,7 +73,7 @@ class PayloadStore:
             if _DAY.fullmatch(day) and datetime.fromisoformat(f"{day}T00:00Z").timestamp() < before:
                 files = await self._run(partial(self._listing, f"{self._root}/{day}/{owner}"))
                 old = (
-                    file for file, info in files.items() if _OUR_FILE.fullmatch(file) and _time_of(info, day) < before
+                    file for file, info in files.items() if _OUR_FILE.fullmatch(file) and time_of(info, day) < before
                 )
                 found += [f"{self.url}/{day}/{owner}/{file}" for file in old]
         return found
@@ -155,7 +155,7 @@ class PayloadStore:
         return InvalidRequest(f"the payload {redact.urls(reference)[:200]!r} is not in the store, {self.url}")
 
 
-def _time_of(info: dict[str, Any], day: str) -> float:
+def time_of(info: dict[str, Any], day: str) -> float:
     """Returns when a file was written. If its store does not say, that is the end of its day."""
     written = info.get("mtime") or info.get("LastModified")
     if isinstance(written, datetime):

@@ -125,6 +125,9 @@ RESPONSES = counter(
     "gateway_responses", "The gateway's answers. 499 stands for a caller that hung up.", "route", "status"
 )
 WAITING = gauge("gateway_waiting", "Callers that are waiting for a result.", "model")
+JOBS = gauge("batch_jobs", "A batch worker's jobs that are `running`, `waiting` for a turn, or `failing`.", "state")
+JOBS_ENDED = counter("batch_jobs_ended", "Jobs that are `completed`, `failed`, `expired` or `cancelled`.", "status")
+JOB_LINES = counter("batch_lines", "Lines of a batch worker's jobs: `completed` or `failed`.", "model", "status")
 HOOK_ATTEMPTS = counter("hook_attempts", "Calls of a hook.", "model", "hook")
 HOOK_OUTCOMES = counter(
     "hook_outcomes", "How a hook ended for an outcome: `ok`, `failed` or `unwritten`.", "model", "hook", "status"

@@ -144,6 +144,7 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     replies: list[str] | None = None  # the patterns of its reply topics
     may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
     emits: list[str] = []
+    queues_from_lowest: list[str] = []  # all of them, by priority and then by weight
 
     @property
     def key(self) -> str:

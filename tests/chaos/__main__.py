@@ -38,6 +38,7 @@ print(f"{given.delivery}: {report.acknowledged:,} requests acknowledged, {len(fa
 print(f"{report.errors:,} ended as errors, {report.repeated:,} had more than one outcome")
 print(f"{report.cancelled:,} were cancelled, and variants served {report.served_by}")
 print(f"the table has {report.table_keys:,} keys, and {report.superseded:,} replayed changes were superseded")
+print(f"{report.jobs:,} batch jobs ran")
 print(f"most resident MB of the oldest process, by quarter: {', '.join(f'{each:.0f}' for each in quarters)}")
 print(f"most resident MB of any process: {max(map(max, weights)):.0f}")
 for promise, numbers in report.broken.items():

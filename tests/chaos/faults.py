@@ -1,13 +1,14 @@
 """The faults. Each returns once its cause is removed, without waiting for the services to recover."""
 
 import json
+import shutil
 import signal
 import time
 from contextlib import ExitStack
 
 from inferbus_schemas.control import Cancel, Pause, Share
 from tests.chaos.load import CANCELLED
-from tests.chaos.world import FORWARDER
+from tests.chaos.world import FORWARDER, GATEWAY, WORKER
 
 NAMES = "single", "chain", "fan", "mixed"
 
@@ -21,6 +22,17 @@ def sigkill(world, dice):
     service = victim(world, dice)
     service.kill()
     world.start(world.services.pop(service))
+
+
+def gateway_and_workers_lost(world, dice):
+    """All at once, and the workers' disks with them."""
+    lost = [*world.running(GATEWAY), *world.running(WORKER)]
+    for service in lost:
+        service.kill()
+        if service.disk:
+            shutil.rmtree(service.disk)
+    for service in lost:
+        world.start(world.services.pop(service))
 
 
 def sigterm(world, dice):
@@ -37,7 +49,7 @@ def sigstop(world, dice):
 
 def replica_joins_and_leaves(world, dice):
     service = world.start(dice.choice([FORWARDER, *world.services.values()]))
-    service.wait_for_log("serving ", timeout=180)
+    service.wait_for_log("serving |the console", timeout=180)
     time.sleep(dice.uniform(0, 2))
     world.stop(service)
 
@@ -154,6 +166,7 @@ def config_changed(world, dice):
 # How often each comes in one turn of the schedule.
 FAULTS = {
     "SIGKILL": (sigkill, 5),
+    "gateway and workers lost": (gateway_and_workers_lost, 1),
     "SIGTERM": (sigterm, 2),
     "SIGSTOP": (sigstop, 3),
     "replica joins and leaves": (replica_joins_and_leaves, 3),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tests.chaos.checker import Checker, EventChecker, FanChecker, MixedChecker
 from tests.chaos.faults import FAULTS
+from tests.chaos.jobs import JobLoad
 from tests.chaos.load import EventLoad, Load, QueuedLoad
 from tests.chaos.streams import StreamChecker, StreamLoad
 from tests.chaos.tables import SOURCE, TableChecker, TableLoad
@@ -25,13 +26,15 @@ class Report:
     table_keys: int
     superseded: int
     streams: int
+    jobs: int
 
 
 def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3, release=None):
     """Goes on until the faults are over and that many requests are sent. A fifth go to the pipeline.
 
     A tenth as many again are events, as many fan out, as many meet queues and variants, and as many change a table,
-    and half as many are streamed. The last two are left out if the services start as a release.
+    and half as many are streamed. Batch jobs run beside them. The last three are left out
+    if the services start as a release.
     """
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
@@ -43,6 +46,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             QueuedLoad(settings, "inferbus.mixed.requests", rate * 0.1) as mixed,
             TableLoad(settings, SOURCE, 0 if release else rate * 0.1) as changes,
             StreamLoad(settings, "inferbus.talker.requests", 0 if release else rate * 0.05) as talks,
+            JobLoad(world) as jobs,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))
@@ -63,6 +67,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             checkers["talker"] = StreamChecker(settings, talks.acknowledged, exactly_once=once)
         for checker in checkers.values():
             checker.read(patience=120, is_drained=world.is_drained)
+        of_jobs = {} if release else {f"jobs: {promise}": found for promise, found in jobs.broken_promises().items()}
         tables = {} if release else _check_tables(world, exactly_once=once and "rescored" not in faults)
         world.note_crashes()
     return Report(
@@ -73,7 +78,8 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             f"{name}: {promise}": numbers
             for name, checker in (checkers | tables).items()
             for promise, numbers in checker.broken_promises().items()
-        },
+        }
+        | of_jobs,
         crashes=world.crashes,
         resident=world.resident,
         cancelled=len(checkers["mixed"].cancelled),
@@ -81,6 +87,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
         table_keys=max((checker.keys for checker in tables.values()), default=0),
         superseded=sum(checker.superseded for checker in tables.values()),
         streams=0 if release else len(checkers["talker"].chunks),
+        jobs=len(jobs.acknowledged),
     )
 
 

@@ -35,6 +35,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
         "SIGKILL",
         "model answers garbage",
         "service cut off from Kafka",
+        "gateway and workers lost",
         "results refused",
         "broker killed",
         "replayed",
@@ -47,7 +48,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
     assert report.served_by.keys() >= {"main", "canary"} and report.table_keys > 50 and report.superseded > 0
-    assert report.streams > 100
+    assert report.streams > 100 and report.jobs > 3
 
 
 def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):

@@ -1,7 +1,9 @@
 """Everything that runs: the model, the forwarder's replicas and the pipeline's stages."""
 
 import json
+import re
 import sys
+import tempfile
 import threading
 import time
 import urllib.request
@@ -31,6 +33,8 @@ TABLE_READS = [
     ("inferbus.tables.stage.twice", "inferbus.tables.stage.twice"),
 ]
 TALKER, TALKER_READS = ("forwarder", "talker"), ("inferbus.talker", "inferbus.talker.requests")  # nor does it stream
+GATEWAY, WORKER = ("gateway", "--port=0"), ("batch-worker", "--http-port=0")
+BATCHES = [("forwarder", "jobs"), GATEWAY, WORKER, WORKER]  # nor has it jobs
 READS = [
     ("inferbus.enricher", "orders"),
     ("inferbus.fan", "inferbus.fan.requests"),
@@ -80,7 +84,7 @@ class World:
         self.crashes = []
         self.release = release
         self.resident = defaultdict(list)  # for each process: when, and how many MB
-        self._wanted = [FORWARDER] * replicas + list(STAGES) + OTHERS + ([] if release else [*TABLES, TALKER])
+        self._wanted = [FORWARDER] * replicas + list(STAGES) + OTHERS + ([] if release else [*TABLES, TALKER, *BATCHES])
         self._reads = READS + ([] if release else [*TABLE_READS, TALKER_READS])
         self._port, self._model = free_port(), None
         self.model_link = Link(self._port)
@@ -103,6 +107,8 @@ class World:
         twice["prompt"] = {"user": "{{ once }}", "schema": {"type": "integer"}}
         if not release:
             config["models"]["talker"] = step | {"protocol": "openai", "concurrency": 32}
+            config["models"]["jobs"] = step | {"protocol": "openai", "requests_per_minute": 6000}
+            config["batches"] = {"folder": str(folder / "files")}
             config["models"]["table"] = plain | settings_for("table") | {"requests_per_minute": 6000}
             stages = [plain | {"name": "once"}, plain | twice]
             config["pipelines"]["tables"] = {"stages": stages} | settings_for("tables")
@@ -132,9 +138,18 @@ class World:
             service.kill()
 
     def start(self, command, program=None):
-        service = self.bus.launch([*(program or INFERBUS), *command])
+        disk = tempfile.mkdtemp(prefix="disk-", dir=self.bus.folder) if command == WORKER else None
+        service = self.bus.launch([*(program or INFERBUS), *command], disk and {"TMPDIR": disk, "HOME": disk})
+        service.disk = disk
         self.services[service] = command
         return service
+
+    def running(self, command):
+        return [service for service, each in self.services.copy().items() if each == command]
+
+    def gateway_url(self):
+        found = (re.search(r"health are at (\S+)", service.log) for service in self.running(GATEWAY))
+        return next((each[1] for each in found if each), None)
 
     def stop(self, service):
         """Gives its command."""

@@ -19,7 +19,9 @@ from tests.support.stub import rows
 pytestmark = pytest.mark.slow
 
 EXAMPLES = [
-    (chart, size) for chart in ("forwarder", "stage", "batch", "reloader", "gateway") for size in ("simple", "full")
+    (chart, size)
+    for chart in ("forwarder", "stage", "batch", "reloader", "gateway", "batch-worker")
+    for size in ("simple", "full")
 ]
 EXAMPLES += [("forwarder", "events"), ("stage", "events")]
 
@@ -256,3 +258,9 @@ def test_the_rendered_gateway_is_ready_and_is_never_open_by_accident(bus, kafka_
     ]
     gateway.url = gateway.wait_for_log(r"console and health are at (\S+)")[1]
     assert gateway.get("/v1/models")[0] == 401
+
+
+def test_the_rendered_batch_worker_is_ready(bus, kafka_values):
+    config = {"kafka": kafka_values, "payloads": {"store": str(bus.folder / "store")}}
+    (worker,) = start_pods(bus, render("batch-worker", "simple", {"config": config}))
+    assert "serving the jobs" in worker.wait_ready().log

@@ -37,6 +37,7 @@ def steps(stage):
         ("forwarder", "inferbus_forwarder.service"),
         ("stage", "inferbus_stage.service"),
         ("gateway", "inferbus_gateway.service"),
+        ("batch-worker", "inferbus_batch.worker.service"),
         ("batch", "inferbus_batch.inputs.parquet, inferbus_batch.own_services"),
         ("example", "inferbus.local.digits"),
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
@@ -77,4 +78,5 @@ def test_the_compose_file_is_valid_and_builds_targets_that_exist():
     assert {service["build"]["target"] for service in services if "build" in service} == {
         name for name, (base, _) in STAGES.items() if base == "runtime"
     }
-    assert all(Path(volume["source"]).exists() for service in services for volume in service.get("volumes", ()))
+    volumes = [volume for service in services for volume in service.get("volumes", ())]
+    assert all(Path(volume["source"]).exists() for volume in volumes if volume["type"] == "bind")

@@ -1,10 +1,12 @@
 """The console, in headless Chromium. INFERBUS_TEST_SHOTS names a folder for screenshots."""
 
+import asyncio
 import json
 import os
 import re
 
 import msgspec
+import openai
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -12,6 +14,7 @@ from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
 from tests.gateway.serving import configure, serve, start_gateway, topic
 from tests.support.chat import says
 from tests.support.environments import program
+from tests.support.jobs import line, lines, start_job
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
 
@@ -153,3 +156,22 @@ def test_a_language_models_tokens_are_shown(bus, stub, page):
     page.goto(gateway.url)
     expect(page.get_by_text("10 prompt and 1 completion tokens")).to_be_visible()
     look(page, "tokens")
+
+
+def test_the_jobs_page_shows_progress_and_cancels(bus, stub, page):
+    stub.behaviour = lambda call: asyncio.sleep(0.2, says("yes"))
+    gateway = serve(bus, stub.url, protocol="openai", concurrency=2, others={"batches": {"folder": "files"}})
+    bus.start("batch-worker")
+    client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused")
+    start_job(client, line("a", model=MARKUP))
+    job = start_job(client, lines(map(str, range(5000))))
+    page.goto(gateway.url)
+    press(page.get_by_role("link", name="Jobs"))
+
+    row = page.get_by_role("row").filter(has_text=job.id)
+    expect(row).to_contain_text(re.compile(r"[1-9]\d* of 5,000\d+ min"))
+    expect(page.get_by_role("table")).to_contain_text(MARKUP)
+    look(page, "jobs")
+    press(row.get_by_role("button", name="Cancel job"))
+    confirm(page, "Stop the job", "keeps what was finished")
+    expect(row).to_contain_text("cancelled")

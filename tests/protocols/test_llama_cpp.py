@@ -11,6 +11,7 @@ from openai.types.chat import ChatCompletion
 from inferbus import Client
 from tests.gateway.serving import serve, topic
 from tests.support.environments import SERVERS, cached, program
+from tests.support.jobs import ended, line, rows_of, start_job
 from tests.support.servers import Server, answers
 
 pytestmark = [pytest.mark.heavy, pytest.mark.xdist_group("llama.cpp")]
@@ -52,6 +53,27 @@ def test_a_language_model_chats_and_completes_and_a_prompt_that_is_too_long_fail
     assert "Paris" in results["chat"]["output"]["choices"][0]["message"]["content"]
     assert "Paris" in results["completion"]["output"]["choices"][0]["text"]
     assert "context size" in results["long"]["error"]["message"]
+
+
+def test_openais_client_runs_a_batch_on_a_server_that_has_no_such_api(bus):
+    bus.env["INFERBUS_KAFKA__PREFIX"], short = bus.name, {"max_tokens": 12, "temperature": 0}
+    content = b"\n".join(
+        [
+            line("What is the capital of France?", **short),
+            line("long", messages=[{"role": "user", "content": "word " * 2000}]),
+        ]
+    )
+    with LlamaCpp(bus.folder, embeds=False) as server:
+        others = {"batches": {"folder": str(bus.folder / "files")}}
+        gateway = serve(bus, server.http, protocol="openai", model="small", timeout="2m", others=others)
+        bus.start("batch-worker")
+        client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused", max_retries=0)
+        job = ended(client, start_job(client, content))
+
+    (served,), (refused,) = rows_of(client, job.output_file_id), rows_of(client, job.error_file_id)
+    reply = ChatCompletion.model_validate(served["response"]["body"])
+    assert "Paris" in reply.choices[0].message.content and job.usage.total_tokens == reply.usage.total_tokens
+    assert refused["response"]["status_code"] == 400
 
 
 def test_a_streamed_answer_comes_in_pieces_and_its_result_is_the_unstreamed_one(bus):

@@ -14,14 +14,14 @@ from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.payload import jsontext, media
 from inferbus.payload.store import PayloadStore, StoreUnavailable
-from inferbus.requester.records import headers_of, parse_result
+from inferbus.requester.records import headers_of
 from inferbus.requester.requester import Requester
 from inferbus.requester.stored import stored_output
 from inferbus.runtime.waits import WakeUp
 from inferbus_batch.inputs.item import Item, Problem
-from inferbus_batch.ledger import JobLedger, SavedRow
+from inferbus_batch.ledger import Ledger, SavedRow
 from inferbus_batch.rows import Rows
-from inferbus_batch.window import Window
+from inferbus_batch.window import Pacing
 from inferbus_schemas import headers as h
 from inferbus_schemas.control import JOB_CANCELLED
 from inferbus_schemas.result import Error, ErrorCode, Result, Timing
@@ -42,11 +42,14 @@ class Cancelled(Stopped):
 
 @dataclass(frozen=True)
 class SendOptions:
-    window: Window
+    window: Pacing
     rate: float | None = None
     max_errors: int | None = None
     method: str | None = None
     emit: bool | None = None
+    headers: h.Headers = ()  # for every request
+    keeps_cancelled: bool = False  # whether a request that was cancelled with its job gets a row
+    before_sending: Callable[[], Awaitable[None]] | None = None  # it may hold the job back, or raise to stop it
 
 
 class _Summary(msgspec.Struct):
@@ -59,7 +62,7 @@ _PARTICULARS = re.compile(r"^line \d+: | \(byte \d+\)| \d+ ms")  # without these
 
 
 class Job:
-    def __init__(self, items: Iterator[Item], ledger: JobLedger, rows: Rows, options: SendOptions) -> None:
+    def __init__(self, items: Iterator[Item], ledger: Ledger, rows: Rows, options: SendOptions) -> None:
         self._items = enumerate(items)
         self._ledger = ledger
         self._rows = rows
@@ -70,6 +73,12 @@ class Job:
         self._in_flight: dict[int, Item] = {}
         self._bytes_in_flight = 0
         self._early: dict[int, bytes] = {}  # results that came while the job was not running
+        self._early_stored: list[tuple[int, Item, Result]] = []  # those of them whose output is being fetched
+        self._read = 0  # how many items have been taken from the input
+        self._sent_before, self._sent_too = 0, set[int]()  # what an earlier run has sent: all below, and these
+        self._expected_until = 0
+        self._sending = asyncio.Lock()
+        self._is_stopping = self.has_sent_all = False
         self._unsaved: list[SavedRow] = []
         self._unsaved_bytes = 0
         self._offsets: dict[str, int] = {}
@@ -84,6 +93,23 @@ class Job:
     def in_flight(self) -> int:
         return len(self._in_flight)
 
+    async def expect(self, sent: int, requests: AsyncIterator[list[Record]]) -> None:
+        """Awaits the first `sent` items, and those among the request records, without sending them again."""
+        self._sent_before = sent
+        async for records in requests:
+            self._sent_too.update(index for index, _, _ in self._ours(records))
+        self._expected_until = max(sent, max(self._sent_too, default=-1) + 1)
+
+    async def sent_so_far(self) -> int | None:
+        """Returns a count of leading items such that Kafka has exactly those, if there is one."""
+        async with self._sending:
+            return None if self._is_stopping or self._read < self._expected_until else self._read
+
+    def stop_sending(self) -> None:
+        """Lets the job end once what has been sent is answered."""
+        self._is_stopping = True
+        self._room.set()
+
     async def run(
         self, topic: str, requester: Requester, reader: Reader, watch: Callable[[float], Awaitable[None]]
     ) -> None:
@@ -94,12 +120,13 @@ class Job:
             async with asyncio.TaskGroup() as tasks:
                 helpers = tasks.create_task(self._collect(reader.follow(starts))), tasks.create_task(self._watch(watch))
                 await self._publish(topic, requester)
+                self.has_sent_all = True
                 while self._in_flight:
                     await self._room.sleep()
                 for helper in helpers:
                     helper.cancel()
         finally:
-            self._save()
+            self.save()
 
     def fail_the_rest(self, problem: Problem) -> None:
         for index in list(self._in_flight):
@@ -107,18 +134,19 @@ class Job:
         for index, item in self._items:
             self._refuse(index, item, item.body if isinstance(item.body, Problem) else problem)
             self._save_if_much()
-        self._save()
+        self.save()
 
     async def _catch_up(self, reader: Reader) -> dict[TopicPartition, int]:
         ends, saved = await reader.end_offsets(), self._ledger.fact("offsets") or {}
-        starts = {at: min(end, saved.get(f"{at.topic}-{at.partition}", end)) for at, end in ends.items()}
+        starts = (
+            {at: min(end, saved.get(f"{at.topic}-{at.partition}", 0)) for at, end in ends.items()} if saved else ends
+        )
         async for records in reader.between(starts, ends):
             for index, record, _ in self._ours(records):
-                # One whose output is stored is scored again: a window of those might not fit in memory.
-                if not self._ledger.had(index) and not _stored(record):
+                if not self._ledger.had(index):
                     self._early[index] = record.value or b""
         self._offsets = {f"{at.topic}-{at.partition}": offset for at, offset in starts.items()}
-        self._save()
+        self.save()
         return ends
 
     async def _publish(self, topic: str, requester: Requester) -> None:
@@ -127,77 +155,94 @@ class Job:
             room = min(
                 self._options.window.size - len(self._in_flight), MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND
             )
-            if room <= 0 or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
+            if (room <= 0 or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT) and not self._is_stopping:
                 await self._room.sleep()
                 continue
-            messages = self._next_messages(topic, room)
-            if messages is None:
-                return
-            if rate:
-                await asyncio.sleep(next_at - monotonic())
-                next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
-            await self._send(messages, requester)
+            if self._options.before_sending:
+                await self._options.before_sending()
+            async with self._sending:
+                messages = self._next_messages(topic, room)
+                if messages is None:
+                    return
+                if rate:
+                    await asyncio.sleep(next_at - monotonic())
+                    next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
+                await self._send(messages, requester)
+            while self._early_stored:
+                await self._finish_stored(*self._early_stored[-1])
+                self._early_stored.pop()
             self._save_if_much()
             self._check_errors()
 
     def _next_messages(self, topic: str, room: int) -> list[Message] | None:
         """None at the end of the input. It returns now and then without a message, to let other tasks run."""
-        messages, read = list[Message](), 0
+        if self._is_stopping and not self._early and self._read >= self._expected_until:
+            return None
+        messages, first = list[Message](), self._read
         had, in_flight, id_of, options = self._ledger.had, self._in_flight, self._id_of, self._options
         has_options = options.method or options.emit is not None
         if not in_flight:
             self._progress_at = monotonic()
         for index, item in islice(self._items, MAX_SEND):
-            read += 1
+            self._read = index + 1
             if had(index):
                 continue
             if isinstance(body := item.body, Problem):
                 self._refuse(index, item, body)
             elif index in self._early:
-                self._finish(index, item, self._early.pop(index))
-            else:
+                if stored := _stored(result := self._early.pop(index)):
+                    self._early_stored.append((index, item, stored))
+                    break
+                self._finish(index, item, result)
+            elif index < self._sent_before or index in self._sent_too:
                 in_flight[index] = item
                 self._bytes_in_flight += len(body)
-                headers: h.HeaderList = [(h.ID, id_of % index)]
+            elif not self._is_stopping:
+                in_flight[index] = item
+                self._bytes_in_flight += len(body)
+                headers: h.HeaderList = [(h.ID, id_of % index), *options.headers]
                 if has_options or item.method or item.content_type is not media.JSON:
                     headers += _headers_for(item, options)
                 messages.append(Message(topic, None, body, headers, None, index))
                 if len(messages) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
                     break
-        return messages if read else None
+        return messages if self._read > first else None
 
     async def _send(self, messages: list[Message], requester: Requester) -> None:
         await asyncio.sleep(0)
         try:
             unsent = await requester.send_all(messages)
         except StoreUnavailable as error:
+            self._is_stopping = True
             raise Stopped(str(error)) from None
         for message, reason in unsent:
             if not isinstance(reason, TooLarge):
+                self._is_stopping = True
                 raise Stopped(str(reason))
             self._refuse(message.origin, self._take(message.origin), Problem(str(reason), ErrorCode.TOO_LARGE))
 
-    async def _finish_stored(self, index: int, result: Result) -> None:
+    async def _finish_stored(self, index: int, item: Item, result: Result) -> None:
         """Puts the output back in its place, and saves it at once, since it is large."""
         try:
             result.output = msgspec.Raw(await stored_output(self._store, result))
         except InvalidRequest as error:
-            self._refuse(index, self._take(index), Problem(str(error), ErrorCode.MODEL_ERROR))
+            self._refuse(index, item, Problem(str(error), ErrorCode.MODEL_ERROR))
         except InferbusError as error:
             raise Stopped(str(error)) from None
         else:
-            self._finish(index, self._take(index), msgspec.json.encode(result), ok=True)
-        self._save()
+            self._finish(index, item, msgspec.json.encode(result), ok=True)
+        self.save()
 
     async def _collect(self, stream: AsyncIterator[list[Record]]) -> None:
         async for records in stream:
             answered, latest = await self._take_results(records)
-            if not self._early:  # those are not saved yet, so the offsets must not pass them
+            if not (self._early or self._early_stored):  # those are not saved yet, so the offsets must not pass them
                 ends = {record.partition: record for record in records}.values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
             if latest:
-                waited_ms = _waited_ms(jsontext.decode(latest, _SUMMARY).timings)
-                self._options.window.observe(answered, waited_ms, len(self._in_flight) + answered)
+                timings = jsontext.decode(latest, _SUMMARY).timings
+                served_ms = max((each.end_ms - each.start_ms for each in timings), default=0)
+                self._options.window.observe(answered, _waited_ms(timings), len(self._in_flight) + answered, served_ms)
                 self._progress_at = monotonic()
                 self._save_if_much()
                 self._check_errors()
@@ -210,17 +255,20 @@ class Job:
         for index, record, is_ok in self._ours(records):
             if index in in_flight:  # a repeat is not
                 answered, latest = answered + 1, record.value or b""
-                if b'"output_ref"' in latest and (stored := _stored(record)):
-                    await self._finish_stored(index, stored)
+                if b'"output_ref"' in latest and (stored := _stored(latest)):
+                    await self._finish_stored(index, in_flight[index], stored)
+                    self._take(index)
                 else:
                     self._finish(index, self._take(index), latest, ok=is_ok)
+            elif index >= self._read and not self._ledger.had(index):  # an earlier run has sent it
+                self._early[index] = record.value or b""
         return answered, latest
 
     async def _watch(self, watch: Callable[[float], Awaitable[None]]) -> None:
         while True:
             await asyncio.sleep(0.25)
             if self._unsaved:
-                self._save()
+                self.save()
             await watch(monotonic() - self._progress_at if self._in_flight else 0)
 
     def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record, bool]]:
@@ -232,7 +280,7 @@ class Job:
             if (
                 request_id[:skip] == prefix
                 and (number := request_id[skip:]).isdigit()
-                and (is_ok or not _is_cancelled(record))
+                and (is_ok or self._options.keeps_cancelled or not _is_cancelled(record))
             ):
                 yield int(number), record, is_ok
 
@@ -260,9 +308,9 @@ class Job:
 
     def _save_if_much(self) -> None:
         if self._unsaved_bytes >= MAX_UNSAVED_BYTES:
-            self._save()
+            self.save()
 
-    def _save(self) -> None:
+    def save(self) -> None:
         self._ledger.save(self._unsaved, offsets=self._offsets)
         self._unsaved, self._unsaved_bytes = [], 0
 
@@ -277,9 +325,9 @@ def _is_cancelled(record: Record) -> bool:
     return isinstance(error, Error) and (error.code, error.message) == (ErrorCode.CANCELLED, JOB_CANCELLED)
 
 
-def _stored(record: Record) -> Result | None:
-    """The record's result, if its output is in the payload store."""
-    result = parse_result(record) if b'"output_ref"' in (record.value or b"") else None
+def _stored(value: bytes) -> Result | None:
+    """Returns the result, if its output is in the payload store."""
+    result = msgspec.convert(jsontext.loads(value), Result) if b'"output_ref"' in value else None
     return result if result and result.output_ref else None
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import msgpack
 
@@ -35,6 +35,18 @@ _MIGRATIONS = (
     INSERT INTO facts SELECT 'migrated', 'true' FROM rows LIMIT 1;
     """,
 )
+
+
+class Ledger(Protocol):
+    """What a running job needs of the place where its rows are kept."""
+
+    def fact(self, name: str) -> Any: ...
+
+    def save(self, rows: Iterable[SavedRow] = (), **facts: Any) -> None: ...
+
+    def had(self, position: int) -> bool: ...
+
+    def counts(self) -> tuple[int, int]: ...
 
 
 class JobLedger:

@@ -93,11 +93,21 @@ class Call:
         key, seat = self.idempotency_key, self.seat if waits else None
         return await self.gateway.submit(self.caller, indexer, body, options | given, key, seat)  # type: ignore[arg-type]
 
+    def ask_for_body(self) -> None:
+        if self.request.headers.get("Expect", "").lower() == "100-continue" and self.request.transport:
+            self.request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def count(self, name: str, default: int, most: int) -> int:
+        """Returns a parameter of the query that is a whole number."""
+        text = self.text(name) or str(default)
+        if not (text.isdecimal() and 1 <= int(text) <= most):
+            raise Refusal(400, f"give `{name}` as a number from 1 to {most:,}")
+        return int(text)
+
     async def body(self) -> bytes:
         request, memory, timeout = self.request, self.memory, self.gateway.settings.read_timeout
         self._check_size(request.content_length or 0)
-        if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        self.ask_for_body()
         pieces, began = [], asyncio.get_running_loop().time()
         try:
             while not request.content.at_eof():
@@ -120,7 +130,7 @@ class Call:
         except jsontext.NotJson as error:
             raise Refusal(400, f"the body is not the JSON object that this route takes: {error}") from None
 
-    async def wait_for_memory(self, size: int, request_id: str) -> None:
+    async def wait_for_memory(self, size: int, request_id: str | None = None) -> None:
         """Takes that much more memory, for an output that waits in the store meanwhile."""
         wanted = self.memory.amount + size
         await until(lambda: self.memory.fits(wanted), MEMORY_PATIENCE, pause=0.05)

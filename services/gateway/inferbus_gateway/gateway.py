@@ -21,6 +21,7 @@ from inferbus.requester.stored import store_if_large
 from inferbus.requester.streams import Streams
 from inferbus.runtime.clock import epoch_ms
 from inferbus_gateway.allowance import Allowance, Claim
+from inferbus_gateway.batches import Batches
 from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.indexer import Indexer
@@ -51,6 +52,7 @@ class Gateway:
         self.seats = Allowance(self.settings.max_waiting, count_owners)
         self.memory = Allowance(self.settings.max_pending_bytes, count_owners)
         self.directory = Directory(config, requester.admin, probe)
+        self.batches = Batches(config, requester)
         self.store, self.admin = requester.store, requester.admin
         self._requester, self._probe = requester, probe
         self.is_closing = False
@@ -66,6 +68,7 @@ class Gateway:
         """Takes a changed config. No call that is under way is touched."""
         if config.payloads != self.directory.config.payloads:
             self.store = self._requester.store = open_store(config.payloads)
+        self.batches.use(config)
         self.settings = config.gateway
         self.seats.limit, self.memory.limit = self.settings.max_waiting, self.settings.max_pending_bytes
         self.directory.use(config)

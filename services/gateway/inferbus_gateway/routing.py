@@ -22,6 +22,10 @@ PARAMETERS = {
     "method": "predict, explain, feedback, or a route that the config names.",
     "version": "A model version or label.",
     "model_endpoint_id": "The name of the model or pipeline.",
+    "after": "The id after which the page starts.",
+    "limit": "The most that the page holds.",
+    "order": "asc or desc, by the time of creation.",
+    "purpose": "batch or batch_output.",
     "since": "Only failures within this time, such as 1h.",
 }
 SUBMITTING = "queue", "deadline", "key", "emit"

@@ -39,6 +39,7 @@ async def run_gateway(watcher: ConfigWatcher) -> None:
         for work in (
             gateway.directory.keep_looking(),
             gateway.directory.keep_sweeping(),
+            gateway.batches.keep_reading(),
             _follow_config(watcher, gateway),
             *([tokens.keep_fresh()] if tokens else []),
         ):

@@ -38,6 +38,9 @@ class Caller(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def check(self, name: str, queue: str | None = None) -> None:
         if not self.may_use(name):
             raise Refusal(403, f"this token may not use {name[:100]!r}; add that to its `names`")
+        self.check_queue(queue)
+
+    def check_queue(self, queue: str | None) -> None:
         if queue and self is not ANYONE and not any(fnmatchcase(queue, each) for each in self.queues):
             raise Refusal(403, f"this token may not use the queue {queue[:100]!r}; add that to its `queues`")
 

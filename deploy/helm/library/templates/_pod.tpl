@@ -75,7 +75,7 @@ A volume of the same name may hold something else, so the chart's is renamed.
 {{- $config := .values.config -}}
 {{- $kafka := $config.kafka | default dict -}}
 {{- $fixed := list $config.tracing (pick $kafka "bootstrap" "prefix") -}}
-{{- if eq .root.Chart.Name "gateway" -}}
+{{- if has .root.Chart.Name (list "gateway" "batch-worker") -}}
 {{- $fixed = append $fixed $kafka -}}
 {{- else -}}
 {{- range $name, $owner := merge dict ($config.models | default dict) ($config.pipelines | default dict) -}}

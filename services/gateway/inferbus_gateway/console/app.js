@@ -4,6 +4,7 @@ import { call, session } from "./api.js";
 import { remember } from "./charts.js";
 import { fill, h, problem, time } from "./dom.js";
 import { fleetsPage } from "./fleets.js";
+import { jobsPage } from "./jobs.js";
 import { modelPage } from "./model.js";
 import { overviewPage } from "./overview.js";
 import { requestPage } from "./request.js";
@@ -16,8 +17,8 @@ let page, status;
 function show() {
   const [, kind, rest = ""] = location.hash.split("/");
   const argument = decodeURIComponent(rest);
-  page = ({ models: modelPage, requests: requestPage, fleets: fleetsPage }[kind] ?? overviewPage)(argument);
-  document.title = `${argument || (kind === "fleets" ? "Fleets" : "Models")} · inferbus`;
+  page = ({ models: modelPage, requests: requestPage, fleets: fleetsPage, jobs: jobsPage }[kind] ?? overviewPage)(argument);
+  document.title = `${argument || ({ fleets: "Fleets", jobs: "Jobs" }[kind] ?? "Models")} · inferbus`;
   fill(main, page.node);
   if (status) page.update?.(status);
 }

@@ -1,5 +1,7 @@
 """Every route."""
 
-from inferbus_gateway.routes import kserve, openai, operations, pages, requests, tasks
+from inferbus_gateway.routes import batches, files, jobs, kserve, openai, operations, pages, requests, tasks
 
-ROUTES = [route for each in (requests, kserve, openai, tasks, operations, pages) for route in each.routes.all]
+_MODULES = requests, kserve, openai, files, batches, tasks, operations, jobs, pages
+
+ROUTES = [route for each in _MODULES for route in each.routes.all]

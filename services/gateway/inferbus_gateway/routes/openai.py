@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Raw
 
+from inferbus.jobs import endpoints
 from inferbus.payload import jsontext
 from inferbus_gateway.answers import Answer, answer
 from inferbus_gateway.call import Call
@@ -13,23 +14,22 @@ from inferbus_gateway.routes.streaming import Form, stream_to
 from inferbus_gateway.routing import SUBMITTING, Routes
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
-_NEEDED = {
-    "/v1/chat/completions": "messages",
-    "/v1/completions": "prompt",
-    "/v1/embeddings": "input",
-    "/v1/responses": "input",
-}
 
 
-def _error(refusal: Refusal) -> Any:
+def openai_error(refusal: Refusal) -> Any:
     kind = _TYPES.get(refusal.status, "server_error" if refusal.status >= 500 else "invalid_request_error")
     return {"error": {"message": str(refusal), "type": kind, "param": None, "code": refusal.code}}
 
 
-routes = Routes("OpenAI", "caller", _error)
+routes = Routes("OpenAI", "caller", openai_error)
 
 
-@routes.add("POST", *_NEEDED, query=SUBMITTING, answers={200: "The model's own reply, or with `stream`, its events."})
+@routes.add(
+    "POST",
+    *endpoints.ENDPOINTS,
+    query=SUBMITTING,
+    answers={200: "The model's own reply, or with `stream`, its events."},
+)
 async def complete(call: Call) -> Answer:
     """Call a model as OpenAI's clients do."""
     fields, route = await call.fields(dict[str, Raw]), call.request.path
@@ -37,17 +37,14 @@ async def complete(call: Call) -> Answer:
     model, stream, options = (
         jsontext.loads(bytes(fields.pop(name, b"null"))) for name in ("model", "stream", "stream_options")
     )
-    needed, is_for_responses = _NEEDED[route], route == "/v1/responses"
-    given = needed if is_for_responses and needed in fields else next(filter(fields.get, _NEEDED.values()), None)
-    if not isinstance(model, str) or given != needed:
-        raise Refusal(400, f"give `model`, which is the name of a model or pipeline, and `{needed}`")
-    indexer, method = await call.gateway.admit(call.caller, name_of(model, call), call.queue), None
-    if is_for_responses and indexer.topics.later_stages:
-        fields.setdefault("instructions", Raw(b"null"))  # a method is for the first stage, so the body must tell
-    elif is_for_responses:
-        method = "responses"
+    if not (isinstance(model, str) and endpoints.fits(fields, route)):
+        raise Refusal(
+            400, f"give `model`, which is the name of a model or pipeline, and `{endpoints.ENDPOINTS[route]}`"
+        )
+    indexer = await call.gateway.admit(call.caller, name_of(model, call), call.queue)
+    method, is_for_responses = endpoints.mark(fields, route, indexer.topics), route == endpoints.RESPONSES
     if stream and route != "/v1/embeddings":
-        form = Form(is_for_responses, isinstance(options, dict) and bool(options.get("include_usage")), _error)
+        form = Form(is_for_responses, isinstance(options, dict) and bool(options.get("include_usage")), openai_error)
         return await stream_to(call, indexer, jsontext.encode(fields), form, method=method)
     reply = await reply_to(call, indexer, jsontext.encode(fields), method=method)
     return answer(reply.body, content_type=reply.content_type, Inferbus_Id=reply.request_id)
@@ -69,7 +66,6 @@ def as_model(name: str) -> dict[str, Any]:
 def name_of(model: str, call: Call) -> str:
     """A client may go on using the server's name for the model, if the config holds that."""
     directory = call.gateway.directory
-    served = (
-        name for name, each in directory.config.models.items() if each.model == model and call.caller.may_use(name)
+    return (
+        model if model in directory.indexers else endpoints.name_serving(model, directory.config, call.caller.may_use)
     )
-    return model if model in directory.indexers else next(served, model)

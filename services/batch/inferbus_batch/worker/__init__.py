@@ -1,0 +1,1 @@
+"""`inferbus batch-worker`: runs the jobs of OpenAI's Batches API."""
