@@ -37,6 +37,7 @@ RECORDS: dict[str, Any] = {
     "discovery-event": fleets.DiscoveryEvent,
     "fleet-command": fleets.Command,
     "fleet-status": fleets.Fleet | fleets.Replica,
+    "fleet-heartbeat": fleets.ReloaderBeat | fleets.ServiceBeat,
 }
 
 
@@ -95,6 +96,7 @@ TOPICS = {
     "discovery": Topic("fleets.discovery", "Replicas that come and go.", "discovery-event", ("receive",)),
     "commands": Topic("fleets.commands", "Changes to what a fleet should serve.", "fleet-command", ("receive",)),
     "status": Topic("fleets.status", "The latest state of each fleet and replica.", "fleet-status", ("send",)),
+    "heartbeats": Topic("fleets.heartbeats", "Living reloaders, and what services call.", "fleet-heartbeat", _BOTH),
 }  # fmt: skip
 
 

@@ -450,6 +450,16 @@ channels:
       record:
         payload:
           $ref: records/fleet-status.schema.json
+  heartbeats:
+    address: '{prefix}.fleets.heartbeats'
+    description: Living reloaders, and what services call.
+    parameters:
+      prefix:
+        default: inferbus
+    messages:
+      record:
+        payload:
+          $ref: records/fleet-heartbeat.schema.json
 operations:
   receiveRequests:
     action: receive
@@ -607,3 +617,11 @@ operations:
     action: send
     channel:
       $ref: '#/channels/status'
+  receiveHeartbeats:
+    action: receive
+    channel:
+      $ref: '#/channels/heartbeats'
+  sendHeartbeats:
+    action: send
+    channel:
+      $ref: '#/channels/heartbeats'

@@ -41,7 +41,7 @@ _NESTED = {
 }
 FORWARDER_FLAGS = (
     "url", "function", "mlflow", "workers", "protocol", "model", "concurrency", "max_batch", "max_wait", "ordering",
-    "delivery", "dialect", "timeout", "deadline", "processes", "http_port", "http_host", *_NESTED,
+    "fleet", "label", "delivery", "dialect", "timeout", "deadline", "processes", "http_port", "http_host", *_NESTED,
     "input", "output", "results",
 )  # fmt: skip
 
@@ -83,7 +83,9 @@ class Invocation:
         if written.get(("pipelines", name)):
             config = load_config(self.file, self._overrides(("pipelines", name)))
             return config.model_copy(update={"models": {}, "pipelines": {name: config.pipelines[name]}})
-        if not (calls_model or written.get(("models", name)) or self.flags.keys() & {"url", "function", "mlflow"}):
+        if not (
+            calls_model or written.get(("models", name)) or self.flags.keys() & {"url", "fleet", "function", "mlflow"}
+        ):
             self.flags["url"] = "http://unused.invalid", "--url"
         config = self.config_for_model(name)
         return config.model_copy(update={"models": {name: config.models[name]}, "pipelines": {}})

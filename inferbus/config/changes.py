@@ -31,6 +31,8 @@ class Snapshot:
     def settings_of(self, name: str) -> object:
         """Returns all that a name's services depend on, to be compared with another snapshot's."""
         shared = {section: value for section, value in self._values.items() if section not in _OF_NO_NAME}
+        if self.config.knows(name) and any(each.fleet for each in self.config.topics(name).versioned):
+            shared["allow_addresses"] = self.config.reloader.allow_addresses
         return shared, self._values["models"].get(name), self._values["pipelines"].get(name)
 
     def _plain(self, value: object) -> Any:

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 SECRET_NAME = re.compile(r"(?i)(key|token|secret|password|credentials?|auth(orization)?|bearer|cookie)$")
 
+OF_A_FLEET = {"fleet", "label", "fleet_scheme", "fleet_port"}
+
 _TLS_SCHEMES = "https", "grpcs"
 
 
@@ -14,11 +16,26 @@ def names_workers(given: dict[str, Any]) -> bool:
     return bool(given.get("function") or given.get("mlflow"))
 
 
+def names_server(given: dict[str, Any]) -> bool:
+    return bool(given.get("url") or given.get("fleet"))
+
+
+def without_other_place(parent: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Returns the parent's settings, without its `fleet` if `own` has a `url` or workers, and the other way round."""
+    dropped = {"version"} if own.get("label") else set()
+    if own.get("url") or names_workers(own):
+        dropped |= OF_A_FLEET
+    if own.get("fleet") and parent.get("url"):
+        dropped |= {"url", "version"}
+    return {name: value for name, value in parent.items() if name not in dropped}
+
+
 def inheritable(parent: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     """Returns the parent's settings, without those that are only for its server if `own` names another."""
     if not _calls_another_server(parent, own):
-        return parent
+        return without_other_place(parent, own)
     kept = {name: value for name, value in parent.items() if name not in ("headers", "token_file")}
+    kept = without_other_place(kept, own)
     if not str(kept.get("health")).startswith("/"):
         kept.pop("health", None)  # a whole URL would tell of the parent's server
     if isinstance(tls := kept.get("tls"), dict):
@@ -39,7 +56,9 @@ def may_share_credentials(url: str, health_url: str) -> bool:
 def _calls_another_server(parent: dict[str, Any], own: dict[str, Any]) -> bool:
     if own.get("url") and origin_of(own["url"]) != origin_of(parent.get("url")):
         return True
-    if names_workers(own) and parent.get("url"):
+    if any(own.get(name) and own[name] != parent.get(name) for name in ("fleet", "fleet_scheme", "fleet_port")):
+        return True
+    if names_workers(own) and names_server(parent):
         return True
     management_url = _management_url(own)  # which is sent the credentials too
     return bool(management_url) and origin_of(management_url) != origin_of(_management_url(parent))

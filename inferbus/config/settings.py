@@ -16,7 +16,7 @@ from inferbus.config.reloader import ReloaderSettings
 from inferbus.config.security import KafkaTlsSettings, Protocol, SaslSettings
 from inferbus.config.stage import branches_of, variants_of
 from inferbus.config.step import StepSettings
-from inferbus.config.topics import Topics, as_laid_out, topics_for
+from inferbus.config.topics import Topics, as_laid_out, models_of, topics_for
 from inferbus.config.values import Count, Duration, HttpUrl, Name, PositiveDuration, Section, Size, check_name, key
 from inferbus.errors import ConfigError
 from inferbus_schemas.control import Layout
@@ -180,6 +180,14 @@ class Config(Section):
                     raise ValueError(f"{topic} is one of {name}'s own topics; give `source` and `emit` other ones")
             if own.source in own.emits:
                 raise ValueError(f"{name} would read what it writes to its source, {own.source}; emit to another topic")
+        return self
+
+    @model_validator(mode="after")
+    def _keeps_credentials(self) -> Self:
+        """Whoever can announce a replica chooses its address, so the default of any private one is too wide."""
+        for name, owner in (self.models | self.pipelines).items() if self.reloader.allow_addresses is None else ():
+            if any(each.fleet and (each.headers or each.token_file) for _, each in models_of(name, owner)):
+                raise ValueError(f"{name} sends credentials to a fleet; list its replicas in reloader.allow_addresses")
         return self
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from inferbus.config.inheritance import inheritable, names_workers
+from inferbus.config.inheritance import inheritable, names_server, names_workers, without_other_place
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, ServerSettings, StepSettings
 from inferbus.config.values import Count, ExpressionText, Name, PositiveDuration, key
 from inferbus.config.variants import VariantSettings, WithVariants, with_whole_variants
@@ -143,7 +143,7 @@ def _with_whole_branches(given: Any) -> Any:
         if names_workers(branch) or branch.get("protocol", given.get("protocol")) != "openai":
             handed = handed - {"tokens_per_minute"}
         # With no server of its own, a stage can only have been given credentials for its branches.
-        offered = inheritable(given, branch) if given.get("url") else given
+        offered = inheritable(given, branch) if names_server(given) else without_other_place(given, branch)
         return {name: value for name, value in offered.items() if name in handed} | branch
 
     return given | {"parallel": [completed(each) if isinstance(each, dict) else each for each in given["parallel"]]}
@@ -157,17 +157,17 @@ def _inherited_items(own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any
 def _inherited_by_a_stage_variant(own: dict[str, Any], main: dict[str, Any]) -> dict[str, Any]:
     """A variant of a parallel stage has the stage's branches, unless it has its own or is one model."""
     branches = [each for each in main.get("parallel") or () if isinstance(each, dict)]
-    on_stages_server = [each for each in branches if not (each.get("url") or names_workers(each))]
+    on_stages_server = [each for each in branches if not (names_server(each) or names_workers(each))]
     join = {"join": main["join"]} if "join" in main else {}
     if own.get("parallel"):
         return join
-    if not branches or own.keys() & _OF_ONE_MODEL or (own.get("url") and not on_stages_server):
+    if not branches or own.keys() & _OF_ONE_MODEL or (names_server(own) and not on_stages_server):
         return _inherited_items(own, main)
 
     def inherited(branch: dict[str, Any]) -> dict[str, Any]:
         if branch not in on_stages_server:
             return {name: value for name, value in branch.items() if name != "variants"}
-        kept = inheritable(branch | {"url": main.get("url")}, own)
-        return {name: value for name, value in kept.items() if name not in ("variants", "url")}
+        kept = inheritable(branch | {"url": main.get("url"), "fleet": main.get("fleet")}, own)
+        return {name: value for name, value in kept.items() if name not in ("variants", "url", "fleet")}
 
     return join | {"parallel": [inherited(branch) for branch in branches]}

@@ -68,6 +68,12 @@ class ServerSettings(Section):
     """Where a model is, and how to talk to it."""
 
     url: str = key("", "The model server: http, https, grpc or grpcs. For protocol `http`, the whole URL to post to.")
+    fleet: str | None = key(None, "A fleet of the reloader's, such as `risk/fraud`, in place of `url`.")
+    label: Name = key("stable", "With `fleet`: the label whose version is called.")
+    fleet_scheme: Literal["http", "https", "grpc", "grpcs"] | None = key(
+        None, "How replicas are called. Unset means gRPC for `tfserving` and HTTP for `v2`, over TLS if `tls` is set."
+    )
+    fleet_port: Port | None = key(None, "The port to call on each replica. Unset means the one that was announced.")
     function: ImportPath | None = key(None, "A Python function or class, as `module:name`, in place of `url`.")
     mlflow: str | None = key(
         None, "An MLflow model in place of `function`: `models:/NAME@ALIAS`, a version or a folder."
@@ -104,12 +110,23 @@ class ServerSettings(Section):
 
     @property
     def over_grpc(self) -> bool:
-        return urlsplit(self.url).scheme.startswith("grpc")
+        return (self.replica_scheme if self.fleet else urlsplit(self.url).scheme).startswith("grpc")
+
+    @property
+    def replica_scheme(self) -> str:
+        """The scheme of calls to a fleet. By default it suits the port that the reloader is told of."""
+        plain = "grpc" if self.protocol == "tfserving" else "http"
+        return self.fleet_scheme or (plain if self.tls == TlsSettings() else f"{plain}s")
+
+    @property
+    def server(self) -> str:
+        """The server's place, for a message. It is empty for a model that runs in workers."""
+        return f"the fleet {self.fleet}, as {self.version or self.label}" if self.fleet else self.url
 
     @property
     def answerer(self) -> str:
         """The model's place, for the log."""
-        return self.function or self.mlflow or f"{self.url} ({self.protocol})"
+        return self.function or self.mlflow or f"{self.server} ({self.protocol})"
 
     @field_validator("url")
     @classmethod
@@ -222,12 +239,14 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
     def _has_one_model(self) -> Self:
         if self.function and self.mlflow:
             raise ValueError("`mlflow` stands in place of `function`; give one of them")
-        if self.has_model and bool(self.url) == self.has_workers:
-            only_one = ", not both" if self.url else ""
+        if self.url and self.fleet:
+            raise ValueError("`fleet` stands in place of `url`; give one of them")
+        if self.has_model and bool(self.server) == self.has_workers:
+            only_one = ", not both" if self.server else ""
             raise ValueError(f"give `url` for a model server or `function` for Python code{only_one}")
-        if self.url and self.workers > 1:
+        if self.server and self.workers > 1:
             raise ValueError("`workers` is for a `function`; for a server, set `concurrency`")
-        if self.url and self.max_worker_memory:
+        if self.server and self.max_worker_memory:
             raise ValueError("`max_worker_memory` is for a `function`")
         if self.has_workers and (self.protocol != "http" or self.version or self.health or self.routes):
             raise ValueError("`protocol`, `version`, `health` and `routes` are for a server, not for a `function`")
@@ -238,6 +257,12 @@ class StepSettings(EndpointSettings, RequestSettings, EngineSettings, ServerSett
         if not self.has_model:
             return self
         traits = None if self.has_workers else BUILT_IN.get(self.protocol)
+        if self.fleet and self.protocol not in ("v2", "tfserving"):
+            raise ValueError("with `fleet`, set protocol to `v2` for Triton or MLServer, or to `tfserving`")
+        if not self.fleet and (self.label != "stable" or self.fleet_scheme or self.fleet_port):
+            raise ValueError("`label`, `fleet_scheme` and `fleet_port` go with `fleet`; with `url`, set `version`")
+        if self.fleet and not (self.health or "/").startswith("/"):
+            raise ValueError("each replica of a fleet is asked if it is ready; leave out `health`, or give a path")
         if self.prompt and self.input:
             raise ValueError("`prompt` stands in place of `input`; keep one")
         if self.prompt and self.protocol != "openai" and self.protocol in BUILT_IN:

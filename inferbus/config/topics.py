@@ -1,12 +1,15 @@
 """The names that a model or a pipeline has in Kafka."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from inferbus.config.forwarder import CALLBACK, REQUEST_LOG, ModelSettings, QueueSettings
 from inferbus.config.own import OWN_TOPICS
 from inferbus.config.pipeline import PipelineSettings
-from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant
+from inferbus.config.stage import branches_of, variants_of
+from inferbus.config.step import StepSettings
+from inferbus_schemas.control import DEFAULT_QUEUE, Layout, Variant, Versioned
 
 _TENSOR_PROTOCOLS = "v1", "v2", "tfserving", "seldon"
 
@@ -32,6 +35,7 @@ class Topics:
     later_stages: tuple[str, ...] | None = None  # a pipeline's, after its first; None if that is not known
     may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
     queues_from_lowest: tuple[str, ...] = ()  # empty if that is not known
+    versioned: tuple[Versioned, ...] = ()
 
     @property
     def all(self) -> tuple[str, ...]:
@@ -96,6 +100,7 @@ class Topics:
             results_kept=kept, queues=[*self.queues[1:]], source_queue=self.source_queue, variants=[*self.variants],
             dialect=self.dialect, later_stages=[*(self.later_stages or ())], replies=[*self.replies],
             may_take_prompts=self.may_take_prompts, emits=[*self.emits], queues_from_lowest=[*self.queues_from_lowest],
+            versioned=[*self.versioned],
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
@@ -162,6 +167,7 @@ def topics_for(name: str, stem: str, owner: ModelSettings | PipelineSettings | N
         variants=tuple(_variants(name, owner)),
         may_take_prompts=_may_take_prompts(owner),
         queues_from_lowest=_from_lowest({DEFAULT_QUEUE: QueueSettings()} | owner.queues),
+        versioned=tuple(_versioned(name, owner)),
     )
 
 
@@ -175,6 +181,7 @@ def as_laid_out(usual: Topics, layout: Layout) -> Topics:
     if layout.later_stages is not None and layout.replies is not None:
         named = replace(named, later_stages=tuple(layout.later_stages), replies=tuple(layout.replies))
     named = replace(named, emits=tuple(layout.emits), queues_from_lowest=tuple(layout.queues_from_lowest))
+    named = replace(named, versioned=tuple(layout.versioned))
     return replace(named, hooks=hooks, source=layout.source, has_all_results=layout.results_kept == "all")
 
 
@@ -208,6 +215,32 @@ def _variants(name: str, owner: ModelSettings | PipelineSettings) -> Iterator[Va
         yield from (each.in_layout(label, stage.name) for label, each in stage.variants.items())
         for branch in stage.parallel:
             yield from (each.in_layout(label, stage.name, branch.name) for label, each in branch.variants.items())
+
+
+def models_of(name: str, owner: ModelSettings | PipelineSettings) -> Iterator[tuple[str, StepSettings]]:
+    """Yields every model of a name, with its place: the stage or the branch, and then `/VARIANT` for a variant."""
+
+    def within(own: str, variant: str, settings: StepSettings) -> Iterator[tuple[str, StepSettings]]:
+        if settings.has_model:
+            yield f"{own}{variant}", settings
+        for branch in branches_of(settings):
+            yield from within(branch.name, variant, branch)
+        for label, each in variants_of(settings).items():
+            yield from within(own, f"/{label}", each)
+
+    if isinstance(owner, ModelSettings):
+        yield from within(name, "", owner)
+    else:
+        for stage in owner.stages:
+            yield from within(stage.name, "", stage)
+
+
+def _versioned(name: str, owner: ModelSettings | PipelineSettings) -> Iterator[Versioned]:
+    for place, each in models_of(name, owner):
+        if each.fleet:
+            yield Versioned(place, each.model or place.partition("/")[0], each.fleet, each.version or each.label)
+        elif each.mlflow:
+            yield Versioned(place, mlflow=re.sub(r"(?<=://)[^/]*@|\?.*", "", each.mlflow))  # with no login or token
 
 
 def _hooks(topics: Topics, model: ModelSettings | PipelineSettings) -> Iterator[tuple[str, str]]:

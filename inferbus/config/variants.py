@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from inferbus.config.inheritance import inheritable, names_workers
+from inferbus.config.inheritance import inheritable, names_server, names_workers
 from inferbus.config.prompt import inherited_prompt
 from inferbus.config.step import OF_CALLS, OF_THE_WHOLE_STEP, AllowSettings, ServerSettings, StepSettings
 from inferbus.config.values import Name, Percent, key
@@ -94,9 +94,9 @@ def _completed(name: str, own: dict[str, Any], main: dict[str, Any]) -> dict[str
         handed -= {"function", "mlflow"}
     if bool(own.get("mlflow")) != bool(main.get("mlflow")) and names_workers(own):
         handed -= {"options"}
-    if own.get("url") and names_workers(main):
+    if names_server(own) and names_workers(main):
         handed -= _ONLY_FOR_A_FUNCTION
-    if own.get("url") and not str(main.get("health")).startswith("/"):
+    if names_server(own) and not str(main.get("health")).startswith("/"):
         handed -= {"health"}  # a whole URL would tell of the other server
     if names_workers(own) or own.get("protocol", "openai") != "openai":
         handed -= {"tokens_per_minute"}

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import aclosing, suppress
+from functools import partial
 from importlib.metadata import entry_points
 from typing import NamedTuple
 
@@ -19,11 +20,13 @@ from inferbus.kafka.errors import FORBIDDEN, MAY_NOT_USE_TOPIC, KafkaError, expl
 from inferbus.kafka.groups import committed_offsets, count_members
 from inferbus.kafka.records import TopicPartition
 from inferbus.kafka.topics import ensure_topics, partitions_of, topic_config
+from inferbus.ops.fleets import read_fleets
 from inferbus.ops.history import Histories
 from inferbus.ops.status import examine
 from inferbus.payload import redact
 from inferbus.payload.store import open_store
 from inferbus.protocols import make_protocol, model_of
+from inferbus.protocols.fleet.protocol import Fleet
 from inferbus.registry.schemas import subjects_of
 from inferbus.runtime.loop import first_of
 from inferbus.runtime.waits import tries
@@ -69,7 +72,7 @@ def _copies_of_main(step: Step) -> Iterator[Caution]:
 
 
 async def check_surroundings(config: Config) -> list[Finding]:
-    others = [attempt for step in all_steps(config) for attempt in _try_models(step)]
+    others = [attempt for step in all_steps(config) for attempt in _try_models(config, step)]
     others += [_found("schema registry", _try_registry(config))] if config.schema_registry.url else []
     others += [_found("payload store", _try_store(config))] if config.payloads.store else []
     kafka, rest = await asyncio.gather(_check_kafka(config), asyncio.gather(*others))
@@ -161,17 +164,20 @@ async def _try_topics(config: Config, admin: Admin, step: Step) -> str:
     return f"{topic} has partitions: {len(partitions)}, replicas reading it: {members}{sample}"
 
 
-def _try_models(step: Step) -> Iterator[Awaitable[Finding]]:
+def _try_models(config: Config, step: Step) -> Iterator[Awaitable[Finding]]:
     for name, settings in step.models.items():
         subject = label_of(step.label, None if name == step.stage else name.removeprefix(f"{step.stage}/"))
-        yield _found(
-            subject, (_try_function if settings.has_workers else _try_model)(subject, model_of(name), settings)
-        )
+        attempt = _try_function if settings.has_workers else partial(_try_model, config)
+        yield _found(subject, attempt(subject, model_of(name), settings))
 
 
-async def _try_model(subject: str, name: str, settings: StepSettings) -> str | Caution:
-    protocol, url = make_protocol(name, settings), redact.urls(settings.url)
+async def _try_model(config: Config, subject: str, name: str, settings: StepSettings) -> str | Caution:
+    protocol, url = make_protocol(name, settings), redact.urls(settings.server)
     try:
+        if isinstance(protocol, Fleet):
+            async with open_admin(config.kafka) as admin:
+                protocol.hear(await read_fleets(admin, config.kafka), config.reloader.allow_addresses)
+            await protocol.look_up()
         async with asyncio.timeout(protocol.probe_timeout):
             ready, detail = await protocol.readiness()
             remark = "" if ready is False else (await protocol.describe(protocol.target)).remark
@@ -182,6 +188,8 @@ async def _try_model(subject: str, name: str, settings: StepSettings) -> str | C
     finally:
         await protocol.close()
     detail = protocol.credentials.scrub(detail)
+    if ready is False and settings.fleet:
+        raise InferbusError(detail)
     if ready is False or (ready is None and settings.protocol != "http"):
         raise InferbusError(
             f"{detail}; check that {url} has loaded it, and `protocol`, `model`, `health` and the credentials"

@@ -1,40 +1,38 @@
-"""The state of the reloader's fleets, from its status topic."""
+"""Reads the state of the reloader's fleets once, for a command or the console."""
 
 from contextlib import suppress
 
-import msgspec
-
 from inferbus.config import KafkaSettings
-from inferbus.kafka.records import Record
-from inferbus_schemas.fleets import Fleet, Replica
+from inferbus.kafka.connect import Admin
+from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
+from inferbus.kafka.fleets import SILENT_AFTER, FleetStates, heartbeats_in, heartbeats_topic, status_topic
+from inferbus.kafka.reader import open_reader
+from inferbus.kafka.topics import exists
+from inferbus.runtime.clock import epoch_ms
+from inferbus_schemas.fleets import ReloaderBeat
 
-_STATUS: msgspec.json.Decoder[Fleet | Replica] = msgspec.json.Decoder(Fleet | Replica)
+SILENT = (
+    f"No reloader has been heard for {SILENT_AFTER:g}s, so nothing keeps the fleets in step and their states may be "
+    "out of date. Start `inferbus reloader`."
+)
 
 
-def status_topic(kafka: KafkaSettings) -> str:
-    return f"{kafka.prefix}.fleets.status"
+async def read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
+    known = FleetStates()
+    if await exists(admin, status_topic(kafka)):
+        async with open_reader(admin, kafka, status_topic(kafka)) as reader:
+            await known.catch_up(reader)
+    return known
 
 
-class FleetStates:
-    """The latest state of every fleet and replica."""
-
-    def __init__(self) -> None:
-        self.fleets: dict[str, Fleet] = {}
-        self.replicas: dict[tuple[str, str], Replica] = {}
-
-    @property
-    def in_use(self) -> dict[str, Fleet]:
-        """A refused command leaves a record that holds only its verdict."""
-        return {name: each for name, each in self.fleets.items() if each.revision or each.replicas}
-
-    def read(self, records: list[Record]) -> None:
-        for record in records:
-            with suppress(ValueError, RecursionError):
-                status = _STATUS.decode(record.value or b"")
-                if isinstance(status, Replica):
-                    self.replicas[status.fleet, status.address] = status
-                else:
-                    self.fleets[status.name] = status
-            if record.value is None:
-                fleet, _, address = (record.key or b"").decode(errors="replace").partition(" ")
-                self.replicas.pop((fleet, address), None)
+async def reloader_problem(admin: Admin, kafka: KafkaSettings) -> str | None:
+    """Returns words for a reloader that has died. With no heartbeats topic, or no right to it, that cannot be told."""
+    with suppress(MAY_NOT_USE_TOPIC):
+        if await exists(admin, heartbeats_topic(kafka)):
+            async with open_reader(admin, kafka, heartbeats_topic(kafka)) as reader:
+                starts = await reader.offsets_at(epoch_ms() - int(1000 * SILENT_AFTER))
+                recent = [
+                    each async for records in reader.between(starts, await reader.end_offsets()) for each in records
+                ]
+            return None if any(isinstance(beat, ReloaderBeat) for beat in heartbeats_in(recent)) else SILENT
+    return None

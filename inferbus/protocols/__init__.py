@@ -24,6 +24,10 @@ def make_protocol(name: str, settings: StepSettings) -> ModelProtocol:
         from inferbus.protocols.mlflow.follower import Mlflow
 
         return Mlflow(name, settings)
+    if settings.fleet:
+        from inferbus.protocols.fleet.protocol import Fleet
+
+        return Fleet(name, settings, make_protocol)
     if settings.function:
         from inferbus.protocols.function import Function
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from inferbus.config import StepSettings
 from inferbus.errors import InvalidRequest
@@ -102,6 +103,10 @@ class ModelProtocol(ABC):
     @abstractmethod
     async def readiness(self) -> Readiness:
         """May raise Fault, which counts as not ready."""
+
+    def at_version(self, query: Query, version: str) -> Query:
+        """Returns a prepared or merged query as it is sent to that version, for a fleet."""
+        return replace(query, target=query.target._replace(version=version))
 
     def merge(self, queries: Sequence[Query]) -> Query:
         raise NotImplementedError("a protocol that sets `group` must merge and split")

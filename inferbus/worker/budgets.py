@@ -47,7 +47,8 @@ class Budgets:
         """A step's variants and branches share a budget if they have the same one and the same server."""
         settings, limits = protocol.settings, {}
         server = blake2b(
-            repr(settings.function or settings.mlflow or origin_of(settings.url)).encode(), digest_size=6
+            repr(settings.function or settings.mlflow or settings.fleet or origin_of(settings.url)).encode(),
+            digest_size=6,
         ).hexdigest()
         for unit, limit in ((TOKENS, settings.tokens_per_minute), (REQUESTS, settings.requests_per_minute)):
             if limit:

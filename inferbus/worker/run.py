@@ -16,6 +16,8 @@ from inferbus.engine.request import MODEL
 from inferbus.kafka.connect import at_start
 from inferbus.protocols import protocols_of
 from inferbus.protocols.base import ModelProtocol
+from inferbus.protocols.fleet.follower import FleetFollower
+from inferbus.protocols.fleet.protocol import Fleet
 from inferbus.worker.activity import NO_ACTIVITY, Recorder
 from inferbus.worker.assembly import Assembly, Parts
 from inferbus.worker.budgets import BUDGET_ALONE, Budgets
@@ -69,6 +71,8 @@ async def serving(
             lifetime.on_close(protocol.close)
             await protocol.start()
             lifetime.add_task(protocol.run())
+        if fleets := [each for each in protocols.values() if isinstance(each, Fleet)]:
+            lifetime.add_task(FleetFollower(config, step.model, fleets).run())
         for name, hook in hooks.items():
             lifetime.on_close(hook.close)
             for each in await hook_parts(cluster, config, step.model, name, hook):

@@ -125,6 +125,16 @@ class Variant(Struct, frozen=True):
         return self.branch or self.stage
 
 
+class Versioned(Struct, frozen=True):
+    """A model whose version follows a fleet's label or an MLflow URI."""
+
+    place: str  # the stage or the branch, with `/VARIANT` for a variant
+    model: str | None = None  # its name in the fleet
+    fleet: str | None = None
+    label: str | None = None
+    mlflow: str | None = None
+
+
 class Layout(Struct, tag="layout", tag_field="kind"):
     """The names that the service which started last was given."""
 
@@ -145,6 +155,7 @@ class Layout(Struct, tag="layout", tag_field="kind"):
     may_take_prompts: bool = True  # false if it surely cannot serve a request in OpenAI's form
     emits: list[str] = []
     queues_from_lowest: list[str] = []  # all of them, by priority and then by weight
+    versioned: list[Versioned] = []
 
     @property
     def key(self) -> str:

@@ -1,4 +1,4 @@
-"""The reloader's records: discovery events, commands, a fleet's state and a replica's status. Format 1."""
+"""The reloader's records: discovery events, commands, a fleet's state, a replica's status and heartbeats. Format 1."""
 
 from typing import Annotated, Literal
 
@@ -9,6 +9,7 @@ ModelName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}\Z")
 Address = Annotated[str, Meta(pattern=r"^([A-Za-z0-9_.-]{1,253}|\[[0-9a-fA-F:.]{2,45}\]):[0-9]{1,5}\Z")]
 Label = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_]{1,64}\Z")]
 Version = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Server = Literal["tfserving", "triton", "mlserver"]
 
 
 class DiscoveryEvent(Struct):
@@ -18,7 +19,7 @@ class DiscoveryEvent(Struct):
 
 
 class Model(Struct, frozen=True):
-    base_path: Annotated[str, Meta(max_length=2048)]
+    base_path: Annotated[str, Meta(max_length=2048)]  # empty for Triton and MLServer, which have a repository
     versions: Annotated[tuple[Version, ...], Meta(max_length=100)]
     labels: Annotated[dict[Label, Version], Meta(max_length=100)] = {}
 
@@ -60,6 +61,7 @@ class Fleet(Struct, tag="fleet", tag_field="kind"):
     forced_reloads: int = 0
     verdicts: dict[str, Verdict] = {}  # of the latest commands, by id
     format: int = 1
+    server: Server = "tfserving"
 
 
 class Serving(Struct):
@@ -74,4 +76,26 @@ class Replica(Struct, tag="replica", tag_field="kind"):
     revision: int
     models: dict[str, Serving]
     reason: str | None = None
+    format: int = 1
+
+
+class ReloaderBeat(Struct, tag="reloader", tag_field="kind"):
+    """Says that a reloader is at work. The record's timestamp says when."""
+
+    format: int = 1
+
+
+class Called(Struct):
+    fleet: str
+    model: str
+    version: int
+    replicas: list[str]
+
+
+class ServiceBeat(Struct, tag="service", tag_field="kind"):
+    """All the versions that one process still calls. It replaces the last with the same id."""
+
+    id: str
+    name: str
+    calls: list[Called]
     format: int = 1

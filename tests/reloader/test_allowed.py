@@ -2,7 +2,7 @@
 
 import pytest
 
-from inferbus_reloader.allowed import refusal
+from inferbus.transport.allowed import refusal
 
 PRIVATE = [
     "127.0.0.1",

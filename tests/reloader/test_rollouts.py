@@ -3,11 +3,9 @@ import json
 import re
 import socket
 import sys
-import threading
 import urllib.error
 import urllib.request
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import grpc
@@ -17,7 +15,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from inferbus_schemas.protos.models_config_pb2 import File
-from tests.support.bus import flags
+from tests.support.fleets import Fleets, repeating
 from tests.support.schemas import check_records
 from tests.support.servers import TfServing, saved_models
 from tests.support.service import Service
@@ -37,31 +35,6 @@ def push(address, base, models):
         channel.unary_unary("/tensorflow.serving.ModelService/HandleReloadConfigRequest")(request.SerializeToString())
 
 
-class Fleets:
-    def __init__(self, bus):
-        self.bus = bus
-        bus.env |= {"INFERBUS_KAFKA__PREFIX": bus.name, "INFERBUS_KAFKA__PARTITIONS": "2"}
-        self.status = bus.watch(f"{bus.name}.fleets.status")
-
-    def reloader(self, **settings):
-        return self.bus.start("reloader", "--http-port=0", *flags({f"reloader__{k}": v for k, v in settings.items()}))
-
-    def event(self, value):
-        self.bus.send(value, topic=f"{self.bus.name}.fleets.discovery")
-
-    def up(self, fleet, *addresses):
-        for address in addresses:
-            self.event({"fleet": fleet, "address": address, "state": "up"})
-        wait_for(lambda: set(addresses) <= set(self.latest(fleet).get("replicas", ())))
-
-    def latest(self, key):
-        return next((r.json for r in reversed(self.status.to_the_end()) if r.key == key.encode() and r.value), {})
-
-    def run(self, *arguments, status=0):
-        done = self.bus.run("fleet", *arguments, status=status)
-        return done.stdout + done.stderr
-
-
 @pytest.fixture
 def fleets(bus):
     return Fleets(bus)
@@ -75,23 +48,6 @@ def stand_ins(bus, count, *arguments):
         yield service, [f"127.0.0.1:{port}" for port in json.loads(service.wait_for_log(r"ports (.*)\n")[1])]
     finally:
         service.kill()
-
-
-@contextmanager
-def repeating(action):
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.wait(0.03):
-            action()
-
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(repeat)
-        try:
-            yield
-        finally:
-            stop.set()
-        running.result()
 
 
 def test_labelled_predictions_never_fail_while_a_version_is_added_promoted_and_reverted(bus, fleets):
@@ -284,7 +240,7 @@ def test_a_first_add_that_is_not_confirmed_sends_nothing(bus, fleets):
 
 def test_an_address_that_is_not_allowed_is_never_called_even_through_a_name(bus, fleets):
     # So that the test has a forbidden address of its own, this reloader takes none for private.
-    (bus.folder / "sitecustomize.py").write_text("from inferbus_reloader import allowed\nallowed._PRIVATE = ()\n")
+    (bus.folder / "sitecustomize.py").write_text("from inferbus.transport import allowed\nallowed._PRIVATE = ()\n")
     bus.start("reloader", env={"PYTHONPATH": str(bus.folder)})
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

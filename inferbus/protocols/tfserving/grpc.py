@@ -59,6 +59,14 @@ class TfServingGrpc(GrpcProtocol):
                 raise
         return await self._predict(query, latest)
 
+    def at_version(self, query: Query, version: str) -> Query:
+        aimed = super().at_version(query, version)
+        if aimed.content_type == media.PROTOBUF:
+            request = predict_pb2.PredictRequest.FromString(aimed.body)
+            request.model_spec.version.value = int(version)
+            aimed.body = request.SerializeToString()
+        return aimed
+
     def merge(self, queries: Sequence[Query]) -> Query:
         return merge_instances(queries)
 

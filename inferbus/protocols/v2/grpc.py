@@ -18,7 +18,14 @@ from inferbus.protocols.v2.metadata import Kind, Metadata
 from inferbus.protocols.v2.rest import is_loading
 from inferbus.transport.faults import Cause, Fault
 from inferbus.transport.grpc import Refusal
-from inferbus_schemas.protos.v2_pb2 import ConfigResponse, ModelMetadata, ReadyRequest, ReadyResponse, ServerMetadata
+from inferbus_schemas.protos.v2_pb2 import (
+    ConfigResponse,
+    InferRequest,
+    ModelMetadata,
+    ReadyRequest,
+    ReadyResponse,
+    ServerMetadata,
+)
 
 _SERVICE = "/inference.GRPCInferenceService"
 _QUESTIONS: dict[Kind, tuple[str, Any]] = {
@@ -56,6 +63,11 @@ class V2Grpc(GrpcProtocol):
         if query.content_type == media.PROTOBUF:
             return Reply(body, media.PROTOBUF)
         return Reply(codec.response_to_json(response), media.JSON)
+
+    def at_version(self, query: Query, version: str) -> Query:
+        aimed = super().at_version(query, version)
+        aimed.body += InferRequest(model_version=version).SerializeToString()  # a field's last value counts
+        return aimed
 
     def merge(self, queries: Sequence[Query]) -> Query:
         merged = proto_batches.merge(queries)

@@ -9,7 +9,19 @@ import click
 from inferbus.cli.completion import known_names
 from inferbus.cli.options import PATH, Invocation, command, duration
 
-MODEL_FLAGS = "url", "function", "mlflow", "workers", "protocol", "model", "concurrency", "max_batch", "timeout"
+MODEL_FLAGS = (
+    "url",
+    "fleet",
+    "label",
+    "function",
+    "mlflow",
+    "workers",
+    "protocol",
+    "model",
+    "concurrency",
+    "max_batch",
+    "timeout",
+)
 PROMPT_FLAGS = "prompt", "prompt_file", "prompt_system", "prompt_schema"
 SOME_ROWS_FAILED = 3
 
@@ -133,7 +145,7 @@ def batch(invocation: Invocation, name: str, more: tuple[str, ...], dry_run: boo
     has_prompt = bool(invocation.flags.keys() & PROMPT_FLAGS)
     if (has_prompt or flags["format"] == "openai-batch") and "url" in invocation.flags:
         invocation.flags.setdefault("protocol", ("openai", "--prompt" if has_prompt else "--format"))
-    own = bool(invocation.flags.keys() & {"url", "function", "mlflow"})
+    own = bool(invocation.flags.keys() & {"url", "fleet", "function", "mlflow"})
     given = [place for flag, (_, place) in invocation.flags.items() if flag in (*MODEL_FLAGS, *PROMPT_FLAGS)]
     stray = [place for place in given if place.startswith("--")]
     if stray and not own:

@@ -17,6 +17,7 @@ import faust
 import faust.auth
 import msgspec
 from faust.exceptions import ProducerSendError
+from msgspec.structs import replace
 
 from inferbus.config import Config, KafkaSettings
 from inferbus.kafka import private
@@ -25,8 +26,9 @@ from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.records import position_of
 from inferbus.kafka.security.options import security_options
 from inferbus.telemetry import metrics
-from inferbus_reloader.allowed import refusal
+from inferbus.transport.allowed import refusal
 from inferbus_reloader.desired import Trial, after_command, after_event, after_trial
+from inferbus_reloader.heartbeats import Heartbeats
 from inferbus_reloader.reconciler import Reconciler
 from inferbus_reloader.topics import TABLE, FleetTopics
 from inferbus_schemas import headers as h
@@ -56,7 +58,8 @@ class _Stored(msgspec.Struct):
 class Reloader:
     def __init__(self, config: Config, tasks: asyncio.TaskGroup, data_dir: str) -> None:
         kafka, self._topics, self._settings = config.kafka, FleetTopics(config.kafka), config.reloader
-        self.reconciler = Reconciler(config.reloader, tasks, self._publish)
+        self.heartbeats = Heartbeats(kafka)
+        self.reconciler = Reconciler(config.reloader, tasks, self._publish, self.heartbeats)
         private.apply_to_whole_process()  # Faust makes its own clients
         self.app: Any = faust.App(
             self._topics.group,
@@ -104,7 +107,8 @@ class Reloader:
             if not change:
                 continue
             before = msgspec.convert(self._table[name], _Stored).fleet if name in self._table else Fleet(name)
-            fleet = after_event(before, change.event) if change.event else before
+            fleet = replace(before, server=self._settings.server_of(name))
+            fleet = after_event(fleet, change.event) if change.event else fleet
             fleet = after_command(fleet, change.command) if change.command else fleet
             fleet = after_trial(fleet, change.trial) if change.trial else fleet
             if fleet != before:

@@ -73,13 +73,13 @@ def _apply(fleet: Fleet, command: Command) -> Fleet:
     if command.action == "apply":
         if command.models is None:
             raise _Refused("`apply` needs `models`")
-        desired = {name: _checked(name, model, fleet.desired.get(name)) for name, model in command.models.items()}
+        desired = {name: _checked(fleet, name, model) for name, model in command.models.items()}
     elif command.model is None:
         raise _Refused(f"`{command.action}` needs a model")
     elif command.action == "revert":
         return _revert(fleet, command.model)
-    elif model := _edit(command, command.model, fleet.desired.get(command.model)):
-        desired = fleet.desired | {command.model: _checked(command.model, model, fleet.desired.get(command.model))}
+    elif model := _edit(fleet, command, command.model):
+        desired = fleet.desired | {command.model: _checked(fleet, command.model, model)}
     else:
         desired = _without(fleet.desired, command.model)
     if desired == fleet.desired:
@@ -88,8 +88,8 @@ def _apply(fleet: Fleet, command: Command) -> Fleet:
     return replace(_with_desired(fleet, desired), halts=halts)
 
 
-def _edit(command: Command, name: str, model: Model | None) -> Model | None:
-    version, label = command.version, command.label
+def _edit(fleet: Fleet, command: Command, name: str) -> Model | None:
+    model, version, label = fleet.desired.get(name), command.version, command.label
     if command.action == "remove":
         stable = model.labels.get(STABLE) if model else None
         if stable is not None and version in (None, stable):
@@ -101,11 +101,14 @@ def _edit(command: Command, name: str, model: Model | None) -> Model | None:
             else None
         )
     if command.action == "add":
-        base_path = command.base_path or (model.base_path if model else None)
+        base_path = command.base_path or (model.base_path if model else "")
         if version is None:
             raise _Refused("`add` needs a version")
-        if base_path is None:
-            raise _Refused(f"{command.fleet} has no model {name}; check both names, or give the new model's base path")
+        if not base_path and fleet.server == "tfserving":
+            raise _Refused(
+                f"{command.fleet} has no model {name}; check both names, or give the new model's base path. "
+                "A fleet of Triton or MLServer needs none, once reloader.fleets gives its `server`"
+            )
         versions, labels = (model.versions, model.labels) if model else ((), {})
         return Model(base_path, (*versions, version), labels | {label or CANARY: version})
     if not model:
@@ -116,9 +119,11 @@ def _edit(command: Command, name: str, model: Model | None) -> Model | None:
     return replace(model, labels={k: v for k, v in model.labels.items() if k != label} | moved)
 
 
-def _checked(name: str, model: Model, before: Model | None) -> Model:
-    base_path = model.base_path.rstrip("/")
-    if not base_path.startswith("/") and "://" not in base_path:
+def _checked(fleet: Fleet, name: str, model: Model) -> Model:
+    base_path, before = model.base_path.rstrip("/"), fleet.desired.get(name)
+    if fleet.server != "tfserving":
+        base_path, before = "", None
+    elif not base_path.startswith("/") and "://" not in base_path:
         raise _Refused(f"the base path of {name} must be absolute, or a URL")
     if before and before.base_path != base_path:
         raise _Refused(f"{name} is served from {before.base_path}; put the version there, or use another model name")

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import yaml
 from google.protobuf import text_format
 
 from inferbus.config.source import read_file, read_text
@@ -26,9 +27,16 @@ def read_models(path: Path) -> tuple[str | None, dict[str, Model]]:
     try:
         for model in given["models"].values():
             _check_keys(path, model, Model.__struct_fields__)
+            model.setdefault("base_path", "")
         return given.get("fleet"), msgspec.convert(given["models"], dict[ModelName, Model], strict=False)
     except (KeyError, AttributeError, TypeError, msgspec.ValidationError) as error:
         raise InferbusError(f"{path}: expected `models`, each with base_path, versions and labels: {error}") from None
+
+
+def as_yaml(fleet: str, models: dict[str, Model]) -> str:
+    """Returns the file that `apply` takes, for servers that need no base path."""
+    listed = {name: {"versions": list(model.versions), "labels": model.labels} for name, model in models.items()}
+    return yaml.safe_dump({"fleet": fleet, "models": listed}, default_flow_style=None)
 
 
 def as_config(models: dict[str, Model]) -> str:

@@ -22,7 +22,7 @@ DISCOVERY_TIMEOUT = 10
 
 @click.group("fleet")
 def fleet_group() -> None:
-    """Say what a TensorFlow Serving fleet should serve."""
+    """Say what a fleet of model servers should serve."""
 
 
 def action(*arguments: str) -> Callable[[Callable[..., None]], click.Command]:
@@ -46,7 +46,7 @@ def action(*arguments: str) -> Callable[[Callable[..., None]], click.Command]:
 
 
 @action("fleet", "model", "version")
-@click.option("--base-path", help="The folder that holds the model's version folders. A new model needs it.")
+@click.option("--base-path", help="For TensorFlow Serving: the folder that holds a new model's version folders.")
 @click.option("--label", default="canary", show_default=True)
 @click.option("--replace", is_flag=True, help="Let a fleet's first command unload what its replicas already serve.")
 def add(invocation: Invocation, replace: bool, **given: Any) -> None:
@@ -103,19 +103,29 @@ def apply(invocation: Invocation, file: str, fleet: str | None, **given: Any) ->
 @command("config")
 @click.argument("fleet")
 def config(invocation: Invocation, fleet: str) -> None:
-    """Print a fleet's models.config."""
-    from inferbus_reloader.files import as_config
+    """Print a fleet's models, as a file that `apply` takes."""
+    from inferbus_reloader.files import as_config, as_yaml
 
-    click.echo(as_config(_read(invocation, fleet).fleets[fleet].desired), nl=False)
+    known = _read(invocation, fleet).fleets[fleet]
+    click.echo(as_config(known.desired) if known.server == "tfserving" else as_yaml(fleet, known.desired), nl=False)
 
 
 @command()
 @click.argument("fleet", required=False)
 def show(invocation: Invocation, fleet: str | None) -> None:
     """Show each replica's versions and labels."""
+    from inferbus.kafka.connect import open_admin
+    from inferbus.ops.fleets import reloader_problem
+    from inferbus.runtime.loop import run
     from inferbus_reloader.table import print_fleet
 
+    async def find_problem() -> str | None:
+        async with open_admin(kafka := invocation.config().kafka) as admin:
+            return await reloader_problem(admin, kafka)
+
     known = _read(invocation, fleet)
+    if known.fleets and (problem := run(find_problem())):
+        click.echo(f"{problem}\n")
     for name in [fleet] if fleet else sorted(known.fleets):
         print_fleet(known.fleets[name], known.replicas)
     if not known.fleets:
@@ -128,7 +138,7 @@ fleet_group.add_command(show)
 
 def _confirm_if_first(invocation: Invocation, fleet: str) -> None:
     """A server cannot be asked which models it holds, so the question cannot name them."""
-    if (known := _read(invocation, None).fleets.get(fleet)) and known.revision:
+    if (known := _read(invocation, None).fleets.get(fleet)) and (known.revision or known.server != "tfserving"):
         return
     warning = f"this is the first command for {fleet}, so its replicas would unload every other model that they serve"
     with suppress(click.Abort):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from inferbus.config.reloader import ReloaderSettings
 from inferbus.telemetry import metrics
 from inferbus_reloader.desired import Trial
+from inferbus_reloader.heartbeats import Heartbeats
 from inferbus_reloader.updater import ReplicaUpdater, Shared
 from inferbus_schemas.fleets import Fleet, Replica
 
@@ -17,7 +18,9 @@ class Reconciler:
         settings: ReloaderSettings,
         tasks: asyncio.TaskGroup,
         publish: Callable[[Replica | Trial], Awaitable[None]],
+        heartbeats: Heartbeats,
     ) -> None:
+        self._heartbeats = heartbeats
         self._settings = settings
         self._tasks = tasks
         self._publish = publish
@@ -44,7 +47,9 @@ class Reconciler:
         if not self._recovered:
             return
         slots = asyncio.Semaphore(self._settings.concurrency)
-        shared = self._fleets.setdefault(fleet.name, Shared(fleet, self._settings, slots, self._publish))
+        shared = self._fleets.setdefault(
+            fleet.name, Shared(fleet, self._settings, slots, self._publish, self._heartbeats)
+        )
         updaters, revised, shared.fleet = (
             self._updaters.setdefault(fleet.name, {}),
             shared.fleet.revision != fleet.revision,

@@ -29,7 +29,10 @@ async def run_reloader(config: Config) -> None:
     stop = stop_on_signal()
     async with AsyncExitStack() as stack:
         data_dir = stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-reloader-"))
-        reloader = Reloader(config, await stack.enter_async_context(asyncio.TaskGroup()), data_dir)
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        reloader = Reloader(config, tasks, data_dir)
+        beating = tasks.create_task(reloader.heartbeats.run(lambda: not reloader.reconciler.why_not_ready()))
+        stack.callback(beating.cancel)
         if settings.http_port is not None:
             await stack.enter_async_context(
                 serve_endpoints(OwnAnswers(reloader.reconciler), settings.http_host, settings.http_port)

@@ -10,10 +10,10 @@ import msgspec
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_admin, open_producer
+from inferbus.kafka.fleets import FleetStates
 from inferbus.kafka.reader import Reader, open_reader
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import Writer, explain_unwritten
-from inferbus.ops.fleets import FleetStates
 from inferbus_reloader.desired import on_trial
 from inferbus_reloader.topics import FleetTopics
 from inferbus_schemas.fleets import Command, DiscoveryEvent
@@ -28,11 +28,8 @@ class Fleets(FleetStates):
         self._writer = writer
         self._news: AsyncIterator[list[Record]]
 
-    async def catch_up(self, reader: Reader) -> None:
-        ends = await reader.end_offsets()
-        async for records in reader.between(await reader.first_offsets(), ends):
-            self.read(records)
-        self._news = reader.follow(ends)
+    async def follow(self, reader: Reader) -> None:
+        self._news = reader.follow(await self.catch_up(reader))
 
     async def send(self, *records: Command | DiscoveryEvent) -> None:
         topics = {Command: self._topics.commands, DiscoveryEvent: self._topics.discovery}
@@ -76,5 +73,5 @@ async def open_fleets(kafka: KafkaSettings) -> AsyncIterator[Fleets]:
         await topics.ensure_public(admin)
         async with open_reader(admin, kafka, topics.status) as reader:
             fleets = Fleets(topics, Writer(producer))
-            await fleets.catch_up(reader)
+            await fleets.follow(reader)
             yield fleets

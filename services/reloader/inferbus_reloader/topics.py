@@ -2,8 +2,8 @@
 
 from inferbus.config import KafkaSettings
 from inferbus.kafka.connect import Admin
+from inferbus.kafka.fleets import heartbeats_topic, status_topic
 from inferbus.kafka.topics import ensure_topics
-from inferbus.ops.fleets import status_topic
 
 TABLE = "state"
 
@@ -17,6 +17,7 @@ class FleetTopics:
         self.discovery = f"{self.group}.discovery"
         self.commands = f"{self.group}.commands"
         self.status = status_topic(kafka)
+        self.heartbeats = heartbeats_topic(kafka)
         self.dead_letter = f"{self.group}.dead-letter"
         self.by_fleet = f"{self.group}.by-fleet"
         self.changelog = f"{self.group}-{TABLE}-changelog"  # Faust's name for it

@@ -10,5 +10,6 @@
 {{- $inOrder := list (print $stem ".discovery") (print $stem ".commands") (print $stem ".dead-letter") }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" $inOrder "partitions" 1) }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $stem ".status")) "partitions" 1 "config" $compact) }}
+{{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $stem ".heartbeats")) "partitions" 1 "config" (dict "retention.ms" 3600000 "segment.ms" 3600000)) }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $stem ".by-fleet")) "partitions" $partitions) }}
 {{- include "inferbus.strimzi" (dict "root" . "topics" (list (print $stem "-state-changelog")) "partitions" $partitions "config" $compact) }}

@@ -1,19 +1,40 @@
-// The reloader's fleets, as tables of replicas against models.
+// The reloader's fleets, as tables of replicas against models, and the names that follow a fleet or MLflow.
 
 import { call } from "./api.js";
-import { badge, empty, fill, h, problem, section, table } from "./dom.js";
+import { badge, empty, fill, h, linkTo, number, problem, section, table } from "./dom.js";
 
 const TONES = { in_step: "good", updating: "warn", failed: "bad" };
+const SERVERS = { tfserving: "TensorFlow Serving", triton: "Triton", mlserver: "MLServer" };
 
 export function fleetsPage() {
   const list = h("div", {}, empty("Loading…"));
-  const nothing = () => empty("No fleet is known. Start ", h("code", {}, "inferbus reloader"), ", and announce replicas with ", h("code", {}, "inferbus discover"), ".");
-  const update = () =>
+  const update = (status) =>
     call("api/fleets").then(
-      ({ fleets, replicas }) => fill(list, fleets.length ? fleets.map((fleet) => fleetTable(fleet, replicas)) : nothing()),
+      (known) => fill(list, parts(known, status?.models ?? [])),
       (error) => fill(list, problem(error)),
     );
-  return { node: [h("h1", {}, "TensorFlow Serving fleets"), list], update };
+  return { node: [h("h1", {}, "Fleets and versions"), list], update };
+}
+
+function parts(known, statuses) {
+  const users = Object.entries(known.names).flatMap(([name, models]) =>
+    models.map((model) => ({ ...model, name, answered: statuses.find((each) => each.name === name)?.by_version ?? [] })),
+  );
+  const fromMlflow = users.filter((user) => user.mlflow);
+  const astray = users.filter((user) => user.fleet && !known.fleets.some((fleet) => fleet.name === user.fleet));
+  const nothing = empty("No fleet is known. Start ", h("code", {}, "inferbus reloader"), ", and announce replicas with ", h("code", {}, "inferbus discover"), ".");
+  return [
+    known.problem && problem({ message: known.problem }),
+    known.fleets.length ? known.fleets.map((fleet) => fleetSection(fleet, known, users)) : nothing,
+    astray.map((user) => problem({ message: `${user.name} calls the fleet ${user.fleet}, which is not known.` })),
+    fromMlflow.length ? section("From MLflow", userTable(fromMlflow, "URI", (user) => user.mlflow)) : null,
+  ];
+}
+
+function userTable(users, heading, follows) {
+  const answers = (user) => user.answered.map((each) => `${each.name} (${number(each.ok)})`).join(", ") || "–";
+  const rows = users.map((user) => [linkTo(user.name), user.place, follows(user), answers(user)]);
+  return table(["Name", "Model", heading, "Versions that answered the name"], rows);
 }
 
 function versions(model) {
@@ -21,14 +42,20 @@ function versions(model) {
   return model ? model.versions.map((version) => [version, ...labelsOf(version)].join(":")).join("  ") : "–";
 }
 
-function fleetTable(fleet, replicas) {
+function fleetSection(fleet, known, users) {
   const models = Object.keys(fleet.desired);
   const rows = fleet.replicas.map((address) => {
-    const replica = replicas.find((each) => each.fleet === fleet.name && each.address === address);
-    const state = replica ? [badge(replica.state.replace("_", " "), TONES[replica.state]), " ", replica.reason] : "untouched";
+    const replica = known.replicas.find((each) => each.fleet === fleet.name && each.address === address);
+    const state = replica ? [badge(replica.state.replace("_", " "), known.problem ? "warn" : TONES[replica.state]), " ", replica.reason] : "untouched";
     return [address, state, ...models.map((name) => versions(replica?.models[name]))];
   });
   const halts = Object.entries(fleet.halts).map(([name, halt]) => problem({ message: `${name} was halted and put back: ${halt.reason}` }));
   const desired = [h("strong", {}, "desired"), "", ...models.map((name) => versions(fleet.desired[name]))];
-  return section(fleet.name, halts, table(["Replica", "State", ...models], [desired, ...rows]));
+  const callers = users.filter((user) => user.fleet === fleet.name);
+  return section(
+    `${fleet.name} (${SERVERS[fleet.server]})`,
+    halts,
+    table(["Replica", "State", ...models], [desired, ...rows]),
+    callers.length ? userTable(callers, "Calls", (user) => `${user.model}:${user.label}`) : null,
+  );
 }

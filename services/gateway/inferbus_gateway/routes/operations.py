@@ -11,15 +11,12 @@ import msgspec
 from msgspec.structs import replace
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
-from inferbus.kafka.connect import Admin
-from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import Record
 from inferbus.kafka.topics import exists
 from inferbus.ops import steering
 from inferbus.ops.causes import Cause, chosen_letters, gather_causes
-from inferbus.ops.fleets import FleetStates, status_topic
+from inferbus.ops.fleets import read_fleets, reloader_problem
 from inferbus.ops.history import Histories
 from inferbus.ops.letters import Selection, text_of
 from inferbus.ops.replay import ReplayOptions, replay_dead_letters
@@ -171,10 +168,18 @@ async def search(call: Call) -> Answer:
 
 @routes.add("GET", "/api/fleets")
 async def fleets(call: Call) -> Answer:
-    """The reloader's fleets and their replicas."""
-    known = await in_time(_read_fleets(call.gateway.admin, call.gateway.directory.config.kafka))
+    """The reloader's fleets and their replicas, and the names whose versions follow a fleet or MLflow."""
+    admin, directory = call.gateway.admin, call.gateway.directory
+    config = directory.config
+    known = await in_time(read_fleets(admin, config.kafka))
+    names = sorted({*config.models, *config.pipelines, *directory.indexers})
     return answer(
-        {"fleets": [each for _, each in sorted(known.in_use.items())], "replicas": [*known.replicas.values()]}
+        {
+            "fleets": [each for _, each in sorted(known.in_use.items())],
+            "replicas": [*known.replicas.values()],
+            "problem": await in_time(reloader_problem(admin, config.kafka)) if known.in_use else None,
+            "names": {name: versioned for name in names if (versioned := config.topics(name).versioned)},
+        }
     )
 
 
@@ -182,15 +187,6 @@ async def fleets(call: Call) -> Answer:
 async def metrics(call: Call) -> Answer:
     """Metrics, for Prometheus. `gateway.http_port` serves them with no token."""
     return answer(await OwnAnswers(call.gateway.directory).metrics(), content_type=CONTENT_TYPE_LATEST)
-
-
-async def _read_fleets(admin: Admin, kafka: KafkaSettings) -> FleetStates:
-    known = FleetStates()
-    if await exists(admin, status_topic(kafka)):
-        async with open_reader(admin, kafka, status_topic(kafka)) as reader:
-            async for records in await reader.stream(from_beginning=True, follow=False):
-                known.read(records)
-    return known
 
 
 @cache

@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import quote, urlsplit
@@ -30,8 +31,9 @@ def with_port(host: str, port: int) -> str:
 
 
 class HostsFile:
-    def __init__(self, path: Path, port: int) -> None:
-        self._path, self._port = path, port
+    def __init__(self, path: Path, port: int, ports: Mapping[str, int] = {}) -> None:
+        """`ports` has the fleets that use another."""
+        self._path, self._port, self._ports = path, port, ports
 
     async def look_up(self) -> Found:
         found: Found = {}
@@ -41,9 +43,8 @@ class HostsFile:
                     raise InferbusError(
                         f"{self._path}:{number}: a line starts with tfs-TEAM-PROJECT, and then addresses"
                     )
-                found.setdefault(f"{name[1]}/{name[2]}", set()).update(
-                    with_port(word, self._port) for word in words[1:]
-                )
+                port = self._ports.get(fleet := f"{name[1]}/{name[2]}", self._port)
+                found.setdefault(fleet, set()).update(with_port(word, port) for word in words[1:])
         if not found:
             raise InferbusError(f"{self._path} names no fleet; to empty one, keep its name with no address")
         return found
@@ -87,7 +88,7 @@ class Dns:
             return on_port
         ports = ", ".join(map(str, sorted({port for _, port in records})))
         raise InferbusError(
-            f"{self._name} lists several ports for one host ({ports}); give the gRPC one with --port, "
+            f"{self._name} lists several ports for one host ({ports}); give the right one with --port, "
             "or use a name whose records are all replicas, such as _grpc._tcp.NAME"
         )
 
@@ -97,15 +98,15 @@ async def _ask(resolver: Any, name: str, kind: str) -> list[Any]:
 
 
 class Kubernetes:
-    def __init__(self, fleet: str, service: str, port: int, url: str | None) -> None:
-        self._fleet, self._port, self._url = fleet, port, url
+    def __init__(self, fleet: str, service: str, port: int, url: str | None, port_name: str = "grpc") -> None:
+        self._fleet, self._port, self._url, self._port_name = fleet, port, url, port_name
         self._namespace, _, self._service = service.rpartition("/")
 
     async def look_up(self) -> Found:
         try:
             slices = (await self._list_slices())["items"]
             addresses = {
-                with_port(endpoint["addresses"][0], self._grpc_port(each.get("ports") or []))
+                with_port(endpoint["addresses"][0], self._port_among(each.get("ports") or []))
                 for each in _of_one_family(slices)
                 for endpoint in each.get("endpoints") or []
                 # Unready ones too: a replica may not be ready until it has been given its models.
@@ -138,9 +139,12 @@ class Kubernetes:
             raise InferbusError("Kubernetes does not accept this account's token; check the pod's service account")
         return response.raise_for_status().json()
 
-    def _grpc_port(self, ports: list[Any]) -> int:
-        named = {port["name"]: port["port"] for port in ports if "grpc" in (port.get("name") or "")}
-        return int(named.get("grpc") or next(iter(named.values()), self._port))
+    def _port_among(self, ports: list[Any]) -> int:
+        numbers = {port.get("name") or "": port for port in ports}
+        named = {
+            name: each["port"] for name, each in numbers.items() if self._port_name in name and "metrics" not in name
+        }
+        return int(named.get(self._port_name) or next(iter(named.values()), self._port))
 
 
 def _of_one_family(slices: list[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""One TensorFlow Serving replica, through the official stubs. Every call has a deadline."""
+"""One TensorFlow Serving replica, through the official stubs."""
 
 import re
 from collections.abc import Awaitable, Collection, Mapping
@@ -15,27 +15,17 @@ from tensorflow_serving.apis import (
 )
 
 from inferbus.config.reloader import ReloaderSettings
-from inferbus.transport.addresses import Addresses, split_address
-from inferbus.transport.faults import Fault
 from inferbus.transport.grpc import open_channel
-from inferbus_reloader.allowed import refusal
+from inferbus_reloader.drivers.base import Driver, ServerFailed
 from inferbus_reloader.files import fill_config
 from inferbus_reloader.planner import Models, Observed, Seen
 
 _State = get_model_status_pb2.ModelVersionStatus
 
 
-class ServerFailed(Exception):
-    def __init__(self, message: str, code: StatusCode | None = None) -> None:
-        super().__init__(message)
-        self.code = code
-
-
-class Server:
+class TfServing(Driver):
     def __init__(self, address: str, settings: ReloaderSettings) -> None:
-        self._address = address
-        self._settings = settings
-        self._addresses = Addresses(*split_address(address))
+        super().__init__(address, settings)
         self._channel: Channel | None = None
         self._target = ""
         self._timeout = settings.call_timeout
@@ -62,15 +52,7 @@ class Server:
             await self._channel.close()
 
     async def _connect(self) -> None:
-        """Looks the name up, and gives gRPC only addresses that are allowed. A second lookup could find others."""
-        try:
-            await self._addresses.next()
-        except Fault as fault:
-            raise ServerFailed(fault.message, StatusCode.UNAVAILABLE) from None
-        patterns = self._settings.allow_addresses
-        refusals = {each: refusal(patterns, self._address, each) for each in self._addresses.known}
-        if not (allowed := [each for each, why in refusals.items() if not why]):
-            raise ServerFailed(str(next(iter(refusals.values()))), StatusCode.UNAVAILABLE)
+        allowed = await self._allowed()
         # One target cannot mix the two families, but IPv6 has a form for IPv4's addresses.
         target = "ipv6:" + ",".join(re.sub(r"^([\d.]+):", r"[::ffff:\1]:", each) for each in allowed)
         if target != self._target:

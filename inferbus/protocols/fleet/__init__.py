@@ -1,0 +1,1 @@
+"""`fleet` in place of `url`: calls go to the replicas that the reloader says hold a label's version."""
