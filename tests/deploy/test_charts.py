@@ -23,7 +23,7 @@ EXAMPLES = [
     for chart in ("forwarder", "stage", "batch", "reloader", "gateway", "batch-worker")
     for size in ("simple", "full")
 ]
-EXAMPLES += [("forwarder", "events"), ("stage", "events")]
+EXAMPLES += [("forwarder", "events"), ("stage", "events"), ("forwarder", "versions"), ("reloader", "versions")]
 
 
 @pytest.mark.parametrize(("chart", "size"), EXAMPLES)

@@ -10,6 +10,7 @@ import openai
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from inferbus_schemas.control import Layout, Versioned
 from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
 from tests.gateway.serving import configure, serve, start_gateway, topic
 from tests.support.chat import says
@@ -125,12 +126,25 @@ def test_it_asks_for_a_token_and_says_when_it_is_empty_or_has_lost_its_connectio
     for record in (Fleet("search", 1, ["a:1"], desired), Replica("search", "a:1", "failed", 1, serving, MARKUP)):
         bus.send(msgspec.json.encode(record), topic=f"{bus.name}.fleets.status")
     expect(page.get_by_role("row", name="a:1")).to_have_text(f"a:1failed {MARKUP}6:stable")
+    triton = Fleet("risk", 1, [], {"scorer": Model("", (1,), {"stable": 1})}, server="triton")
+    bus.send(msgspec.json.encode(triton), topic=f"{bus.name}.fleets.status")
+    versioned = [Versioned("s", "scorer", "risk", "stable"), Versioned("s/next", mlflow="models:/churn@champion")]
+    layout = Layout(*(f"{bus.name}.s.{kind}" for kind in ("requests", "results", "dead-letter", "group")))
+    for name in (layout.requests, layout.results, f"{bus.name}.fleets.heartbeats"):
+        bus.create(name)
+    layout.versioned = versioned
+    bus.send(msgspec.json.encode(layout), key=b"layout", topic=f"{bus.name}.s.control")
+    expect(page.locator("section", has_text="risk (Triton)")).to_contain_text("scorer:stable")
+    expect(page.locator("section", has_text="From MLflow")).to_contain_text("models:/churn@champion")
+    expect(page.locator("main")).to_contain_text("No reloader has been heard")
     look(page, "fleets")
 
     configure(bus, models={"m": {"url": stub.url, "http_port": 0}})
     bus.start("forwarder", "m").wait_ready().stop()
     press(page.get_by_role("link", name="Models"))
-    expect(page.get_by_role("article")).to_contain_text(re.compile("not served.*No forwarder or stage is reading"))
+    expect(page.get_by_role("article").filter(has=page.get_by_role("link", name="m", exact=True))).to_contain_text(
+        re.compile("not served.*No forwarder or stage is reading")
+    )
     gateway.kill()
     expect(page.get_by_role("alert")).to_contain_text("Connection lost")
     look(page, "lost")

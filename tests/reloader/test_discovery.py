@@ -154,3 +154,23 @@ def test_a_dual_stack_pod_is_one_replica(families, address, monkeypatch):
 
     monkeypatch.setattr(sources.Kubernetes, "_list_slices", list_slices)
     assert asyncio.run(sources.Kubernetes("t/a", "tfs", 8500, "http://127.0.0.1:1").look_up()) == {"t/a": {address}}
+
+
+def test_triton_and_mlserver_are_announced_on_their_http_ports(bus, monkeypatch):
+    async def list_slices(_):
+        ports = [{"name": name, "port": port} for name, port in (("http-metrics", 2), ("grpc", 3), ("http-api", 4))]
+        return {"items": [{"ports": ports, "endpoints": [{"addresses": ["127.0.0.1"]}]}]}
+
+    monkeypatch.setattr(sources.Kubernetes, "_list_slices", list_slices)
+    source = sources.Kubernetes("t/a", "triton", 8000, "http://127.0.0.1:1", "http")
+    assert asyncio.run(source.look_up()) == {"t/a": {"127.0.0.1:4"}}
+
+    (bus.folder / "hosts").write_text("".join(f"tfs-t-{name} 127.0.0.1\n" for name in "abc"))
+    fleets = '--set=reloader.fleets={"t/a": {"server": "triton"}, "t/b": {"server": "mlserver"}}'
+    bus.run("discover", "--hosts-file=hosts", "--once", fleets, env={"INFERBUS_KAFKA__PREFIX": bus.name})
+    events = bus.watch(f"{bus.name}.fleets.discovery").wait(3)
+    assert {each.json["fleet"]: each.json["address"][-4:] for each in events} == {
+        "t/a": "8000",
+        "t/b": "8080",
+        "t/c": "8500",
+    }

@@ -1,11 +1,13 @@
 """Services with a `fleet`, against doubles of their servers."""
 
 import json
+import ssl
 from collections import Counter
 from contextlib import ExitStack
 
 import msgspec
 import pytest
+import trustme
 
 from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
 from tests.support.fleets import Fleets, TritonDouble, tensor
@@ -51,7 +53,7 @@ def test_a_canary_is_promoted_by_a_label_and_an_unload_waits_for_its_callers(bus
     service.wait_for_log("t/p serves no model m")
     fleets.run("add", "t/p", "m", 1, "--label=stable", "--wait")
     fleets.run("add", "t/p", "m", 2, "--wait")
-    wait_for(lambda: any(each["version"] == "2" for each in ask(bus, 1, 2, 3)))
+    wait_for(lambda: any(each["version"] == "2" for each in ask(bus, *range(20))))
     assert {(each.get("variant", "main"), each["version"]) for each in ask(bus, *range(100, 160))} == {
         ("main", "1"),
         ("next", "2"),
@@ -154,9 +156,25 @@ def test_a_service_calls_only_allowed_addresses_and_check_and_show_say_what_is_w
     assert not other.inferences and allowed.inferences[0][2]["x-key"] == "secret"
     service.wait_for_log("it does not call")
 
+    (bus.folder / "in.jsonl").write_text("".join(json.dumps(tensor(each)) + "\n" for each in range(20)))
+    bus.run("batch", bus.name, "--fleet=t/p", "-i", "in.jsonl", "-o", "out.jsonl")
+    assert (len(allowed.inferences), len(other.inferences)) == (40, 0)
+
     bus.create(f"{bus.name}.fleets.heartbeats")
     said = fleets.run("show")
     assert "No reloader has been heard for 30s" in said and "in step" in said
+
+
+def test_a_replica_with_a_name_is_reached_over_tls_under_that_name(bus, fleets):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.cert_pem.write_to_path(bus.folder / "ca.pem")
+    authority.issue_cert("localhost").configure_cert(context)
+    fleets.reloader(fleets=TRITON, use_tls=True, tls={"ca_file": "ca.pem"})
+    fleets.forwarder(fleet="t/p", model="m", tls={"ca_file": "ca.pem"})
+    with TritonDouble(tls=context) as replica:
+        fleets.up("t/p", f"localhost:{replica.port}")
+        fleets.run("add", "t/p", "m", 2, "--label=stable", "--wait")
+        assert [(each["version"], each["attempts"]) for each in ask(bus, 1)] == [("2", 1)]
 
 
 def test_tensorflow_serving_is_called_by_version_over_grpc_and_rest(bus, fleets):

@@ -34,12 +34,13 @@ def own_services(config: Config, name: str, model: dict[str, Any], token: str) -
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="inferbus-batch-")))
         kafka = config.kafka.model_copy(update={"partitions": 1})
-        if not kafka.bootstrap:
+        if not (kafka.bootstrap or model.get("fleet")):  # a fleet is known only to the reloader's Kafka
             broker = stack.enter_context(EmbeddedKafka(folder / "kafka"))
             stack.callback(broker.kill)  # its data is about to be deleted
             kafka = kafka.model_copy(update={"bootstrap": broker.bootstrap})
         own = config.model_copy(update={"kafka": kafka, "models": {name: ModelSettings.model_validate(model)}})
         shared = own.model_dump(mode="json", include={"kafka", "payloads", "tracing"})
+        shared["reloader"] = {"allow_addresses": config.reloader.allow_addresses}
         written = shared | {"models": {name: model}, "log": {"level": "warning"}}
         # In a private folder and not in arguments, since it may hold credentials.
         (folder / "inferbus.yaml").write_text(json.dumps(written, default=str, ensure_ascii=False).replace("${", "$${"))

@@ -141,7 +141,9 @@ class ReplicaUpdater:
         async with self._shared.slots if serving else nullcontext():  # an empty replica has nothing to lose
             await self._observe(fleet)
             if failed := planner.failures(target, self._observed):
-                await self._push(fleet, planner.without_failed(self._plan(target, None), failed), settings.call_timeout)
+                cleared = planner.without_failed(self._plan(target, None), failed)
+                await self._wait_for_callers(fleet, cleared)
+                await self._push(fleet, cleared, settings.call_timeout)
                 await asyncio.sleep(1.5 * settings.disk_poll)
             started = pushed_at = monotonic()
             while (force and pushed is None) or not planner.is_right(target, self._observed):
