@@ -106,6 +106,8 @@ class Progress(Struct, tag="progress", tag_field="kind"):
     rate: float = 0.0  # lines a second, of late
     at: float = 0.0
     stop: Stop | None = None  # why no more lines are sent
+    problem: str | None = None  # why its last run failed, until one gets on
+    failing_since: float | None = None
     errors: list[LineError] = []
     output_file: str | None = None
     error_file: str | None = None

@@ -13,6 +13,7 @@ from inferbus.jobs.catalog import Catalog
 from inferbus.jobs.files import open_files
 from inferbus.kafka.records import Record
 from inferbus_batch.inputs.file import InputFile
+from inferbus_batch.window import SharedWindows
 from inferbus_batch.worker.lines import Survey, items_of
 from inferbus_batch.worker.parts import ERROR, OUTPUT, Parts
 from inferbus_schemas.batches import Checkpoint, Order, Progress
@@ -101,3 +102,16 @@ def test_a_replaced_run_cannot_set_a_job_back_or_change_how_it_ended():
     assert after(Progress("j", "new", 2, "completed")) == "new"
     assert after(Progress("j", "newer", 3, "cancelled")) == "new"
     assert not catalog.jobs(only_unfinished=True)
+
+
+@pytest.mark.parametrize("transit_ms", [2, 300])
+def test_jobs_keep_a_slow_model_busy_with_a_short_backlog_however_far_kafka_is(transit_ms):
+    windows, at_once, call_ms, sizes = SharedWindows(), 200, 5000, []
+    with windows.share("t", None) as window:
+        for _ in range(2000):
+            queued_ms = max(0, window.size - at_once) / at_once * call_ms
+            window.observe(10, transit_ms + queued_ms, window.size, call_ms)
+            sizes.append(window.size)
+        with windows.share("t", None) as second:
+            assert second.size == window.size == -(-sizes[-1] // 2)
+    assert at_once <= min(sizes[100:]) and max(sizes) < 2 * at_once

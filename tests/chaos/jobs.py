@@ -23,6 +23,7 @@ class JobLoad:
 
     def __enter__(self):
         self._thread.start()
+        wait_for(lambda: self._world.release or len(self.acknowledged) >= AT_ONCE, "the first jobs", 180)
         return self
 
     def __exit__(self, *_):

@@ -39,6 +39,7 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
     with World(cluster, folder, delivery, replicas, release) as world:
         settings = world.bus.settings
         with (
+            JobLoad(world) as jobs,
             Load(settings, "inferbus.single.requests", rate * 0.8) as single,
             Load(settings, "inferbus.chain.requests", rate * 0.2) as chain,
             EventLoad(settings, "orders", rate * 0.1) as events,
@@ -46,7 +47,6 @@ def run(cluster, folder, delivery, faults, dice, *, requests=0, rate, replicas=3
             QueuedLoad(settings, "inferbus.mixed.requests", rate * 0.1) as mixed,
             TableLoad(settings, SOURCE, 0 if release else rate * 0.1) as changes,
             StreamLoad(settings, "inferbus.talker.requests", 0 if release else rate * 0.05) as talks,
-            JobLoad(world) as jobs,
         ):
             for number, name in enumerate(faults, start=1):
                 time.sleep(dice.uniform(0.5, 2.5))

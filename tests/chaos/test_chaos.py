@@ -7,6 +7,7 @@ import pytest
 
 from tests.chaos.checker import Checker
 from tests.chaos.cluster import Cluster
+from tests.chaos.jobs import AT_ONCE
 from tests.chaos.load import key_of, row_of
 from tests.chaos.run import run
 from tests.chaos.streams import StreamChecker, tokens_for
@@ -48,7 +49,7 @@ def test_a_short_schedule_of_faults_breaks_no_promise(tmp_path, delivery):
     assert (report.broken, report.crashes) == ({}, [])
     assert report.acknowledged > 2000 > report.errors > 0
     assert report.served_by.keys() >= {"main", "canary"} and report.table_keys > 50 and report.superseded > 0
-    assert report.streams > 100 and report.jobs > 3
+    assert report.streams > 100 and report.jobs >= AT_ONCE
 
 
 def test_the_checker_catches_a_forwarder_that_commits_early(bus, stub):

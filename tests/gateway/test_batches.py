@@ -50,9 +50,9 @@ def echo(stub):
     return stub.behaviour
 
 
-def start(bus, stub, gateway=(), batches=(), **model):
+def start(bus, stub, gateway=(), batches=(), payloads=None, **model):
     model = {"url": stub.url, "protocol": "openai", "http_port": 0} | model
-    payloads = {"store": str(bus.folder / "store")}
+    payloads = payloads or {"store": str(bus.folder / "store")}
     configure(bus, models={"m": model}, payloads=payloads, gateway=dict(gateway), batches=dict(batches))
     forwarder, worker = bus.start("forwarder", "m"), start_worker(bus)
     started = start_gateway(bus)
@@ -162,16 +162,26 @@ def test_a_token_has_its_own_files_and_rights_and_a_bad_file_makes_no_call(bus, 
 
 def test_a_job_outlives_its_workers_and_gateway_and_no_line_is_sent_twice(bus, stub, echo):
     gateway = start(bus, stub, concurrency=4, deadline="1s")
-    questions = [*(f"a{n}" for n in range(300)), "held-large", *(f"held{n}" for n in range(300))]
+    questions = [
+        *(f"{n}-large" for n in range(8)),
+        *(f"a{n}" for n in range(292)),
+        "held-large",
+        *(f"held{n}" for n in range(300)),
+    ]
     job = start_job(client := client_of(gateway), lines(questions))
     wait_for(lambda: client.batches.retrieve(job.id).request_counts.completed == 300, "live counts")
     assert client.batches.retrieve(job.id).usage.total_tokens == 3300
+    assert list(bus.folder.glob("store/batches/*/parts/*/*")), "the large answers should have set off a checkpoint"
 
+    def runs():
+        return {record.json["run"] for record in state.poll() if "run" in record.json}
+
+    state = topic(bus, "state", "batches")
     gateway.worker.kill()
     gateway.kill()
     zombie = start_worker(bus)
     client = client_of(gateway := start_gateway(bus))
-    zombie.wait_metric("inferbus_batch_lines_total", 300)
+    wait_for(lambda: zombie.metric("inferbus_batch_jobs", state="running") and len(runs()) == 2, "a second run")
     zombie.process.send_signal(signal.SIGSTOP)
     echo.gate.set()  # so that results come while no worker runs
     start_worker(bus)
@@ -204,6 +214,31 @@ def test_a_large_job_holds_up_nobody_and_a_stopped_one_keeps_what_was_finished(b
         assert (job.request_counts.completed, job.request_counts.failed) == (len(served), len(unserved))
         assert len({row["custom_id"] for row in served + unserved}) == len(served + unserved) == total
         assert len(served) >= min(100, total - 1)
+
+
+def test_a_job_waits_out_a_lost_store_and_the_cancel_command_stops_it(bus, stub, echo):
+    client = client_of(gateway := start(bus, stub))
+    gateway.worker.wait_ready().stop()
+    job = start_job(client, lines(["a", "held"]))
+    (bus.folder / "store").rename(bus.folder / "away")
+    start_worker(bus)
+    wait_for(lambda: "payload store" in (gateway.http.get("/api/jobs").json()["jobs"][0]["problem"] or ""))
+    (bus.folder / "away").rename(bus.folder / "store")
+    wait_for(lambda: client.batches.retrieve(job.id).request_counts.completed)
+    bus.run("cancel", "m", "--batch-id", job.id)
+    job = ended(client, job)
+    assert job.status == "cancelled" and answers(client, job) == [("a", "a")]
+
+
+def test_files_and_jobs_live_in_a_bucket(bus, stub, echo, s3):
+    store = f"{s3.bucket}/{bus.name}"
+    client = client_of(start(bus, stub, payloads={"store": store, "options": s3.options}))
+    content = b"\n".join(line(f"{n}-large", padding="x" * 800_000) for n in range(9))
+    job = ended(client, start_job(client, content))
+    assert len(answers(client, job)) == 9 and client.files.content(job.input_file_id).content == content
+    for file in client.files.list():
+        client.files.delete(file.id)
+    wait_for(lambda: not s3.files.find(f"{store}/batches"), "an empty bucket")
 
 
 def test_with_no_store_the_routes_say_what_to_set_and_no_topic_is_made(bus):

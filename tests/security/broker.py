@@ -45,7 +45,7 @@ LIMITED = (
     "replayer",
     "nobody",
 )
-LIMITED += "guest", "gateway"
+LIMITED += "guest", "gateway", "batches"
 
 
 def token(life):

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import httpx
+import openai
 import pytest
 from aiohttp import web
 from aiokafka import TopicPartition
@@ -23,6 +24,8 @@ from inferbus.kafka.security.options import security_options
 from inferbus.kafka.transactor import Transactor
 from tests.security.broker import MODULE, PASSWORD, SecuredKafka, token
 from tests.support.bus import Bus
+from tests.support.chat import says
+from tests.support.jobs import ended, line, start_job
 from tests.support.schemas import check_records
 from tests.support.stub import StubModel, failure, rows
 from tests.support.talking import Talk
@@ -117,6 +120,25 @@ def test_a_gateway_needs_only_its_documented_rights(bus, broker, stub):
         place = http.post(f"/models/{bus.name}/requests", json=rows(1)).headers["location"]
         assert [http.request(verb, place).status_code for verb in ("GET", "DELETE")] == [202, 202]
     assert "warning" not in gateway.log
+
+
+def test_a_gateway_serves_without_the_rights_for_batches_and_the_documented_ones_are_enough(bus, broker, stub):
+    stub.behaviour = lambda call: says("yes")
+    bus.forwarder(stub.url, "openai", env={"INFERBUS_BOOTSTRAP": bus.bootstrap}).wait_ready()
+    log_in(bus, broker, "batches")
+    gateway = bus.start("gateway", "--port=0", "--set=batches.folder=files").wait_ready()
+    client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused", max_retries=0)
+    for _ in range(2):
+        with pytest.raises(openai.InternalServerError, match=r"inferbus\.batches\.\w+ .* grant"):
+            client.batches.list()
+    assert gateway.log.count("warning") == 1 and gateway.get("/readyz")[0] == 200
+
+    bus.create("inferbus.batches.jobs", cleanup_policy="compact")
+    bus.create("inferbus.batches.state", cleanup_policy="compact")
+    grant_as_documented(broker, bus, "batches", "`batch-worker`")
+    worker = bus.start("batch-worker", "--set=batches.folder=files")
+    assert ended(client, start_job(client, line("a", bus.name))).request_counts.completed == 1
+    assert "warning" not in worker.log
 
 
 @pytest.mark.parametrize("way", WAYS)

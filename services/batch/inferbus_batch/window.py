@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-MOST_SHARED = 10_000
+USUAL_CALLS, MOST_SHARED = 16, 10_000
+LONGEST_TRANSIT_MS = 500.0
 SHARED_WAIT_MS, SHARED_WAIT_IN_CALLS = 100, 0.5
 
 
@@ -52,8 +53,9 @@ class SharedWindows:
         self._shares: dict[str, _Share] = {}
 
     @contextmanager
-    def share(self, topic: str) -> Iterator[Pacing]:
-        share = self._shares.setdefault(topic, _Share())
+    def share(self, topic: str, calls: int | None) -> Iterator[Pacing]:
+        """`calls` is how many the name makes at once, if that is known. The window is never smaller."""
+        share = self._shares.setdefault(topic, _Share(calls or USUAL_CALLS))
         share.jobs += 1
         try:
             yield share
@@ -64,8 +66,9 @@ class SharedWindows:
 
 
 class _Share:
-    def __init__(self) -> None:
-        self._window = Window(2, MOST_SHARED, SHARED_WAIT_MS, SHARED_WAIT_IN_CALLS)
+    def __init__(self, least: int) -> None:
+        self._window = Window(least, MOST_SHARED, SHARED_WAIT_MS, SHARED_WAIT_IN_CALLS)
+        self._transit_ms = LONGEST_TRANSIT_MS
         self.jobs = 0
 
     @property
@@ -73,4 +76,6 @@ class _Share:
         return -(-self._window.size // self.jobs)
 
     def observe(self, results: int, waited_ms: float, in_flight: int, served_ms: float = 0) -> None:
-        self._window.observe(results, waited_ms, in_flight * self.jobs, served_ms)
+        # The shortest wait is the way through Kafka, which a smaller window would not shorten.
+        self._transit_ms = max(0, min(self._transit_ms, waited_ms))
+        self._window.observe(results, waited_ms - self._transit_ms, in_flight * self.jobs, served_ms)

@@ -2,15 +2,18 @@
 
 import asyncio
 import tempfile
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 import fsspec
 
+from inferbus.errors import InferbusError
 from inferbus.jobs.files import path_of
+from inferbus.kafka.errors import KafkaError
 from inferbus.payload.store import StoreUnavailable
+from inferbus.runtime.loop import first_of
 from inferbus_batch.inputs.file import InputFile
-from inferbus_batch.worker.claim import Claim, Workplace
+from inferbus_batch.worker.claim import Claim, Replaced, Workplace
 from inferbus_batch.worker.lines import MAX_LINE_BYTES, Survey
 from inferbus_batch.worker.serving import Serving
 from inferbus_batch.worker.target import Unusable, target_of
@@ -23,6 +26,15 @@ async def run_job(place: Workplace, job_id: str) -> None:
         return
     claim = Claim(place, state.order, state.progress)
     await claim.report()
+    try:
+        await _run(claim)
+    except Exception as error:
+        with suppress(Replaced, KafkaError, InferbusError, TimeoutError):
+            await claim.note_failure(first_of(error))
+        raise
+
+
+async def _run(claim: Claim) -> None:
     async with AsyncExitStack() as stack:
         try:
             file = await _fetch(claim, stack)

@@ -13,7 +13,7 @@ from inferbus.jobs.catalog import Catalog
 from inferbus.jobs.files import open_files
 from inferbus.jobs.topics import group_of, open_batch_topics
 from inferbus.kafka.connect import at_start, open_consumer
-from inferbus.kafka.errors import KafkaError, explain
+from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.member import GroupMember
 from inferbus.kafka.records import TopicPartition
 from inferbus.payload.store import open_store
@@ -24,14 +24,15 @@ from inferbus.telemetry.logs import set_up_logging
 from inferbus.telemetry.metrics import JOBS
 from inferbus.worker.endpoints import OwnAnswers, serve_endpoints
 from inferbus_batch.window import SharedWindows
-from inferbus_batch.worker.claim import Replaced, Workplace
+from inferbus_batch.worker.claim import Replaced, Workplace, words_for
 from inferbus_batch.worker.run import run_job
 from inferbus_batch.worker.sweep import sweep
 from inferbus_schemas.batches import Order
 
 log = logging.getLogger(__name__)
 
-LOOK_INTERVAL, RETRY_INTERVAL, SWEEP_INTERVAL = 0.1, 2.0, 60.0
+LOOK_INTERVAL, RETRY_INTERVAL, SWEEP_INTERVAL = 0.25, 2.0, 60.0
+LONGEST_RETRY_INTERVAL = 30.0
 
 
 class Worker:
@@ -60,7 +61,7 @@ class Worker:
                     self._start_jobs(await self._place.topics.read())
                     self._problem = None
                 except (KafkaError, InferbusError, TimeoutError) as error:
-                    if self._problem != (problem := _words(error)):
+                    if self._problem != (problem := words_for(error)):
                         log.warning("%s", problem)
                     self._problem = problem
                     await asyncio.sleep(RETRY_INTERVAL)
@@ -75,7 +76,7 @@ class Worker:
                 if 0 in self._partitions:
                     await sweep(self._place.topics, self._place.store, time())
             except (KafkaError, InferbusError, TimeoutError) as error:
-                log.warning("expired files are not deleted yet: %s", _words(error))
+                log.warning("expired files are not deleted yet: %s", words_for(error))
             await asyncio.sleep(SWEEP_INTERVAL)
 
     async def _on_revoked(self) -> None:
@@ -111,32 +112,31 @@ class Worker:
 
     async def _run(self, job_id: str) -> None:
         """Runs the job again after each failure, since an outage of Kafka or the store is no fault of the job."""
+        pause = RETRY_INTERVAL
         while True:
             run = asyncio.create_task(run_job(self._place, job_id))
             try:
                 if not (await asyncio.wait([run], timeout=5 * RETRY_INTERVAL))[0]:
                     self._failing.pop(job_id, None)
+                    pause = RETRY_INTERVAL
                 return await run
             except Exception as failure:
                 if isinstance(error := first_of(failure), Replaced):
                     log.info("another worker has taken the job %s", job_id)
-                elif self._failing.get(job_id) != _words(error):
-                    self._failing[job_id] = _words(error)
+                elif self._failing.get(job_id) != words_for(error):
+                    self._failing[job_id] = words_for(error)
                     is_foreseen = isinstance(error, KafkaError | InferbusError | OSError)
-                    log.warning("the job %s waits: %s", job_id, _words(error), exc_info=not is_foreseen)
+                    log.warning("the job %s waits: %s", job_id, words_for(error), exc_info=not is_foreseen)
             finally:
                 run.cancel()
-            await asyncio.sleep(RETRY_INTERVAL)
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_RETRY_INTERVAL)
             await self._settled.wait()
 
 
 def _lane_of(order: Order) -> tuple[str, int]:
     """Returns what jobs have in common if they wait for each other: their token, and their size within ten times."""
     return order.owner, len(str(order.size))
-
-
-def _words(error: Exception) -> str:
-    return explain(error) if isinstance(error, KafkaError) else str(error) or type(error).__name__
 
 
 async def run_worker(watcher: ConfigWatcher) -> None:

@@ -69,7 +69,9 @@ class Serving:
         headers: h.HeaderList = [(h.DEADLINE, b"%d" % (order.expires_at * 1000)), (h.EMIT, b"false")]
         if order.owner:
             headers.append((h.OWNER, order.owner.encode()))
-        with self._place.windows.share(topic) as window:
+        step = config.first_step(self._name)
+        calls = step.concurrency if step and step.concurrency != "auto" else None
+        with self._place.windows.share(topic, calls) as window:
             options = SendOptions(window, headers=headers, keeps_cancelled=True, before_sending=self._before_sending)
             self._job = Job(self._items(), self._parts, self._rows, options)
             self._counted = self._job.done, self._job.failed
@@ -145,6 +147,7 @@ class Serving:
         JOB_LINES.labels(self._name, "failed").inc(new_failures)
         self._recent.append((now, done))
         since, done_then = self._recent[0]
+        progress.problem = progress.failing_since = None
         self._counted, self._reported_at = (done, failed), now
         if done >= progress.completed + progress.failed:  # after a takeover, it first has to catch up
             progress.completed, progress.failed, progress.usage = done - failed, failed, self._rows.usage

@@ -24,7 +24,8 @@ function row(job) {
   const status = [
     badge(job.status.replace("_", " "), TONES[job.status] ?? "warn"),
     error && problem({ message: `${error.line ? `Line ${error.line}: ` : ""}${error.message}` }),
-    job.is_unattended && h("p", { class: "reason" }, "No batch worker is reporting on it."),
+    job.problem && problem({ message: job.problem }),
+    job.is_unattended && h("p", { class: "reason" }, "It is waiting for a batch worker."),
   ];
   const counts = `${number(completed + failed)} of ${number(total)}${failed ? `, ${number(failed)} failed` : ""}`;
   const bar = h("progress", { max: total, value: completed + failed, "aria-label": "Lines done" });
