@@ -8,7 +8,7 @@ const CANCELLABLE = ["validating", "in_progress", "finalizing"];
 const HEADINGS = ["Job", "Model", "Token", "Created", "Status", "Progress", "Time left", "Action"];
 
 export function jobsPage() {
-  const list = h("div", {}, empty("Loading…"));
+  const list = h("div", { class: "jobs" }, empty("Loading…"));
   const nothing = () => empty("There are no jobs. OpenAI's clients start one with ", h("code", {}, "batches.create"), ".");
   const update = () =>
     call("api/jobs").then(
