@@ -165,6 +165,30 @@ def test_a_service_calls_only_allowed_addresses_and_check_and_show_say_what_is_w
     assert "No reloader has been heard for 30s" in said and "in step" in said
 
 
+def test_branches_items_and_a_shadow_call_a_fleet_exactly_once_and_a_deadly_request_fails_alone(bus, fleets, pair):
+    for each in pair:
+        each.loaded["m"], each.deadly = {1, 2}, 13
+    publish(bus, [each.address for each in pair], {"stable": 1, "canary": 2})
+    branches = [
+        {"name": "old", "model": "m"},
+        {"name": "new", "model": "m", "label": "canary", "each": "[request, request]"},
+    ]
+    stage = {"name": "both", "fleet": "t/p", "protocol": "v2", "max_batch": 4, "parallel": branches}
+    stage |= {"delivery": "exactly-once", "variants": {"trial": {"label": "canary", "shadow": "100%"}}}
+    pipeline = {"stages": [stage], "topics": {"requests": bus.requests, "results": bus.topic("results")}}
+    (bus.folder / "inferbus.yaml").write_text(json.dumps({"pipelines": {bus.name: pipeline}}))
+    bus.start("stage", bus.name, "both", "--http-port=0").wait_ready()
+    bus.send_all({number: tensor(number) for number in range(30)})
+
+    results = bus.results.by_id(30)
+    assert results.pop("13")["status"] == "error"
+    for id, result in results.items():
+        answers = result["output"]["old"], *result["output"]["new"]
+        assert [each["outputs"][0]["data"] for each in answers] == [[int(id)], [2 * int(id)], [2 * int(id)]]
+        assert sorted(each["version"] for each in result["timings"] if "version" in each) == ["1", "2"]
+    assert bus.watch(f"{bus.name}.{bus.name}.shadow").wait(1)
+
+
 def test_a_replica_with_a_name_is_reached_over_tls_under_that_name(bus, fleets):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.cert_pem.write_to_path(bus.folder / "ca.pem")

@@ -74,6 +74,7 @@ class TritonDouble(StubModel):
         self.address = f"{self.host}:{self.port}"
         self.loaded, self.batch_sizes, self.may_answer = {}, {}, threading.Event()
         self.may_answer.set()
+        self.deadly = None  # a number that breaks the connection
         self.inferences = []  # each as its version, its numbers and its headers
 
     async def _handle(self, request):
@@ -97,6 +98,8 @@ class TritonDouble(StubModel):
             return web.json_response({"max_batch_size": self.batch_sizes.get(version, 64)})
         (given,) = body["inputs"]
         self.inferences.append((version, given["data"], request.headers))
+        if self.deadly in given["data"]:
+            request.transport.abort()
         while not self.may_answer.is_set():
             await asyncio.sleep(0.01)
         return web.json_response({"outputs": [given | {"data": [version * each for each in given["data"]]}]})

@@ -46,7 +46,7 @@ function fleetSection(fleet, known, users) {
   const models = Object.keys(fleet.desired);
   const rows = fleet.replicas.map((address) => {
     const replica = known.replicas.find((each) => each.fleet === fleet.name && each.address === address);
-    const state = replica ? [badge(replica.state.replace("_", " "), known.problem ? "warn" : TONES[replica.state]), " ", replica.reason] : "untouched";
+    const state = replica ? [badge(replica.state.replace("_", " "), known.problem && replica.state === "in_step" ? "warn" : TONES[replica.state]), " ", replica.reason] : "untouched";
     return [address, state, ...models.map((name) => versions(replica?.models[name]))];
   });
   const halts = Object.entries(fleet.halts).map(([name, halt]) => problem({ message: `${name} was halted and put back: ${halt.reason}` }));
@@ -56,6 +56,6 @@ function fleetSection(fleet, known, users) {
     `${fleet.name} (${SERVERS[fleet.server]})`,
     halts,
     table(["Replica", "State", ...models], [desired, ...rows]),
-    callers.length ? userTable(callers, "Calls", (user) => `${user.model}:${user.label}`) : null,
+    callers.length ? [h("h3", {}, "Called by"), userTable(callers, "Calls", (user) => `${user.model}:${user.label}`)] : null,
   );
 }
