@@ -6,16 +6,20 @@ import json
 import re
 import sys
 import time
-from statistics import quantiles
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import median, quantiles
 from typing import NamedTuple
 
 import psutil
 import uvloop
 
 from benchmarks.gateway import gateway
-from benchmarks.rig import INFERBUS, open_rig, print_table
+from benchmarks.rig import INFERBUS, Rig, open_rig, print_table, wait_until
 from benchmarks.talking_model import TOKENS_A_SECOND
 from inferbus.runtime.processes import free_port
+
+SLOTS = 8
 
 _TOKEN = re.compile(rb'"@([\d.]+)"')
 
@@ -78,6 +82,34 @@ async def at_once(port: int, count: int, seconds: int, services: list[psutil.Pro
     ]
 
 
+@contextmanager
+def serving(rig: Rig, name: str, slots: int, *flags: str) -> Iterator[tuple[int, int, list[psutil.Process]]]:
+    """Yields the ports of a model and of a gateway in front of it, and the forwarder's and the gateway's processes."""
+    direct = free_port()
+    url = rig.serve(direct, sys.executable, "-m", "benchmarks.talking_model", str(direct), str(slots))
+    own = f"--url={url}", "--protocol=openai", f"--concurrency={slots}", "--log-level=error", *flags
+    command = *INFERBUS, "forwarder", "m", *own, f"--bootstrap={rig.bootstrap}", f"--set=kafka.prefix={name}"
+    with rig.running(command) as forwarder, gateway(rig, name) as (through, process):
+        yield direct, through, [forwarder, process]
+
+
+def beside_bulk(rig: Rig, max_calls: str) -> list[str]:
+    """Compares a chat's first token before and after a backlog of answers that take from 1 to 2 s."""
+
+    async def first_token(port: int, count: int) -> float:
+        return median([(await stream(port, 2)).first_ms for _ in range(count)])
+
+    name, queue = rig.new_name(), f"--set=queues={{bulk: {{priority: -1, max_calls: {max_calls}}}}}"
+    rig.create([bulk := f"{name}.m.requests.bulk", results := f"{name}.m.results"])
+    with serving(rig, name, SLOTS, queue) as (_, through, _):
+        idle = [uvloop.run(first_token(through, 100)) for _ in range(2)][-1]
+        for seconds in [1 + number % 11 / 10 for number in range(500)]:
+            rig.fill(bulk, 1, value=json.dumps({"messages": [], "max_tokens": int(seconds * TOKENS_A_SECOND)}).encode())
+        wait_until(lambda: rig.written(results) > 200 + SLOTS)
+        busy = uvloop.run(first_token(through, 100))
+    return [max_calls, f"{idle:.1f}", f"{busy:.1f}", f"{busy / idle:.2f}"]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=1000, help="for the first token")
@@ -85,16 +117,14 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=20, help="that each of those streams lasts")
     given = parser.parse_args()
     with open_rig() as rig:
-        name, direct = rig.new_name(), free_port()
-        url = rig.serve(direct, sys.executable, "-m", "benchmarks.talking_model", str(direct))
-        flags = f"--url={url}", "--protocol=openai", f"--concurrency={given.streams}", "--log-level=error"
-        forwarder = *INFERBUS, "forwarder", "m", *flags, f"--bootstrap={rig.bootstrap}", f"--set=kafka.prefix={name}"
-        with rig.running(forwarder) as serving, gateway(rig, name) as (through, process):
+        with serving(rig, rig.new_name(), given.streams) as (direct, through, services):
             uvloop.run(first_tokens(direct, through, given.calls))
             rows = [
-                [who, *uvloop.run(at_once(port, given.streams, given.seconds, [serving, process]))]
+                [who, *uvloop.run(at_once(port, given.streams, given.seconds, services))]
                 for who, port in (("directly", direct), ("through the gateway", through))
             ]
+        capped = [beside_bulk(rig, max_calls) for max_calls in ("100%", "50%")]
+    print_table(("the bulk queue's max_calls", "first token p50 ms, idle", "beside bulk work", "ratio"), capped)
     headings = "tokens", "first token p50 ms", "p99", "each token's delay p50 ms", "p99", "forwarder CPU", "gateway CPU"
     print_table((f"{given.streams} streams of {TOKENS_A_SECOND} tokens a second", *headings), rows)
 

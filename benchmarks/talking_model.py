@@ -1,9 +1,10 @@
-"""A chat model that streams at a set pace: `talking_model PORT`. Each token is the time at which it was sent."""
+"""A chat model that streams at a set pace: `talking_model PORT SLOTS`. Each token is the time at which it was sent."""
 
 import asyncio
 import json
 import sys
 import time
+from functools import partial
 
 import uvloop
 from aiohttp import web
@@ -16,10 +17,19 @@ _EVENT = (
 )
 
 
-async def handle(request: web.BaseRequest) -> web.StreamResponse:
+async def handle(slots: asyncio.Semaphore, request: web.BaseRequest) -> web.StreamResponse:
     if request.method != "POST":
         return web.json_response({"data": [{"id": "m"}]})
-    count, began = json.loads(await request.read())["max_tokens"], time.monotonic()
+    asked = json.loads(await request.read())
+    async with slots:
+        if asked.get("stream"):
+            return await stream(request, asked["max_tokens"])
+        await asyncio.sleep(FIRST_TOKEN + asked["max_tokens"] / TOKENS_A_SECOND)
+    return web.json_response({"choices": [{"message": {"content": "done"}, "finish_reason": "stop"}]})
+
+
+async def stream(request: web.BaseRequest, count: int) -> web.StreamResponse:
+    began = time.monotonic()
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     for number in range(count):
@@ -29,11 +39,11 @@ async def handle(request: web.BaseRequest) -> web.StreamResponse:
     return response
 
 
-async def serve(port: int) -> None:
-    server = web.Server(handle, access_log=None)
+async def serve(port: int, slots: int) -> None:
+    server = web.Server(partial(handle, asyncio.Semaphore(slots)), access_log=None)
     listener = await asyncio.get_running_loop().create_server(server, "127.0.0.1", port, backlog=4096)
     await listener.serve_forever()
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1])))
+    uvloop.run(serve(*map(int, sys.argv[1:])))

@@ -22,7 +22,7 @@ def test_no_combination_of_features_and_faults_breaks_a_promise(sim, monkeypatch
 
 
 def forget_order(monkeypatch):
-    monkeypatch.setattr("inferbus.engine.decide.write_order.lane_of", lambda *_: None)
+    monkeypatch.setattr("inferbus.engine.decide.write_order.WriteOrder.expect", lambda *_: None)
 
 
 def skip_tombstones(monkeypatch):

@@ -10,9 +10,10 @@ from benchmarks.rig import open_rig
 PARTS = {
     part.__name__: part
     for part in (
-        cost.one_a_call, cost.merged, cost.last_release, events.mapping, events.function, mlserver.scikit_learn,
-        mlserver.images, waits.round_trip, waits.start, capacity.auto, capacity.one_partition, capacity.one_key,
-        capacity.memory, steering.priorities, steering.weights, steering.fallback, many.many_models, tables.rescore,
+        cost.one_a_call, cost.merged, cost.scale, cost.last_release, events.mapping, events.function,
+        mlserver.scikit_learn, mlserver.images, waits.round_trip, waits.start, capacity.auto, capacity.one_partition,
+        capacity.one_key, capacity.memory, steering.priorities, steering.weights, steering.fallback, many.many_models,
+        tables.rescore,
     )
 }  # fmt: skip
 

@@ -9,6 +9,7 @@ from functools import partial
 import redis
 from celery import Celery
 
+from benchmarks import bento
 from benchmarks.forwarder.report import Score, compare, ratios
 from benchmarks.rig import INFERBUS, LAST_RELEASE, REQUEST, Command, Rig, Run, measure, released, wait_until
 from inferbus.runtime.processes import free_port, is_listening
@@ -32,13 +33,14 @@ def one_a_call(rig: Rig, runs: int) -> list[Score]:
         "floor": partial(rig.meter, loop(rig, "floor", topic, url, 64, 1), 30_000),
         "inferbus": partial(rig.meter, ours(), 30_000),
         "inferbus, exactly-once": partial(rig.meter, ours(EXACTLY_ONCE), 30_000),
+        "Bento": partial(rig.meter, bento.one_a_call(rig, topic, url), 30_000),
         "Faust agent": partial(rig.meter, lambda group, results: (*faust, group, topic, results, url, "64"), 8_000),
         "Celery on Redis": partial(_celery, rig, url, 3_000),
         "plain aiokafka + httpx loop": partial(rig.meter, loop(rig, "plain", topic, url, 4, 1), 3_000),
     }
-    floor, inferbus, once, _, celery, plain = compare("one request a call", workers, runs).values()
+    _, inferbus, once, peer, _, celery, plain = compare("one request a call", workers, runs).values()
     return [
-        Score("CPU against the floor, one a call", ratios(inferbus, floor, "cpu_us"), 0.4, True),
+        Score("CPU against Bento, one a call", ratios(inferbus, peer, "cpu_us"), 0.3, True),
         Score("rate against Celery", ratios(inferbus, celery, "rate"), 8, False),
         Score("rate against the plain loop", ratios(inferbus, plain, "rate"), 8, False),
         Score("exactly-once rate, one a call", ratios(once, inferbus, "rate"), 0.7, False),
@@ -46,20 +48,35 @@ def one_a_call(rig: Rig, runs: int) -> list[Score]:
 
 
 def merged(rig: Rig, runs: int) -> list[Score]:
-    topic, wide, url = rig.backlog(500_000), rig.backlog(320_000, partitions=100), rig.instant_model(rows=64)
+    topic, url = rig.backlog(500_000), rig.instant_model(rows=64)
     rig.meter(rig.forwarder(topic, url, *MERGED, EXACTLY_ONCE), 300_000)
     workers = {
         "floor": partial(rig.meter, loop(rig, "floor", topic, url, 8, 64), 300_000),
         "floor, with send_batch and splicing": partial(rig.meter, loop(rig, "tuned", topic, url, 8, 64), 500_000),
         "inferbus": partial(rig.meter, rig.forwarder(topic, url, *MERGED), 300_000),
         "inferbus, exactly-once": partial(rig.meter, rig.forwarder(topic, url, *MERGED, EXACTLY_ONCE), 300_000),
-        "inferbus, 100 partitions": partial(rig.meter, rig.forwarder(wide, url, *MERGED), 300_000),
+        "Bento": partial(rig.meter, bento.merged(rig, topic, url), 300_000),
     }
-    floor, _, inferbus, once, spread = compare("64 requests a call", workers, runs).values()
+    _, _, inferbus, once, peer = compare("64 requests a call", workers, runs).values()
     return [
-        Score("CPU against the floor, 64 a call", ratios(inferbus, floor, "cpu_us"), 0.5, True),
+        Score("CPU against Bento, 64 a call", ratios(inferbus, peer, "cpu_us"), 0.7, True),
         Score("exactly-once rate, 64 a call", ratios(once, inferbus, "rate"), 0.85, False),
-        Score("CPU at 100 partitions against 1", ratios(spread, inferbus, "cpu_us"), 1.2, True),
+    ]
+
+
+def scale(rig: Rig, runs: int) -> list[Score]:
+    few, many, url = rig.backlog(600_000, 10), rig.backlog(600_000, 1000), rig.instant_model(rows=64)
+    # The second process joins while the first is at work, so the start is left out for longer.
+    meter = partial(rig.meter, requests=560_000, start=0.4)
+    workers = {
+        "10 partitions": partial(meter, rig.forwarder(few, url, *MERGED)),
+        "10 partitions, two processes": partial(meter, rig.forwarder(few, url, *MERGED, "--processes=2")),
+        "1,000 partitions": partial(meter, rig.forwarder(many, url, *MERGED)),
+    }
+    one, two, spread = compare("scale, 64 a call", workers, runs).values()
+    return [
+        Score("rate of two processes against one", ratios(two, one, "rate"), 1.5, False),
+        Score("CPU at 1,000 partitions against 10", ratios(spread, one, "cpu_us"), 1.2, True),
     ]
 
 

@@ -1,4 +1,4 @@
-"""What mapping, `emit` and a function cost, beside the plain forwarder."""
+"""What mapping, `emit` and a function cost."""
 
 import io
 import json
@@ -8,6 +8,7 @@ from typing import Any
 import fastavro
 import httpx
 
+from benchmarks import bento
 from benchmarks.forwarder.cost import MERGED
 from benchmarks.forwarder.report import Score, compare, ratios
 from benchmarks.rig import INFERBUS, REQUEST, Command, Rig
@@ -54,15 +55,15 @@ def mapping(rig: Rig, runs: int) -> list[Score]:
 
         in_and_out = "--source-format=avro", "--emit-format=avro", f"--emit-schema={schema}"
         workers = {
-            "plain forwarder": partial(rig.meter, rig.forwarder(rig.backlog(count), url, *MERGED), count),
-            "JSON, mapped and emitted": partial(rig.meter, enriching(as_json), count),
-            "Avro in and out": partial(rig.meter, enriching(as_avro, *in_and_out), count),
-            "JSON, with no results": partial(rig.meter, enriching(as_json, "--results=failures"), count),
+            "JSON": partial(rig.meter, enriching(as_json, "--results=failures"), count),
+            "Bento, JSON": partial(rig.meter, bento.events(rig, as_json, url), count),
+            "Avro in and out": partial(rig.meter, enriching(as_avro, *in_and_out, "--results=failures"), count),
+            "JSON, with a result for each event too": partial(rig.meter, enriching(as_json), count),
         }
-        plain, with_json, with_avro, _ = compare("events, 64 a call", workers, runs).values()
+        with_json, peer, with_avro, _ = compare("events, 64 a call", workers, runs).values()
     return [
-        Score("CPU with mapping and emit, JSON", ratios(with_json, plain, "cpu_us"), 2, True),
-        Score("CPU with mapping and emit, Avro", ratios(with_avro, plain, "cpu_us"), 3, True),
+        Score("CPU against Bento, JSON events", ratios(with_json, peer, "cpu_us"), 0.9, True),
+        Score("CPU of Avro events against JSON", ratios(with_avro, with_json, "cpu_us"), 1.3, True),
     ]
 
 

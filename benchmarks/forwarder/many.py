@@ -32,5 +32,5 @@ def many_models(rig: Rig, runs: int) -> list[Score]:
         up.wait(60)
     return [
         Score(f"{MODELS} models under `up`, memory (PSS)", memory, 400, True, " MB"),
-        Score("the same, idle, of one core", busy, 10, True, "%"),
+        Score("the same, idle, of one core", busy, 5, True, "%"),
     ]

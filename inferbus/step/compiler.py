@@ -63,7 +63,7 @@ def is_true(value: Any) -> bool:
 def compile_node(node: Any) -> Compiled:
     kind, value, children = node["type"], node.get("value"), node["children"]
     match kind:
-        case _ if steps := _steps_of(node):
+        case _ if steps := steps_of(node):
             return _lookup(steps)
         case "literal":
             return lambda _: value
@@ -75,6 +75,9 @@ def compile_node(node: Any) -> Compiled:
                 return lambda given: None if given is None else [items[0](given)]
             return lambda given: None if given is None else [item(given) for item in items]
         case "multi_select_dict":
+            if len(children) == 1:
+                name, only = children[0]["value"], compile_node(children[0])
+                return lambda given: None if given is None else {name: only(given)}
             return _object([(child["value"], compile_node(child)) for child in children])
         case "or_expression" | "and_expression":
             (left, right), settles = map(compile_node, children), kind == "or_expression"
@@ -89,13 +92,13 @@ def compile_node(node: Any) -> Compiled:
     return partial(_INTERPRETER.visit, node)
 
 
-def _steps_of(node: Any) -> list[str | int] | None:
+def steps_of(node: Any) -> list[str | int] | None:
     """The names and indexes of a plain path, such as `a.b[0]`."""
     if node["type"] in ("field", "index"):
         return [node["value"]]
     if node["type"] not in ("subexpression", "index_expression"):
         return None
-    parts = [_steps_of(child) for child in node["children"]]
+    parts = [steps_of(child) for child in node["children"]]
     return [step for part in parts for step in part or ()] if all(parts) else None
 
 
@@ -108,7 +111,22 @@ def _lookup(steps: list[str | int]) -> Compiled:
             return None
         return given
 
-    return look_up
+    def look_up_field(given: Any) -> Any:
+        try:
+            return given[first]
+        except (LookupError, TypeError):
+            return None
+
+    def look_up_inner_field(given: Any) -> Any:
+        try:
+            return given[first][last]
+        except (LookupError, TypeError):
+            return None
+
+    first, last = steps[0], steps[-1]
+    if len(steps) > 2 or int in map(type, steps):  # only an index could be taken of a string by mistake
+        return look_up
+    return look_up_field if len(steps) == 1 else look_up_inner_field
 
 
 def _object(pairs: list[tuple[str, Compiled]]) -> Compiled:

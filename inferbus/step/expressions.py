@@ -10,7 +10,7 @@ from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from inferbus.config.values import nearest
 from inferbus.errors import ConfigError, InvalidRequest
 from inferbus.step import hints
-from inferbus.step.compiler import FUNCTIONS, compile_node, is_true
+from inferbus.step.compiler import FUNCTIONS, Compiled, compile_node, is_true, steps_of
 from inferbus.step.hints import Path
 
 log = logging.getLogger(__name__)
@@ -50,6 +50,7 @@ class Expression:
             if node["type"] == "function_expression":
                 _check_call(node["value"], len(node["children"]), place)
         self._compiled = compile_node(tree)
+        self._tree = tree
         self.paths = set(_paths(tree))
         if () in self.paths:  # it sees everything, but must not see or hold on to what is only ours
             whole = self._compiled
@@ -71,6 +72,15 @@ class Expression:
         except (JMESPathError, TypeError, ValueError, OverflowError, RecursionError) as error:
             hint = f"; {hints.NUMBERS}, and use to_number for text" if "not supported between" in str(error) else ""
             raise InvalidRequest(f"{self.place}: {str(error)[:300]}{hint}") from None
+
+    @property
+    def quickest(self) -> Compiled:
+        """As `value`, for a caller that has no use for the words of an error."""
+        return self.value if self._unseen else self._compiled
+
+    def inspected(self, *, is_written: bool) -> set[Path]:
+        """Returns the paths whose values it needs parsed. What it only copies into JSON that `is_written` is not."""
+        return set(_inspected(self._tree, is_copied=False)) if is_written else self.paths
 
     def required(self, known: dict[str, Any]) -> Any:
         if (value := self.value(known)) is None:
@@ -140,6 +150,18 @@ def _paths(node: Any) -> Iterator[Path]:
     elif kind != "expref":
         for child in children:
             yield from _paths(child)
+
+
+def _inspected(node: Any, *, is_copied: bool) -> Iterator[Path]:
+    kind, steps = node["type"], steps_of(node)
+    if steps and (len(steps) == 1 or (is_copied and len(steps) == 2)):
+        return
+    if kind in ("multi_select_dict", "multi_select_list", "key_val_pair"):
+        yield from (path for child in node["children"] for path in _inspected(child, is_copied=True))
+    elif kind == "function_expression" and node["value"] == "merge":
+        yield from (path for child in node["children"] for path in _inspected(child, is_copied=False))
+    else:
+        yield from _paths(node)
 
 
 def _is_deeper(node: Any, depth: int) -> bool:

@@ -254,6 +254,10 @@ class Flow:
         first = self._steps[0]
         return not (first.when or first.input or first.reads_to_call or self._read_after[0])
 
+    def mappings(self, index: int) -> tuple[Expression | None, Expression | None]:
+        """Returns that stage's `input` and `output`."""
+        return self._steps[index].input, self._steps[index].output
+
     def callee(self, index: int) -> Callee:
         return self._steps[index].callee
 

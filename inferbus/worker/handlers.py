@@ -1,9 +1,10 @@
 """Composes a step's handler from its format and its flow."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
-from inferbus.config import Config
+from inferbus.config import Config, ModelSettings
 from inferbus.config.steps import Step
 from inferbus.hooks.events import HookEvents
 from inferbus.payload.store import PayloadStore
@@ -20,6 +21,7 @@ from inferbus.step.formats.native import Native
 from inferbus.step.formats.usage import UsageLog
 from inferbus.step.handler import LateAnswers, StageHandler
 from inferbus.step.input import InputMapper
+from inferbus.step.plain_events import PlainEventHandler, ShortWay, plain_rule
 from inferbus.step.shadow import Shadow, ShadowHandler
 from inferbus.step.turns import KeyTurns
 from inferbus.worker.backends import protocol_for_records
@@ -65,7 +67,12 @@ class HandlerBuilder:
         follow_ups += [self.usage_log.writes] if self.usage_log else []
         emit = Emitter(self.flow, self.mapper, native, self.schemas, source) if self.flow.rules else None
         in_order, hops = self.step.settings.ordering != "none", self._hops if pipeline else None
-        return StageHandler(
+        handler: Callable[..., StageHandler] = StageHandler
+        if isinstance(self._owner, ModelSettings) and prepares and turns and not (follow_ups or self._must_store):
+            rule = plain_rule(self._owner, self.flow)
+            way = rule and ShortWay(self._owner, rule, self._protocol, self.mapper, self.schemas)
+            handler = partial(PlainEventHandler, way) if way else handler
+        return handler(
             self.decoder(prepares=prepares),
             Encoder(native, format, follow_ups, emit, hops, in_order=in_order, by_reference=self._by_reference),
             self.flow,

@@ -9,6 +9,8 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import aclosing
+from itertools import groupby
+from operator import attrgetter
 from time import monotonic
 from typing import cast
 
@@ -30,6 +32,8 @@ log = logging.getLogger(__name__)
 INTERVAL = 0.5
 RESCORED_KEPT = 5.0  # a replica whose late writes get through learns within this that its partition is gone
 
+_PARTITION = attrgetter("partition")
+
 
 class Repairs(Observer):
     def __init__(self, table: SourceTable, requests: str, *, is_fenced: bool) -> None:
@@ -38,21 +42,25 @@ class Repairs(Observer):
         self._requests = requests
         self._is_fenced = is_fenced
         # Events that have been written, though no commit has yet shown that their partition was still ours.
-        self._unconfirmed: defaultdict[PartitionOffsets, list[tuple[int, bytes, bytes]]] = defaultdict(list)
+        self._unconfirmed: defaultdict[PartitionOffsets, list[tuple[int, bytes, bytes | None]]] = defaultdict(list)
         self._doubtful: dict[Change, int | None] = {}  # each with its key's newest offset, once that is known
         # A rescore's commits do not show that a partition is still ours, so its last writes are kept for a while.
         self._rescored: deque[tuple[float, PartitionOffsets, bytes, bytes]] = deque()
 
     def finished(self, requests: Sequence[Request]) -> None:
-        for request in cast(Sequence[Inference], requests):
-            if not (request.event and (request.emitted or request.next_topic)) or (key := request.record.key) is None:
+        events = [
+            each for each in cast(Sequence[Inference], requests) if each.event and (each.emitted or each.next_topic)
+        ]
+        for partition, some in groupby(events, _PARTITION) if not self._is_fenced else ():
+            if not partition.rereads:
+                self._unconfirmed[partition] += [(each.record.offset, each.id, each.record.key) for each in some]
+        for request in [each for each in events if each.replay]:
+            if (key := request.record.key) is None:
                 continue
             if live := request.partition.rereads:
                 if self._table.kind.is_table:
                     self._rescored.append((monotonic(), live, request.id, key))
                 continue
-            if not self._is_fenced:
-                self._unconfirmed[request.partition].append((request.record.offset, request.id, key))
             if request.emitted and self._table.kind.is_out_of_order(request) and self._table.kind.guards(request):
                 self._doubt(request.id, key)
 
@@ -80,13 +88,14 @@ class Repairs(Observer):
                 self._doubt(request_id, key)
         for partition, written in list(self._unconfirmed.items()):
             is_committed = partition.committed_test()
-            written[:] = [each for each in written if not is_committed(each[0])]
-            for _, request_id, key in written if partition.revoked else ():
-                self._doubt(request_id, key)
+            first = partition.committed[0] if partition.committed else 0
+            written[:] = [each for each in written if each[0] >= first and not is_committed(each[0])]
+            for _, event_id, event_key in written if partition.revoked else ():
+                self._doubt(event_id, event_key)
             if partition.revoked or not written:
                 del self._unconfirmed[partition]
 
-    def _doubt(self, request_id: bytes, key: bytes) -> None:
+    def _doubt(self, request_id: bytes, key: bytes | None) -> None:
         if change := Change.of(request_id, key, self._table.topic):
             self._doubtful[change] = None
 

@@ -138,6 +138,8 @@ class Sink:
                 following += write.then
             if not request.unwritten:
                 finished.append(request)
+        if self.order:
+            self.order.leave(finished, were_written=True)
         self._enqueue(following + self.order.take_due() if self.order else following)
         self._finish(finished)
 

@@ -71,22 +71,17 @@ class Decoder:
         self._read_headers = read_headers
         self._reshapes = reshapes
         self._read_event = read_event
+        self._takes_plain = not (read_headers or reshapes or read_event or deadline) and self._framing == "none"
         self._unread = Query(protocol.target, b"", media.JSON)
 
     def decode(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> list[Inference]:
         """Each request has its query, or its answer if it needs no call, or else where its body is stored."""
-        place, unread = f"{partition.at.topic}-{partition.at.partition}-%d".encode(), self._unread
-        requests = [
-            Inference(
-                each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, query=unread
-            )
-            for each in records
-        ]
+        requests = self.new_requests(partition, records, now_ms)
         source = partition.at.topic.encode() if partition.at.topic == self._topics.source else None
-        for request in requests:
+        for request in requests if partition.rereads else ():
+            request.replay, request.arrival_ms = h.AS_RESCORE, now_ms
+        for request in self._read_plain(requests) if self._takes_plain else requests:
             record = request.record
-            if partition.rereads:
-                request.replay, request.arrival_ms = h.AS_RESCORE, now_ms
             if self._read_event and (event := source or h.find(record.headers, h.EVENT)):
                 self._take_event(request, event, now_ms, is_replayed=not source)
             elif not record.value and self._has_store and (reference := h.find(record.headers, h.PAYLOAD)):
@@ -94,6 +89,23 @@ class Decoder:
             else:
                 self._read(request, record.value)
         return requests
+
+    def new_requests(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> list[Inference]:
+        """Returns requests of which nothing has been read yet."""
+        place, unread = f"{partition.at.topic}-{partition.at.partition}-%d".encode(), self._unread
+        return [
+            Inference(
+                each, partition, place % each.offset, each.timestamp if each.timestamp > 0 else now_ms, query=unread
+            )
+            for each in records
+        ]
+
+    def keep_harmless_headers(self, event: Inference) -> Inference:
+        """Leaves the event's record only the headers that steer nothing."""
+        if event.event_headers:
+            kept = [header for header in event.event_headers if not header[0].lower().startswith(_STEERING)]
+            event.record = replace(event.record, headers=kept[:MAX_HEADERS])
+        return event
 
     def decode_loaded(self, request: Inference, body: bytes) -> None:
         """Reads a request whose body has come from the payload store."""
@@ -111,12 +123,27 @@ class Decoder:
         except Exception as error:
             request.answer = Failure.of_unread(error, request.record)
 
+    def _read_plain(self, requests: list[Inference]) -> list[Inference]:
+        """Reads, in one loop, the short JSON requests that have no header but an id. Returns the others."""
+        prepare, target, others = self._prepare, self._protocol.target, []
+        for request in requests:
+            value, headers = request.record.value, request.record.headers
+            try:
+                if value and len(value) <= MAX_DEPTH and value[0] != _BOM_START and len(headers) < 2:
+                    name, given = headers[0] if headers else (h.ID, request.id)
+                    if name == h.ID and given and len(given) <= MAX_ID_BYTES:
+                        request.query, request.id = prepare(target, value, media.JSON), given
+                        continue
+            except Exception:  # `_read` will say what is wrong
+                pass
+            others.append(request)
+        return others
+
     def _take_event(self, request: Inference, source: bytes, now_ms: int, *, is_replayed: bool) -> None:
         record, request.event = request.record, source
         if record.headers:
             request.event_headers = record.headers
-            kept = [header for header in record.headers if not header[0].lower().startswith(_STEERING)]
-            request.record = replace(record, headers=kept[:MAX_HEADERS])
+            self.keep_harmless_headers(request)
             if is_replayed:
                 request.id = (h.find(record.headers, h.ID) or request.id)[:MAX_ID_BYTES]
                 request.replay = h.AS_REPAIR if h.find(record.headers, h.REPLAY) == h.AS_REPAIR else h.AS_REPLAY

@@ -73,7 +73,7 @@ class Encoder:
             request.answer = _without_event(request, request.answer)
         request.next_topic = self._hops.topic_for(request) if self._hops else None
         if not self._emit:
-            return self._outcome(request)
+            return self.outcome(request)
         emitted = self._emit.writes(request)
         if written and self._in_order:  # the key's next outcome may be there already
             emitted = [write for write in emitted if write.topic not in written]
@@ -81,11 +81,15 @@ class Encoder:
         return self._before_outcome(emitted, request)
 
     def _before_outcome(self, emitted: list[Write], request: Inference) -> Write | None:
-        first = self._outcome(request)
+        first = self.outcome(request)
         for write in reversed(emitted):
             write.origin, write.fallback, write.then = request, self._instead_of_emitted, [first] if first else ()
             first = write
         return first
+
+    def instead_of(self, write: Write, error: Exception) -> Write | None:
+        """Returns what to write in place of an emitted record or a result that the broker has refused."""
+        return (self._refuse_emitted if write.topic in write.origin.emitted else self._instead)(write, error)
 
     def outcome_in(self, first: Write | None) -> bytes | None:
         """The value of the result or the hop, among those writes."""
@@ -98,7 +102,7 @@ class Encoder:
         request.answer, request.next_stage, request.failed_at = failure, None, None
         request.skipped_as, request.is_relayed, request.stored_at = "", False, None
 
-    def _outcome(self, request: Inference) -> Write | None:
+    def outcome(self, request: Inference) -> Write | None:
         """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
         answer = request.answer
         if request.next_topic and self._hops:
@@ -158,7 +162,7 @@ class Encoder:
         if write.topic == request.reply_to and not isinstance(error, TOO_LARGE + NO_BROKER):
             log.warning("cannot write to the reply topic %s; using %s", write.topic, self._native.topics.results)
             request.reply_to = request.reply_partition = None
-            return self._outcome(request)
+            return self.outcome(request)
         if not isinstance(error, TOO_LARGE):
             return _with_key(write, error)
         if type(request.answer) is Failure:
@@ -186,7 +190,7 @@ class Encoder:
     def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
         """Even the error was too large, so the request's own key or headers must be."""
         request.answer, request.known = replace(failure, message=failure.message[:200]), {}
-        bare = self._outcome(request)
+        bare = self.outcome(request)
         assert bare
         bare.headers = [(name, value) for name, value in bare.headers if name in NOT_PASSED_ON]
         if bare.key is not None and (len(bare.key) > 256 or bare.headers == write.headers):

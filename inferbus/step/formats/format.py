@@ -55,6 +55,7 @@ class Inference(Request, gc=False, eq=False, kw_only=True):
     is_timed: bool = False  # `timings` has all that this stage adds
     skips_stage: bool = False  # this stage's model is not called
     is_announced: bool = False
+    is_plain: bool = False  # it is an event on the short way, so much of the above is not filled in
 
     # Its errands.
     needs: Hashable | None = None  # the next: an Errand, a schema's id or a subject
