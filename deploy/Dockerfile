@@ -1,4 +1,4 @@
-# From the top of the clone: docker build -f deploy/Dockerfile --target forwarder -t inferbus-forwarder:0.1.0 .
+# From the top of the clone: docker build -f deploy/Dockerfile --target forwarder -t inferbus-forwarder:0.2.0 .
 
 FROM python:3.11-slim AS source
 # The root file system is read-only at run time, so modules are compiled now.

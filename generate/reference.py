@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import click
+import yaml
 from pydantic import BaseModel
 
 from inferbus.cli.jobs import EXAMPLES, JOBS
@@ -99,6 +101,12 @@ def commands() -> str:
     return COMMANDS + "".join(f"\n## {job}\n\n{heading}{''.join(command_rows(paths))}" for job, paths in JOBS.items())
 
 
+def alerts() -> str:
+    (group,) = yaml.safe_load((Path(__file__).parents[1] / "deploy/monitoring/alerts.yaml").read_text())["groups"]
+    rows = (f"| `{rule['alert']}` | {rule['annotations']['description']} |\n" for rule in group["rules"])
+    return f"\n## Alerts\n\n| alert | what it means, and what to do |\n|---|---|\n{''.join(rows)}"
+
+
 def files() -> dict[str, str]:
     tables = {
         "Top level": [
@@ -133,5 +141,5 @@ def files() -> dict[str, str]:
     return {
         "docs/reference/commands.md": commands(),
         "docs/reference/configuration.md": CONFIGURATION + "".join(sections),
-        "docs/reference/metrics.md": METRICS + "".join(metrics),
+        "docs/reference/metrics.md": METRICS + "".join(metrics) + alerts(),
     }

@@ -1,7 +1,7 @@
 asyncapi: 3.0.0
 info:
   title: inferbus
-  version: 0.1.0
+  version: 0.2.0
   description: The topics of inferbus, in format 1. Formats only gain fields, so ignore those that you do not know.
 defaultContentType: application/json
 channels:

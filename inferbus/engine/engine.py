@@ -76,7 +76,8 @@ class Engine:
             running = [tasks.create_task(loop) for loop in loops]
             await stop.wait()
             self._stopping = True
-            log.info("stopping; running calls may finish within %gs", self._settings.drain_timeout)
+            if self._settings.drain_timeout:  # a shadow has none
+                log.info("stopping; running calls may finish within %gs", self._settings.drain_timeout)
             await self._wind_down(self._settings.drain_timeout)
             for task in running:
                 task.cancel()

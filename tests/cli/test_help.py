@@ -26,7 +26,7 @@ def test_the_help_lists_every_command_once_under_its_job():
         for heading, *rows in map(str.splitlines, sections)
         if heading[:-1] in JOBS
     }
-    assert listed["Handle an incident"] == ["pause", "resume", "replay"]
+    assert listed["Call over HTTP"] == ["gateway", "batch-worker"] and [*listed][-1] == "Leave another system"
     assert sorted(name for names in listed.values() for name in names) == main.list_commands(None)
 
 

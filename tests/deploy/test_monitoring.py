@@ -53,11 +53,6 @@ def test_promtool_accepts_the_rules(arguments):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_alert_is_explained():
-    page = (MONITORING.parents[1] / "docs/reference/operating.md").read_text()
-    assert set(re.findall(r"`(Inferbus\w+)`", page)) == {rule["alert"] for rule in RULES}
-
-
 @pytest.mark.heavy
 def test_every_query_finds_data(bus, stub):
     stub.behaviour = lambda call: failure(500) if call.rows == ["bad"] else None

@@ -55,11 +55,18 @@ class Reader:
                 self.restart()
             elif language == "sh":
                 self.run(block, expected if following == "text" else "")
+            elif self.up and block.startswith("# inferbus.yaml") and expected != "inferbus up\n":
+                self.change_config(block)
             elif language not in ("text", "console"):
                 self.save(block)
 
     def save(self, block):
         (self.bus.folder / re.match(r"# (\S+)\n", block)[1]).write_text(block)
+
+    def change_config(self, block):
+        seen = len(self.up.log)
+        self.save(block)
+        wait_for(lambda: re.search(r"(?s)has changed.*(model|main) is ready.*serving ", self.up.log[seen:]), lambda: self.up.log)
 
     def restart(self):
         assert not self.up or self.up.stop() == 0

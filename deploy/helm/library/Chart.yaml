@@ -2,4 +2,4 @@ apiVersion: v2
 name: library
 description: Templates that the inferbus charts share.
 type: library
-version: 0.1.0
+version: 0.2.0

@@ -1,8 +1,8 @@
 apiVersion: v2
 name: stage
 description: Runs a pipeline, as a Deployment for each stage.
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 dependencies:
   # charts/library is a link to it, so a clone needs no `helm dependency build`.
-  - {name: library, version: 0.1.0, repository: "file://../library"}
+  - {name: library, version: 0.2.0, repository: "file://../library"}
