@@ -267,7 +267,10 @@ class Calls:
             self._log_health()
 
     def _cancel_overdue(self, started_by: float) -> None:
-        """A timer for each call would cost a twentieth of the service's CPU."""
+        """Cancels the calls that have run past `timeout`.
+
+        A timer for each call would cost a twentieth of the service's CPU.
+        """
         for task, call in self._workers.items():
             if call.started <= started_by and not (call.fault or call.is_overdue):
                 call.is_overdue = task.cancel()

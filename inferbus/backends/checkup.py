@@ -21,13 +21,16 @@ class Checkups:
         self._latest: dict[bool, tuple[float, Checkup]] = {}
 
     async def after(self, fault: Fault) -> Checkup:
-        """The server's health after a failed call."""
+        """Returns the server's health after a failed call."""
         if fault.cause is Cause.OVERLOADED and fault.http_status == 429:
             return Checkup(None)  # asking would add to the load
         return await self.ask(thoroughly=not blames_content(fault) and fault.cause is not Cause.OVERLOADED)
 
     async def ask(self, *, thoroughly: bool) -> Checkup:
-        """Thoroughly means with the probe request too. Callers that come together share one later answer."""
+        """Asks the server how it is, and with `thoroughly`, sends the probe too.
+
+        Callers that come together share one later answer.
+        """
         wanted_at = monotonic()
         async with self._asking:
             asked_at, checkup = self._latest.get(thoroughly, (-inf, Checkup(None)))

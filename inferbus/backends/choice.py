@@ -259,7 +259,10 @@ class Choice(Wrapper):
         return trip.at != MAIN if trip.attempt and _is_suspect(trip.attempt) else self._choose(trip) != trip.at
 
     def _crowds_main_out(self, name: str) -> bool:
-        """A canary with half the traffic or more sets the pace, as `main` would."""
+        """Says whether the canary's waiting requests hold up `main`'s.
+
+        A canary with half the traffic or more sets the pace, as `main` would.
+        """
         if self._split.in_use[name] >= 50 or self._inner[name].has_room or not self._first.has_room:
             return False
         waiting = [trip.attempt for trip in self._trips.values() if trip.at == name and not trip.has_begun]
@@ -302,7 +305,7 @@ class Choice(Wrapper):
 
 
 def _of_variant(timing: Timing, name: str) -> Timing:
-    """A branch's own variant says more than its stage's `main`."""
+    """Returns the timing, marked with the variant. A branch's own variant says more than its stage's `main`."""
     return timing if timing.variant and name == MAIN else replace(timing, variant=name)
 
 

@@ -72,7 +72,7 @@ class Alarms(Generic[H]):
         self.next_ms = inf  # nothing is due before this
 
     def set(self, thing: H, at_ms: float) -> None:
-        """An earlier time that it has already stands."""
+        """Sets the time, unless an earlier one is set already."""
         if at_ms < self._times.get(thing, inf):
             self._times[thing], self.next_ms = at_ms, min(at_ms, self.next_ms)
 

@@ -132,7 +132,10 @@ class Model:
             self._count_tokens(usage)
 
     def _shared_out(self, reply: Body, batch: Batch, queries: list[Query]) -> list[Body]:
-        """The first request bears the tokens of a reply that cannot be split."""
+        """Returns each request's part of a reply.
+
+        The first request bears the tokens of a reply that cannot be split.
+        """
         try:
             replies = self._split(reply, queries)
         except Unsplittable:
@@ -145,7 +148,7 @@ class Model:
         return replies
 
     def _split(self, reply: Body, queries: list[Query]) -> list[Body]:
-        """A protocol may be the operator's own, so what it gives is checked."""
+        """Has the protocol split a reply. A protocol may be the operator's own, so what it gives is checked."""
         replies = list(self._protocol.split(reply, queries))
         if len(replies) != len(queries):
             raise Unsplittable(f"the protocol's `split` gave {len(replies)} replies for {len(queries)} requests")

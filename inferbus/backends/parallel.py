@@ -180,7 +180,10 @@ class Parallel(Fork[list[_Share]]):
         self._start_waits(shares, now_ms)
 
     def _start_waits(self, shares: Sequence[_Share], now_ms: int) -> None:
-        """A `wait` runs from the branch's first call, or from another's once no required branch is in a queue."""
+        """Starts the optional branches' `wait`.
+
+        It runs from a branch's first call, or from another's once no required branch is in a queue.
+        """
         is_queued = any(share.attempt and not (share.branch.is_optional or share.start_ms) for share in shares)
         is_queued |= not any(share.start_ms for share in shares)
         for share in shares:

@@ -73,7 +73,9 @@ def _text_in(reply: Body) -> str:
 
 
 def _with_correction(question: bytes, answer: str, flaw: str) -> bytes:
-    """The model is told what was wrong, since at temperature 0 it would only say the same again."""
+    """Returns the request with a message that says what was wrong, since at temperature 0 the model would say the same
+    again.
+    """
     chat = exact.loads(question)
     correction = f"That answer cannot be used: {flaw}. Answer again, with only JSON that fits the schema."
     chat["messages"] += [{"role": "assistant", "content": answer}, {"role": "user", "content": correction}]

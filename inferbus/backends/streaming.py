@@ -74,7 +74,10 @@ class ChunkWriter:
         self._due[call] = None
 
     async def run(self, writer: Writer) -> None:
-        """A stream's first token and its end go out at once. The tokens between gather, longer with more streams."""
+        """Writes the streams' events to the chunks topic.
+
+        A stream's first token and its end go out at once. The tokens between gather, longer with more streams.
+        """
         self._is_running, gathered_at = True, 0.0
         while True:
             calls, self._urgent = [call for call in self._urgent if call in self._due], {}

@@ -74,7 +74,10 @@ class Split:
         return self._traffic.taken_out
 
     def canary_for(self, key: bytes) -> str | None:
-        """A share that grows keeps the keys that it had, unless an earlier canary's changes too."""
+        """Returns the canary for a request, if it has one.
+
+        A share that grows keeps the keys that it had, unless an earlier canary's changes too.
+        """
         place = _place_of(self._salt + key, b"canary") if self._canaries else 0.0
         for name in self._canaries:
             if (place := place - self._traffic.percents[name]) < 0:
@@ -88,5 +91,5 @@ class Split:
 
 
 def _place_of(key: bytes, purpose: bytes) -> float:
-    """From 0 to 100. Replicas and releases must agree on it."""
+    """Returns a request's place among the shares, from 0 to 100. Replicas and releases must agree on it."""
     return int.from_bytes(blake2b(key, digest_size=6, person=purpose).digest()) / 2**48 * 100

@@ -25,7 +25,7 @@ def completion(shell: str) -> None:
 
 
 def known_names(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
-    """The config file's models and pipelines. Kafka is not asked, so that the shell never waits."""
+    """Returns the config file's models and pipelines. Kafka is not asked, so that the shell never waits."""
     from inferbus.config.load import find_file
     from inferbus.config.source import read_file
 

@@ -60,7 +60,7 @@ class Invocation:
         return load_config(self.file, self._overrides(None))
 
     def config_for_model(self, name: str, others: Sequence[str] = ()) -> Config:
-        """The config, with the command's flags applied to each named model."""
+        """Returns the config, with the command's flags applied to each named model."""
         from inferbus.config import load_config
         from inferbus.config.values import nearest
 
@@ -74,7 +74,7 @@ class Invocation:
         return config
 
     def config_for_only(self, name: str, *, calls_model: bool) -> Config:
-        """The config with no model or pipeline but the named one, to which the command's flags are applied."""
+        """Returns the config with no model or pipeline but the named one, to which the command's flags are applied."""
         from inferbus.config import load_config
         from inferbus.config.load import find_file
         from inferbus.config.source import GivenValues, read_file
@@ -91,7 +91,7 @@ class Invocation:
         return config.model_copy(update={"models": {name: config.models[name]}, "pipelines": {}})
 
     def config_for_stage(self, pipeline: str, stage: str) -> tuple[Config, int]:
-        """The config, with the command's flags applied to the named stage, and that stage's index."""
+        """Returns the config, with the command's flags applied to the named stage, and that stage's index."""
         from inferbus.config import load_config
         from inferbus.config.values import nearest
 
@@ -149,7 +149,7 @@ class Invocation:
         return Invocation(self.file, whole, self.flags).config()
 
     def as_arguments(self) -> list[str]:
-        """The same settings, for a child process."""
+        """Returns the same settings, for a child process."""
         arguments = [f"--config={self.file}"] if self.file else []
         arguments += [f"{_flag(name)}={value}" for name, (value, _) in self.flags.items() if name in _COMMON]
         return arguments + [f"--set={assignment}" for assignment in self.assignments]
@@ -223,7 +223,7 @@ def command(name: str | None = None, model_flags: Sequence[str] = ()) -> Callabl
 
 
 def duration(value: str | float) -> float:
-    """A click type, in seconds."""
+    """Parses a flag's duration into seconds."""
     from inferbus.config.values import parse_duration
 
     try:

@@ -94,7 +94,7 @@ async def _send(config: Config, name: str, value: bytes, *, wait: bool, timeout:
 
 
 async def _print_stream(parts: AsyncGenerator[StreamPart]) -> None:
-    """An answer with no text, such as a call of a tool, is printed as its result."""
+    """Prints an answer as it comes. An answer with no text, such as a call of a tool, is printed as its result."""
     from contextlib import aclosing
 
     from inferbus.errors import StreamError
@@ -116,7 +116,10 @@ async def _print_stream(parts: AsyncGenerator[StreamPart]) -> None:
 
 
 def _as_saved(content: bytes, content_type: str | None, encoding: str | None) -> bytes:
-    """A file of JSON or text in UTF-8, however it was saved. Any other, or one whose type names a charset, as it is."""
+    """Returns a file of JSON or text in UTF-8, however it was saved.
+
+    Any other file, or one whose type names a charset, is unchanged.
+    """
     from inferbus.payload import media, textfile
 
     if content_type and (media.kind_of(content_type) == "binary" or "charset" in content_type.lower()):

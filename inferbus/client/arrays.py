@@ -15,19 +15,19 @@ _DATATYPES = {numpy_type: datatype for datatype, numpy_type in NUMPY_TYPES.items
 
 
 def v2_request(inputs: dict[str, ArrayLike] | None = None, /, **named: ArrayLike) -> dict[str, Any]:
-    """A V2 request body with one input tensor for each array: `v2_request(pixels=images)`."""
+    """Returns a V2 request body with one input tensor for each array: `v2_request(pixels=images)`."""
     return {"inputs": [_tensor(name, values) for name, values in {**(inputs or {}), **named}.items()]}
 
 
 def array_request(array: NDArray[Any], protocol: str) -> dict[str, Any]:
-    """The body for a bare array, whose first axis is the rows."""
+    """Returns the body for a bare array, whose first axis is the rows."""
     if protocol == "seldon":
         return {"data": {"ndarray": array}}
     return v2_request({"input-0": array}) if protocol == "v2" else {"instances": array}
 
 
 def to_array(result: Result, name: str | None = None) -> NDArray[Any]:
-    """A result's predictions, or its V2 output of that name (by default the first)."""
+    """Returns a result's predictions, or its V2 output of that name (by default the first)."""
     import numpy as np
 
     if result.error:

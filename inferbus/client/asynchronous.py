@@ -159,7 +159,7 @@ class AsyncClient:
         timeout: float = 60,
         **options: Unpack[RequestOptions],
     ) -> AsyncGenerator[Result]:
-        """One result for each payload, in their order, with up to `window` requests under way."""
+        """Yields one result for each payload, in their order, with up to `window` requests under way."""
         if options.get("id"):
             raise InferbusError("each request needs an id of its own; leave out `id`")
         running: deque[asyncio.Task[Result]] = deque()
@@ -176,7 +176,7 @@ class AsyncClient:
             await asyncio.gather(*running, return_exceptions=True)
 
     async def results(self, name: str, *, from_beginning: bool = True, follow: bool = True) -> AsyncGenerator[Result]:
-        """Every result of a model. Without `follow`, it ends at the topic's present end."""
+        """Yields every result of a model. Without `follow`, it ends at the topic's present end."""
         topic = self._topics(name).results
         requester = await self._connect()
         await requester.prepare(name, None, topic)
@@ -200,7 +200,7 @@ class AsyncClient:
         return RequestState(state.status, await self._resolved(parse_result(state.result)) if state.result else None)
 
     async def cancel(self, name: str, *ids: str, batch_id: str | None = None) -> None:
-        """Those of the requests, or of a batch job's, that have no outcome yet are dropped as `cancelled`."""
+        """Drops as `cancelled` the named requests, or those of a batch job, that have no outcome yet."""
         await cancel((await self._connect()).admin, self.config, name, ids, batch_id)
 
     def _message(self, name: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:

@@ -69,11 +69,11 @@ class Client:
         timeout: float = 60,
         **options: Unpack[RequestOptions],
     ) -> Iterator[Result]:
-        """One result for each payload, in their order, with up to `window` requests under way."""
+        """Yields one result for each payload, in their order, with up to `window` requests under way."""
         return self._iterate(self._client.infer_many(name, payloads, window=window, timeout=timeout, **options))
 
     def results(self, name: str, *, from_beginning: bool = True, follow: bool = True) -> Iterator[Result]:
-        """Every result of a model. Without `follow`, it ends at the topic's present end."""
+        """Yields every result of a model. Without `follow`, it ends at the topic's present end."""
         return self._iterate(self._client.results(name, from_beginning=from_beginning, follow=follow))
 
     def state(self, name: str, request_id: str, *, since: float | None = None) -> RequestState:
@@ -81,7 +81,7 @@ class Client:
         return self._wait(self._client.state(name, request_id, since=since))
 
     def cancel(self, name: str, *ids: str, batch_id: str | None = None) -> None:
-        """Those of the requests, or of a batch job's, that have no outcome yet are dropped as `cancelled`."""
+        """Drops as `cancelled` the named requests, or those of a batch job, that have no outcome yet."""
         self._wait(self._client.cancel(name, *ids, batch_id=batch_id))
 
     def _run_loop(self) -> None:

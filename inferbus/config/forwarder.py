@@ -211,6 +211,6 @@ class ModelSettings(NameSettings, WithVariants):
 
 
 def _at_predict(server: Any) -> Any:
-    """LLM Engine's servers are given by their root."""
+    """Adds `/predict` to the URL of an LLM Engine server, which is given by its root."""
     url = str(server.get("url")).rstrip("/") if isinstance(server, dict) else ""
     return server | {"url": f"{url}/predict"} if url.count("/") == 2 else server

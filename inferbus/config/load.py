@@ -53,7 +53,7 @@ def find_file(file: str | os.PathLike[str] | None) -> Path | None:
 
 
 def _from_environment() -> Iterator[Override]:
-    """INFERBUS_KAFKA__SESSION_TIMEOUT sets `kafka.session_timeout`."""
+    """Yields the settings that variables give. INFERBUS_KAFKA__SESSION_TIMEOUT sets `kafka.session_timeout`."""
     for variable, text in sorted(os.environ.items()):
         if variable.startswith("INFERBUS_") and "__" in variable and text:
             path = tuple(variable.removeprefix("INFERBUS_").lower().split("__"))

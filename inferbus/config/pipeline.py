@@ -36,7 +36,7 @@ class PipelineSettings(NameSettings):
         return [each.name for each in self.stages].index(stage)
 
     def next_after(self, index: int) -> list[StageSettings]:
-        """The stages that a request may go to straight from that one, since `when` may skip some."""
+        """Returns the stages that a request may go to straight from that one, since `when` may skip some."""
         later = self.stages[index + 1 :]
         return later[: next((count for count, stage in enumerate(later, start=1) if not stage.when), len(later))]
 

@@ -56,7 +56,7 @@ _PROVIDED = re.compile(r"\$\{\w+:[^}]*\}")
 
 
 def read_properties(path: Path) -> Iterator[tuple[KeyPath, object, str]]:
-    """Each setting's path under `kafka`, its value and its place. Other keys of a client are passed over."""
+    """Yields each setting's path under `kafka`, its value and its place. Other keys of a client are passed over."""
     import javaproperties
 
     try:

@@ -112,7 +112,10 @@ class Config(Section):
     _layouts: dict[str, Layout] = PrivateAttr(default_factory=dict)
 
     def topics(self, name: str) -> Topics:
-        """A name that the config does not hold gets the default topics, unless its layout is known."""
+        """Returns a name's topics.
+
+        A name that the config does not hold gets the default topics, unless its layout is known.
+        """
         try:
             stem = f"{self.kafka.prefix}.{check_name(name)}"
         except ValueError as error:
@@ -122,7 +125,7 @@ class Config(Section):
         return as_laid_out(topics, self._layouts[name]) if name in self._layouts and not owner else topics
 
     def owner(self, name: str) -> ModelSettings | PipelineSettings:
-        """The model or the pipeline of that name."""
+        """Returns the model or the pipeline of that name."""
         return self.models.get(name) or self.pipelines[name]
 
     def knows(self, name: str) -> bool:
@@ -130,7 +133,7 @@ class Config(Section):
         return name in self.models or name in self.pipelines or name in self._layouts
 
     def knowing(self, name: str, layout: Layout | None) -> Self:
-        """A copy that knows the topics that a name's service says it has."""
+        """Returns a copy that knows the topics that a name's service says it has."""
         copy = self.model_copy()
         copy._layouts = self._layouts | ({name: layout} if layout else {})
         return copy
@@ -151,11 +154,11 @@ class Config(Section):
         return any(map(is_one, self.pipelines[name].stages if name in self.pipelines else [self.models[name]]))
 
     def first_step(self, name: str) -> StepSettings | None:
-        """The step that reads a name's requests, if the config holds it."""
+        """Returns the step that reads a name's requests, if the config holds it."""
         return self.pipelines[name].stages[0] if name in self.pipelines else self.models.get(name)
 
     def dialect(self, name: str, among: tuple[str, ...]) -> str:
-        """For tools that read only some dialects' results."""
+        """Returns a name's dialect, for tools that read only some dialects' results."""
         dialect = self.models[name].dialect if name in self.models else "native"
         if dialect not in among:
             raise ConfigError(f"{name} answers in the `{dialect}` dialect; read its results with `inferbus tail`")
@@ -184,7 +187,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _keeps_credentials(self) -> Self:
-        """Whoever can announce a replica chooses its address, so the default of any private one is too wide."""
+        """Refuses a fleet with credentials and no `allow_addresses`.
+
+        Whoever can announce a replica chooses its address, so the default of any private one is too wide.
+        """
         for name, owner in (self.models | self.pipelines).items() if self.reloader.allow_addresses is None else ():
             if any(each.fleet and (each.headers or each.token_file) for _, each in models_of(name, owner)):
                 raise ValueError(f"{name} sends credentials to a fleet; list its replicas in reloader.allow_addresses")

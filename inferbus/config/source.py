@@ -46,7 +46,7 @@ class GivenValues:
         self.places = {key: at for key, at in self.places.items() if key[: len(path)] != path} | {path: place}
 
     def _index(self, items: list[object], name: str, place: str) -> int:
-        """An item of a list is reached by its number or its `name`."""
+        """Returns the place of a list's item, which is given by its number or its `name`."""
         for index, item in enumerate(items):
             if name == str(index) or (isinstance(item, dict) and item.get("name") == name):
                 return index
@@ -65,7 +65,7 @@ class GivenValues:
 
 
 def read_text(path: Path, fallback: str | None = None) -> str:
-    """A small file that a person wrote, in UTF-8, UTF-16 or the fallback encoding."""
+    """Reads a small file that a person wrote, in UTF-8, UTF-16 or the fallback encoding."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -84,7 +84,7 @@ def read_text(path: Path, fallback: str | None = None) -> str:
 
 
 def read_file(path: Path, *, is_data: bool = False) -> GivenValues:
-    """With `is_data`, a null is kept and `${` is plain text."""
+    """Reads a YAML file. With `is_data`, a null is kept and `${` is plain text."""
     reader = _Reader(str(path), is_data=is_data)
     values = reader.parse(read_text(path))
     if not isinstance(values, dict | None):
@@ -93,7 +93,7 @@ def read_file(path: Path, *, is_data: bool = False) -> GivenValues:
 
 
 def parse_value(text: str, place: str) -> object:
-    """A value from a flag or a variable: a list or a mapping in YAML's short form, or text."""
+    """Parses a value from a flag or a variable: a list or a mapping in YAML's short form, or text."""
     return _Reader(place).parse(text) if text.startswith(("[", "{")) or text == "null" else mark_if_bare(text)
 
 

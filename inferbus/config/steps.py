@@ -101,7 +101,7 @@ def _place(topics: Topics, later_stage: str | None) -> tuple[str, str, dict[str,
 
 
 def _outcome_topics(config: Config, name: str) -> dict[str, Mapping[str, str]]:
-    """What any step may write to, with the settings that each is created with."""
+    """Returns what any step may write to, with the settings that each is created with."""
     topics = config.topics(name)
     plain = *topics.all, *topics.emits, *([topics.started] if config.owner(name).track_started else [])
     return {topic: {} for topic in plain} | {topic: ROOM_FOR_BOTH_BODIES for topic, _ in topics.hooks}
@@ -117,7 +117,7 @@ def all_steps(config: Config, only: str | None = None) -> Iterator[Step]:
 
 
 def commands_for(steps: Iterable[Step]) -> dict[str, tuple[str, ...]]:
-    """The processes that serve those steps: what to call each, and its arguments."""
+    """Returns the processes that serve those steps: what to call each, and its arguments."""
     commands, sharing = {}, []
     for step in steps:
         if step.may_share_process:

@@ -104,14 +104,14 @@ class Topics:
         )  # fmt: skip
 
     def of_queues(self, topic: str) -> dict[str, str]:
-        """The topics that stand beside a step's plain one, itself first, each with its queue's name."""
+        """Returns the topics that stand beside a step's plain one, itself first, each with its queue's name."""
         return {in_queue(topic, queue): queue for queue in self.queues}
 
     def stage(self, name: str, queue: str | None = None) -> str:
         return in_queue(f"{self.stem}.stage.{name}", queue)
 
     def of_stage(self, name: str | None) -> tuple[str, str]:
-        """The topic and group of a pipeline's later stage, or with None, of its first."""
+        """Returns the topic and group of a pipeline's later stage, or with None, of its first."""
         return (self.stage(name), f"{self.group}.stage.{name}") if name else (self.requests, self.group)
 
     def shadow_group(self, variant: str) -> str:
@@ -128,7 +128,7 @@ class Topics:
         return f"{self.stem}.hook.{name}"
 
     def of_hook(self, name: str) -> tuple[str, str]:
-        """The topic and group of a hook."""
+        """Returns the topic and group of a hook."""
         return self.hook(name), f"{self.group}.hook.{name}"
 
     def hook_dead_letter(self, name: str) -> str:
@@ -140,7 +140,7 @@ def in_queue(topic: str, queue: str | None) -> str:
 
 
 def waiting_part(hook: str) -> str:
-    """The name, in topics and groups, of the part of a hook that serves stalled hosts."""
+    """Returns the name, in topics and groups, of the part of a hook that serves stalled hosts."""
     return f"{hook}.waiting"
 
 

@@ -30,7 +30,10 @@ def mark_if_bare(text: str) -> str:
 
 
 def unmarked(value: Any, *, typed: bool) -> Any:
-    """With `typed`, what is bare becomes what it looks like."""
+    """Returns a value without its marks.
+
+    With `typed`, unquoted text becomes the number or boolean that it looks like.
+    """
     if isinstance(value, dict):
         return {name: unmarked(item, typed=typed) for name, item in value.items()}
     if isinstance(value, list):
@@ -53,7 +56,7 @@ def secret(description: str) -> Any:
 
 
 def parse_duration(value: object) -> float:
-    """Seconds. A bare number is refused: `deadline: 500` could be meant in either unit."""
+    """Returns seconds. A bare number is refused, since `deadline: 500` could be meant in either unit."""
     match = _QUANTITY.fullmatch(str(value).strip().lower())
     if match and (match[2] in _SECONDS or float(match[1]) == 0):
         return float(match[1]) * _SECONDS.get(match[2], 0)

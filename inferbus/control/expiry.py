@@ -11,7 +11,7 @@ from inferbus.kafka.topics import exists, partitions_of
 
 
 async def why_served_again(admin: Admin, config: Config, step: Step) -> str | None:
-    """A warning, if the step is about to read its whole topic although there are results already."""
+    """Returns a warning, if the step is about to read its whole topic although there are results already."""
     results = config.topics(step.model).results
     partitions = [TopicPartition(step.reads, number) for number in await partitions_of(admin, step.reads)]
     if not partitions or await committed_offsets(admin, step.group, partitions) or not await exists(admin, results):

@@ -55,7 +55,10 @@ class RetentionKeeper:
         self.problem: str | None = None
 
     async def run(self, is_its_turn: Callable[[], bool]) -> None:
-        """One replica does this for all. It goes on for ever, since topics come later and settings are changed."""
+        """Keeps the name's topics and payloads within its `retention`.
+
+        One replica does this for all. It goes on for ever, since topics come later and settings are changed.
+        """
         while True:
             await until(is_its_turn, inf, pause=0.2)
             try:
@@ -125,6 +128,9 @@ class RetentionKeeper:
 
 
 def _payloads_in(record: Record, folder: bytes) -> list[str]:
-    """A result has its reference in its value, and so has whatever quotes a request or a result."""
+    """Returns the payloads that a record refers to.
+
+    A result has its reference in its value, and so has whatever quotes a request or a result.
+    """
     pattern, texts = re.escape(folder) + rb"([0-9a-f]{32})", (h.find(record.headers, h.PAYLOAD), record.value)
     return [file.decode() for text in texts for file in re.findall(pattern, text or b"")]

@@ -24,7 +24,7 @@ ROOM_PATIENCE = 4.0  # for the services to free the room of requests that have j
 
 
 async def read_control(admin: Admin, config: Config, name: str) -> ControlState:
-    """The state is empty if there is no control topic, or this user may not read it."""
+    """Reads a name's control topic. The state is empty if there is no control topic, or this user may not read it."""
     return await read_state(admin, config.kafka, config.topics(name).control)
 
 
@@ -40,7 +40,7 @@ async def read_state(admin: Admin, kafka: KafkaSettings, topic: str) -> ControlS
 
 
 async def with_layout(admin: Admin, config: Config, name: str) -> Config:
-    """A config that knows the name's topics, from its service if it does not hold the name itself."""
+    """Returns a config that knows the name's topics, from its service if it does not hold the name itself."""
     return config if config.first_step(name) else config.knowing(name, (await read_control(admin, config, name)).layout)
 
 

@@ -78,7 +78,10 @@ class Dispatcher:
         self._withdraw_unwanted(now_ms, hang_up=True)
 
     def drop_expired(self, now_ms: int) -> None:
-        """Is called when a partition's `expired_before` has moved on. A call that is running may still answer."""
+        """Drops the requests that are before their partition's `expired_before`.
+
+        A call that is running may still answer.
+        """
         self._has_expired = True
         self._withdraw_unwanted(now_ms, hang_up=False)
 

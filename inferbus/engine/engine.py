@@ -150,7 +150,10 @@ class Engine:
         return self._handler.admit(partition, records, epoch_ms())
 
     def _permit(self) -> Permit:
-        """While outcomes fill the memory, only the requests that they may be waiting for are called."""
+        """Returns which calls may start.
+
+        While outcomes fill the memory, only the requests that they may be waiting for are called.
+        """
         if self._stopping or self._rebalancing or self.is_paused:
             return False
         return self._sink.held_bytes + self._backends.answer_bytes < self._settings.max_pending_bytes or is_oldest
@@ -186,7 +189,7 @@ class Engine:
         self._after_delivery()
 
     def pause(self, is_paused: bool) -> None:
-        """While it is paused, running calls finish and no other starts."""
+        """Pauses or resumes the engine. While it is paused, running calls finish and no other starts."""
         self.is_paused = is_paused
         self._after_delivery()
 
@@ -194,7 +197,7 @@ class Engine:
         self._backends.cancel(cancels, epoch_ms())
 
     def hold_back(self, queues: Collection[str]) -> None:
-        """It serves what it has of those queues, and fetches no more of them."""
+        """Stops fetching those queues. What it holds of them is still served."""
         for queue in self._source.queues:
             queue.is_held_back = queue.name in queues
         self._may_fetch.set()

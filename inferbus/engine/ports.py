@@ -84,7 +84,7 @@ class Server(Protocol):
         """Gives one reply for each request. Raises Fault or Unsplittable."""
 
     async def readiness(self) -> Readiness:
-        """Never raises, and has a time limit of its own."""
+        """Asks the server whether it is ready. It never raises, and has a time limit of its own."""
 
     def has_begun(self, call: Call) -> bool:
         """Says whether a model may be at work on a running call. If not, the call ends at its requests' deadline."""
@@ -130,10 +130,13 @@ class Member(Protocol):
         on_revoked: Callable[[], Awaitable[None]],
         on_assigned: Callable[[list[TopicPartition]], None],
     ) -> None:
-        """At each rebalance, every partition is revoked, and then the new set is assigned."""
+        """Joins the consumer group. At each rebalance, every partition is revoked, and then the new set is assigned."""
 
     def start_at(self, offsets: Mapping[TopicPartition, int]) -> None:
-        """Assigned partitions give no records until this. An offset that is gone leads to the earliest."""
+        """Says where to read each partition from.
+
+        Assigned partitions give no records until this. An offset that is gone leads to the earliest.
+        """
 
     async def fetch(
         self, partitions: Sequence[TopicPartition], max_records: int, seconds: float
@@ -141,7 +144,7 @@ class Member(Protocol):
         """Gives committed records, waiting that long for any. One partition may take all of `max_records`."""
 
     async def position(self, at: TopicPartition) -> int | None:
-        """The offset of the next record that may be fetched, if it is known."""
+        """Returns the offset of the next record that may be fetched, if it is known."""
 
     async def commit(self, checkpoints: Mapping[TopicPartition, Checkpoint]) -> bool:
         """Says whether the group took the commit. Raises if its metadata is too large."""
@@ -149,25 +152,28 @@ class Member(Protocol):
     async def committed(
         self, partitions: list[TopicPartition], *, stable: bool = False, group: str | None = None
     ) -> Mapping[TopicPartition, Checkpoint]:
-        """Only a `stable` answer is sure to be the latest. It fails while a transaction may change it.
+        """Returns the partitions' commits.
 
-        With `group`, the commits are that other group's.
+        Only a `stable` answer is sure to be the latest. It fails while a transaction may change it. With `group`, the
+        commits are that other group's.
         """
 
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
-        """The offsets that each partition holds, or None if Kafka does not say."""
+        """Returns the offsets that each partition holds, or None if Kafka does not say."""
 
     def log_starts(self) -> Mapping[TopicPartition, int]:
-        """The first offsets that `extents` has seen, or that a fetch has skipped to, since the last call of this."""
+        """Returns the first offsets that `extents` has seen, or that a fetch has skipped to, since the last call of
+        this.
+        """
 
     async def timestamps(self, extents: Mapping[TopicPartition, range]) -> Mapping[TopicPartition, int] | None:
-        """Of the first record in each range, without taking it. The ranges are of one topic."""
+        """Returns the timestamp of the first record in each range, without taking it. The ranges are of one topic."""
 
     async def offsets_at(self, partitions: list[TopicPartition], epoch_ms: int) -> Mapping[TopicPartition, int] | None:
-        """The first offset of each partition whose record is no older than that, or else the partition's end."""
+        """Returns the first offset of each partition whose record is no older than that, or else its end."""
 
     async def retention(self, topic: str) -> float | None:
-        """The seconds after which the topic deletes a record, if that is known."""
+        """Returns the seconds after which the topic deletes a record, if that is known."""
 
 
 class Writer(Protocol):
@@ -182,15 +188,21 @@ class Logs(Protocol):
         """Creates a topic of our own if it is missing, now and whenever it vanishes."""
 
     async def cleanup_policy(self, topic: str) -> str | None:
-        """It is None if the topic does not exist, and empty if this user may not see its config."""
+        """Returns a topic's `cleanup.policy`.
+
+        It is None if the topic does not exist, and empty if this user may not see its config.
+        """
 
     async def extents(self, topic: str) -> Mapping[TopicPartition, range]:
-        """The committed offsets that each partition holds."""
+        """Returns the committed offsets that each partition holds."""
 
     def read(self, at: TopicPartition, offsets: range) -> AsyncGenerator[list[Record]]: ...
 
     def tail(self, topics: Collection[str], starts: Mapping[TopicPartition, int]) -> AsyncGenerator[list[Record]]:
-        """Never ends. It yields an empty list once it has given all that was written before it was last resumed."""
+        """Follows a topic for ever.
+
+        It yields an empty list once it has given all that was written before it was last resumed.
+        """
 
     def transactor(self, group: str, at: TopicPartition) -> "Transactor":
         """Returns one that commits for another group than the engine's."""

@@ -35,7 +35,9 @@ class Failure(Struct, frozen=True):
 
     @classmethod
     def of_unread(cls, error: Exception, record: Record) -> "Failure":
-        """For whatever reading a request has raised, since a protocol may be the operator's own."""
+        """Returns the failure for any exception that reading a request raised, since a protocol may be the operator's
+        own.
+        """
         if isinstance(error, InvalidRequest):
             return cls.refusing(error)
         log.error("cannot read request %s", position_of(record), exc_info=error)
@@ -86,7 +88,7 @@ class Parent(Protocol):
     whole: "Attempt"  # the one that the backend was given
 
     def began(self, now_ms: int) -> None:
-        """Is told when a call for the attempt begins."""
+        """Notes that a call for the attempt has begun."""
 
 
 class Attempt(Struct, gc=False, eq=False):

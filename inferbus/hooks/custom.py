@@ -59,7 +59,7 @@ class CustomHook:
         """Its threads end with the process."""
 
     async def _in_thread(self, event: Event) -> object:
-        """A daemon thread, since a pool's would keep the process from ending while a hook hangs."""
+        """Runs the hook in a daemon thread, since a pool's would keep the process from ending while a hook hangs."""
         loop = asyncio.get_running_loop()
         answer: Future[object] = Future()
         answer.set_running_or_notify_cancel()

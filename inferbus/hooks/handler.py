@@ -29,7 +29,7 @@ _GAVE_UP = Failure(ErrorCode.DEADLINE_EXCEEDED, "its endpoint was still down aft
 
 class Hook(Server, Protocol):
     def host_of(self, event: bytes) -> str:
-        """Where the event goes. It never raises."""
+        """Returns where the event goes. It never raises."""
 
     def holds_secrets(self, event: bytes) -> bool: ...
 

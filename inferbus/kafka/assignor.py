@@ -4,7 +4,7 @@ from aiokafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitio
 
 
 def sticky_assignor() -> type[StickyPartitionAssignor]:
-    """A class for one consumer, since aiokafka keeps a member's last assignment in its assignor's class."""
+    """Returns a class for one consumer, since aiokafka keeps a member's last assignment in its assignor's class."""
 
     class Sticky(StickyPartitionAssignor):  # type: ignore[misc]
         # A group needs a name that all its members offer, and older replicas offer only this one. Whichever

@@ -62,7 +62,7 @@ def is_compressed(batch: memoryview) -> bool:
 
 
 def decompressed(batch: memoryview) -> bytes | None:
-    """The same batch with no compression, or None if that would be too large."""
+    """Returns the same batch with no compression, or None if that would be too large."""
     header = bytearray(batch[: _COUNT.stop])
     records = inflate(header[_CODEC] & _CODEC_BITS, bytes(batch[_COUNT.stop :]), MAX_INFLATED_BYTES)
     header[_CODEC] &= ~_CODEC_BITS
@@ -70,7 +70,7 @@ def decompressed(batch: memoryview) -> bytes | None:
 
 
 def inflate(codec: int, data: bytes, limit: int) -> bytes | None:
-    """None if there is more than `limit`."""
+    """Decompresses the data, or returns None if there is more than `limit`."""
     if codec != SNAPPY:
         return compression.inflate(_CODINGS[codec], data, limit)
     inflated = snappy_decode(data)  # it cannot grow more than about twenty times

@@ -64,7 +64,10 @@ def open_producer(
     security: dict[str, Any] | None = None,
     fail_fast: bool = False,
 ) -> AbstractAsyncContextManager[Producer]:
-    """With `fail_fast`, a write that its topic cannot take now fails at once, for the caller to try again."""
+    """Opens a producer.
+
+    With `fail_fast`, a write that its topic cannot take now fails at once, for the caller to try again.
+    """
     room = (kafka.max_request_bytes or MAX_REQUEST_BYTES) - _ENVELOPE_BYTES
     return _opened(
         kafka,

@@ -62,7 +62,10 @@ _RIGHTS = {
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """aiokafka reports whatever ends a producer as an "unexpected error", and chains the real one to it."""
+    """Returns the real error.
+
+    aiokafka reports whatever ends a producer as an "unexpected error", and chains the real one to it.
+    """
     return error.__cause__ if type(error) is KafkaError and error.__cause__ else error
 
 

@@ -21,7 +21,7 @@ T = TypeVar("T")
 async def committed_offsets(
     admin: AIOKafkaAdminClient, group: str, partitions: list[TopicPartition], *, stable: bool = False
 ) -> dict[TopicPartition, tuple[int, str]]:
-    """The offset and metadata of each of the partitions that has a commit.
+    """Returns the offset and metadata of each of the partitions that has a commit.
 
     A `stable` answer is never behind a commit that was acknowledged. It fails while a transaction may yet change it.
     """
@@ -50,7 +50,7 @@ async def count_members(admin: AIOKafkaAdminClient, group: str) -> int:
 
 
 async def subscriptions(admin: AIOKafkaAdminClient, group: str) -> set[str]:
-    """The topics that the group's members read now."""
+    """Returns the topics that the group's members read now."""
     (response,) = await _with_patience(lambda: admin.describe_consumer_groups([group]))
     members = [member for description in response.to_object()["groups"] for member in description["members"]]
     known = filter(None, (member["member_metadata"] for member in members))  # none is, during a rebalance
@@ -58,5 +58,5 @@ async def subscriptions(admin: AIOKafkaAdminClient, group: str) -> set[str]:
 
 
 async def _with_patience(question: Callable[[], Awaitable[T]]) -> T:
-    """A group's coordinator takes a moment to appear on a new cluster, or to move."""
+    """Tries again for a while, since a group's coordinator takes a moment to appear on a new cluster, or to move."""
     return await retry(question, 5, lambda error: isinstance(error, KafkaError) and error.retriable)

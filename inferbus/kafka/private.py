@@ -78,7 +78,7 @@ def _refuse(part: str) -> NoReturn:
 
 
 def _using(owner: Any, name: str, **replacements: object) -> Any:
-    """A copy of one of aiokafka's functions that sees the replacements in place of its module's names."""
+    """Returns a copy of one of aiokafka's functions that sees the replacements in place of its module's names."""
     function = getattr(owner, name, None) or _refuse(f"{owner.__name__}.{name}")
     for missing in replacements.keys() - function.__code__.co_names:
         _refuse(f"{missing} in {owner.__name__}.{name}")
@@ -129,9 +129,10 @@ connect: Callable[..., Any] = _using(conn, "create_conn", AIOKafkaConnection=_Co
 
 
 def _only_about(topics: list[str] | None, *, may_create: bool = True) -> Any:
-    """A client that tracks no topic would otherwise read all of the cluster's, at every refresh.
+    """Limits a request for metadata to the topics in use.
 
-    So aiokafka's `fetch_all_metadata` and `topics` give no topic either; `Admin.list_topics` does.
+    A client that tracks no topic would otherwise read all of the cluster's, at every refresh. So aiokafka's
+    `fetch_all_metadata` and `topics` give no topic either; `Admin.list_topics` does.
     """
     return MetadataRequest(topics or [], may_create)
 
@@ -226,7 +227,9 @@ class _Batch:
             yield from slow
 
     def _stand_ins(self) -> Iterator[Any]:
-        """Each of the batch's records still gets an outcome, though its key and id cannot be known."""
+        """Yields a stand-in for each record of a refused batch, so that each gets an outcome, though its key and id
+        cannot be known.
+        """
         first, headers = self._batch.base_offset, [(UNREADABLE, batches.TOO_LARGE_TO_READ.encode())]
         for offset in range(first, first + batches.record_count(self._data)):
             yield _DefaultRecordPy(offset, self._batch.max_timestamp, 0, None, None, headers)
@@ -300,7 +303,10 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
         self._fetcher._max_partition_fetch_bytes = bytes_a_partition
 
     def prefetch_promptly(self) -> None:
-        """aiokafka asks a broker for nothing while records that it gave in the last 100 ms are unread."""
+        """Has the consumer fetch ahead at once.
+
+        aiokafka asks a broker for nothing while records that it gave in the last 100 ms are unread.
+        """
         self._fetcher._prefetch_backoff = 0.002
 
 

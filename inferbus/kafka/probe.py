@@ -25,14 +25,14 @@ class Probe:
         self._client = client
 
     async def high_watermarks(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
-        """Where the partitions end, with their open transactions."""
+        """Returns where the partitions end, with their open transactions."""
         return await self._retrying(lambda: self._offsets(partitions, _END))
 
     async def first_offsets(self, partitions: Iterable[TopicPartition]) -> dict[TopicPartition, int]:
         return await self._retrying(lambda: self._offsets(partitions, _FIRST))
 
     async def record_at(self, position: Position) -> Record | None:
-        """None if the topic no longer has it."""
+        """Returns the record at an offset, or None if the topic no longer has it."""
         return await self._retrying(lambda: self._fetch(position))
 
     async def _fetch(self, position: Position) -> Record | None:

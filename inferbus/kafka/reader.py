@@ -38,13 +38,13 @@ class Reader:
         return {partition: at.offset if at else ends[partition] for partition, at in found.items()}
 
     async def stream(self, *, from_beginning: bool, follow: bool) -> AsyncIterator[list[Record]]:
-        """The starting point is fixed by the time that this returns."""
+        """Returns a stream of the topics' records. The starting point is fixed by the time that this returns."""
         ends = await self.end_offsets()
         starts = await self.first_offsets() if from_beginning else ends
         return self.follow(starts) if follow else self.between(starts, ends)
 
     async def follow(self, starts: Offsets, beat: float = 0.2) -> AsyncIterator[list[Record]]:
-        """Never ends. It yields at least every `beat` seconds, so that its reader can keep time."""
+        """Yields new records for ever, and at least every `beat` seconds, so that its reader can keep time."""
         self.seek(starts)
         while True:
             fetched = await self._consumer.getmany(timeout_ms=1000 * beat, max_records=1000)
@@ -86,7 +86,7 @@ class Reader:
         return None
 
     async def timestamps(self, extents: Mapping[TopicPartition, range]) -> dict[TopicPartition, int]:
-        """Of the first record in each of the ranges that has one."""
+        """Returns the timestamp of the first record in each of the ranges that has one."""
         starts, ends = {at: each.start for at, each in extents.items()}, {at: each.stop for at, each in extents.items()}
         firsts = [records[0] async for records in self.between(starts, ends, only_first=True) if records]
         return {TopicPartition(record.topic, record.partition): record.timestamp for record in firsts}
@@ -94,7 +94,7 @@ class Reader:
     async def between(
         self, starts: Offsets, ends: Offsets, *, only_first: bool = False
     ) -> AsyncGenerator[list[Record]]:
-        """With `only_first`, each partition gives one list at most."""
+        """Yields the records within those ranges. With `only_first`, each partition gives one list at most."""
         left = {partition: ends[partition] for partition, start in starts.items() if start < ends[partition]}
         if left:
             self.seek({partition: starts[partition] for partition in left})

@@ -52,7 +52,7 @@ class Position(NamedTuple):
 
 
 def request_by_reference(request: M, reference: str) -> M:
-    """A request whose body has been put in the payload store. A null value would be a tombstone."""
+    """Returns a request whose body has been put in the payload store. A null value would be a tombstone."""
     return replace(request, value=b"", headers=[*request.headers, (PAYLOAD, reference.encode())])
 
 

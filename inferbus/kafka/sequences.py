@@ -27,7 +27,7 @@ class Numbering:
         self._next: dict[Hashable, Stamp] = {}
 
     def take(self, partition: Hashable) -> Stamp | None:
-        """For a new batch. None if the epochs are used up."""
+        """Returns the sequence stamp for a new batch, or None if the epochs are used up."""
         if len(self._next) > MAX_PARTITIONS:
             self._first, self._next = _after_doubt(max(self._next.values())), {}
         stamp = self._next.get(partition, self._first)

@@ -40,7 +40,10 @@ async def ensure_topics(
     dry_run: bool = False,
     must_compact: bool = False,
 ) -> None:
-    """A topic whose config the broker refuses is created with less of it, and at last with the broker's defaults."""
+    """Creates the topics that are missing.
+
+    A topic whose config the broker refuses is created with less of it, and at last with the broker's defaults.
+    """
     wanted = sorted(set(names))
     missing = set(wanted) - (await _describe(admin, wanted)).partitions.keys()
     if not missing:
@@ -141,7 +144,7 @@ class OwnTopics:
 
 
 async def partitions_of(admin: AIOKafkaAdminClient, topic: str) -> list[int]:
-    """No partitions means that the topic does not exist."""
+    """Returns a topic's partitions, or none if it does not exist."""
     async for _ in tries(1):  # a broker may not yet have heard of a new topic
         partitions, brokers, _ = await _describe(admin, [topic])
         if partitions or brokers == 1:
@@ -164,13 +167,13 @@ async def existing_partitions(admin: AIOKafkaAdminClient, topics: Iterable[str])
 
 
 async def topic_config(admin: AIOKafkaAdminClient, topic: str) -> dict[str, str]:
-    """It is empty if this user may not see it."""
+    """Returns a topic's config, which is empty if this user may not see it."""
     (response,) = await admin.describe_configs([ConfigResource(ConfigResourceType.TOPIC, topic)])
     return {name: value for *_, entries in response.resources for name, value, *_ in entries}
 
 
 async def retention_of(admin: AIOKafkaAdminClient, topic: str) -> float | None:
-    """The seconds after which the topic deletes a record. None if it never does by age, or will not say."""
+    """Returns the seconds after which the topic deletes a record, or None if it never does by age, or will not say."""
     config = await topic_config(admin, topic)
     milliseconds = int(config.get("retention.ms", -1))
     return milliseconds / 1000 if milliseconds >= 0 and "delete" in config["cleanup.policy"] else None
@@ -183,7 +186,10 @@ class _Description(NamedTuple):
 
 
 async def _describe(admin: AIOKafkaAdminClient, topics: list[str]) -> _Description:
-    """The admin client's own methods either fetch every topic of the cluster, or let the broker create these."""
+    """Describes just those topics.
+
+    The admin client's own methods either fetch every topic of the cluster, or let the broker create these.
+    """
     cluster = (await ask(admin, MetadataRequest(topics, allow_auto_topic_creation=False))).to_object()
     found = {each["topic"]: sorted(part["partition"] for part in each["partitions"]) for each in cluster["topics"]}
     hidden = {each["topic"] for each in cluster["topics"] if each["error_code"] == TopicAuthorizationFailedError.errno}

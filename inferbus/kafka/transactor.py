@@ -37,7 +37,10 @@ class Transactor:
         self._stack = AsyncExitStack()
 
     async def open(self) -> None:
-        """Once this returns, every earlier transaction of the partition has been committed or aborted."""
+        """Starts a producer, which fences all earlier ones.
+
+        Once this returns, every earlier transaction of the partition has been committed or aborted.
+        """
         transactional_id = f"{self._group}.{self._partition.topic}.{self._partition.partition}"
         producer = open_producer(self._kafka, transactional_id, security=self._security, fail_fast=True)
         self._producer = await self._stack.enter_async_context(producer)

@@ -57,12 +57,12 @@ class _Use:
 
 
 def partition_for(key: bytes, partitions: int) -> int:
-    """The partition that Java's producer would choose."""
+    """Returns the partition that Java's producer would choose."""
     return int(murmurhash2(key, _JAVAS_SEED) & 0x7FFFFFFF) % partitions
 
 
 def too_large_for(topic: str, error: Exception) -> str:
-    """The limit that a record is over, and what to do."""
+    """Returns the limit that a record is over, and what to do."""
     if isinstance(error, OverRequestLimit):
         return "kafka.max_request_bytes; raise that if the brokers take more, or set payloads.store"
     return f"the topic {topic}; raise its max.message.bytes, or set payloads.store"
@@ -108,7 +108,10 @@ class Writer:
         return [failure for some in failures for failure in some]
 
     def _forget_idle_topics(self, wanted: Container[str]) -> None:
-        """Clients' reply topics come and go. A topic in use must stay, or its write would take it for deleted."""
+        """Stops tracking topics that are no longer written.
+
+        Clients' reply topics come and go. A topic in use must stay, or its write would take it for deleted.
+        """
         idle = {topic for topic, use in self._uses.items() if not (use.running or use.is_recent or topic in wanted)}
         for topic in idle:
             del self._uses[topic]
@@ -180,7 +183,10 @@ class Writer:
         raise UnknownTopicOrPartitionError(topic)
 
     async def _write_partition(self, topic: str, partition: int, messages: list[Message]) -> Unwritten:
-        """The topic's size limit is found by trying, so it needs no right to read configs and may change."""
+        """Writes one partition's messages, and returns those that it could not.
+
+        The topic's size limit is found by trying, so it needs no right to read configs and may change.
+        """
         unwritten: Unwritten = []
         at, start, most = TopicPartition(topic, partition), 0, len(messages)
         while start < len(messages):
@@ -226,7 +232,10 @@ class Writer:
             raise
 
     def _cause_for(self, topic: str, error: Exception) -> Exception:
-        """Why a write to the topic failed. A refused topic fails a whole transaction, but it alone is to blame."""
+        """Returns why a write to the topic failed.
+
+        A refused topic fails a whole transaction, but it alone is to blame.
+        """
         cause = error.__cause__
         if isinstance(cause, TopicAuthorizationFailedError | UnknownTopicOrPartitionError) and topic in cause.args[0]:
             error = cause

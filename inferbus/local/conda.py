@@ -9,7 +9,7 @@ from inferbus.local.folders import cache_dir, filled_once
 
 
 def cached_package(spec: str) -> Path:
-    """The folder that holds a package, such as `openjdk 17.*`, and all that it needs. It is fetched once."""
+    """Returns the folder that holds a package, such as `openjdk 17.*`, and all that it needs. It is fetched once."""
     return filled_once(re.sub(r"[^\w.]+", "-", spec).strip("-."), partial(install_package, spec))
 
 

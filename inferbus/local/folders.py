@@ -25,7 +25,7 @@ def locked(path: Path, *, wait: bool = True) -> AbstractContextManager[object]:
 
 
 def filled_once(name: str, fill: Callable[[Path], object]) -> Path:
-    """A folder in the cache. If `fill` was interrupted, it starts again."""
+    """Returns a folder in the cache. If `fill` was interrupted, it starts again."""
     folder = cache_dir() / name
     with locked(folder.with_name(f"{folder.name}.lock")):
         if not (folder / "complete").exists():

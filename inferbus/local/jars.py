@@ -18,7 +18,7 @@ from inferbus.payload import redact
 
 
 def fetch_jars(name: str, coordinates: Sequence[str]) -> Path:
-    """A folder of jars. It appears whole or not at all, so an interrupted download does no harm."""
+    """Returns a folder of jars. It appears whole or not at all, so an interrupted download does no harm."""
     digest = hashlib.sha256(" ".join(coordinates).encode()).hexdigest()[:8]
     folder = cache_dir() / f"{name}-{digest}"
     if folder.exists():

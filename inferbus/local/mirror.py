@@ -12,7 +12,7 @@ _COVERS_CENTRAL = {"central", "*", "external:*"}
 
 
 def find_mirror() -> str | None:
-    """INFERBUS_MAVEN_MIRROR, or else the mirror of `central` in ~/.m2/settings.xml, with its login."""
+    """Returns INFERBUS_MAVEN_MIRROR, or else the mirror of `central` in ~/.m2/settings.xml, with its login."""
     if url := os.environ.get("INFERBUS_MAVEN_MIRROR"):
         return url.rstrip("/")
     path = Path.home() / ".m2" / "settings.xml"

@@ -83,7 +83,7 @@ class Comparer:
         side.errors += has_failed
 
     def are_comparable(self, ours: Result, theirs: Result) -> bool:
-        """Is given the base's outcome of a request and the other's. It also counts both."""
+        """Counts two outcomes of one request, and says whether their outputs can be compared."""
         pairs = (self._base, ours), (self._other, theirs)
         for of, result in pairs:
             self.count(result, of)
@@ -118,7 +118,7 @@ class Comparer:
 
 
 def first_difference(ours: Any, theirs: Any, tolerance: float, path: str = "") -> tuple[str, Any, Any] | None:
-    """Its path and the two values there. Numbers may be `tolerance` apart."""
+    """Returns the path at which two outputs first differ, and their values there. Numbers may be `tolerance` apart."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and ours.keys() == theirs.keys():
         pairs = ((ours[key], theirs[key], f"{path}.{key}") for key in ours)
     elif isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):

@@ -48,7 +48,7 @@ class Caution(Finding):
 
 
 def check_config(config: Config) -> list[Finding]:
-    """What only a service can judge, such as a pipeline's expressions."""
+    """Checks what only a service can judge, such as a pipeline's expressions."""
     findings = []
     for entry in entry_points(group="inferbus.checks"):
         try:
@@ -110,7 +110,7 @@ async def _try_batches(config: Config, admin: Admin) -> str | Finding:
 
 
 async def _check_traffic(config: Config, admin: Admin) -> list[Finding]:
-    """What `status` would say. A user with only a service's rights learns less."""
+    """Returns the reasons that `status` would give. A user with only a service's rights learns less."""
     findings: list[Finding] = []
     existing = set(await admin.list_topics())
     for name in (*config.models, *config.pipelines):

@@ -123,7 +123,7 @@ async def _outcomes_of(config: Config, name: str, since: float | None) -> AsyncI
 
 
 async def _join(outcomes: _Outcomes, base: Contender, other: Contender, comparer: Comparer) -> Comparison:
-    """By id and arrival time, since an id may be used again. A repeated outcome counts once."""
+    """Joins outcomes by id and arrival time, since an id may be used again. A repeated outcome counts once."""
     shadow, partner = (other, base) if other.role == "shadow" else (base, other)
     with closing(sqlite3.connect("")) as waiting:  # in a temporary file
         waiting.execute("create table outcomes (id, arrival_ms, value, primary key (id, arrival_ms))")

@@ -134,7 +134,7 @@ def of_growing_lag(points: Sequence[Point], oldest_seconds: float | None) -> Ite
 
 
 def of_silence(backlog: Backlog, last_outcome_ms: int | None, now_ms: int) -> Iterator[Reason]:
-    """For when nothing else explains it."""
+    """Yields why a name gives no results, when nothing else explains it."""
     has_waited = (backlog.oldest_seconds or 0) * 1000 > SILENT_MS or backlog.oldest_seconds is None
     if backlog.lag and backlog.consumers and has_waited and now_ms - (last_outcome_ms or 0) > SILENT_MS:
         yield Reason("no outcome for over 10s, so its calls may be slow or hang. Its service's log says more", False)

@@ -45,7 +45,7 @@ def text_of(letter: Record, header: str) -> str:
 async def read_letters(
     reader: Reader, starts: Offsets, ends: Offsets, progress: Progress | None
 ) -> AsyncGenerator[list[Record]]:
-    """Each list is of one partition, and none is empty."""
+    """Yields dead letters. Each list is of one partition, and none is empty."""
     total, read = sum(ends[at] - start for at, start in starts.items()), {}
     firsts = {at.partition: start for at, start in starts.items()}
     async for letters in reader.between(starts, ends):

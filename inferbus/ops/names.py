@@ -14,14 +14,14 @@ from inferbus.kafka.topics import exists
 
 
 def names_among(config: Config, topics: Iterable[str], *kinds: str) -> set[str]:
-    """The names that have a topic `PREFIX.NAME.KIND`, for any of the kinds."""
+    """Returns the names that have a topic `PREFIX.NAME.KIND`, for any of the kinds."""
     prefix = f"{config.kafka.prefix}."
     parts = (topic.removeprefix(prefix).rpartition(".") for topic in topics if topic.startswith(prefix))
     return {name for name, _, kind in parts if name and kind in kinds and ".hook." not in name}
 
 
 async def why_unserved(admin: Admin, config: Config, name: str) -> str | None:
-    """A warning, if what is sent to the name's request topic may never be read."""
+    """Returns a warning, if what is sent to the name's request topic may never be read."""
     topics, layout = config.topics(name), (await read_control(admin, config, name)).layout
     if layout and layout.requests != topics.requests:
         return f"{name} reads the topic {layout.requests}, not {topics.requests}; give its service's --config"
@@ -39,7 +39,7 @@ async def why_unserved(admin: Admin, config: Config, name: str) -> str | None:
 
 
 async def why_unheard(admin: Admin, config: Config, name: str, control: ControlState) -> str | None:
-    """A warning, if nothing may obey a command."""
+    """Returns a warning, if nothing may obey a command."""
     if control.layout:
         return None
     topic = config.topics(name).control

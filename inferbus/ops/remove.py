@@ -61,7 +61,7 @@ async def plan_removal(config: Config, name: str, *, discards_waiting: bool) -> 
 
 
 async def remove_name(config: Config, name: str, removal: Removal) -> None:
-    """The control topic goes last, since a second try needs it to find the rest."""
+    """Deletes all that belongs to a name. The control topic goes last, since a second try needs it to find the rest."""
     if store := open_store(config.payloads):
         await store.delete([*await store.stored_for(name)])
     control = config.topics(name).control
@@ -76,7 +76,10 @@ def _is_read(topic: str, kind: str) -> bool:
 
 
 async def _count_waiting(admin: Admin, config: Config, own: Topics, topic: str, groups: list[str]) -> int:
-    """Only one of the name's groups serves a topic, and its shadows do not count."""
+    """Counts the requests that still wait.
+
+    Only one of the name's groups serves a topic, and its shadows do not count.
+    """
     later = [own.of_stage(stage)[1] for stage in own.later_stages or ()]
     hooks = [own.of_hook(hook)[1] for hook in own.hook_names]
     serving = {own.group, *later, *hooks, *(each for each in groups if not each.startswith(own.shadow_group("")))}

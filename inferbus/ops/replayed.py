@@ -46,7 +46,7 @@ class Notes:
                     self._notes[note.partition].append(_Note(first, bits, note.newest_ms))
 
     def unsent(self, letters: Sequence[Record]) -> list[Record]:
-        """The letters are of one partition, in order."""
+        """Returns the letters that have not been replayed. They must be of one partition, in order."""
         left, low, high = list(letters), letters[0].offset, letters[-1].offset
         for first, bits, newest_ms in self._notes[letters[0].partition]:
             if first <= high and first + bits.bit_length() > low:
@@ -73,7 +73,7 @@ async def past_bookmark(admin: Admin, topics: Topics, starts: Offsets, ends: Off
 
 
 def notes_on(letters: Sequence[Record]) -> list[bytes]:
-    """The records that say these were sent. They are of one partition, in order."""
+    """Returns the records that say these were sent. They are of one partition, in order."""
     notes: list[Replayed] = []
     for letter in letters:
         if not notes or letter.offset - notes[-1].runs[0][0] >= _MAX_SPAN:

@@ -69,7 +69,10 @@ class Resender:
         return self._is_read[topic]
 
     async def _ask(self, topic: str) -> bool:
-        """The group's members know best. With none, the config does, and with no config, the group's commits."""
+        """Says whether the group reads that topic.
+
+        The group's members know best. With none, the config does, and with no config, the group's commits.
+        """
         stages, (plain, _, queue) = self._topics.stage(""), topic.rpartition(".")
         plain = plain if queue in self._topics.queues[1:] and plain != stages[:-1] else topic
         usual, group = self._topics.of_stage(plain.removeprefix(stages) if plain.startswith(stages) else None)

@@ -43,7 +43,7 @@ class StageStatus(msgspec.Struct):
 
 
 async def latest_reports(admin: Admin, config: Config, name: str) -> list[Report]:
-    """Those of the last seconds, or else the last ones written, which still name the stages."""
+    """Returns the stages' reports of the last seconds, or else the last ones written, which still name the stages."""
     reports = []
     async with open_reader(admin, config.kafka, config.topics(name).latency) as reader:
         starts, ends = await reader.offsets_at(epoch_ms() - RECENT_MS), await reader.end_offsets()

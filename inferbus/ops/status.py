@@ -228,7 +228,7 @@ def _oldest(backlogs: Iterable[Backlog]) -> float | None:
 
 
 def _places(status: ModelStatus, topics: Topics) -> list[tuple[str, str]]:
-    """The plain topic and the group of each step."""
+    """Returns the plain topic and the group of each step."""
     return [topics.of_stage(name) for name in (None, *(stage.name for stage in status.stages[1:]))]
 
 

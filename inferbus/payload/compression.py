@@ -27,7 +27,10 @@ CODINGS = frozenset({*_STREAMS, *_AT_ONCE})
 
 
 def inflate(coding: str, data: bytes, limit: int) -> bytes | None:
-    """None if there is more than `limit`; little more is ever held. Raises ValueError if the data is damaged."""
+    """Decompresses the data, or returns None if there is more than `limit`, holding little more.
+
+    Raises ValueError if it is damaged.
+    """
     try:
         return _in_frames(coding, data, limit) if coding in _STREAMS else _at_once(coding, data, limit)
     except (zlib.error, zstd.ZstdError, cramjam.DecompressionError) as error:

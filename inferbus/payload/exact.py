@@ -44,7 +44,7 @@ def decimal(unscaled: bytes, scale: int) -> float:
 
 
 def finite_or_named(value: float) -> float:
-    """For a float from anywhere but `loads`. `dumps` would write a plain NaN as null."""
+    """Returns a float that `dumps` can write. It would write a plain NaN as null."""
     return value if value - value == 0 else Number(json.dumps(value))
 
 
@@ -76,7 +76,7 @@ _encode = msgspec.json.Encoder(enc_hook=lambda value: msgspec.Raw(value.text)).e
 
 
 def loads(text: bytes, *, keep_digits: bool = True) -> Any:
-    """Without `keep_digits` a fraction is the nearest double, and is read several times sooner."""
+    """Parses JSON. Without `keep_digits` a fraction is the nearest double, and is read several times sooner."""
     try:
         try:
             value = _as_doubles(text)

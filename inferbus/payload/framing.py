@@ -12,7 +12,10 @@ FOR_AVRO = "for Avro, read the topic as a `source` with `format: avro`"
 
 
 def unframe(value: bytes, content_type: str, framing: Framing) -> tuple[bytes, str]:
-    """Neither JSON nor protobuf can start with a zero, so a value with no prefix passes as it is."""
+    """Takes a registry's prefix off a value, and returns it with its content type.
+
+    Neither JSON nor protobuf can start with a zero, so a value with no prefix passes as it is.
+    """
     if value[0] or not (media.kind_of(content_type) == "json" or media.is_protobuf(content_type)):
         return value, content_type
     start = PREFIX_BYTES
@@ -30,7 +33,7 @@ def unframe(value: bytes, content_type: str, framing: Framing) -> tuple[bytes, s
 
 
 def read_indexes(value: bytes, start: int) -> tuple[tuple[int, ...], int]:
-    """A message's place in its file, and where that ends. The first message is written as no indexes."""
+    """Returns a message's place in its file, and where that ends. The first message is written as no indexes."""
     (count, start), indexes = _zigzag(value, start), []
     for _ in range(min(count, _MAX_INDEXES)):
         index, start = _zigzag(value, start)
@@ -50,7 +53,7 @@ def write_indexes(indexes: tuple[int, ...]) -> bytes:
 
 
 def _zigzag(value: bytes, start: int) -> tuple[int, int]:
-    """A varint that is not negative, and where it ends."""
+    """Returns a varint that is not negative, and where it ends."""
     number = 0
     for size, byte in enumerate(value[start : start + 5]):
         number |= (byte & 0x7F) << 7 * size

@@ -73,7 +73,10 @@ def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
 
 
 def check_depth(text: bytes) -> None:
-    """The parser has a limit of its own, but that depends on the version of Python."""
+    """Refuses JSON that is nested too deeply.
+
+    The parser has a limit of its own, but that depends on the version of Python.
+    """
     if len(text) > MAX_DEPTH and _is_too_deep(text) and _is_too_deep(_STRING.sub(b"", text)):
         raise TooDeep(f"it is nested more than {MAX_DEPTH} levels deep")
 
@@ -104,7 +107,7 @@ def is_surely_strict_line(text: bytes) -> bool:
 
 
 def strict_line(text: bytes) -> bytes:
-    """Valid JSON on one line, with bare NaN and Infinity turned into strings."""
+    """Returns valid JSON on one line, with bare NaN and Infinity turned into strings."""
     if _N in text or _I in text:
         try:
             ANY.decode(text)
@@ -115,12 +118,12 @@ def strict_line(text: bytes) -> bytes:
 
 
 def compact(text: bytes) -> bytes:
-    """Valid JSON without its optional white space."""
+    """Returns valid JSON without its optional white space."""
     return _STRING_OR_SPACE.sub(rb"\1", text)
 
 
 def loads(text: bytes) -> Any:
-    """Python values, for code that has to look inside. Integers keep their size."""
+    """Parses JSON, for code that has to look inside. Integers keep their size."""
     try:
         try:
             return msgspec.json.decode(text)
@@ -131,7 +134,7 @@ def loads(text: bytes) -> Any:
 
 
 def dumps(value: Any, plain: Plain | None = None) -> bytes:
-    """The reverse of `loads`. NaN stays NaN, and numpy arrays become lists, unless `plain` converts them."""
+    """Writes JSON. NaN stays NaN, and numpy arrays become lists, unless `plain` converts them."""
     plain = plain or _plain
     # orjson is many times faster, but refuses an integer past 64 bits and writes NaN as null.
     with suppress(orjson.JSONEncodeError):
@@ -141,7 +144,7 @@ def dumps(value: Any, plain: Plain | None = None) -> bytes:
 
 
 def dump_each(values: Sequence[Any], plain: Plain) -> list[bytes] | None:
-    """As `dumps` would for each, but sooner. None if one of them needs more care."""
+    """Returns what `dumps` would for each value, but sooner, or None if one of them needs more care."""
     try:
         texts = [orjson.dumps(value, plain, _ONLY_PLAIN_TYPES) for value in values]
     except orjson.JSONEncodeError:

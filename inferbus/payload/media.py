@@ -51,7 +51,7 @@ def is_utf8(body: bytes) -> bool:
 
 
 def as_text(body: bytes, content_type: str) -> str | None:
-    """The body in the charset that its type names, or in UTF-8. None if it is not."""
+    """Returns the body in the charset that its type names, or in UTF-8. None if it is not."""
     try:
         text = body.decode(charset_of(content_type))
         text.encode()  # some codecs give half a surrogate pair
@@ -61,7 +61,7 @@ def as_text(body: bytes, content_type: str) -> str | None:
 
 
 def in_utf8(body: bytes, content_type: str) -> tuple[bytes, str]:
-    """Text as UTF-8 with no byte order mark, and its type. Anything else is unchanged."""
+    """Returns text as UTF-8 with no byte order mark, and its type. Anything else is unchanged."""
     text = as_text(body, content_type)
     if text is None or (recoded := text.removeprefix("\ufeff").encode()) == body:
         return body, content_type
@@ -87,7 +87,7 @@ def charset_of(content_type: str) -> str:
 
 
 def sniff(body: bytes) -> str:
-    """The content type of a body that came without one."""
+    """Returns the content type of a body that came without one."""
     try:
         jsontext.check_depth(body)
         jsontext.decode(body, jsontext.ANY)
@@ -97,7 +97,7 @@ def sniff(body: bytes) -> str:
 
 
 def embed(body: bytes, content_type: str) -> Raw | str:
-    """JSON as it is, text as a string, and anything else as base64."""
+    """Returns JSON as it is, text as a string, and anything else as base64."""
     if content_type == JSON or (kind := kind_of(content_type)) == "json":
         return Raw(jsontext.strict_line(body))
     if kind == "binary":

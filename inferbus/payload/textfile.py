@@ -10,7 +10,7 @@ _CONTROL_CHARACTER = re.compile(r"[\x00\x02-\x08\x0e-\x1a]")  # Hive separates c
 
 
 def encoding_of(head: bytes, given: str | None) -> str:
-    """The encoding of a file that starts with those bytes."""
+    """Returns the encoding of a file that starts with those bytes."""
     try:
         "".encode(given or "utf-8")
     except LookupError:
@@ -19,7 +19,7 @@ def encoding_of(head: bytes, given: str | None) -> str:
 
 
 def codec_for(encoding: str) -> str:
-    """The codec that also takes off a byte order mark."""
+    """Returns the codec that also takes off a byte order mark."""
     return "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
 
 

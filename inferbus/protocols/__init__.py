@@ -15,7 +15,7 @@ def protocols_of(step: Step) -> dict[str, ModelProtocol]:
 
 
 def model_of(label: str) -> str:
-    """The default name of a model on its server. A variant has its step's."""
+    """Returns the default name of a model on its server. A variant has its step's."""
     return label.partition("/")[0]
 
 

@@ -102,7 +102,7 @@ class ModelProtocol(ABC):
 
     @abstractmethod
     async def readiness(self) -> Readiness:
-        """May raise Fault, which counts as not ready."""
+        """Asks the server whether the model is ready. It may raise Fault, which counts as not ready."""
 
     def at_version(self, query: Query, version: str) -> Query:
         """Returns a prepared or merged query as it is sent to that version, for a fleet."""
@@ -123,20 +123,23 @@ class ModelProtocol(ABC):
         return {}
 
     async def describe(self, target: Target) -> Description:
-        """Is asked at start, and now and then while requests are merged. May raise Fault."""
+        """Asks the server what can be merged.
+
+        It is called at start, and now and then afterwards. It may raise Fault.
+        """
         return Description()
 
     def check_model(self, model: str) -> None:
-        """For records that name a model themselves."""
+        """Refuses a model that a record names, unless it is allowed."""
         if model != self.target.model and not any(fnmatchcase(model, p) for p in self.settings.allow.models):
             raise InvalidRequest(f"the model {model[:80]!r} is not {self.target.model}; add it to allow.models")
 
     def model_in(self, body: bytes) -> str | None:
-        """The model that a request's body names, if the server goes by that."""
+        """Returns the model that a request's body names, if the server goes by that."""
         return None
 
     def without_model(self, body: bytes) -> bytes:
-        """Such a body as a variant gets it, which has a name of its own."""
+        """Returns such a body as a variant gets it, which has a name of its own."""
         return body
 
     def is_queued(self, first: Query) -> bool:
@@ -154,7 +157,7 @@ class ModelProtocol(ABC):
 
 
 def batch_dimension_in(shapes: Mapping[str, Sequence[int]]) -> Description:
-    """From the shapes of a model's tensors, in which -1 is a size that may vary."""
+    """Describes a model from the shapes of its tensors, in which -1 is a size that may vary."""
     for name, shape in shapes.items():
         if list(shape[:1]) != [-1]:
             return Description(
@@ -193,7 +196,7 @@ def not_shared(field: str, why: str) -> Unsplittable:
 
 
 def share_out(rows: Sequence[T], queries: Sequence[Query], per_row: int = 1) -> Iterator[Sequence[T]]:
-    """Each query's part of a merged reply, after checking that the count is right."""
+    """Returns each query's part of a merged reply, after checking that the count is right."""
     sent = sum(query.rows for query in queries)
     if len(rows) != sent * per_row:
         raise Unsplittable(f"it has {len(rows)} values where {sent * per_row} were expected")

@@ -34,7 +34,7 @@ class GrpcProtocol(ModelProtocol):
 
     @abstractmethod
     async def model_readiness(self) -> Readiness:
-        """The protocol's own probe, used unless `health` is set. May raise Refusal."""
+        """Sends the protocol's own probe, unless `health` is set. It may raise Refusal."""
 
     def cause(self, code: StatusCode, details: str) -> Cause:
         is_busy = code is StatusCode.UNAVAILABLE and says_busy(details)

@@ -146,7 +146,10 @@ class OpenAi(Streaming):
         return Readiness(True) if response.status == 200 else sign_of_life(response)
 
     async def _find_root(self) -> None:
-        """The URL's path may be the API's root, as in OpenAI's clients, or a gateway's prefix that comes before /v1."""
+        """Finds the API's root.
+
+        The URL's path may be the API's root, as in OpenAI's clients, or a gateway's prefix that comes before /v1.
+        """
         for root in (self._root, f"{self._root}/v1"):
             status = (await self.http.ask("GET", f"{root}/models")).status
             if status == 200:
@@ -168,7 +171,10 @@ def with_usage(reply: Reply, shape: Shape | None) -> Reply:
 
 
 def _checked(reply: Reply, shape: Shape) -> Reply:
-    """A gateway that has already said OK reports a failure in an empty list, or in the choice."""
+    """Raises Fault if the reply reports a failure.
+
+    A gateway that has already said OK reports a failure in an empty list, or in the choice.
+    """
     reply = as_answer(reply, shape)
     fields = jsontext.decode(reply.body, jsontext.OBJECT)
     items = bytes(fields[shape.fields[0]])
@@ -209,6 +215,6 @@ def _method(target: Target, fields: dict[str, Raw]) -> str:
 
 
 def _texts(value: Raw) -> list[Raw]:
-    """The texts to embed. Token ids give none, and so go alone."""
+    """Returns the texts to embed. A request of token ids has none, and so goes alone."""
     items = jsontext.ARRAY.decode(value) if bytes(value).startswith(b"[") else [value]
     return items if all(bytes(item).startswith(b'"') for item in items) else []

@@ -55,7 +55,7 @@ def checked_reply(body: bytes, content_type: str | None) -> Reply:
 
 
 def as_answer(reply: Reply, shape: Shape) -> Reply:
-    """The reply, as JSON if that is what it holds, whatever its label. Raises Fault if it is no answer."""
+    """Returns the reply, as JSON if that is what it holds, whatever its label. Raises Fault if it is no answer."""
     if media.kind_of(reply.content_type) != "json":
         text, _ = media.in_utf8(reply.body, reply.content_type)
         if media.sniff(text) == media.JSON:
@@ -81,7 +81,10 @@ def as_answer(reply: Reply, shape: Shape) -> Reply:
 
 
 def no_answer(body: bytes, shape: Shape) -> Fault:
-    """If the body holds an HTTP status of its own, as some gateways' errors do, that gives the cause."""
+    """Returns the fault for a reply that is no answer.
+
+    If the body holds an HTTP status of its own, as some gateways' errors do, that gives the cause.
+    """
     said = server_words(body)[:500] or "it is empty"
     message = f"the server answered OK, but with no `{shape.fields[0]}`: {said}"
     with suppress(jsontext.NotJson, LookupError, TypeError):
@@ -91,7 +94,7 @@ def no_answer(body: bytes, shape: Shape) -> Fault:
 
 
 def server_words(body: bytes) -> str:
-    """The message in an error body, which every server nests in its own way."""
+    """Returns the message in an error body, which every server nests in its own way."""
     try:
         said = jsontext.loads(body)
     except jsontext.NotJson:

@@ -29,11 +29,11 @@ class RestProtocol(ModelProtocol):
 
     @abstractmethod
     def path(self, target: Target) -> str:
-        """Where calls to the target go."""
+        """Returns where calls to the target go."""
 
     @abstractmethod
     async def model_readiness(self) -> Readiness:
-        """The protocol's own probe, used unless `health` is set."""
+        """Sends the protocol's own probe, unless `health` is set."""
 
     def cause(self, status: int, body: bytes) -> Cause:
         return cause_of(status, body)
@@ -90,7 +90,10 @@ async def ask_health(http: HttpTransport, route: str) -> Readiness:
 
 
 def readiness_of(route: str, response: Response) -> Readiness:
-    """A probe that is missing or forbidden says nothing, so calls must show how the model is."""
+    """Reads a probe's response.
+
+    A probe that is missing or forbidden says nothing, so calls must show how the model is.
+    """
     silent = response.status in _NO_SUCH_ROUTE or cause_of(response.status) is Cause.DENIED
     return Readiness(None if silent else response.status == 200, _answer_of(route, response))
 
@@ -101,7 +104,10 @@ def _answer_of(route: str, response: Response) -> str:
 
 
 def sign_of_life(response: Response) -> Readiness:
-    """Any answer shows that a server is there, unless it is a proxy's apology."""
+    """Reads the response of a server that has no readiness route.
+
+    Any answer shows that a server is there, unless it is a proxy's apology.
+    """
     return Readiness(False if response.status in (502, 503, 504) else None, f"it answered HTTP {response.status}")
 
 

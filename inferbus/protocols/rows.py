@@ -18,7 +18,7 @@ _LONG_RUN = b" " + b"0" * 16  # the digits before a point, of a number that a do
 
 
 def skeleton(text: bytes) -> bytes:
-    """JSON with every string emptied but the keys, so that its punctuation can be counted."""
+    """Returns JSON with every string emptied but the keys, so that its punctuation can be counted."""
     return _STRING.sub(lambda match: match[0] if match[1] else b'""', text) if b'"' in text else text
 
 
@@ -50,10 +50,10 @@ def _mixes_long_integers(values: bytes) -> bool:
 
 
 def row_type(array: bytes, rows: int) -> bytes:
-    """Equal for arrays that a server would read as tensors of one type and width.
+    """Returns a signature that is equal for arrays which a server would read as tensors of one type and width.
 
-    Servers infer one type for a whole batch, or for each field of its objects. So a float or a string
-    in one request would change how its neighbours' integers are read.
+    Servers infer one type for a whole batch, or for each field of its objects. So a float or a string in one request
+    would change how its neighbours' integers are read.
     """
     array = skeleton(jsontext.unmask(array))
     width, depth = array.count(b",") // rows, (array.count(b"[") - 1) // rows
@@ -83,7 +83,7 @@ def _types_in(values: bytes) -> bytes:
 
 
 def concatenate(arrays: Iterable[bytes]) -> Raw:
-    """One array with the items of all, none of which is empty."""
+    """Returns one array with the items of all, none of which is empty."""
     return Raw(b"[%b]" % b",".join([array[1:-1] for array in arrays]))
 
 

@@ -8,7 +8,7 @@ import io
 import json
 from collections.abc import Mapping
 from itertools import count
-from math import inf, log10
+from math import inf, isfinite, log10
 from types import NoneType
 from typing import Any
 
@@ -148,7 +148,10 @@ class _Types:
         return made
 
     def _default(self, schema: Any, value: Any) -> Any:
-        """A schema writes bytes as Latin-1, where expressions have base64."""
+        """Returns a field's default as expressions would see it.
+
+        A schema writes bytes as Latin-1, where expressions have base64.
+        """
         if isinstance(schema, list):
             return self._default(next(branch for branch in schema if branch != "null"), value)
         schema = self._named.get(schema, {"type": schema}) if isinstance(schema, str) else schema
@@ -177,7 +180,7 @@ class _Types:
             return [_within(index, items.write, item) for index, item in enumerate(value)]
 
         def read_each(value: list[Any]) -> Any:
-            return value if not items.read or (of_floats and are_plain_floats(value)) else list(map(items.read, value))
+            return value if not items.read or (of_floats and isfinite(sum(value))) else list(map(items.read, value))
 
         of_floats, read = items.plain in ("float", "double"), read_each if items.read else None
         return Type("array", list, {"type": "array", "items": items.plain}, read, write)
@@ -226,7 +229,7 @@ class _Types:
 
 
 def _optional(branch: Type, plain: list[Any]) -> Type:
-    """The usual union, which needs no record around its branches. fastavro still names a named type."""
+    """Returns the usual union, which needs no record around its branches. fastavro still names a named type."""
     convert, write = branch.read, branch.write
 
     def read(value: Any) -> Any:

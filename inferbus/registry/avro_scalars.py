@@ -42,7 +42,10 @@ class Type(NamedTuple):
 
 
 def scalar(schema: dict[str, Any]) -> Type:
-    """A logical type that is unknown or misplaced is read as its underlying type, as Avro says."""
+    """Returns the type of a primitive or a logical schema.
+
+    A logical type that is unknown or misplaced is read as its underlying type, as Avro says.
+    """
     kind, logical = schema["type"], str(schema.get("logicalType"))
     plain = {key: schema[key] for key in ("type", "name", "size", "symbols") if key in schema}
     name = str(plain.get("name", kind)).rpartition(".")[2]
@@ -144,7 +147,7 @@ def _bytes(size: int | None) -> Convert:
 
 
 def _scaled(value: Any, scale: int) -> int:
-    """The number times ten to that power, which must be whole."""
+    """Returns the number times ten to that power, which must be whole."""
     _unless(type(value) is bool or not isinstance(value, int | float))
     written = Decimal(exact.text_of(value))
     _unless(not written.is_finite() or abs(written.adjusted()) > 3 * exact.MAX_DECIMAL_BYTES)
@@ -207,7 +210,7 @@ def _clock(kind: str, family: str, digits: int) -> tuple[Convert, Convert]:
 
 
 def _in_time(kind: str, wanted: str, to_text: Convert, to_ticks: Convert) -> tuple[Convert, Convert]:
-    """One that no calendar has, such as the largest long, stays a number."""
+    """Returns a reader and a writer of times. A time that no calendar has, such as the largest long, stays a number."""
     as_integer, from_text = _integer(kind), _checked(wanted, to_ticks)
 
     def read(ticks: int) -> Any:

@@ -51,7 +51,7 @@ def load_file(subject: Subject) -> Definition:
 
 
 def _read(kind: str, path: Path, root: Path, depth: int) -> Definition:
-    """The files beside a .proto file that it imports become its references."""
+    """Reads a schema file. The files beside a .proto file that it imports become its references."""
     text = read_text(path)
     imports = _IMPORT.findall(text) if kind == "PROTOBUF" and depth < MAX_DEPTH else []
     near = [name for name in imports if (root / name).is_file()]

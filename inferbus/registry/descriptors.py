@@ -67,7 +67,10 @@ def _as_descriptor(text: str) -> FileDescriptorProto | None:
 
 
 def _compile(text: str, files: Files) -> FileDescriptorProto:
-    """Also adds the built-in files that it imports. The compiler has a process of its own, since it may crash."""
+    """Compiles a .proto file, with the built-in files that it imports.
+
+    The compiler has a process of its own, since it may crash.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         (folder / _OWN_NAME).write_text(text, "utf-8")

@@ -104,14 +104,16 @@ class Schemas:
 
 
 def subjects_of(emit: EmitSettings) -> tuple[Subject | None, Subject | None]:
-    """Of the values and of the keys."""
+    """Returns the subjects of an entry's values and of its keys."""
     values = Subject(emit.subject or f"{emit.topic}-value", emit.format.upper(), emit.schema_file, emit.message)
     keys = Subject(f"{emit.topic}-key", (emit.key_format or "").upper(), emit.key_schema)
     return values if emit.has_value_schema else None, keys if emit.has_key_schema else None
 
 
 def codec_class(kind: str) -> Callable[[Definition, str | None], Codec]:
-    """It is made with a Definition and a message's name, and raises ValueError if it cannot use them."""
+    """Returns a format's codec, which takes a Definition and a message's name, and raises ValueError if it cannot use
+    them.
+    """
     try:
         return resolve_name(f"{__package__}.{_CODECS[kind]}")  # type: ignore[no-any-return]
     except ImportError:

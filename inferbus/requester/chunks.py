@@ -28,7 +28,7 @@ class ChunkReaders:
         self._refused: set[str] = set()
 
     async def streams_of(self, topic: str) -> Streams:
-        """They hear every chunk from now on, or none if the topic is missing or may not be read."""
+        """Returns streams that hear every chunk from now on, or none if the topic is missing or may not be read."""
         streams = self._streams.setdefault(topic, Streams())
         if topic not in self._reading and monotonic() >= self._retry_at.get(topic, -inf):
             started = asyncio.Event()

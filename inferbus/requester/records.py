@@ -36,7 +36,7 @@ class RequestOptions(TypedDict, total=False):
 
 
 def new_id() -> str:
-    """A version 7 UUID. It holds its time, which tells where in a topic to look for its outcome."""
+    """Returns a version 7 UUID. It holds its time, which tells where in a topic to look for its outcome."""
     return str(uuid_utils.uuid7())
 
 

@@ -10,7 +10,7 @@ from inferbus_schemas.result import Result
 
 
 async def store_if_large(store: PayloadStore | None, request: Message, name: str | None) -> Message:
-    """The request as it is, or a reference if its body is too large."""
+    """Returns the request as it is, or a reference if its body is too large."""
     if not (store and request.value and store.is_needed_for(request.value)):
         return request
     store.check_size(len(request.value))
@@ -18,7 +18,7 @@ async def store_if_large(store: PayloadStore | None, request: Message, name: str
 
 
 async def stored_output(store: PayloadStore | None, result: Result) -> bytes:
-    """The JSON that the result's `output` would have held."""
+    """Returns the JSON that the result's `output` would have held."""
     body = await store_of(store, result).get(result.output_ref or "")
     return msgspec.json.encode(media.embed(body, result.content_type or media.BINARY))
 

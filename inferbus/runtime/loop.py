@@ -15,7 +15,10 @@ FULL_COLLECTION_INTERVAL = 30.0
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
-    """For the main thread. An interrupt cancels `main`, and is raised once that has cleaned up. A second ends it."""
+    """Runs `main` on the main thread.
+
+    An interrupt cancels it, and is raised once it has cleaned up. A second interrupt ends it.
+    """
     loop = uvloop.new_event_loop()
     task, interrupted = loop.create_task(main), False
 
@@ -53,7 +56,10 @@ def stop_on_signal() -> asyncio.Event:
 
 
 def collect_garbage_rarely() -> None:
-    """For a service that has started up. Thousands of live records would set off a collection every few fetches."""
+    """Makes garbage collection rare, for a service that has started.
+
+    Thousands of live records would set one off every few fetches.
+    """
     gc.freeze()
     gc.set_threshold(20_000)
     _collect_fully()
@@ -66,7 +72,10 @@ def _collect_fully() -> None:
 
 
 def close_loop(loop: asyncio.AbstractEventLoop) -> None:
-    """asyncio's own clean-up waits for every task, and with no broker some of aiokafka's never end."""
+    """Closes the loop without waiting long for its tasks.
+
+    asyncio's own clean-up waits for every task, and with no broker some of aiokafka's never end.
+    """
     loop.set_exception_handler(lambda loop, context: None)
     if tasks := asyncio.all_tasks(loop):
         for task in tasks:
@@ -76,5 +85,5 @@ def close_loop(loop: asyncio.AbstractEventLoop) -> None:
 
 
 def first_of(error: Exception) -> Exception:
-    """The error that brought a TaskGroup down."""
+    """Returns the error that brought a TaskGroup down."""
     return first_of(error.exceptions[0]) if isinstance(error, ExceptionGroup) else error

@@ -89,7 +89,7 @@ class Children:
 
 
 def environment_without_settings() -> dict[str, str]:
-    """For a child that is given its whole config."""
+    """Returns the environment without inferbus's settings, for a child that is given its whole config."""
     return {name: value for name, value in os.environ.items() if not name.startswith("INFERBUS_")}
 
 

@@ -27,7 +27,7 @@ def is_supervised() -> bool:
 
 
 def next_wait(last_wait: float, ran_for: float) -> float:
-    """How long to wait before starting something again."""
+    """Returns how long to wait before starting something again."""
     return FIRST_WAIT if ran_for >= STEADY_AFTER else min(max(2 * last_wait, FIRST_WAIT), LONGEST_WAIT)
 
 

@@ -93,7 +93,7 @@ def compile_node(node: Any) -> Compiled:
 
 
 def steps_of(node: Any) -> list[str | int] | None:
-    """The names and indexes of a plain path, such as `a.b[0]`."""
+    """Returns the names and indexes of a plain path, such as `a.b[0]`."""
     if node["type"] in ("field", "index"):
         return [node["value"]]
     if node["type"] not in ("subexpression", "index_expression"):

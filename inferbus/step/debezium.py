@@ -87,7 +87,10 @@ class Envelope:
                 self._check_untyped(name_in_message(column), value)
 
     def _check_untyped(self, column: str, value: Any) -> None:
-        """With no schema, only padded base64 gives a decimal away. Nothing tells a date from a number."""
+        """Looks for columns that need a type.
+
+        With no schema, only padded base64 gives a decimal away. Nothing tells a date from a number.
+        """
         while type(value) is list and value:
             value = value[0]
         if type(value) is str and _SHORT_BASE64.fullmatch(value):

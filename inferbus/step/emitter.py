@@ -212,7 +212,10 @@ class Emitter:
 
 
 def _headers(request: Inference, key: bytes | None) -> h.HeaderList:
-    """A key that is kept as it came cannot be read without the header that names its schema."""
+    """Returns an emitted record's headers.
+
+    A key that is kept as it came cannot be read without the header that names its schema.
+    """
     record = request.record
     if record.headers and key is record.key and (schema := h.find(record.headers, KEY_SCHEMA_ID)):
         return [(h.ID, request.id), (KEY_SCHEMA_ID, schema)]

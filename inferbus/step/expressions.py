@@ -75,7 +75,7 @@ class Expression:
 
     @property
     def quickest(self) -> Compiled:
-        """As `value`, for a caller that has no use for the words of an error."""
+        """Evaluates as `value` does, for a caller that has no use for the words of an error."""
         return self.value if self._unseen else self._compiled
 
     def inspected(self, *, is_written: bool) -> set[Path]:
@@ -122,7 +122,7 @@ class OutputOfItems(Expression):
 
 
 def prune(value: Any, paths: Iterable[Path]) -> Any:
-    """The parts of a value that lie on those paths."""
+    """Returns the parts of a value that lie on those paths."""
     paths = list(paths)
     if () in paths or not isinstance(value, dict):
         return value

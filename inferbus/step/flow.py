@@ -293,7 +293,10 @@ class Flow:
         return index == len(self._steps) - 1 and not (self._steps[index].output or self._output)
 
     def enter(self, known: Known, request: Body | None) -> tuple[Body, bool]:
-        """The first stage's input, and whether that stage is skipped. With no body, the request is in `known` alone."""
+        """Returns the first stage's input, and whether that stage is skipped.
+
+        With no body, the request is in `known` alone.
+        """
         step = self._steps[0]
         is_skipped = bool(step.when and not step.when.holds(known))
         if step.input and not is_skipped:
@@ -335,7 +338,7 @@ class Flow:
         return Exit(None, output, known)
 
     def carry(self, known: Known, to: int) -> Known:
-        """The part of what is known that is still read once that stage has its input."""
+        """Returns the part of what is known that is still read once that stage has its input."""
         paths = self._carried[to]
         kept = prune(known, paths) if paths else {}
         unread = (OUTPUT,) if self._reads_previous[to] else (OUTPUT, "previous")
@@ -355,7 +358,7 @@ class Flow:
         return [name for name in names if name not in self._taken]
 
     def _among(self, names: Iterable[str], paths: set[Path]) -> list[str]:
-        """Those of the names that the paths start with."""
+        """Returns those of the names that the paths start with."""
         return [name for name in self._unless_taken(names) if any(path[:1] == (name,) for path in paths)]
 
 
@@ -364,7 +367,7 @@ def _mapper_of(settings: StepSettings) -> Mapper | None:
 
 
 def parsed(body: Body, *, keep_digits: bool) -> Any:
-    """A body as expressions see it: JSON, text, or else base64."""
+    """Returns a body as expressions see it: JSON, text, or else base64."""
     try:
         if body.content_type == media.JSON or media.kind_of(body.content_type) == "json":
             return exact.loads(body.body, keep_digits=keep_digits)
@@ -384,7 +387,7 @@ def _paths(expressions: Iterable[Expression | None]) -> set[Path]:
 
 
 def _without_previous(paths: set[Path]) -> set[Path]:
-    """For expressions in which `previous` is an answer that is still to come."""
+    """Returns the paths but those into `previous`, for expressions in which that is an answer still to come."""
     return {path for path in paths if path[:1] != ("previous",)}
 
 

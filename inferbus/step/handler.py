@@ -95,7 +95,7 @@ class StageHandler:
         return plan
 
     def _seek_turn(self, request: Inference) -> None:
-        """An outcome waits for its key's turn, unless a newer change has made it void."""
+        """Has an outcome wait for its key's turn, unless a newer change has made it void."""
         assert self._turns
         if request.is_overtaken and self._turns.source.guards(request):
             self._supersede(request)
@@ -105,7 +105,7 @@ class StageHandler:
             request.needs = Errand.TURN
 
     def _supersede(self, request: Inference) -> None:
-        """Only a replay is told of, since somebody is waiting for its outcome."""
+        """Ends an event whose key has a newer change. Only a replay gets a result, since somebody is waiting for it."""
         request.is_overtaken = False
         if request.replay == h.AS_REPLAY:
             self._encoder.fail(request, SUPERSEDED)

@@ -38,7 +38,7 @@ def for_syntax(text: str) -> str:
 
 
 def quoted_names(text: str) -> Iterator[str]:
-    """The names that stand alone in double quotes, where a string may have been meant."""
+    """Yields the names that stand alone in double quotes, where a string may have been meant."""
     with suppress(JMESPathError):
         tokens: list[Any] = [{"type": "start"}, *Lexer().tokenize(text)]
         for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):

@@ -43,7 +43,10 @@ class InputMapper:
         query.body, query.content_type = body.body, body.content_type
 
     def enter_event(self, request: Inference, value: bytes) -> Body | None:
-        """The first stage's input. There is none if the event is no request, or if it `needs` a schema first."""
+        """Returns the first stage's input.
+
+        There is none if the event is no request, or if it `needs` a schema first.
+        """
         try:
             event, given = self.read_event(request, value)
             if self._envelope:
@@ -92,7 +95,7 @@ class InputMapper:
             request.skipped_as = FILTERED
 
     def about(self, request: Inference, name: str) -> Any:
-        """The request's `id`, `key` or `headers`."""
+        """Returns the request's `id`, `key` or `headers`."""
         if name == "headers":
             headers = passed_on(request.event_headers or request.record.headers, CREDENTIAL_HEADERS)
             return {name: None if value is None else h.as_text(value) for name, value in headers}
@@ -117,7 +120,7 @@ class InputMapper:
         return body
 
     def read_event(self, request: Inference, value: bytes) -> tuple[Any, Body | None]:
-        """As expressions see it, and as a body if it is one already."""
+        """Returns an event as expressions see it, and as a body if it is one already."""
         source = self._source
         assert source
         if source.format == "json":
@@ -152,7 +155,7 @@ class InputMapper:
 
 
 def _json_text(value: bytes) -> bytes:
-    """JSON cannot start with a zero, so that is the prefix of a registry's JSON Schema."""
+    """Returns the JSON without a byte order mark or a registry's prefix, which starts with a zero."""
     return value[PREFIX_BYTES:] if value[:1] == b"\0" else value.removeprefix(codecs.BOM_UTF8)
 
 

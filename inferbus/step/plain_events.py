@@ -60,7 +60,7 @@ def plain_rule(owner: ModelSettings, flow: Flow) -> Rule | None:
 
 class PlainEventHandler(StageHandler):
     def __init__(self, way: ShortWay, *parts: Any, **options: Any) -> None:
-        """The rest is for a stage's handler."""
+        """The other arguments are those of `StageHandler`."""
         super().__init__(*parts, **options)
         assert way.owner.source
         self._way, self._source = way, way.owner.source.topic

@@ -28,13 +28,13 @@ class Shadow(NamedTuple):
 
 class ShadowHandler(StageHandler):
     def __init__(self, shadow: Shadow, *parts: Any, **options: Any) -> None:
-        """The rest is for a stage's handler, whose decoder must not prepare."""
+        """The other arguments are those of `StageHandler`, whose decoder must not prepare."""
         super().__init__(*parts, **options)
         self._shadow = shadow
         self._passes_on_as_is = False  # its results name it
 
     def admit(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> Plan:
-        """It chooses before it decodes, so that the other records cost little."""
+        """Admits the shadow's share of the records. It chooses before it decodes, so that the others cost little."""
         copied, passed = [], []
         for record in records:
             if self._shadow.copies(record.key or h.find(record.headers, h.ID) or b"%d" % record.offset):

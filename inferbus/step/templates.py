@@ -19,13 +19,18 @@ _CALLED = "$call "  # before the name of a method, which a field of that name mu
 
 
 def _as_json(value: Any, indent: int | None = None) -> str:
-    """Jinja's own `tojson` is for HTML, so it would escape quotes and every letter outside ASCII."""
+    """Writes a value as JSON.
+
+    Jinja's own `tojson` is for HTML, so it would escape quotes and every letter outside ASCII.
+    """
     text = exact.dumps(value)
     return (msgspec.json.format(text, indent=indent) if indent else text).decode()
 
 
 def _as_text(value: Any) -> Any:
-    """Python's spellings, such as None and True, are not the event's."""
+    """Returns a value as a template should write it, since Python's spellings, such as None and True, are not the
+    event's.
+    """
     return _as_json(value) if value is None or isinstance(value, bool | float | dict | list) else value
 
 

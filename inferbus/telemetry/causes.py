@@ -8,12 +8,12 @@ _NUMBERED = re.compile(r"(?<!HTTP )\b[a-fA-F-]*\d[\w.,-]*")
 
 @lru_cache(maxsize=1024)
 def gist(message: str) -> str:
-    """Equal for messages that differ only in numbers and ids. An HTTP status is kept."""
+    """Returns a key that is equal for messages which differ only in numbers and ids. An HTTP status is kept."""
     return _NUMBERED.sub("#", message[:300])
 
 
 def one_line(text: str, length: int = 500) -> str:
-    """Text from a record or a server, fit for a terminal."""
+    """Returns text from a record or a server, fit for a terminal."""
     line = text[:length]
     return line if line.isprintable() else "".join(each if each.isprintable() else " " for each in line)
 

@@ -27,7 +27,7 @@ _GAUGES: list[Gauge] = []
 
 class BulkHistogram(Histogram):
     def observe_all(self, values: Sequence[float]) -> None:
-        """As `observe` for each, at a tenth of the cost."""
+        """Observes each value, at a tenth of the cost of `observe`."""
         ordered, below = sorted(values), 0
         self._sum.inc(sum(ordered))
         for bucket, bound in zip(self._buckets, self._upper_bounds, strict=True):

@@ -47,7 +47,7 @@ def context_of(headers: h.Headers) -> Context:
 
 
 def headers_of(span: trace.Span) -> dict[str, str]:
-    """The headers that make the next span a child of this one."""
+    """Returns the headers that make the next span a child of this one."""
     headers: dict[str, str] = {}
     propagate.inject(headers, trace.set_span_in_context(span))
     return headers

@@ -33,7 +33,7 @@ class Addresses:
         self._problem = "it has no address"
 
     async def next(self) -> str:
-        """An address as `host:port`. Only a caller with no address to use waits for DNS."""
+        """Returns an address as `host:port`. Only a caller with no address to use waits for DNS."""
         if not self._working or monotonic() >= self._stale_at:
             if not self._lookup or self._lookup.done():
                 self._lookup = asyncio.create_task(self._refresh())
@@ -60,7 +60,10 @@ class Addresses:
         self._working = [other for other in self._working if other != address] or self._working
 
     async def _await_return(self, address: str) -> None:
-        """No call is spent on finding out, since an address that drops packets would hold it for seconds."""
+        """Waits until an address takes connections again.
+
+        No call is spent on finding out, since an address that drops packets would hold it for seconds.
+        """
         while address in self.known:
             await asyncio.sleep(REFRESH_INTERVAL)
             with suppress(OSError):

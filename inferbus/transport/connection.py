@@ -85,7 +85,10 @@ class Connection(asyncio.Protocol):
         )
 
     def exchange(self, request: bytes, listener: BodyListener | None = None) -> asyncio.Future[Response]:
-        """If the future fails or is cancelled, close the connection. A body that the listener hears is not kept."""
+        """Sends a request, and returns the future of its response.
+
+        If the future fails or is cancelled, close the connection. A body that the listener hears is not kept.
+        """
         self.is_reusable, self._reply, self._listener = False, self._new_future(), listener
         self._transport.write(request)
         return self._reply

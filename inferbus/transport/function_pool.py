@@ -56,7 +56,10 @@ class FunctionPool:
                 tasks.create_task(self._keep_worker())
 
     def call(self, batch: Batch) -> asyncio.Future[Answer]:
-        """The time limit runs from when a worker begins it. Cancelling it leaves that worker to finish."""
+        """Queues a call.
+
+        The time limit runs from when a worker begins it. Cancelling it leaves that worker to finish.
+        """
         self._send(job := Job(frame(batch), asyncio.get_running_loop().create_future()))
         return job.answer
 

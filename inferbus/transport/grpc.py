@@ -118,7 +118,7 @@ class GrpcTransport:
             self._heard_at[address] = monotonic()  # so that the other calls that it lost spare the new channel
 
     def _keep_channels(self, addresses: Collection[str]) -> None:
-        """Any other channel closes when its last call lets go of it."""
+        """Keeps the channels to those addresses. Any other closes when its last call lets go of it."""
         self._channels = {at: channel for at, channel in self._channels.items() if at in addresses}
         self._methods = {key: stub for key, stub in self._methods.items() if key[0] in addresses}
         self._heard_at = {at: time for at, time in self._heard_at.items() if at in addresses}

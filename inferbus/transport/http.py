@@ -95,7 +95,7 @@ class HttpTransport:
                 return self._inflated(response) if "content-encoding" in response.headers else response
 
     async def ask(self, method: str, path_or_url: str, timeout: float = PROBE_TIMEOUT) -> Response:
-        """A readiness or management request."""
+        """Makes a readiness or management request."""
         if not path_or_url.startswith("/"):
             if may_share_credentials(self._settings.url, path_or_url):
                 return await _ask_at(self._client, method, path_or_url, self._credentials.headers(), {}, timeout)
@@ -149,7 +149,7 @@ async def _ask_at(
 
 @lru_cache(maxsize=1024)
 def _head(origin: str, authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
-    """A request up to the number of its Content-Length."""
+    """Returns a request up to the number of its Content-Length."""
     fields = {"host": authority, **_USUAL_HEADERS, **{name.lower(): value for name, value in headers}}
     lines = [f"POST {origin}{_target(route, query)} HTTP/1.1"]
     for name, value in fields.items():
@@ -163,7 +163,10 @@ def _head(origin: str, authority: str, route: str, query: str, *headers: tuple[s
 
 
 def _target(route: str, query: str) -> str:
-    """The query goes on every route, but for the parameters that the route sets itself."""
+    """Returns a route with its query.
+
+    The query goes on every route, but for the parameters that the route sets itself.
+    """
     path, _, own = route.partition("?")
     names = {each.partition("=")[0] for each in own.split("&")}
     parameters = [own, *(each for each in query.split("&") if each.partition("=")[0] not in names)]
@@ -175,7 +178,7 @@ _TIMEOUTS = TimeoutError, httpx.TimeoutException
 
 
 def in_plain_words(error: Exception) -> str:
-    """The system's own words, from under the libraries' wrappers."""
+    """Returns the system's own words, from under the libraries' wrappers."""
     cause: BaseException = error
     while not isinstance(cause, _TIMEOUTS):  # beneath a timeout is only the cancellation that it used
         inner = cause.__cause__ or cause.__context__

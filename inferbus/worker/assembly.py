@@ -155,7 +155,7 @@ class Assembly:
         return sum(each.pending for each in self._source.partitions) + (await self.count_unread()).total()
 
     async def count_unread(self) -> Counter[str]:
-        """The records of each queue that wait for this replica in Kafka, as far as Kafka says."""
+        """Returns the records of each queue that wait for this replica in Kafka, as far as Kafka says."""
         counts = Counter[str]()
         for backlog, queue in self._backlogs.items():
             counts[queue.name] += sum(map(len, (await backlog.unread() or {}).values()))

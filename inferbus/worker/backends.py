@@ -255,7 +255,7 @@ def _prepared_as_asked(protocol: ModelProtocol, query: Query) -> Query:
 
 
 def _prepared(protocol: ModelProtocol, variant: str | None, query: Query) -> Query:
-    """A body may name `main`'s model, and a variant has a name of its own."""
+    """Prepares a body for one model. A body may name `main`'s model, and a variant has a name of its own."""
     target, body = protocol.target._replace(method=query.target.method), query.body
     if variant and protocol.model_in(body) not in (None, target.model):
         body = protocol.without_model(body)

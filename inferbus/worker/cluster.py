@@ -44,7 +44,7 @@ class Cluster(Protocol):
         """Creates a topic that the service can do without, and says whether it is there. If not, logs `otherwise`."""
 
     async def may_join(self, topic: str, group: str, otherwise: str) -> bool:
-        """The same for a group."""
+        """Says whether this user may join the group."""
 
     async def has(self, topic: str) -> bool: ...
 

@@ -26,7 +26,7 @@ class Answers(Protocol):
     async def metrics(self) -> bytes: ...
 
     async def problem(self, route: str) -> str | None:
-        """Why `/healthz` or `/readyz` should fail."""
+        """Returns why `/healthz` or `/readyz` should fail."""
 
 
 class OwnAnswers(Answers):

@@ -55,7 +55,10 @@ def errand_backends(
     lookups: Lookups | None,
     table: SourceTable | None,
 ) -> dict[Hashable, Backend]:
-    """Only a load waits out a pause. The other errands take no memory, and may be the last step to an outcome."""
+    """Returns a backend for each kind of errand.
+
+    Only a load waits out a pause. The other errands take no memory, and may be the last step to an outcome.
+    """
 
     def calls(subject: str, server: Server, settings: dict[str, Any], *, is_up: bool = True, **options: Any) -> Calls:
         usual = {"timeout": step.timeout, "retry": step.retry, "idle_probe_interval": 0}

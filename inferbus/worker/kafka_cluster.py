@@ -96,7 +96,10 @@ class KafkaCluster:
         return await at_start(self._kafka, lambda: exists(self._admin, topic))
 
     async def source_starts(self, step: Step) -> Mapping[TopicPartition, int]:
-        """It is settled before the group is joined, so a topic or a partition that appears later is read whole."""
+        """Returns where a new group starts in the source.
+
+        It is settled before the group is joined, so a topic or a partition that appears later is read whole.
+        """
         return await at_start(self._kafka, lambda: self._source_starts(step)) if step.source else {}
 
     async def offsets_reached(self, step: Step) -> Mapping[TopicPartition, int]:

@@ -22,7 +22,10 @@ TIMEOUT = aiohttp.ClientTimeout(4)
 
 
 async def run_processes(step: Step, arguments: Sequence[str], watcher: ConfigWatcher) -> None:
-    """They are ordinary replicas. If one ends, so do the rest, with a status that is not zero."""
+    """Runs a step in several processes.
+
+    They are ordinary replicas. If one ends, so do the rest, with a status that is not zero.
+    """
     settings, stop, ports = step.settings, stop_on_signal(), [free_port() for _ in range(step.processes)]
     async with AsyncExitStack() as stack:
         if settings.http_port is not None:

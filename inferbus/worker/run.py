@@ -53,7 +53,10 @@ async def serving(
     calls_hooks: bool,
     obeys: bool = True,
 ) -> AsyncIterator["Service"]:
-    """The block may add to the service, which then runs until it is told to stop."""
+    """Yields a service that is ready to run.
+
+    The block may add to the service, which then runs until it is told to stop.
+    """
     hooks = load_hooks(config, step.model) if calls_hooks else {}
     topics = config.topics(step.model) if obeys else None  # a private copy of a name has no control topic
     async with asyncio.TaskGroup() as tasks, AsyncExitStack() as stack:
@@ -113,7 +116,10 @@ class Service:
         await at_start(self._config.kafka, self._assemblies[-1].prepare)
 
     async def add_shadow(self, shadow: Parts, main: Parts) -> None:
-        """Where it has no commit, it starts at its step's, and so copies no request that has been served already."""
+        """Adds a shadow.
+
+        Where it has no commit, it starts at its step's, and so copies no request that has been served already.
+        """
         cluster, step, otherwise = self.cluster, self._step, f"running without the {shadow.label}"
         has_topic = await cluster.offer(self._config.topics(step.model).shadow, {}, otherwise)
         if has_topic and await cluster.may_join(step.reads, shadow.group, otherwise):

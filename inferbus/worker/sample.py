@@ -46,7 +46,10 @@ class Preview:
         self._variants = variants
 
     async def lines(self, record: Record) -> list[str]:
-        """A line that starts with FIX tells of a failure. A variant is shown only where it differs from `main`."""
+        """Returns the report on one event.
+
+        A line that starts with FIX tells of a failure. A variant is shown only where it differs from `main`.
+        """
         outcome = await self._main.serve(record)
         lines = list(self._of_main(outcome))
         usual = [each.given for inputs in outcome.sent.values() for each in inputs]
@@ -114,7 +117,10 @@ async def show_sample(config: Config, name: str, count: int, show: Callable[[str
 
 
 async def _newest(reader: Reader, count: int) -> list[Record]:
-    """It looks further back if it must, since compaction and transactions leave gaps."""
+    """Returns the topic's newest records.
+
+    It looks further back if it must, since compaction and transactions leave gaps.
+    """
     firsts, ends, reach = await reader.first_offsets(), await reader.end_offsets(), count
     while True:
         starts = {at: max(firsts[at], end - reach) for at, end in ends.items()}

@@ -265,7 +265,10 @@ def _for_trial(config: Config, name: str, variant: str | None, *, is_whole: bool
 
 
 def _tried(settings: S, variant: str | None, *, is_whole: bool) -> S:
-    """In a trial that is not whole, nothing is optional, so that a mapping's failure shows at once."""
+    """Returns the settings to run a trial with.
+
+    In a trial that is not whole, nothing is optional, so that a mapping's failure shows at once.
+    """
     retry = settings.retry.model_copy(update={"backoff": _TICK, "max_backoff": _TICK})
     changes: dict[str, Any] = {"retry": retry, "probe_file": None, "max_wait": 0.0}
     changes |= dict.fromkeys(("max_calls_per_second", "tokens_per_minute", "requests_per_minute"))
@@ -288,7 +291,7 @@ def _tried(settings: S, variant: str | None, *, is_whole: bool) -> S:
 
 
 def _without_registry(emit: EmitSettings, *, keeps_files: bool) -> EmitSettings:
-    """What only the registry has a schema for is written as plain JSON."""
+    """Returns an entry that writes plain JSON, if only the registry has its schema."""
     changes: dict[str, Any] = {}
     if emit.has_value_schema and not (keeps_files and emit.schema_file):
         changes |= {"format": "json", "schema_file": None, "subject": None, "message": None}

@@ -42,7 +42,7 @@ def step_parts(
     schemas: Schemas | None = None,
     failures: FailureLog | None = None,
 ) -> Parts:
-    """The parts of a forwarder or a stage, with whatever its service adds."""
+    """Returns the parts of a forwarder or a stage, with whatever its service adds."""
     policy = policy or StepPolicy()
     settings, owner, topics = step.settings, config.owner(step.model), config.topics(step.model)
     store, inputs, schemas, flow = (

@@ -28,7 +28,10 @@ def encode(offset: int, finished: Iterable[range], max_length: int = MAX_LENGTH)
 
 
 def decode(offset: int, metadata: str | None) -> list[range]:
-    """Metadata from another program, or written for another offset, claims nothing."""
+    """Returns the finished offsets that metadata names.
+
+    Metadata from another program, or written for another offset, claims nothing.
+    """
     match = _FORMAT.fullmatch(metadata or "")
     if not match or int(match[1]) != offset:
         return []

@@ -60,7 +60,10 @@ class Share(Struct, tag="share", tag_field="kind"):
     role: str = ""  # the variant's at the time
 
     def holds_for(self, variant: "Variant") -> bool:
-        """A shadow's share must not become its share of real requests when it is made a canary."""
+        """Says whether this share applies to a variant with that role.
+
+        A shadow's share must not become its share of real requests when it is made a canary.
+        """
         return variant.name == self.variant and self.role in ("", variant.role)
 
     @property

@@ -60,7 +60,7 @@ DEAD_LETTER_ONLY = frozenset({ERROR_CODE, ERROR_MESSAGE, ERROR_STAGE, SOURCE, OM
 
 
 def find(headers: Headers, name: str) -> bytes | None:
-    """Kafka allows a name to repeat; the last value counts."""
+    """Returns a header's value. Kafka allows a name to repeat, and the last value counts."""
     for key, value in reversed(headers):
         if key == name:
             return value
@@ -68,5 +68,5 @@ def find(headers: Headers, name: str) -> bytes | None:
 
 
 def as_text(value: bytes) -> str:
-    """A header may hold any bytes. Those that are not UTF-8 read as `\\xNN`."""
+    """Returns a header's value as text. Bytes that are not UTF-8 read as `\\xNN`."""
     return value.decode("utf-8", "backslashreplace")

@@ -71,7 +71,7 @@ class Usage(Struct, frozen=True, gc=False):
 
 
 def label_of(stage: str, branch: str | None) -> str:
-    """What metrics and commands call a stage, or one of its branches or variants."""
+    """Returns what metrics and commands call a stage, or one of its branches or variants."""
     return f"{stage}/{branch}" if branch else stage
 
 

@@ -66,7 +66,10 @@ class Reader:
     def change_config(self, block):
         seen = len(self.up.log)
         self.save(block)
-        wait_for(lambda: re.search(r"(?s)has changed.*(model|main) is ready.*serving ", self.up.log[seen:]), lambda: self.up.log)
+        wait_for(
+            lambda: re.search(r"(?s)has changed.*(model|main) is ready.*serving ", self.up.log[seen:]),
+            lambda: self.up.log,
+        )
 
     def restart(self):
         assert not self.up or self.up.stop() == 0

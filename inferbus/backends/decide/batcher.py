@@ -39,7 +39,10 @@ class Batcher:
         return chain(*self._groups.values())
 
     def add(self, attempts: Batch, now: float) -> None:
-        """A partition's requests get turns that follow its last one, or the present turn if that is later."""
+        """Queues attempts.
+
+        A partition's requests get turns that follow its last one, or the present turn if that is later.
+        """
         groups, partition, turn = self._groups, None, 0
         group: Hashable | None = None
         line: Batch | None = None
@@ -97,7 +100,7 @@ class Batcher:
                 del self._groups[group]
 
     def due_times(self) -> list[float]:
-        """When each group that waits for a fuller batch will go, if nothing is added."""
+        """Returns when each group that waits for a fuller batch will go, if nothing is added."""
         return [self._due(line) for line in self._groups.values()] if self._max_wait else []
 
     def remove(self, unwanted: Callable[[Attempt], bool]) -> Batch:
@@ -118,7 +121,7 @@ class Batcher:
         return min([attempt.queued_at for attempt in line[: self._max_count]]) + self._max_wait
 
     def _measure(self, line: Batch) -> tuple[int, bool]:
-        """How many requests from the head fit in one call, and whether no more could."""
+        """Returns how many requests from the head fit in one call, and whether no more could."""
         sizes = [len(attempt.query.body) for attempt in line[: self._max_count]]
         if (total := sum(sizes)) <= self._max_bytes:
             return len(sizes), len(sizes) == self._max_count or total == self._max_bytes
@@ -150,7 +153,10 @@ class QueuedBatcher:
             self._batchers[queue].add(list(some), now)
 
     def take(self, now: float, limit: Limit | None = None) -> Batch | None:
-        """Once any queue is due for a call, one whose turn it is does not wait for a fuller batch."""
+        """Takes the next batch, if one is due.
+
+        Once any queue is due for a call, one whose turn it is does not wait for a fuller batch.
+        """
         waiting = [queue for queue, batcher in self._batchers.items() if batcher and self._may_call(queue)]
         if not any(self._batchers[queue].is_due(now) for queue in waiting):
             return None

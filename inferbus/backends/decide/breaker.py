@@ -222,7 +222,10 @@ class Breaker:
         return self.state is Circuit.HALF_OPEN
 
     def probe_sent(self, now: float) -> None:
-        """The next is due without waiting for this one's answer, which a slow model may take long to give."""
+        """Notes that a probe has gone out.
+
+        The next is due without waiting for this one's answer, which a slow model may take long to give.
+        """
         self.probe_at = now + self._probe_interval
         self._move(Event.PROBE_SENT, now)
 
@@ -230,7 +233,7 @@ class Breaker:
         self.probe_at = self._not_before
 
     def tick(self, now: float, *, holds_any: bool, holds_failed: bool) -> None:
-        """Is told whether the backend holds any request, and whether it holds one that has failed."""
+        """Moves time on. It is told whether the backend holds any request, and whether it holds one that has failed."""
         if not holds_any and (self.closes_when_empty or now >= self.probe_at + IDLE_SPELL):
             self._move(Event.EMPTIED, now)
         if streak := self._streak:
@@ -259,6 +262,9 @@ def _place_of(attempt: Attempt) -> Hashable:
 
 
 def _may_be_its_own(fault: Fault, checkup: Checkup) -> bool:
-    """No request's content makes a server refuse credentials or ask for time, and an unready one may be down."""
+    """Says whether a failure may be the request's own.
+
+    Refused credentials, `Retry-After` and a failed readiness probe never are.
+    """
     refused_while_ready = fault.cause is Cause.UNAVAILABLE and checkup.ready is True and not fault.retry_after
     return refused_while_ready or fault.cause is Cause.LOST

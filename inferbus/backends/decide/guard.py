@@ -27,7 +27,7 @@ class Guard:
         self._tallies: defaultdict[str, _Tally] = defaultdict(_Tally)
 
     def tried(self, name: str, *, failed: bool) -> None:
-        """For the first variant that a request was sent to."""
+        """Counts how a request fared at the first variant that it was sent to."""
         tally = self._tallies[name]
         tally.tried += 1
         tally.failed += failed

@@ -33,7 +33,7 @@ class Latency:
         self._curve = None
 
     def typical(self, size: int, now_ms: int) -> float:
-        """Never less for a larger batch."""
+        """Returns the usual time of a call of that size. It is never less for a larger batch."""
         self._forget_if_stale(now_ms)
         if len(self._calls) < FEWEST_CALLS:
             return 0.0
@@ -45,12 +45,12 @@ class Latency:
         return times[index - 1] + share * (times[index] - times[index - 1])
 
     def safe(self, size: int, now_ms: int) -> float:
-        """With room for a slower call than most, and for writing out its outcome."""
+        """Returns a call's time with a margin, for a slower call than most and for writing out its outcome."""
         typical = self.typical(size, now_ms)
         return typical and typical * 1.2 + 10
 
     def needs(self, now_ms: int) -> tuple[float, float]:
-        """The least that a request needs to get through this stage, and what makes that very likely."""
+        """Returns the least that a request needs to get through this stage, and what makes that very likely."""
         if not self.typical(1, now_ms):
             return 0.0, 0.0
         waits = sorted(call.waited_ms for call in self._calls)
@@ -59,7 +59,7 @@ class Latency:
         return self.typical(1, now_ms), call + min(waits[len(waits) * 9 // 10], call) + 10
 
     def when_busy(self, max_wait_ms: float, now_ms: int) -> tuple[float, float] | None:
-        """The mean size and time of the calls that came from a standing queue, if there have been some."""
+        """Returns the mean size and time of the calls that came from a standing queue, if there have been some."""
         self._forget_if_stale(now_ms)
         calls = [call for call in self._calls if call.waited_ms > call.took_ms + max_wait_ms]
         if len(calls) < FEWEST_CALLS:

@@ -40,7 +40,7 @@ class BatchLimits:
         self.has_limits = False
 
     def fit(self, batch: Batch) -> int:
-        """How many of the batch's requests may go in one call."""
+        """Returns how many of the batch's requests may go in one call."""
         learnt, rows = self._groups.get(batch[0].query.group), 0
         for count, request in enumerate(batch if learnt else ()):
             rows += request.query.rows

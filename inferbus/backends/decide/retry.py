@@ -28,7 +28,7 @@ class RetryPolicy:
         self._random = random
 
     def after_failure(self, batch: Batch, fault: Fault, blame: Blame) -> Remedy:
-        """Also counts the failure against the requests that earned it."""
+        """Returns what to do about a failed call, and counts the failure against the requests that earned it."""
         if blame is not Blame.REQUEST:
             for attempt in batch:
                 attempt.excused += 1
@@ -43,7 +43,7 @@ class RetryPolicy:
         return Remedy.GIVE_UP if spent or fault.cause is Cause.REJECTED else Remedy.RETRY
 
     def after_crash(self, batch: Batch, *, caught_alone: bool) -> Remedy:
-        """For a call during which the connection or the server went away."""
+        """Returns what to do about a call during which the connection or the server went away."""
         for attempt in batch:
             attempt.crashes += 1
         if batch[0].crashes < CRASHES_TO_SUSPECT:
@@ -52,7 +52,7 @@ class RetryPolicy:
         return Remedy.GIVE_UP if is_guilty and self._spend_attempt(batch[0]) else Remedy.SUSPECT
 
     def delay(self, attempt: Attempt, fault: Fault) -> float:
-        """The wait before a request's next call. While nothing counts against it, the wait stays short."""
+        """Returns the wait before a request's next call. While nothing counts against it, the wait stays short."""
         counted = attempt.failures + attempt.overloads
         longest = self._settings.max_backoff if counted else min(self._settings.max_backoff, MAX_PROBE_INTERVAL)
         doublings = min((counted or attempt.crashes + attempt.excused) - 1, 32)

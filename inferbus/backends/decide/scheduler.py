@@ -85,7 +85,10 @@ class Scheduler:
             self.breaker.hurry_probe()
 
     def start_call(self, now: float, now_ms: int, only: Callable[[Attempt], bool] | None = None) -> Call | None:
-        """The next call to make, if there is room. End it with `succeeded`, `unmerge`, `failed` or `release`."""
+        """Returns the next call to make, if there is room.
+
+        End it with `succeeded`, `unmerge`, `failed` or `release`.
+        """
         while self.throttle.has_room(now) and now >= self._repeats.quiet_until:
             self._is_fresh = False
             if self.breaker.state is not Circuit.CLOSED:
@@ -130,7 +133,7 @@ class Scheduler:
         self.done += batch
 
     def unmerge(self, call: Call, why: Unsplittable) -> None:
-        """For a call that had more rows than the model takes, or whose reply could not be shared out."""
+        """Ends a call that had more rows than the model takes, or whose reply could not be shared out."""
         self.release(call)
         if isinstance(why, TooManyRows):
             self.limits.stated(call, why.most_rows)
@@ -188,7 +191,7 @@ class Scheduler:
         self._repeats.ended(call)
 
     def next_due(self, now: float) -> float | None:
-        """When a call may become possible with nothing else happening."""
+        """Returns when a call may become possible with nothing else happening."""
         if now < self.throttle.held_until:
             return self.throttle.held_until
         times = [
@@ -219,7 +222,10 @@ class Scheduler:
         return bool(self._repeats) or any(self._batcher)
 
     def withdraw(self, reasons: Mapping[Attempt, Failure], now: float, now_ms: int) -> None:
-        """Those that wait end now if that costs little, and otherwise at their turn or the next tick."""
+        """Withdraws attempts.
+
+        Those that wait end now if that costs little, and otherwise at their turn or the next tick.
+        """
         self._may_end_early = True
         for attempt, reason in reasons.items():
             attempt.withdrawal = reason
@@ -247,7 +253,7 @@ class Scheduler:
         return [attempt for attempt in attempts if attempt.answer is None]
 
     def _put_back(self, call: Call) -> None:
-        """A fresh batch goes back into its queue, so that a higher priority can still get in front of it."""
+        """Puts a batch back into its queue, so that a higher priority can still get in front of it."""
         self._repeats.ended(call)
         if self._is_fresh:
             self._batcher.put_back(call.batch)
@@ -308,7 +314,10 @@ class Scheduler:
         return 0 if passed_over else size
 
     def _plan(self, queue: Batch, size: int) -> int:
-        """Unwanted attempts are picked out before the batch is cut, so that it is still full."""
+        """Returns the size of the next batch.
+
+        Unwanted attempts are picked out before the batch is cut, so that it is still full.
+        """
         now_ms = self._planned_ms
         if not (passed_over := [attempt for attempt in queue[:size] if attempt.withdrawal]):
             size, passed_over = self._deadlines.plan(queue, self.limits.fit(queue[:size]), now_ms)

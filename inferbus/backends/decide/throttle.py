@@ -37,7 +37,7 @@ class Throttle:
             self.limit = max(1.0, self.limit - 1)
 
     def timed_out(self, started: float, now: float) -> None:
-        """An operator who set the limit has the last word on it."""
+        """Notes a call that timed out. A limit that the operator has set is left as it is."""
 
     def hold(self, until: float) -> None:
         self.held_until = max(self.held_until, until)

@@ -31,7 +31,10 @@ class _Samples:
         self._spread = pstdev(values) if len(values) >= LEAST_SAMPLES else 1.5 * max(values) - self.usual
 
     def high(self, in_flight: int) -> float:
-        """The errors of many calls mostly cancel out, so each then needs less of a margin."""
+        """Returns an estimate that is unlikely to be too low.
+
+        The errors of many calls mostly cancel out, so each then needs less of a margin.
+        """
         return self.usual + self._spread / sqrt(1 + in_flight)
 
 
@@ -64,7 +67,7 @@ class Estimator:
 
 
 def usage_by_length(size: Size, reply_bytes: int) -> Usage:
-    """For a server that does not say what a call cost."""
+    """Estimates a call's usage from its length, for a server that does not say what it cost."""
     prompt, answer = round(size.prompt_bytes * USUAL_RATIO), round(reply_bytes * USUAL_RATIO)
     answer = answer if size.most_output is None else min(answer, size.most_output)
     return Usage(prompt, answer, prompt + answer)

@@ -100,7 +100,10 @@ class Repairs(Observer):
             self._doubtful[change] = None
 
     async def _settle(self, changes: list[Change], writer: Writer) -> None:
-        """A newest change is sent again only once the group has passed it, so that it overtakes none that waits."""
+        """Repairs the keys whose last write may be stale.
+
+        A newest change is sent again only once the group has passed it, so that it overtakes none that waits.
+        """
         superseded, due = await self._table.superseded(changes), defaultdict[int, dict[Change, int]](dict)
         for change in changes:
             newest = superseded.get(change)

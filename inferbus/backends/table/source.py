@@ -77,7 +77,10 @@ class SourceTable:
             self.kind.is_table = is_table
 
     async def superseded(self, changes: list[Change]) -> dict[Change, int | None]:
-        """As the index has it. An upgrade needs no new rights, so without them no change counts as superseded."""
+        """Returns the changes that the index shows to be superseded.
+
+        Without the right to read the source, there are none.
+        """
         try:
             return await self.index.superseded(changes) if changes else {}
         except MAY_NOT_USE_TOPIC as error:

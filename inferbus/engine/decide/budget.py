@@ -25,7 +25,7 @@ class SharedBudget:
         self._budgets[partition.queue].saw(partition.largest)
 
     def offers(self, partitions: Collection[PartitionOffsets], now: float) -> list[Offer]:
-        """One for each queue that has room, in the order in which to try them."""
+        """Returns an offer for each queue that has room, in the order in which to try them."""
         of: dict[Queue, list[PartitionOffsets]] = {queue: [] for queue in self._queues}
         for partition in partitions:
             of.setdefault(partition.queue, []).append(partition)
@@ -46,7 +46,7 @@ class SharedBudget:
 
 
 def allowances(held: Mapping[Queue, int], limit: int) -> dict[Queue, int]:
-    """How much each queue may hold: all that the others neither hold nor have set aside."""
+    """Returns how much each queue may hold: all that the others neither hold nor have set aside."""
     aside = max(1, limit // (2 * len(held)))
     taken = {queue: max(each, aside) for queue, each in held.items()}
     free = limit - sum(taken.values())
@@ -88,7 +88,7 @@ class FetchBudget:
         return max(0, min(count, -(-size // self._record_bytes), MAX_FETCH))
 
     def _in_bulk(self, count: int, size: int) -> int:
-        """Waiting for a quarter of the room keeps a fetch's fixed cost shared among many records."""
+        """Returns how many records to fetch. It is 0 while there is room for few, since a fetch has a fixed cost."""
         return self._fitting(count, size) if count >= min(self.max_count // 4, MAX_FETCH) else 0
 
     def _within_shares(self, partitions: Collection[PartitionOffsets], shares: int, records: int) -> Offer:

@@ -12,7 +12,7 @@ from inferbus.engine.request import Write
 def writable(
     writes: list[Write], refusals: Mapping[str, Exception], ordering: Ordering
 ) -> tuple[list[Write], tuple[Write, Exception] | None]:
-    """Those that need none of the topics that refuse writes, and one of the writes that are refused."""
+    """Returns the writes that need none of the refusing topics, and one of the writes that are refused."""
     chosen, example = [], None
     blocked: set[Lane] = set()
     for write in writes:
@@ -26,7 +26,7 @@ def writable(
 
 
 def oldest_within(writes: list[Write], max_bytes: int) -> list[Write]:
-    """The first that fit, and at least one."""
+    """Returns the leading writes that fit in one transaction. It always returns at least one."""
     sizes = accumulate(write.origin.write_bytes for write in writes)
     return writes[: max(1, sum(size <= max_bytes for size in sizes))]
 
@@ -49,7 +49,7 @@ def in_waves(writes: list[Write], ordering: Ordering) -> list[list[Write]]:
 
 
 def nameable(partition: PartitionOffsets, writes: list[Write], max_metadata: int) -> list[Write]:
-    """Those whose offsets the commit's metadata has room to name."""
+    """Returns the writes whose offsets the commit's metadata has room to name."""
     offsets = partition.committable([write.origin.record.offset for write in writes], max_metadata)
     if len(offsets) == len(writes):
         return writes

@@ -108,7 +108,7 @@ class PartitionOffsets:
         return len(deleted) - commit.count_within(self._inherited, deleted)
 
     def checkpoint(self, max_length: int = commit.MAX_LENGTH, finishing: Collection[int] = ()) -> Checkpoint | None:
-        """What to commit, if these offsets are finished too."""
+        """Returns what to commit, if these offsets are finished too."""
         if self.next_offset is None:
             return None
         unfinished = [offset for offset in self._open if offset not in finishing]
@@ -117,9 +117,9 @@ class PartitionOffsets:
         return offset, commit.encode(offset, finished, max_length)
 
     def committable(self, finished: Iterable[int], max_length: int = commit.MAX_LENGTH) -> set[int]:
-        """Those of the offsets that a checkpoint has room to name. Exactly-once must hold back the rest.
+        """Returns the offsets that a checkpoint has room to name.
 
-        The lowest go first, which keeps order. The very lowest always may, since it needs no room.
+        Exactly-once must hold back the rest. The lowest go first, which keeps order, and the very lowest needs no room.
         """
         offsets = sorted(finished)
         while offsets:

@@ -50,7 +50,7 @@ class Lanes:
         return following
 
     def longest(self) -> dict[PartitionOffsets, tuple[Record, int]]:
-        """For each partition's longest lane: the record that is under way, and how many wait behind it."""
+        """Returns, for each partition's longest lane, the record that is under way and how many wait behind it."""
         by_length = sorted(self._lanes.items(), key=lambda item: len(item[1]))
         return {partition: (records[0], len(records) - 1) for (partition, _), records in by_length}
 

@@ -45,7 +45,7 @@ class Turns:
         return sorted(waiting, key=lambda q: (q.priority < top and owed[q] >= 1, q.priority, owed[q]), reverse=True)
 
     def served(self, first: Queue, count: int, waiting: Collection[Queue]) -> None:
-        """Is told of the queue whose turn it was. What others add to its batch takes nothing from anyone."""
+        """Charges a batch to the queue whose turn it was. What other queues add to that batch is free."""
         self._owed[first] -= count
         for queue, share in shares_of(frozenset(waiting)).items():
             self._owed[queue] += count * share

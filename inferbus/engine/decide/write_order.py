@@ -136,7 +136,10 @@ class WriteOrder:
 
 
 def _line_behind(first: Record | Request, partition: PartitionOffsets, key: bytes) -> _Line:
-    """A request that is being written counts as one write in flight, until all of its writes are done."""
+    """Makes a line of a lane's lone record.
+
+    A request that is being written counts as one write in flight, until all of its writes are done.
+    """
     if isinstance(first, Request):
         return _Line(partition, key, {first.record.offset: first.record}, {}, in_flight=1)
     return _Line(partition, key, {first.offset: first}, {})

@@ -23,7 +23,7 @@ class Measure(NamedTuple):
 
 
 def worst_of(measures: list[Measure]) -> Measure:
-    """The lag of several topics, with the age and retention of the one that is nearest to losing a request."""
+    """Returns the lag of several topics, with the age and retention of the one that is nearest to losing a request."""
     if any(each.lag is None for each in measures):
         return Measure(retention_seconds=measures[0].retention_seconds)
 

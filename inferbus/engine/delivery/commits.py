@@ -68,7 +68,10 @@ async def _write_groups(writer: Writer, writes: list[Write], done: set[Write]) -
 
 
 def _fall_back(write: Write, error: Exception) -> bool:
-    """A fallback on another topic follows the refused write, so that it waits for its turn there if it has one."""
+    """Replaces a refused write with its fallback.
+
+    A fallback on another topic follows the refused write, so that it waits for its turn there if it has one.
+    """
     topic = write.topic
     if not write.fall_back(error):
         return False
@@ -104,4 +107,4 @@ class AtLeastOnce:
         return ()
 
     async def close(self) -> None:
-        """Its writer is not its own."""
+        """Does nothing, since the writer belongs to the service."""

@@ -91,7 +91,7 @@ class Sink:
                 await until(self._is_drained, FLUSH_TIMEOUT)
 
     async def _deliver(self, key: Hashable, queue: _Queue) -> None:
-        """The one delivery loop. It makes at least one round, and ends when the queue is empty."""
+        """Writes what is queued. It makes at least one round, and ends when the queue is empty."""
         while True:
             began, has_writes = monotonic(), bool(queue.writes)
             await self._make_round(key, queue)

@@ -64,7 +64,7 @@ class Source:
 
     @property
     def readings(self) -> Collection[PartitionOffsets]:
-        """Its partitions, and the second reading of one of them if there is any."""
+        """Returns its partitions, and the second reading of one of them if there is any."""
         return [*self.partitions, self.rereading.partition] if self.rereading else self.partitions
 
     def reread(self, rereading: Rereading) -> None:
@@ -123,7 +123,10 @@ class Source:
         return self._take_reread(room) + opened if self.rereading or self._next_rereading else opened
 
     async def commit(self, checkpoints: Mapping[PartitionOffsets, Checkpoint | None]) -> None:
-        """A commit that fails is not an error: the next one covers it, or a new owner repeats some work."""
+        """Commits the finished offsets.
+
+        A commit that fails is not an error: the next one covers it, or a new owner repeats some work.
+        """
         changes = {partition: at for partition, at in checkpoints.items() if at and at != partition.committed}
         for partition in [each for each in changes if each.rereads]:  # whoever began that reading keeps its place
             partition.committed = changes.pop(partition)
@@ -132,7 +135,7 @@ class Source:
                 partition.committed = checkpoint
 
     async def read_commit(self, partition: PartitionOffsets) -> Checkpoint | None:
-        """The very latest, for a transactor that has fenced all others."""
+        """Returns a partition's very latest commit, for a transactor that has fenced all others."""
         return (await self._member.committed([partition.at], stable=True, group=partition.group)).get(partition.at)
 
     async def survey(self) -> None:
@@ -164,7 +167,7 @@ class Source:
         return []
 
     async def _fetch(self, offers: Sequence[Offer], room_to_reread: int) -> Mapping[TopicPartition, list[Record]]:
-        """From the first offer that has records at hand, or else from whichever gets some."""
+        """Fetches from the first offer that has records at hand, or else from whichever gets some."""
         for partitions, count in offers if len(offers) > 1 else ():
             if fetched := await self._fetch_in_turn([each.at for each in partitions], count, 0):
                 return fetched
@@ -183,7 +186,10 @@ class Source:
     async def _fetch_in_turn(
         self, wanted: list[TopicPartition], max_records: int, seconds: float
     ) -> Mapping[TopicPartition, list[Record]]:
-        """A partition that has given records is not read again until each of the others has had its turn."""
+        """Fetches from the partitions in turn.
+
+        A partition that has given records is not read again until each of the others has had its turn.
+        """
         waiting = [at for at in wanted if at not in self._had_turn]
         fetched = await self._member.fetch(waiting, max_records, 0) if 0 < len(waiting) < len(wanted) else {}
         if not fetched:

@@ -100,7 +100,10 @@ class ExactlyOnce:
         return Round(written, [write for write in writes if write not in done] if done is not None else [], problem)
 
     async def commit(self) -> Iterable[Hashable]:
-        """Even an offset that only passes a gap must go through a transaction, or it could undo one."""
+        """Returns the partitions whose offsets need a transaction.
+
+        Even an offset that only passes a gap must go through a transaction, or it could undo one.
+        """
         await self._source.pass_trailing_gaps()
         partitions = {*self._source.readings, *self._sessions}
         return [partition for partition in partitions if partition.revoked or self._needs_round(partition)]

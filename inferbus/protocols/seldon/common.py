@@ -21,7 +21,10 @@ class Seldon(ModelProtocol):
 
     @abstractmethod
     async def send(self, query: Query, *, as_json: bool) -> Reply:
-        """One call, answered in the query's own encoding. May raise ValueError for a reply that has none."""
+        """Makes one call, and answers in the query's own encoding.
+
+        It may raise ValueError for a reply that has none.
+        """
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         if media.kind_of(content_type) == "json":
@@ -48,7 +51,7 @@ class Seldon(ModelProtocol):
 
 
 def converted(query: Query) -> bytes:
-    """The query's body in the other encoding."""
+    """Returns the query's body in the other encoding."""
     convert = messages.to_protobuf if query.content_type == media.JSON else messages.to_json
     try:
         return convert(query.body, feedback=query.target.method == "feedback")
@@ -67,7 +70,7 @@ def _checked(reply: Reply, query: Query) -> Reply:
 
 
 def _raise_failure(body: bytes) -> None:
-    """Seldon may report a failure inside a reply that says OK."""
+    """Raises Fault for a failure that Seldon reports inside a reply that says OK."""
     with suppress(jsontext.NotJson, LookupError, TypeError):
         status = jsontext.loads(body)["status"]
         if status["status"] in ("FAILURE", 1):

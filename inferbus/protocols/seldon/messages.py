@@ -30,7 +30,7 @@ def to_json(body: bytes, *, feedback: bool = False) -> bytes:
 
 
 def outline_json(body: bytes) -> bytes:
-    """A message's status, and which kind of data it has, without the data. Raises ValueError."""
+    """Returns a message's status, and which kind of data it has, without the data. Raises ValueError."""
     try:
         fields = Message.FromString(body).ListFields()
     except DecodeError as error:

@@ -32,7 +32,7 @@ def prepare_json(protocol: ModelProtocol, target: Target, body: bytes) -> Query:
 
 
 def describe_inputs(shapes: dict[str, Any]) -> Description:
-    """From the JSON of each input's TensorShapeProto."""
+    """Describes a model from the JSON of each input's TensorShapeProto."""
     known = {name: shape["dim"] for name, shape in shapes.items() if shape.get("dim")}
     return batch_dimension_in({name: [int(dim.get("size", 0)) for dim in dims] for name, dims in known.items()})
 

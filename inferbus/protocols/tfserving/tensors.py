@@ -14,7 +14,7 @@ _ALLOWED: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str
 
 
 def inputs_from_json(request: dict[str, Any], signature: Any) -> dict[str, Any]:
-    """A TensorProto for each input, but those with defaults may be left out. Raises ValueError for a misfit."""
+    """Returns a TensorProto for each input, but those with defaults may be left out. Raises ValueError for a misfit."""
     names = sorted(signature.inputs)
     required = [name for name in names if name not in signature.defaults]
     if ("instances" in request) == ("inputs" in request):

@@ -21,7 +21,10 @@ _PASSED_THROUGH = {("kserve", "v1"): Shape(("predictions", "explanations")), ("k
 
 
 def cause_in(said: str) -> Cause | None:
-    """TorchServe's status codes mislead, but its words tell a raising handler from a full queue."""
+    """Returns the cause of a failure.
+
+    TorchServe's status codes mislead, but its words tell a raising handler from a full queue.
+    """
     if "Token Authorization failed" in said or "Token Authentication failed" in said:
         return Cause.DENIED
     if "Model not found" in said or "Model version" in said:
@@ -43,7 +46,7 @@ class TorchServe(ModelProtocol):
 
     @abstractmethod
     async def send(self, target: Target, row: Instance) -> Instance:
-        """One call."""
+        """Makes one call."""
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
         asked = forms.read(body, content_type, translate=self.settings.torchserve.translate)

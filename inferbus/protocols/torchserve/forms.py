@@ -52,7 +52,7 @@ def as_json(row: Instance) -> Any:
 
 
 def for_handler(row: Instance) -> Instance:
-    """What a handler expects of one row: text and {"b64": …} as their own bytes, and all else as JSON."""
+    """Returns what a handler expects of one row: text and {"b64": …} as their own bytes, and all else as JSON."""
     if row.content_type != media.JSON or not (row.body.startswith(b'"') or b'"b64"' in row.body[:20]):
         return row
     try:
@@ -67,7 +67,7 @@ def for_handler(row: Instance) -> Instance:
 
 
 def tensors_of(rows: list[Instance], name: str) -> list[dict[str, Any]]:
-    """One V2 tensor, or one for each field if all rows are objects with the same fields."""
+    """Returns one V2 tensor, or one for each field if all rows are objects with the same fields."""
     values = [jsontext.loads(jsontext.encode(as_json(row))) for row in rows]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         return [_tensor(field, [value[field] for value in values]) for field in values[0]]
@@ -75,7 +75,7 @@ def tensors_of(rows: list[Instance], name: str) -> list[dict[str, Any]]:
 
 
 def rows_of(tensors: list[dict[str, Any]], count: int) -> list[Instance]:
-    """The reverse, for tensors that may have been flattened. Raises ValueError if they have no such rows."""
+    """Returns the rows of tensors, which may have been flattened. Raises ValueError if they have no such rows."""
     columns = {}
     for tensor in tensors:
         cells = np.array(tensor["data"], object).reshape(tensor["shape"])

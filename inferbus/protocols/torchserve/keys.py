@@ -43,7 +43,7 @@ class Keys:
 
 
 def _expired_keys(path: Path) -> dict[str, str]:
-    """By role. A file of another kind, or one with no API key, has none."""
+    """Returns the key file's expired keys, by role. A file of another kind, or one with no API key, has none."""
     try:
         keys, now = jsontext.loads(path.read_bytes()), datetime.now(UTC)
         roles = ("management", "inference") if "key" in keys["API"] else ()

@@ -11,7 +11,7 @@ from inferbus.payload import redact
 
 
 def fetch_model(store: str, model: str, download_dir: Path | None) -> Path:
-    """The local path of the archive or folder named after the model, or of the only one in the store."""
+    """Returns the local path of the archive or folder named after the model, or of the only one in the store."""
     try:
         files, root = fsspec.url_to_fs(store)
         entries = [root] if root.endswith(".mar") else files.ls(root, detail=False)

@@ -12,7 +12,7 @@ _WHITE_SPACE = re.compile(rb"\s+")
 
 
 def request_to_binary(request: InferRequest) -> tuple[bytes, int]:
-    """The body, and the length of its header. It asks for binary outputs, too."""
+    """Returns the body, and the length of its header. It asks for binary outputs, too."""
     fields = codec.request_fields(request)
     fields["parameters"] = {**fields.get("parameters", {}), "binary_data_output": True}
     with codec.blaming_the_request("a V2 request"):

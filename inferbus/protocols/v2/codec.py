@@ -72,7 +72,7 @@ def parse_response(body: bytes) -> InferResponse:
 
 
 def request_from_json(body: bytes, header_length: str | None = None) -> InferRequest:
-    """With a length, the JSON is a header, and binary tensors follow it."""
+    """Parses a request. Given a length, the JSON is a header, and binary tensors follow it."""
     with blaming_the_request(EXAMPLE):
         end = len(body) if header_length is None else int(header_length)
         given = jsontext.decode(body[:end], _REQUEST)
@@ -89,7 +89,7 @@ def request_to_json(request: InferRequest) -> bytes:
 
 
 def response_from_json(body: bytes, header_length: str | None = None) -> InferResponse:
-    """With a length, the JSON is a header, and binary tensors follow it."""
+    """Parses a response. Given a length, the JSON is a header, and binary tensors follow it."""
     with _blaming_the_model():
         end = len(body) if header_length is None else int(header_length)
         given = jsontext.decode(body[:end], _RESPONSE)
@@ -104,29 +104,29 @@ def response_to_json(response: InferResponse) -> bytes:
 
 
 def response_fields(response: InferResponse) -> dict[str, Any]:
-    """Its JSON, but for the outputs."""
+    """Returns a response's JSON without its outputs."""
     names = _present(model_name=response.model_name, model_version=response.model_version, id=response.id)
     return names | _present(parameters=_parameters(response.parameters))
 
 
 def response_as_request(response: InferResponse) -> bytes:
-    """Its outputs become the inputs."""
+    """Returns a request whose inputs are the response's outputs."""
     return InferRequest(id=response.id, tensors=response.tensors, raw=response.raw).SerializeToString()
 
 
 def typed_values(tensor: Tensor) -> tuple[str, Any]:
-    """The name and values of the one typed field that a tensor uses when it is not raw."""
+    """Returns the name and values of the one typed field that a tensor uses when it is not raw."""
     return next(((field.name, values) for field, values in tensor.contents.ListFields()), ("bytes_contents", []))
 
 
 def request_fields(request: InferRequest) -> dict[str, Any]:
-    """Its JSON, but for the inputs."""
+    """Returns a request's JSON without its inputs."""
     wanted = [_present(name=output.name, parameters=_parameters(output.parameters)) for output in request.wanted]
     return _present(id=request.id, parameters=_parameters(request.parameters), outputs=wanted)
 
 
 def outline_of(tensor: Tensor, more_parameters: dict[str, Any]) -> dict[str, Any]:
-    """Its JSON, but for the data."""
+    """Returns a tensor's JSON without its data."""
     described = {"name": tensor.name, "shape": list(tensor.shape), "datatype": tensor.datatype}
     return described | _present(parameters=_parameters(tensor.parameters) | more_parameters)
 

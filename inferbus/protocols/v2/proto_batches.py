@@ -11,7 +11,7 @@ from inferbus_schemas.protos.v2_pb2 import InferRequest, InferResponse, Tensor
 
 
 def group_of(request: InferRequest) -> Hashable | None:
-    """Everything about a request but its id and its rows, or None if its tensors do not line up."""
+    """Returns everything about a request but its id and its rows, or None if its tensors do not line up."""
     if not request.tensors or len(request.raw) not in (0, len(request.tensors)) or SEQUENCE in request.parameters:
         return None
     count = request.tensors[0].shape[:1]

@@ -27,7 +27,7 @@ _NUMBERS: dict[str, Decoder[Any]] = {
 
 
 def raw_from_json(datatype: str, data: bytes) -> tuple[bytes, int]:
-    """Also says how many values there were. They may be flat or nested."""
+    """Returns a tensor's raw bytes and its number of values, which may be flat or nested."""
     if datatype == "BYTES":
         values = [_as_bytes(value) for value in _flatten(jsontext.loads(data))]
         return join_bytes(values), len(values)

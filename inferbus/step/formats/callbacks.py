@@ -15,7 +15,10 @@ _CLIMBS = re.compile(r"(^|/)\.\.?([/;]|$)|\\|%")
 
 
 def check_callback(url: str, allowed: Iterable[str]) -> str:
-    """Parsed by the library that will call it, so that the two cannot disagree on its host."""
+    """Checks that a callback's URL is allowed.
+
+    It is parsed by the library that will call it, so that the two cannot disagree on its host.
+    """
     try:
         asked = httpx.URL(url) if len(url) <= MAX_URL_LENGTH else None
     except (httpx.InvalidURL, UnicodeError):

@@ -75,7 +75,10 @@ class Decoder:
         self._unread = Query(protocol.target, b"", media.JSON)
 
     def decode(self, partition: PartitionOffsets, records: Sequence[Record], now_ms: int) -> list[Inference]:
-        """Each request has its query, or its answer if it needs no call, or else where its body is stored."""
+        """Reads records as requests.
+
+        Each request has its query, or its answer if it needs no call, or else where its body is stored.
+        """
         requests = self.new_requests(partition, records, now_ms)
         source = partition.at.topic.encode() if partition.at.topic == self._topics.source else None
         for request in requests if partition.rereads else ():
@@ -113,7 +116,7 @@ class Decoder:
         self._read(request, body)
 
     def decode_event(self, request: Inference) -> None:
-        """Is called again for an event that had to wait for its schema."""
+        """Reads an event. It is called again for one that had to wait for its schema."""
         assert self._read_event
         try:
             if not (value := request.record.value or b"") and not h.find(request.event_headers, VALUE_SCHEMA_ID):
@@ -157,7 +160,10 @@ class Decoder:
             self.decode_event(request)
 
     def _read(self, request: Inference, value: bytes | None, stored_at: str | None = None) -> None:
-        """With `stored_at`, it reads only the headers, so that the wait for the body obeys a deadline and a cancel."""
+        """Reads one request.
+
+        With `stored_at`, it reads only the headers, so that the wait for the body obeys a deadline and a cancel.
+        """
         target, content_type = self._protocol.target, media.JSON
         try:
             headers = request.record.headers

@@ -58,14 +58,14 @@ class Encoder:
         self._plain = PlainResults(native, self._instead) if only_results else None
 
     def encode_plain(self, attempts: Batch, now_ms: int) -> list[Write] | None:
-        """A write for each, at half the cost of `encode`, if all have plain results and nothing else."""
+        """Returns a write for each attempt, at half the cost of `encode`, if all have only plain results."""
         return self._plain.writes(attempts, now_ms) if self._plain else None
 
     def encode(self, request: Inference, written: Collection[str] = ()) -> Write | None:
-        """The first of the request's writes, if it has any. The others follow that.
+        """Returns the first of the request's writes, if it has any.
 
-        Emitted records go first, one after another, so that the result can still tell of one that is refused.
-        `written` are the topics that have a record of its earlier outcome, which it was refused after.
+        The others follow that. Emitted records go first, one after another, so that the result can still tell of one
+        that is refused. `written` names the topics that took a record before such a refusal.
         """
         if request.answer is None and not (request.is_relayed or (self._emit and self._emit.deletes(request))):
             return None
@@ -92,7 +92,7 @@ class Encoder:
         return (self._refuse_emitted if write.topic in write.origin.emitted else self._instead)(write, error)
 
     def outcome_in(self, first: Write | None) -> bytes | None:
-        """The value of the result or the hop, among those writes."""
+        """Returns the value of the result or the hop, among those writes."""
         while first and first.fallback is self._instead_of_emitted:
             first = first.then[0] if first.then else None
         return first.value if first else None
@@ -103,7 +103,7 @@ class Encoder:
         request.skipped_as, request.is_relayed, request.stored_at = "", False, None
 
     def outcome(self, request: Inference) -> Write | None:
-        """The request's result or its hop. Its dead letter and all else that it leads to follow that."""
+        """Returns the request's result or its hop. Its dead letter and all else that it leads to follow that."""
         answer = request.answer
         if request.next_topic and self._hops:
             write: Write | None = self._hops.write(request, request.next_topic)
@@ -188,7 +188,7 @@ class Encoder:
         return self.encode(request, request.emitted[: -len(_topics_of([write, *later]))])
 
     def _bare_error(self, write: Write, request: Inference, failure: Failure) -> Write | None:
-        """Even the error was too large, so the request's own key or headers must be."""
+        """Returns an error without the request's key or headers, since it was too large with them."""
         request.answer, request.known = replace(failure, message=failure.message[:200]), {}
         bare = self.outcome(request)
         assert bare
@@ -200,7 +200,10 @@ class Encoder:
 
 
 def _without_event(request: Inference, failure: Failure) -> Failure:
-    """A drop's words are our own, and a failure at an earlier stage has been through this there."""
+    """Returns the failure without what it repeats of its event.
+
+    A drop's words are our own, and a failure at an earlier stage has been through this there.
+    """
     if failure.status == "dropped" or request.failed_at:
         return failure
     bodies = request.record.value, request.query.body, request.known
@@ -208,7 +211,10 @@ def _without_event(request: Inference, failure: Failure) -> Failure:
 
 
 def _pointer_to_event(letter: Write, request: Inference) -> Write:
-    """An event's id is its place in the source, at whichever stage and however often it has been replayed."""
+    """Returns a dead letter that holds only the event's place.
+
+    An event's id is its place in the source, at whichever stage and however often it has been replayed.
+    """
     told = [each for each in letter.headers if each[0] in (h.ERROR_CODE, h.ERROR_MESSAGE, h.ERROR_STAGE)]
     place = [(h.ID, request.id), (h.SOURCE, request.id), (h.EVENT, request.event), (h.OMITTED, b"true")]
     return replace(letter, key=None, value=None, headers=[*told, *place])
@@ -229,12 +235,12 @@ def _instead_of_dead_letter(letter: Write, error: Exception) -> Write | None:
 
 
 def _with_key(write: Write, error: Exception) -> Write | None:
-    """A compacted topic insists on a key."""
+    """Returns the write with a key, if it was refused by a compacted topic for having none."""
     return replace(write, key=write.origin.id) if isinstance(error, INVALID) and write.key is None else None
 
 
 def _pointer_to_source(letter: Write) -> Write | None:
-    """A dead letter that says where its request is, for `replay` to fetch it from there."""
+    """Returns a dead letter that says where its request is, for `replay` to fetch it from there."""
     if h.find(letter.headers, h.OMITTED):
         return None
     headers: h.HeaderList = [

@@ -30,7 +30,7 @@ def flat_rows(native: Native, topic: str) -> FollowUp:
 
 
 def _row(request: Inference, result: Result, *, brief: bool = False) -> bytes:
-    """A brief row holds nothing of any size."""
+    """Returns an outcome's row. A brief row leaves out every field that can be large."""
     key, error = request.record.key, result.error
     row = FlatRow(
         id=_storable(result.id),
@@ -57,5 +57,5 @@ def _row(request: Inference, result: Result, *, brief: bool = False) -> bytes:
 
 
 def _storable(text: str) -> str:
-    """PostgreSQL refuses a NUL, and one refused row would stop the sink."""
+    """Escapes NUL, since PostgreSQL refuses it, and one refused row would stop the sink."""
     return text.replace("\0", r"\x00")

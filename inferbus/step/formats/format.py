@@ -81,7 +81,7 @@ class Inference(Request, gc=False, eq=False, kw_only=True):
     failed_at: str | None = None  # the earlier stage at which it failed, and which has written its dead letter
 
     def note_unemitted(self, why: str) -> None:
-        """A failure cannot fail again, so its message tells of a record that it should have had."""
+        """Adds to a failure's message that a record could not be emitted for it."""
         if type(failure := self.answer) is Failure and why not in failure.message:
             message = f"{failure.message}. Also, a record was not emitted: {why}"
             self.answer = Failure(failure.code, message, failure.http_status)

@@ -61,5 +61,5 @@ def _id_in(value: bytes | None) -> bytes | None:
 
 
 def _new_id(request: Inference) -> bytes:
-    """A UUID made from the record's place and time, so that a repeat carries the same one."""
+    """Returns a UUID made from the record's place and time, so that a repeat carries the same one."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"{request.id!r}{request.record.timestamp}")).encode()

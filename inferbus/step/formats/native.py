@@ -92,7 +92,7 @@ class Native:
         return as_derived_event(headers, self.model, request.id, status) if h.find(headers, CE_ID) else headers
 
     def result_write(self, request: Inference, value: bytes | None = None) -> Write:
-        """The result's record, with its value replaced if another is given."""
+        """Returns the result's record, with its value replaced if another is given."""
         record, answer = request.record, request.answer
         status = (h.STATUS, answer.status.encode()) if type(answer) is Failure else OK
         headers: h.HeaderList = [(h.ID, request.id), status, JSON_TYPE]
@@ -118,7 +118,7 @@ class Native:
 
 
 def letter_headers(request: Request, failure: Failure, stage: str) -> h.HeaderList:
-    """What a dead letter adds to its request."""
+    """Returns what a dead letter adds to its request."""
     return [
         (h.ID, request.id),
         (h.ERROR_CODE, failure.code.encode()),
@@ -129,7 +129,7 @@ def letter_headers(request: Request, failure: Failure, stage: str) -> h.HeaderLi
 
 
 def passed_on(headers: h.Headers, left_out: frozenset[str]) -> h.HeaderList:
-    """A request's headers, fit for whoever may read its outcome."""
+    """Returns a request's headers, fit for whoever may read its outcome."""
     return [
         (name, url_without_secrets(value) if name == h.CALLBACK else value)
         for name, value in headers
@@ -138,7 +138,7 @@ def passed_on(headers: h.Headers, left_out: frozenset[str]) -> h.HeaderList:
 
 
 def as_logged(key: bytes | None, headers: h.Headers, value: bytes | None) -> LoggedRequest:
-    """A request as JSON. The caller has taken out its secrets."""
+    """Returns a request as JSON. The caller has taken out its secrets."""
     texts = {name: None if each is None else h.as_text(each) for name, each in headers}
     content_type = media.sniff(value) if value else media.JSON
     body = media.embed(value, content_type) if value else None

@@ -60,7 +60,7 @@ class PlainResults:
         return writes
 
     def _instead(self, write: Write, error: Exception) -> Write | None:
-        """The request has not been told of its call, which only a refused result needs."""
+        """Returns what to write in place of a refused result. Only now is the request told of its call."""
         request, call = write.origin, msgspec.json.decode(write.value or b"", type=_Call)
         request.timings, request.is_timed, request.calls, request.finished_ms = call.timings, True, 1, call.finished_ms
         return self._fallback(write, error)

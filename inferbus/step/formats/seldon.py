@@ -69,7 +69,7 @@ def _unwrap_v2(request: Inference, query: Query) -> None:
 
 
 def _json_request(value: bytes) -> bytes:
-    """A response is taken too: its outputs become the inputs."""
+    """Returns a V2 request as JSON. A response is taken too, and its outputs become the inputs."""
     fields = parse_request(value, jsontext.OBJECT, "a V2 request or response")
     if "inputs" in fields or "outputs" not in fields:
         return value

@@ -31,5 +31,5 @@ class UsageLog:
 
 
 def _do_without(write: Write, error: Exception) -> Write | None:
-    """An account that is refused must not hold up its request."""
+    """Gives up a usage record that is refused, since it must not hold up its request."""
     return None if isinstance(error, NO_BROKER) else NOTHING

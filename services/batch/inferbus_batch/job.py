@@ -175,7 +175,10 @@ class Job:
             self._check_errors()
 
     def _next_messages(self, topic: str, room: int) -> list[Message] | None:
-        """None at the end of the input. It returns now and then without a message, to let other tasks run."""
+        """Returns the next requests to send, or None at the end of the input.
+
+        Now and then it returns none, to let other tasks run.
+        """
         if self._is_stopping and not self._early and self._read >= self._expected_until:
             return None
         messages, first = list[Message](), self._read
@@ -272,7 +275,10 @@ class Job:
             await watch(monotonic() - self._progress_at if self._in_flight else 0)
 
     def _ours(self, records: list[Record]) -> Iterator[tuple[int, Record, bool]]:
-        """With each, its index and whether it is ok. One that was cancelled with its job is left to a resumed job."""
+        """Yields this job's results, each with its index and whether it is ok.
+
+        One that was cancelled with its job is left to a resumed job.
+        """
         prefix, skip = self._id_prefix, len(self._id_prefix)
         for record in records:
             headers = dict(record.headers)
@@ -332,6 +338,6 @@ def _stored(value: bytes) -> Result | None:
 
 
 def _waited_ms(timings: list[Timing]) -> int:
-    """A stage's branches wait side by side, so only the longest counts."""
+    """Returns how long a request waited. A stage's branches wait side by side, so only the longest counts."""
     by_stage = groupby(timings, key=lambda timing: timing.stage)
     return sum(max(each.start_ms - each.arrival_ms for each in branches) for _, branches in by_stage)

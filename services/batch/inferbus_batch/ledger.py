@@ -71,12 +71,17 @@ class JobLedger:
         self.save(token=secrets.token_hex(6), **facts)
 
     def forget_failures(self) -> None:
-        """With a new token, so that the old failures, still on the topic, are not taken for new results."""
+        """Forgets the failed rows, and takes a new token, so that the old failures on the topic are not taken for new
+        results.
+        """
         self._database.execute("DELETE FROM rows WHERE error IS NOT NULL")
         self.save(token=secrets.token_hex(6), offsets=None, exported=False)
 
     def had(self, position: int) -> bool:
-        """Quick when asked in order. It may miss rows that were saved after a position before them was asked for."""
+        """Says whether the ledger has a row.
+
+        Quick when asked in order. It may miss rows that were saved after a position before them was asked for.
+        """
         if position not in self._lacks and position not in self._had:
             ask = self._database.execute
             before = "SELECT position, position + coalesce(count, 1) FROM rows WHERE position <= ? ORDER BY 1 DESC"
@@ -86,7 +91,7 @@ class JobLedger:
         return position in self._had
 
     def counts(self) -> tuple[int, int]:
-        """All rows, and those that failed."""
+        """Returns all rows, and those that failed."""
         total, failed = self._database.execute("SELECT total(coalesce(count, 1)), count(error) FROM rows").fetchone()
         return int(total), failed
 
@@ -98,7 +103,7 @@ class JobLedger:
         return chain.from_iterable(self.batches())
 
     def batches(self) -> Iterator[list[bytes]]:
-        """All rows, in order."""
+        """Yields all rows, in order."""
         batch, size = [], 0
         for entry in self._database.execute("SELECT row, count FROM rows ORDER BY position"):
             batch += (rows := _rows_in(*entry))

@@ -77,7 +77,10 @@ def _how(spec: JobSpec, encoding: str) -> str:
 
 
 def _check_read_alike(ledger: JobLedger, reader: Reader) -> None:
-    """A release that misread the file may have counted its records differently."""
+    """Refuses to resume if the records are now counted differently.
+
+    A release that misread the file may have counted its records differently.
+    """
     if row := ledger.last_row():
         last = jsontext.loads(row)
         if [item.line for item in islice(reader.items(), last["index"], last["index"] + 1)] != [last["line"]]:

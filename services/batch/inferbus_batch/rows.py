@@ -23,7 +23,7 @@ class Rows:
         return b'%b,"index":%d,"line":%d,"batch_id":%b%b}' % (result[:-1], index, item.line, self._batch_id, more)
 
     def refusal(self, request_id: str, item: Item, problem: Problem) -> bytes:
-        """The result of a record that reached no model."""
+        """Returns the result of a record that reached no model."""
         error, now_ms = Error(problem.code, f"line {item.line}: {problem.message}", "batch"), epoch_ms()
         return msgspec.json.encode(Result(request_id, "error", self._name, None, None, error, 0, now_ms, now_ms, []))
 

@@ -107,7 +107,10 @@ async def _unserved(admin: Admin, topics: Topics) -> bool:
 
 
 async def _delete_topics(admin: Admin, stem: str) -> None:
-    """Also those of an earlier run that was killed. A job that may not delete them has still succeeded."""
+    """Deletes the job's topics, and those of an earlier run that was killed.
+
+    A job that may not delete them has still succeeded.
+    """
     with suppress(KafkaError, TimeoutError):
         async with asyncio.timeout(5):
             await admin.delete_topics([topic for topic in await admin.list_topics() if topic.startswith(f"{stem}.")])

@@ -41,7 +41,7 @@ class Call:
     at_end: Callable[[], None] | None = None  # of an answer that goes on waiting while it is sent, and keeps its seat
 
     def text(self, name: str) -> str | None:
-        """A parameter of the query."""
+        """Returns a parameter of the query."""
         if (value := self.request.query.get(name)) and len(value) > MAX_TEXT:
             raise Refusal(400, f"`{name}` is over {MAX_TEXT:,} characters")
         return value or None
@@ -82,7 +82,7 @@ class Call:
         return self.request.headers.get("Idempotency-Key", "").strip() or None
 
     async def submit(self, indexer: Indexer, body: bytes, *, waits: bool = False, **given: Any) -> RequestRef:
-        """No header of the caller's reaches Kafka but its trace's."""
+        """Sends the caller's request. No header of the caller's reaches Kafka but its trace's."""
         headers = self.request.headers
         if not body:
             raise Refusal(400, "the body is empty; send what the model expects")
@@ -124,7 +124,7 @@ class Call:
         return b"".join(pieces)
 
     async def fields(self, kind: type[T]) -> T:
-        """The body, which is a JSON object."""
+        """Returns the body, which is a JSON object."""
         try:
             return jsontext.decode(await self.body() or b"{}", msgspec.json.Decoder(kind))
         except jsontext.NotJson as error:

@@ -69,7 +69,10 @@ class Directory:
         await in_time(self._looking.next())
 
     def why_not_ready(self) -> str | None:
-        """A name that comes later, or whose topics cannot be read, takes no replica out of service."""
+        """Returns why the replica is not ready.
+
+        A name that comes later, or whose topics cannot be read, takes no replica out of service.
+        """
         if self._awaited is None:
             return self.problem or "it has not yet looked at the cluster"
         self._awaited = [indexer for indexer in self._awaited if not (indexer.is_following or indexer.problem)]

@@ -144,7 +144,7 @@ class Gateway:
         return [(ref, state) for ref, state in known if state.status != "unknown"]
 
     async def state(self, caller: Caller, ref: RequestRef) -> State:
-        """A request that was sent under another token's name is `unknown`."""
+        """Returns a request's state. A request that was sent under another token's name is `unknown`."""
         state = await in_time(ref.indexer.lookup.state(ref.id, ref.indexer), ref.indexer.patience)
         is_own = any(entry.owner == caller.name.encode() for entry in state.entries)
         return state if caller.operator or is_own or (state.status == "expired" and not state.entries) else UNKNOWN

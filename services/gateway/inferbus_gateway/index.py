@@ -46,11 +46,11 @@ class Index:
         ]
 
     def note_firsts(self, firsts: Mapping[TopicPartition, int]) -> None:
-        """What lies before those offsets has been deleted."""
+        """Notes each partition's first offset. What lies before it has been deleted."""
         self._firsts |= {self.number_of(*at): first for at, first in firsts.items()}
 
     def forget(self, topics: Collection[str]) -> None:
-        """For topics that have been made anew, whose offsets start again."""
+        """Forgets topics that have been made anew, whose offsets start again."""
         for at in [at for at in self._numbers if at[0] in topics]:
             self._firsts[self._numbers.pop(at)] = _ALL
 

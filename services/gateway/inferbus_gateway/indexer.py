@@ -100,7 +100,10 @@ class Indexer:
         return [entry for entry in self._index.find(request_id) if entry.position.topic in self._kinds]
 
     async def find(self, request_id: str, sent_ms: int | None = None) -> list[Entry]:
-        """Nothing means that the topics had no such request when this was called, whichever replica wrote to them."""
+        """Returns an id's entries.
+
+        None means that the topics had no such request when this was called, whichever replica wrote to them.
+        """
         if not self._is_whole:
             await self._search_for(request_id, sent_ms)
         if (entries := self.known(request_id)) and not self.problem:
@@ -176,7 +179,7 @@ class Indexer:
             log.info("indexed %s older records of %s in %.1fs", f"{count:,}", self.name, monotonic() - began)
 
     async def _keep_count(self, reader: Reader) -> None:
-        """Of what Kafka has deleted, and of what waits in each queue."""
+        """Keeps count of what Kafka has deleted, and of what waits in each queue."""
         queues = self.topics.of_queues(self.topics.requests) if self._config.gateway.max_lag else {}
         async with AsyncExitStack() as stack:
             opened = {queue: open_reader(self._admin, self._config.kafka, topic) for topic, queue in queues.items()}

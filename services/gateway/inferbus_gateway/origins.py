@@ -10,7 +10,10 @@ _PRIVATE = re.compile(r"[\d.]+|\[.*\]|[^.]*|.*\.(localhost|svc|cluster\.local)")
 
 
 def is_cross_site(headers: Mapping[str, str]) -> bool:
-    """A browser says where a call comes from, and other clients say nothing."""
+    """Says whether a call comes from another site's page.
+
+    A browser says where a call comes from, and other clients say nothing.
+    """
     if site := headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     origin = headers.get("Origin")
@@ -18,7 +21,10 @@ def is_cross_site(headers: Mapping[str, str]) -> bool:
 
 
 def is_known_host(host: str, patterns: Sequence[str]) -> bool:
-    """With no tokens, a site could give its own name this address, and so count as the same origin."""
+    """Says whether the gateway answers to a host name.
+
+    With no tokens, a site could give its own name this address, and so count as the same origin.
+    """
     return _is_known(host, tuple(patterns))
 
 

@@ -70,7 +70,7 @@ async def _follow_config(watcher: ConfigWatcher, gateway: Gateway) -> None:
 
 
 def _allow_open_files(wanted: int) -> None:
-    """Each caller is an open file, and the usual limit is 1,024."""
+    """Raises the limit on open files, since each caller is one and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))

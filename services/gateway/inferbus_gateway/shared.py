@@ -21,13 +21,13 @@ class SingleFlight(Generic[T]):
         self._ended_at = 0.0
 
     async def next(self) -> T:
-        """The outcome of a run that starts after this call."""
+        """Returns the outcome of a run that starts after this call."""
         if not self._coming:
             self._coming = in_background(self._run(self._running))
         return await asyncio.shield(self._coming)
 
     async def recent(self, seconds: float) -> T:
-        """The outcome of a run that is going on, or that ended within that time."""
+        """Returns the outcome of a run that is going on, or that ended within that time."""
         if self._running and (not self._running.done() or monotonic() < self._ended_at + seconds):
             return await asyncio.shield(self._running)
         return await self.next()
@@ -47,7 +47,7 @@ _TASKS: set[asyncio.Task[Any]] = set()
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """A task that goes on when its callers have left, and whose failure then needs no word."""
+    """Starts a task that goes on when its callers have left, and whose failure is then not logged."""
     _TASKS.add(task := asyncio.create_task(work))
     task.add_done_callback(_TASKS.discard)
     task.add_done_callback(lambda done: done.cancelled() or done.exception())

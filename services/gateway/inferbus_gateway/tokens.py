@@ -57,7 +57,7 @@ ANYONE = Caller("", operator=True)  # where there are no tokens
 
 
 def read_tokens(path: Path) -> dict[bytes, Caller]:
-    """By each token's digest. No message repeats what the file holds."""
+    """Returns the callers by each token's digest. No message repeats what the file holds."""
     try:
         entries = msgspec.convert(yaml.load(path.read_bytes(), yaml.BaseLoader) or [], list[_Entry], strict=False)
     except OSError as error:
@@ -109,7 +109,10 @@ class Tokens:
         self._callers, self._name_count = callers, len({each.name for each in callers.values()})
 
     def caller_of(self, authorization: str) -> Caller:
-        """LLM Engine's clients send their key as the user name of Basic."""
+        """Returns the caller whose token a request has.
+
+        LLM Engine's clients send their key as the user name of Basic.
+        """
         scheme, _, token = authorization.partition(" ")
         if scheme.lower() == "basic":
             with suppress(ValueError):

@@ -153,7 +153,7 @@ class Reloader:
         await self._write(topic, key.encode(), None if value is None else _encode(value), [])
 
     async def _write(self, topic: str, key: bytes | None, value: bytes | None, headers: h.Headers) -> None:
-        """Never raises for Kafka's sake: Faust would skip the record that is being handled."""
+        """Writes a record. It never raises for Kafka's sake: Faust would skip the record that is being handled."""
         while True:
             try:
                 await self.app.producer.send_and_wait(topic, key, value, None, None, headers)

@@ -16,7 +16,7 @@ from inferbus_schemas.protos.models_config_pb2 import File
 
 
 def read_models(path: Path) -> tuple[str | None, dict[str, Model]]:
-    """Also gives the fleet, if the file names one."""
+    """Returns the fleet that a file names, if any, and its models."""
     text = read_text(path)
     given: dict[str, Any] = (
         {"models": _from_config(path, text)}

@@ -6,7 +6,7 @@ from inferbus_schemas.fleets import Model
 
 
 def missing_folder(model: Model, versions: set[int], *, must_see: bool) -> str | None:
-    """Why the versions cannot be loaded, if that can be told from here."""
+    """Returns why the versions cannot be loaded, if that can be told from here."""
     try:
         files, root = fsspec.url_to_fs(model.base_path)
         names = [str(entry).rstrip("/").rpartition("/")[2] for entry in files.ls(root, detail=False)]

@@ -40,7 +40,10 @@ def is_right(target: Models, observed: Observed) -> bool:
 
 
 def next_config(target: Models, observed: Observed, pushed: Models | None, *, labels_for_unavailable: bool) -> Models:
-    """If it equals `pushed`, the last config that the replica took, the next step is to wait."""
+    """Returns the config to push next.
+
+    If it equals `pushed`, the last that the replica took, the next step is to wait.
+    """
     config = {}
     for name, model in target.items():
         seen = observed.get(name, Seen())
@@ -73,7 +76,9 @@ def with_what_is_served(proven: Models, desired: Models, observed: Observed) -> 
 
 
 def apart_from_trials(settled: Models, desired: Models, observed: Observed) -> Observed:
-    """So that a trial which was cut short by a restart or a command need not unload and load again."""
+    """Returns what is observed without the versions on trial, so that a trial which was cut short need not unload and
+    load again.
+    """
     others = dict(observed)
     for name, model in desired.items():
         seen, tried = observed[name], set(model.versions) - set(settled[name].versions if name in settled else ())
@@ -91,7 +96,10 @@ def failures(target: Models, observed: Observed) -> dict[tuple[str, int], str]:
 
 
 def without_failed(config: Models, failed: dict[tuple[str, int], str]) -> Models:
-    """A server tries a failed version again only after a config that lacks it."""
+    """Returns the config without the versions that failed.
+
+    A server tries a failed version again only after a config that lacks it.
+    """
     cleared = {}
     for name, model in config.items():
         if versions := tuple(version for version in model.versions if (name, version) not in failed):

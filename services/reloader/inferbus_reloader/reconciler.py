@@ -29,7 +29,7 @@ class Reconciler:
         self._updaters: dict[str, dict[str, tuple[ReplicaUpdater, asyncio.Task[None]]]] = {}
 
     def resume(self, owned: Iterable[Fleet]) -> None:
-        """Nothing is pushed before this, which comes only once the state has been recovered."""
+        """Lets it push configs, which it does not until the state has been recovered."""
         self._recovered = True
         for fleet in owned:
             self.update(fleet)

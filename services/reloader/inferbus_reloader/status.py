@@ -51,7 +51,7 @@ class Fleets(FleetStates):
         ]
 
     def problems(self, name: str, since_revision: int, *, final: bool = False) -> list[str] | None:
-        """What went wrong with a rollout, or None while it goes on."""
+        """Returns what went wrong with a rollout, or None while it goes on."""
         fleet, halts = self.fleets[name], self.halts(name, since_revision)
         if halts or not fleet.replicas:
             return halts or [f"{name} has no replicas; announce them with `inferbus discover`"]

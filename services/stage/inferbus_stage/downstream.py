@@ -90,7 +90,7 @@ class Downstream:
         self._weight = 1 + min(len(others), sum(others) / own.offered if own.offered else len(others))
 
     def needs(self, now_ms: int) -> tuple[float, float]:
-        """The least that a request needs for the later stages, and what makes it very likely to get through."""
+        """Returns the least that a request needs for the later stages, and what makes it very likely to get through."""
         reports = [stage.latest for stage in self._later.values() if stage.latest and stage.is_heard(now_ms)]
         return sum(report.least_ms for report in reports), sum(report.safe_ms for report in reports)
 
@@ -109,7 +109,7 @@ class Downstream:
         return True
 
     def _between(self, stage: LaterStage, now_ms: int) -> float:
-        """The requests in the stages between this one and that."""
+        """Returns the requests in the stages between this one and that."""
         waiting = 0.0
         for each in self._later.values():
             if each is stage:

@@ -35,7 +35,10 @@ class LaterHeadroom:
             stage.forecast.level = sum(each.queues.get(self._queue, each.waiting) for each in replicas)
 
     def room(self, queue: str) -> int:
-        """A stage that is not heard from has none, since a backlog there would stand in front of live events."""
+        """Returns how many rescored events the later stages have room for.
+
+        A stage that is not heard from has none, since a backlog there would stand in front of live events.
+        """
         self._queue, now_ms, rooms = queue, epoch_ms(), []
         if (period := now_ms // PERIOD_MS) != self._period:
             self._sent_before = self._sent if period == self._period + 1 else 0

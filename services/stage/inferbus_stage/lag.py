@@ -65,7 +65,10 @@ class LagLimit(Observer):
                 await self._is_due.sleep(INTERVAL)
 
     async def _measure(self, lag_of: Callable[[str], Awaitable[int]]) -> None:
-        """If Kafka does not say, the stage goes on. A limit that cannot be checked must not stop it for good."""
+        """Measures the next stage's lag.
+
+        If Kafka does not say, the stage goes on. A limit that cannot be checked must not stop it for good.
+        """
         self._written = dict.fromkeys(self._next, 0)
         try:
             self._lags, self._unknown = {topic: await lag_of(topic) for topic in self._next}, None

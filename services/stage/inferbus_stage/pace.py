@@ -148,7 +148,7 @@ class Pace(StepPolicy):
         return report
 
     def _waiting(self, queue: str) -> float:
-        """The requests that it has still to serve, with each taken to have the usual number of items."""
+        """Returns the requests that it has still to serve, with each taken to have the usual number of items."""
         if queue not in self._queues:
             return 0.0
         held = self._backend.held(self._queues[queue])
@@ -157,5 +157,8 @@ class Pace(StepPolicy):
 
 
 def _least_ms(model: _Model, speed: _Speed) -> float:
-    """The next request may have a short list, unless none has had of late."""
+    """Returns the least time that a request needs.
+
+    The next request may have a short list, unless none has had of late.
+    """
     return speed.least_ms if model.fewest_items else 0.0

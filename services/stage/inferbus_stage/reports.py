@@ -21,7 +21,7 @@ _REPORT = msgspec.json.Decoder(Report)
 async def tell(
     writer: Writer, topic: str, pace: Pace, count_unread: Callable[[], Awaitable[Mapping[str, int]]]
 ) -> None:
-    """A report that is not written is not missed: the next one replaces it."""
+    """Writes reports for ever. A report that is not written is not missed: the next one replaces it."""
     while True:
         await asyncio.sleep(INTERVAL)
         unread = await count_unread() if pace.is_behind(epoch_ms()) else {}

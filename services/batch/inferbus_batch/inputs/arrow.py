@@ -36,12 +36,12 @@ def field_of(name: str, written: Any, *, has_nulls: bool) -> Field:
 
 
 def sent_values(array: Any) -> list[Any]:
-    """As a request holds them."""
+    """Returns an array's values as a request holds them."""
     return _values(array, _sent)
 
 
 def kept_values(array: Any) -> list[Any]:
-    """As a row of the output holds them."""
+    """Returns an array's values as a row of the output holds them."""
     return list(jsontext.loads(jsontext.encode(_values(array, None))))
 
 

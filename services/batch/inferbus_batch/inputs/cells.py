@@ -45,7 +45,10 @@ _TO_PLAIN = {".": str.maketrans("", "", "," + _GROUPING), ",": str.maketrans(","
 
 
 def kind_of(cell: str) -> str:
-    """A number that is no plain integer is known by the decimal marks with which it can be read."""
+    """Returns a cell's kind.
+
+    A number that is no plain integer is known by the decimal marks with which it can be read.
+    """
     cell = _tidy(cell)
     if kind := _SPECIAL.get(cell.lower()):
         return kind
@@ -141,7 +144,7 @@ class Column:
         return Field(self.name, self.kind, ", ".join(said), has_nulls=bool(nulls))
 
     def values(self, cells: Sequence[str], problems: dict[int, Problem]) -> list[Any]:
-        """A cell that is no number among numbers is put in `problems`, by its place."""
+        """Returns the cells' values. A cell that is no number among numbers is put in `problems`, by its place."""
         if self.kind == "text":
             return list(map(str.strip, cells))
         if self.kind == "boolean":
@@ -217,7 +220,7 @@ def decimal_mark(columns: Sequence[Column], delimiter: str) -> str:
 
 
 def _as_json(text: str, count: int, decoder: Decoder[list[T]]) -> list[T] | None:
-    """Most columns hold plain numbers, which a JSON parser reads many times sooner than a look at each cell."""
+    """Returns the cells as JSON reads them, if it can. That is many times sooner than a look at each cell."""
     try:
         numbers = decoder.decode(f"[{text}]")
     except DecodeError:

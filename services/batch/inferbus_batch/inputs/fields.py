@@ -24,7 +24,7 @@ def body_expression(options: ReadOptions) -> Expression | None:
 
 
 def pick_columns(names: Sequence[str], options: ReadOptions, file_name: str, unsent: Collection[str] = ()) -> list[str]:
-    """The features: those asked for, those that `--body` reads, or all that are not kept."""
+    """Returns the features: those asked for, those that `--body` reads, or all that are not kept."""
     paths = body.paths if (body := body_expression(options)) else set()
     read = sorted({path[1] for path in paths if len(path) > 1})
     for name in (*options.columns, *options.keep, *options.text, *options.numbers, *read):
@@ -43,7 +43,7 @@ def pick_columns(names: Sequence[str], options: ReadOptions, file_name: str, uns
 
 
 def check_same(names: Sequence[str], file_name: str, first_names: Sequence[str], first_name: str) -> None:
-    """The parts of a data set have the same columns, in any order."""
+    """Refuses a part of a data set whose columns differ from the others', in anything but order."""
     if sorted(names) != sorted(first_names):
         odd = min(set(names) ^ set(first_names), default=None)
         has, lacks = (file_name, first_name) if odd in names else (first_name, file_name)

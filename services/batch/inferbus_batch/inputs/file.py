@@ -73,11 +73,11 @@ class InputFile:
             return text.read(2**20)
 
     def lines(self) -> Lines:
-        """Without their line ends."""
+        """Returns the file's lines, without their line ends."""
         return chain.from_iterable(enumerate(block.lines, block.first) for block in self.blocks())
 
     def blocks(self) -> Iterator[LineBlock]:
-        """An over-long line is passed over in pieces, and never held."""
+        """Yields the lines in blocks. An over-long line is passed over in pieces, and never held."""
         limit, first = self.max_record_bytes, 1
         with self.text() as stream:
             while text := stream.read(BLOCK):

@@ -78,7 +78,7 @@ def first_subtotal(hints: dict[int, Sequence[str]], rows: Iterator[tuple[int, Se
 
 
 def is_totals(row: list[str], all_rows: Callable[[], Iterable[Sequence[Sequence[str]]]]) -> bool:
-    """It says so, or it adds up and has a label that hints at it, or none.
+    """Says whether a row holds totals: it says so, or it adds up and has a label that hints at it, or none.
 
     `all_rows` gives the table by blocks of columns, that row included.
     """

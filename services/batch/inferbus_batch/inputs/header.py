@@ -28,7 +28,7 @@ def is_second_header(row: list[str], numeric: list[int]) -> bool:
 
 
 def numeric_columns(rows: list[list[str]]) -> list[int]:
-    """The places at which most rows have a number."""
+    """Returns the places at which most rows have a number."""
     numbers = Counter(at for row in rows for at, cell in enumerate(row) if is_number(cell))
     return [at for at, count in numbers.items() if 2 * count > len(rows)]
 

@@ -46,7 +46,7 @@ class Layout(NamedTuple):
 
 
 def looks_like_table(file: InputFile, options: ReadOptions) -> bool | None:
-    """For a file whose name does not say. None if it may be."""
+    """Says whether a file is a table, when its name does not. Returns None if that is in doubt."""
     delimiter, sample = _best_split(file, _DELIMITERS, options.skip_lines + 1, options)
     rows = _whole(sample)
     width = _fit(sample)[1]
@@ -61,7 +61,7 @@ def looks_like_table(file: InputFile, options: ReadOptions) -> bool | None:
 
 
 def find_layout(file: InputFile, options: ReadOptions, *, tabs: bool) -> Layout | None:
-    """None if the file has no rows."""
+    """Returns a table's layout, or None if the file has no rows."""
     declared = re.fullmatch(r'"?sep=(.)"?', str(next(file.lines(), (1, ""))[1]))  # Excel's hint
     given = options.delimiter or (declared and declared[1])
     first_line, delimiters = (
@@ -145,20 +145,23 @@ def _best_with_no_header(file: InputFile, samples: dict[str, _Sample]) -> tuple[
 
 
 def _has_names(sample: _Sample) -> bool:
-    """Decimal commas split the rows evenly too, but never give a header as wide as they are."""
+    """Says whether some row could name the columns.
+
+    Decimal commas split the rows evenly too, but never give a header as wide as they are.
+    """
     width = _fit(sample)[1]
     return width > 1 and any(len(row) == width and not any(map(is_number, row)) for row in _whole(sample))
 
 
 def _fit(sample: _Sample) -> tuple[int, int]:
-    """How many rows have the commonest width, if that is more than one cell, and that width."""
+    """Returns how many rows have the commonest width, if that is more than one cell, and that width."""
     rows = _whole(sample)
     width, count = max(Counter(map(len, rows)).items(), key=lambda pair: (pair[1], pair[0]), default=(1, 0))
     return (count if width > 1 else 0), width
 
 
 def _is_title(row: Row, width: int, header: bool | None) -> bool:
-    """A title or a note above the header has one cell, or is padded with empty ones."""
+    """Says whether a row is a title or a note above the header, which has one cell or is padded with empty ones."""
     if isinstance(row, Problem) or width < 2 or sum(bool(cell.strip()) for cell in row) > 1:
         return False
     return len(row) < width or not (header is False or (width == 2 and not row[0].strip()))
@@ -184,13 +187,16 @@ def _is_one_column(file: InputFile, sample: _Sample, top: int, delimiter: str, u
 
 
 def _is_prose(file: InputFile, line: int, delimiter: str) -> bool:
-    """In a sentence, a space follows each comma."""
+    """Says whether the rows are sentences, in which a space follows each comma."""
     text = _text_of(file, line)
     return delimiter in ",;" and text.count(delimiter) == text.count(f"{delimiter} ")
 
 
 def _quoted_as_text(file: InputFile, layout: Layout, sample: _Sample, options: ReadOptions) -> frozenset[str]:
-    """Where a writer quotes text and leaves numbers bare, as R does, a quoted 12 is text."""
+    """Returns the columns that are text because they are quoted.
+
+    Where a writer quotes text and leaves numbers bare, as R does, a quoted 12 is text.
+    """
     rows = {line: row for line, row in sample if isinstance(row, list) and layout.fits(row)}
     if options.quoting is False or not rows:
         return frozenset()

@@ -75,7 +75,7 @@ class Parquet(Reader):
         return chain.from_iterable(self._blocks(file))
 
     def batches(self, file: InputFile, names: Sequence[str]) -> Iterator[dict[str, Any]]:
-        """Those columns, as arrays that have the same type in every file."""
+        """Yields those columns, as arrays that have the same type in every file."""
         with _opened(file) as table:
             own = [name for name in dict.fromkeys(names) if name in table.schema_arrow.names]
             in_folders = {name: value for name, value in file.folder_values if name in names and name not in own}
@@ -119,7 +119,10 @@ class Parquet(Reader):
 
 @contextmanager
 def _opened(file: InputFile) -> Iterator[Any]:
-    """Spark's INT96 times are read as microseconds, as Spark does, since nanoseconds overflow after the year 2262."""
+    """Opens a file.
+
+    Spark's INT96 times are read as microseconds, as Spark does, since nanoseconds overflow after the year 2262.
+    """
     options = {"buffer_size": 2**18, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
     with file.raw() as stream, pyarrow.parquet.ParquetFile(stream, **options) as table:
         yield table

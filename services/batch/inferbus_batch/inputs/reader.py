@@ -47,11 +47,11 @@ class Reader(ABC):
         return any(file.is_part for file in self.files)
 
     def kept_as_typed(self, name: str, values: list[Any]) -> list[Any]:
-        """For `--typed`: what a kept column's values are, given what the rows hold."""
+        """Returns a kept column's values with their types, for `--typed`."""
         return values
 
     def note(self, kind: str, words: str) -> None:
-        """Of the notes of one kind, the first is shown and the others are counted."""
+        """Adds a note. Of the notes of one kind, the first is shown and the others are counted."""
         self._notes.setdefault(kind, words)
         self._noted[kind] += 1
 

@@ -50,7 +50,7 @@ def row_shaper(fields: Sequence[Field], options: ReadOptions) -> Shaper:
 def table_items(
     lines: Sequence[int], bodies: Iterable[bytes | Problem], kept: Mapping[str, Sequence[Any]], file: str | None
 ) -> Iterator[Item]:
-    """The items of some rows. `kept` has a list of values for each kept column."""
+    """Yields the items of some rows. `kept` has a list of values for each kept column."""
     kept_rows = map(dict, map(zip, repeat(kept), zip(*kept.values(), strict=True))) if kept else repeat(None)
     return map(Item, lines, bodies, kept_rows, repeat(file))
 
@@ -63,7 +63,7 @@ def mapped(body: Expression, record: Any) -> bytes | Problem:
 
 
 def v2_request(fields: Sequence[Field], values: Sequence[Any], options: ReadOptions) -> bytes | Problem:
-    """One tensor for each field, whose datatype does not depend on the row."""
+    """Returns one tensor for each field, whose datatype does not depend on the row."""
     try:
         return exact.dumps({"inputs": [_tensor(*each, options.datatype) for each in zip(fields, values, strict=True)]})
     except ValueError as error:
@@ -71,7 +71,7 @@ def v2_request(fields: Sequence[Field], values: Sequence[Any], options: ReadOpti
 
 
 def kinds_in(value: Any) -> set[Kind | None]:
-    """Of a JSON value, or of the items of its lists. None stands for null."""
+    """Returns the kinds of a JSON value, or of the items of its lists. None stands for null."""
     if isinstance(value, list):
         return set().union(*map(kinds_in, value))
     return {None if value is None else _KINDS.get(type(value), "object")}

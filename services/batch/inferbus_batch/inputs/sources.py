@@ -57,7 +57,7 @@ class Sources:
         return any(re.fullmatch(pattern, path) for pattern in self._patterns for path in paths)
 
     def add_lone(self, source: str, stack: ExitStack) -> None:
-        """A stream or a remote file is first copied to disk, since it is read more than once."""
+        """Adds a single input. A stream or a remote file is first copied to disk, since it is read more than once."""
         storage, path = _locate(source)
         if source != "-":
             self._cover(storage, glob.escape(path))
@@ -174,7 +174,7 @@ def _reading(source: str) -> Iterator[None]:
 
 
 def _refuse_tables(storage: Any, paths: list[str]) -> None:
-    """A link may lead into a table."""
+    """Refuses a path within a table that has a log, also through a link."""
     refuse_tables(storage, [*paths, *(str(Path(path).resolve()) for path in paths if storage is _LOCAL)])
 
 
@@ -191,7 +191,7 @@ def _locate(source: str) -> tuple[Any, str]:
 
 
 def _within(storage: Any, path: str, details: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The file, or a folder's files, in order. Unlike fsspec's own search, it follows links."""
+    """Yields the file, or a folder's files, in order. Unlike fsspec's own search, it follows links."""
     if details.get("islink"):
         details = storage.info(str(Path(path).resolve(strict=True)))
     if details["type"] == "directory":

@@ -212,7 +212,7 @@ def _blocks(file: InputFile, part: _Part, splitter: Splitter, passed: Counter[st
 def _sorted_out(
     rows: Rows, part: _Part, passed: Counter[str]
 ) -> tuple[Sequence[int], list[list[str]], list[tuple[int, Row]]]:
-    """The lines and cells of the rows that fit the header, and the rows that do not."""
+    """Returns the lines and cells of the rows that fit the header, and the rows that do not."""
     layout, cells = part.layout, cast(list[list[str]], rows.cells)
     header = layout.header if len(layout.names) > 1 else None  # it comes again where files were joined
     if (
@@ -249,7 +249,10 @@ def _refused(line: int, row: Row, layout: Layout, keep: Sequence[str], file: str
 
 
 def _settle_kept(column: Column, given: str | None, decimal: str, delimiter: str) -> None:
-    """A column that is only kept stops no job, and loses no cell: where it is in doubt, it is text."""
+    """Settles the types of the kept columns.
+
+    A column that is only kept stops no job, and loses no cell: where it is in doubt, it is text.
+    """
     try:
         mark = given or decimal_mark([column], delimiter)
         column.settle(mark if given or column.mark else decimal)

@@ -59,7 +59,7 @@ def parsed(texts: list[bytes]) -> list[Row]:
 
 
 def own_columns(rows: list[Row], heading: Heading, predictions: Any) -> list[Any]:
-    """Those that follow the kept ones."""
+    """Returns the columns that follow the kept ones."""
     return [
         *([as_text([row.file for row in rows])] if heading.names_files else ()),
         [row.index for row in rows],
@@ -87,7 +87,7 @@ def write_csv(file: IO[bytes], batches: Iterable[list[bytes]], heading: Heading,
 
 
 def answer_in(output: Any) -> Any:
-    """The answer without its protocol's wrapping."""
+    """Returns the answer without its protocol's wrapping."""
     if type(output) is dict and "predictions" in output:
         return output["predictions"]
     for path in _WRAPPINGS:
@@ -100,7 +100,7 @@ def answer_in(output: Any) -> Any:
 
 
 def as_text(values: list[Any]) -> list[str | None]:
-    """Text stays as it is, and any other value becomes its JSON."""
+    """Returns each value as text. Text stays as it is, and any other value becomes its JSON."""
     others = [value for value in values if value is not None and type(value) is not str]
     if others:  # one call of the encoder for all is several times quicker than one for each
         spaced = [_APART] * (2 * len(others) - 1)
@@ -126,7 +126,7 @@ def _prediction(output: Any) -> Any:
 
 
 def _as_cells(texts: Sequence[Any]) -> Sequence[Any]:
-    """Text that a spreadsheet would run gets a leading apostrophe."""
+    """Returns values as CSV cells. Text that a spreadsheet would run gets a leading apostrophe."""
     if all(first.isalnum() or first in "[{" for first in {text[0] for text in texts if text}):
         return texts
     is_risky = _RUN_BY_SPREADSHEETS.match

@@ -122,7 +122,7 @@ def _predictions(rows: list[Row]) -> list[Any]:
 
 
 def _all_tensors(output: Any) -> dict[str, Any] | None:
-    """A V2 answer with several outputs, by their names."""
+    """Returns a V2 answer with several outputs, by their names."""
     if type(output) is dict and type(tensors := output.get("outputs")) is list and len(tensors) > 1:
         with suppress(LookupError, TypeError):
             return {

@@ -18,7 +18,7 @@ _TF_TYPES = {"i": "DT_INT64", "f": "DT_DOUBLE", "b": "DT_BOOL"}
 
 
 def _as_double(digits: str) -> float | int:
-    """The original's numbers pass through protobuf, so its models see floats. None is rounded here."""
+    """Returns a number as a float, as the original's models see it, unless that would round it."""
     return float(digits) if len(digits) < 16 else int(digits)
 
 

@@ -64,7 +64,10 @@ def as_model(name: str) -> dict[str, Any]:
 
 
 def name_of(model: str, call: Call) -> str:
-    """A client may go on using the server's name for the model, if the config holds that."""
+    """Returns the name that a body's `model` stands for.
+
+    A client may go on using the server's name for the model, if the config holds that.
+    """
     directory = call.gateway.directory
     return (
         model if model in directory.indexers else endpoints.name_serving(model, directory.config, call.caller.may_use)

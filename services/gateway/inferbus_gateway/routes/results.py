@@ -41,7 +41,10 @@ OUTCOME = msgspec.json.Decoder(Outcome)
 
 
 async def outcome_of(call: Call, ref: RequestRef, wait: float) -> State:
-    """A caller that hangs up has not learned the id, so its request is cancelled, unless a retry can find it again."""
+    """Waits for a request's outcome.
+
+    A caller that hangs up has not learned the id, so its request is cancelled, unless a retry can find it again.
+    """
     try:
         return await call.gateway.wait(call.caller, ref, wait, call.seat)
     except asyncio.CancelledError:

@@ -65,7 +65,10 @@ class Form:
 
 
 async def stream_to(call: Call, indexer: Indexer, body: bytes, form: Form, **asked: Any) -> Answer:
-    """The status is sent with the first event or keep-alive, so a failure before those still gets its own."""
+    """Streams an answer to its caller.
+
+    The status is sent with the first event or keep-alive, so a failure before those still gets its own.
+    """
     check_is_native(indexer)
     gateway, stack = call.gateway, ExitStack()
     call.at_end, buffer = stack.close, Claim(gateway.memory, call.caller.name)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 async def announce(kafka: KafkaSettings, sources: Sequence[ReplicaSource], interval: float | None) -> None:
-    """With no interval, it looks once."""
+    """Announces the replicas that come and go. With no interval, it looks once."""
     async with open_fleets(kafka) as fleets, asyncio.TaskGroup() as tasks:
         for source in sources:
             tasks.create_task(_follow(source, fleets, interval))

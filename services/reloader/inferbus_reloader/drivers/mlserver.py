@@ -33,7 +33,10 @@ class MlServer(Repository):
         return observed
 
     async def _versions(self, name: str, entries: list[Entry]) -> Seen:
-        """The index tells only what is on disk, since it gives every version the state of the default one."""
+        """Returns the versions that a replica serves.
+
+        The index tells only what is on disk, since it gives every version the state of the default one.
+        """
         wanted = set(self._pushed[name].versions) if name in self._pushed else None
         known = {*_on_disk(name, entries), *self._loaded.get(name, ()), *(wanted or ())}
         loaded = self._loaded[name] = await self._ready(name, known)

@@ -81,7 +81,7 @@ class TfServing(Driver):
         return seen
 
     async def _read_label(self, name: str, label: str, seen: Seen) -> None:
-        """Through metadata, the only call that says where a label points."""
+        """Reads where a label points from the model's metadata, which is the only call that says so."""
         spec = {"name": name, "version_label": label}
         request = get_model_metadata_pb2.GetModelMetadataRequest(model_spec=spec, metadata_field=["signature_def"])
         try:
