@@ -21,8 +21,8 @@ from inferbus.errors import InvalidRequest, TooLarge
 from inferbus.payload import exact, media
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
+from inferbus.step.bodies import json_body
 from inferbus.step.expressions import Expression
-from inferbus.step.flow import json_body
 from inferbus_schemas.result import ErrorCode, Timing
 
 

@@ -8,8 +8,8 @@ from inferbus.engine.ports import Backend
 from inferbus.engine.request import Attempt, Failure
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Query
+from inferbus.step.bodies import json_body, parsed_output
 from inferbus.step.expressions import Expression
-from inferbus.step.flow import json_body, parsed_output
 from inferbus.step.formats.format import OUTPUT
 
 

@@ -20,8 +20,8 @@ from inferbus.engine.request import DOWN, Attempt, Failure
 from inferbus.errors import InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.payload.media import Body
+from inferbus.step.bodies import parsed_output
 from inferbus.step.expressions import Expression
-from inferbus.step.flow import parsed_output
 from inferbus_schemas.result import Timing
 
 

@@ -29,6 +29,7 @@ DEFAULT_SINCE, LEAST_EVENTS = 300, 10
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, not a table.")
 def status(invocation: Invocation, names: list[str], since: float, as_json: bool) -> None:
     """Show each model's lag and outcomes, what has happened to it, and what is wrong."""
+    from inferbus.ops.jobs import describe_jobs
     from inferbus.ops.status import gather_status, worst_first
     from inferbus.payload import jsontext
     from inferbus.runtime.loop import run
@@ -38,6 +39,8 @@ def status(invocation: Invocation, names: list[str], since: float, as_json: bool
         click.echo(jsontext.encode(models))
     elif models:
         _print_table(worst_first(models), since)
+        for line in run(describe_jobs(invocation.config(), names)):
+            click.echo(line)
     else:
         click.echo("No model has topics here yet. Start one with `inferbus forwarder NAME --url URL`.")
 

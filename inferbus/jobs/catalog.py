@@ -12,6 +12,7 @@ from inferbus_schemas.batches import Cancellation, File, Order, Progress, State
 log = logging.getLogger(__name__)
 
 LONGEST_KEPT = 30 * 86_400  # seconds, for a file and for a job that has ended
+SILENCE = 60.0  # after which a job's worker is taken to be gone
 
 _ENTRY = msgspec.json.Decoder(Order | State)
 
@@ -27,6 +28,15 @@ class JobState:
     def status(self) -> str:
         is_cancelling = self.cancellation or self.progress.stop == "cancelled"
         return "cancelling" if is_cancelling and not self.progress.has_ended else self.progress.status
+
+    def is_unattended(self, now: float) -> bool:
+        return not self.progress.has_ended and now > max(self.progress.at, self.order.created_at) + SILENCE
+
+    def seconds_left(self, now: float) -> int | None:
+        progress = self.progress
+        if self.status != "in_progress" or progress.rate <= 0 or self.is_unattended(now):
+            return None
+        return round((progress.total - progress.completed - progress.failed) / progress.rate)
 
 
 class Catalog:

@@ -14,10 +14,12 @@ from inferbus.payload import exact, jsontext, media
 from inferbus.payload.framing import KEY_SCHEMA_ID
 from inferbus.payload.media import Body
 from inferbus.registry.schemas import SchemaNeeded, Schemas, Subject, subjects_of
-from inferbus.step.flow import INDEX, Flow, Rule, parsed_output
+from inferbus.step.bodies import parsed_output
+from inferbus.step.flow import INDEX, Flow
 from inferbus.step.formats.format import FILTERED, OUTPUT, TOMBSTONE, Inference
 from inferbus.step.formats.native import Native, variant_in
 from inferbus.step.input import InputMapper
+from inferbus.step.outline import Rule
 from inferbus.step.turns import SourceKind
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import ErrorCode

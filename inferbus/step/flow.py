@@ -5,21 +5,22 @@ next model, and a skipped stage costs no trip through Kafka. A model is a pipeli
 Only a stage's branches, items and variants map for themselves, from what was carried to them.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from inferbus.config import ModelSettings, StepSettings
-from inferbus.config.events import EmitSettings
 from inferbus.config.pipeline import ITEM, RESERVED_NAMES, PipelineSettings
 from inferbus.config.prompt import PromptSettings
 from inferbus.config.stage import LinkSettings, StageSettings, branches_of, each_of, variants_of
 from inferbus.engine.request import Known
-from inferbus.errors import ConfigError, InvalidRequest
-from inferbus.payload import exact, jsontext, media
+from inferbus.errors import ConfigError
+from inferbus.payload import media
 from inferbus.payload.media import Body
+from inferbus.step.bodies import as_input, json_body, parsed_output
 from inferbus.step.expressions import Expression, OutputOfItems, prune
 from inferbus.step.formats.format import LOGGED, OUTPUT
 from inferbus.step.hints import Path
+from inferbus.step.outline import Callee, Rule, Stage, paths_of, without_previous
 from inferbus.step.prompt import Prompt
 
 OF_THE_RECORD = "id", "key", "headers"
@@ -28,7 +29,6 @@ CHANGE = "change"  # what a source's envelope says of the change
 OF_THE_ANSWER = "variant", "version"
 INDEX = "index"
 
-_RENAMED = {"predictions": "instances", "outputs": "inputs", "data": "data"}
 _NO_BODY = Body(b"{}", media.JSON)  # for a stage whose branches all make their own
 
 
@@ -39,93 +39,6 @@ class Exit(NamedTuple):
     stage: int | None  # None for the result
     body: Body
     carried: Known
-
-
-class Rule(NamedTuple):
-    """An entry of `emit`."""
-
-    place: str
-    settings: EmitSettings
-    when: Expression | None
-    value: Expression | None
-    key: Expression | None
-    each: Expression | None
-    headers: Mapping[str, Expression]
-
-    @property
-    def expressions(self) -> list[Expression | None]:
-        return [self.when, self.value, self.key, self.each, *self.headers.values()]
-
-    @property
-    def derives_key(self) -> bool:
-        """Whether it writes one record, whose key follows from the source's key alone."""
-        # Rows may share a part of their keys, so such a part is deleted unseen only if the config asks for that.
-        depth = 1 if self.settings.tombstones else None
-        return not self.each and (not self.key or {path[:depth] for path in self.key.paths} == {("key",)})
-
-    def recalls(self, *, on_table: bool) -> bool:
-        """Says whether it must look up a key's records in order to delete them."""
-        return not self.derives_key and self.settings.deletes(on_table=on_table)
-
-
-class Callee(NamedTuple):
-    """What a step calls: a model, a model for each item, or branches. Its variants stand in for it."""
-
-    name: str  # its stage's or its branch's
-    settings: StepSettings
-    when: Expression | None = None
-    each: Expression | None = None
-    input: Expression | None = None
-    output: Expression | None = None
-    branches: Sequence["Callee"] = ()
-    variants: Mapping[str, "Callee"] = {}
-
-    def walk(self) -> Iterator["Callee"]:
-        yield self
-        for inner in (*self.branches, *self.variants.values()):
-            yield from inner.walk()
-
-    @property
-    def takes_body(self) -> bool:
-        """Whether some model in it is sent the body that came to its stage."""
-        own = not (self.each or self.input) and (not self.branches or any(each.takes_body for each in self.branches))
-        return own or any(each.takes_body for each in self.variants.values())
-
-
-class _Step(NamedTuple):
-    name: str
-    when: Expression | None
-    input: Expression | None
-    output: Expression | None
-    callee: Callee
-
-    @property
-    def reads_to_call(self) -> set[Path]:
-        """What its callee reads of what was known before it."""
-        callees = list(self.callee.walk())
-        paths = _paths(expression for each in callees for expression in (each.when, each.each, each.input))
-        return paths | _without_previous(_paths(each.output for each in callees))
-
-    @property
-    def reads_of_answer(self) -> set[Path]:
-        return _paths([self.output, *(each.output for each in self.callee.variants.values())])
-
-    @property
-    def reads(self) -> set[Path]:
-        return _paths([self.when, self.input]) | self.reads_to_call | self.reads_of_answer
-
-    @property
-    def joins_all(self) -> bool:
-        """Whether its answer is an object that we made, and no model's reply."""
-        return (
-            isinstance(self.callee.settings, StageSettings)
-            and bool(self.callee.branches)
-            and self.callee.settings.join == "all"
-        )
-
-    @property
-    def speaks_v2(self) -> bool:
-        return any(each.settings.protocol == "v2" for each in self.callee.walk())
 
 
 class Flow:
@@ -185,7 +98,7 @@ class Flow:
                 branch.name, branch, f"{key}{branch.name}.", _mapper_of(branch), branch.output, branch.when
             )
 
-        def parse_stage(stage: StageSettings) -> _Step:
+        def parse_stage(stage: StageSettings) -> Stage:
             when = parse(stage.when, f"{stage.name}.when")
             body = parse(None if stage.each else _mapper_of(stage), f"{stage.name}.input")
             callee = parse_callee(stage.name, stage, f"{stage.name}.", _mapper_of(stage) if stage.each else None, None)
@@ -193,13 +106,13 @@ class Flow:
                 raise ConfigError(f"{body.place}: no branch would get it, since each has its own; leave it out")
             seen.extend(each.name for each in (stage, *stage.parallel))
             output = parse(stage.output, f"{stage.name}.output", seen, stage.each and stage.name)
-            return _Step(stage.name, when, body, output, callee)
+            return Stage(stage.name, when, body, output, callee)
 
         self.when = parse(owner.source.when if owner.source else None, "source.when", set(seen) - {"previous"})
         self._steps = [parse_stage(stage) for stage in pipeline.stages] if pipeline else []
         if isinstance(owner, ModelSettings):
             input, output = parse(_mapper_of(owner), "input"), parse(owner.output, "output")
-            self._steps.append(_Step("previous", None, input, output, parse_callee(name, owner, "", None, None)))
+            self._steps.append(Stage("previous", None, input, output, parse_callee(name, owner, "", None, None)))
         self._output = parse(pipeline.output if pipeline else None, "output")
 
         at_the_end, self.rules = {*seen, *OF_THE_OUTCOME, *OF_THE_ANSWER} - {"previous"}, []
@@ -211,7 +124,7 @@ class Flow:
             headers = {name: parse(text, f"{place}.headers.{name}", names) for name, text in emit.headers.items()}
             each, found = parse(emit.each, f"{place}.each", at_the_end), {n: e for n, e in headers.items() if e}
             self.rules.append(Rule(f"{self.place}.{place}", emit, when, value, key, each, found))
-        emit_paths = _paths(expression for rule in self.rules for expression in rule.expressions)
+        emit_paths = paths_of(expression for rule in self.rules for expression in rule.expressions)
         of_all = {(name,) for name in OF_THE_OUTCOME if () in emit_paths}
         self.emit_reads = self._among((*OF_THE_RECORD, *OF_THE_OUTCOME, *OF_THE_ANSWER), emit_paths | of_all)
         self.item_names = self._unless_taken((ITEM, INDEX))
@@ -219,7 +132,7 @@ class Flow:
         # A hook is told of the request as it came, which the last stage or a reader of raw Avro would not know.
         self.logs_request = bool((pipeline or owner.source) and (owner.hooks.custom or owner.hooks.request_log))
         self.keeps_digits = bool(owner.source or owner.emit)
-        last = _paths([self._output]) | emit_paths | ({(LOGGED,)} if self.logs_request else set())
+        last = paths_of([self._output]) | emit_paths | ({(LOGGED,)} if self.logs_request else set())
         self._read_at_end = emit_paths | ({(LOGGED,)} if self.logs_request else set())
         if ("output",) in {path[:1] for path in emit_paths | of_all}:
             self._read_at_end |= {(OUTPUT,)}
@@ -233,7 +146,7 @@ class Flow:
             for index, step in enumerate(self._steps)
         ]
         self._carried = [
-            step.reads_to_call | _without_previous(paths)
+            step.reads_to_call | without_previous(paths)
             for step, paths in zip(self._steps, self._read_after, strict=True)
         ]
         self._takes_body = [step.callee.takes_body for step in self._steps]
@@ -244,9 +157,9 @@ class Flow:
         self._speaks_v2 = [step.speaks_v2 for step in self._steps]
         self.reads = self._among(OF_THE_RECORD, self._read_after[0] | self._steps[0].reads)
         self.reads_change = bool(self._unless_taken([CHANGE])) and any(
-            path[:1] in ((), (CHANGE,)) for path in _paths(self.expressions)
+            path[:1] in ((), (CHANGE,)) for path in paths_of(self.expressions)
         )
-        self.when_reads = self._among(OF_THE_RECORD, _paths([self.when]))
+        self.when_reads = self._among(OF_THE_RECORD, paths_of([self.when]))
 
     @property
     def starts_as_is(self) -> bool:
@@ -276,12 +189,12 @@ class Flow:
                 if settings.shadow is not None and name != shadow:
                     own = callee.variants[name].walk()
                     unread.update(each for inner in own for each in (inner.when, inner.each, inner.input, inner.output))
-        paths = _paths(each for each in self.expressions if each not in unread)
+        paths = paths_of(each for each in self.expressions if each not in unread)
         read = {path[1:] for path in paths if path[:1] in ((), ("request",))}
         for step in self._steps:  # until one has surely answered, `previous` and the body are the request too
             callees = list(step.callee.walk())
             before = [step.when, step.input, *(each for own in callees for each in (own.when, own.each, own.input))]
-            read |= {path[1:] for path in _paths(set(before) - unread) if path[:1] == ("previous",)}
+            read |= {path[1:] for path in paths_of(set(before) - unread) if path[:1] == ("previous",)}
             if step.callee.takes_body and not step.input:
                 read.add(())
             if not step.when:
@@ -330,7 +243,7 @@ class Flow:
                 elif not self._takes_body[following]:
                     output = _NO_BODY
                 elif not (skipped or (self._joins_all[index] and not step.output)):
-                    output = _as_input(output, self._speaks_v2[index])
+                    output = as_input(output, self._speaks_v2[index])
                 return Exit(following, output, self.carry(known, following))
         if self._output:
             known[OUTPUT] = self._output.value(known)
@@ -349,7 +262,7 @@ class Flow:
         kept: Known = prune(known, self._read_at_end) if self._read_at_end else {}
         return {name: value for name, value in kept.items() if name != "previous"}
 
-    def _branches_in(self, answer: Any, step: _Step) -> Known:
+    def _branches_in(self, answer: Any, step: Stage) -> Known:
         """A variant that is one model stands in for branches by answering with a field for each."""
         names = [branch.name for branch in step.callee.branches]
         return {name: answer[name] for name in names if name in answer} if isinstance(answer, dict) else {}
@@ -364,46 +277,3 @@ class Flow:
 
 def _mapper_of(settings: StepSettings) -> Mapper | None:
     return settings.prompt or settings.input
-
-
-def parsed(body: Body, *, keep_digits: bool) -> Any:
-    """Returns a body as expressions see it: JSON, text, or else base64."""
-    try:
-        if body.content_type == media.JSON or media.kind_of(body.content_type) == "json":
-            return exact.loads(body.body, keep_digits=keep_digits)
-        return media.embed(body.body, body.content_type)
-    except ValueError as error:
-        raise InvalidRequest(f"the value is not valid {body.content_type}: {error}") from None
-
-
-def parsed_output(output: Body) -> Any:
-    if output.content_type != media.JSON:
-        output = Body(output.body, media.type_in_result(output.body, output.content_type))
-    return parsed(output, keep_digits=False)
-
-
-def _paths(expressions: Iterable[Expression | None]) -> set[Path]:
-    return {path for expression in expressions if expression for path in expression.paths}
-
-
-def _without_previous(paths: set[Path]) -> set[Path]:
-    """Returns the paths but those into `previous`, for expressions in which that is an answer still to come."""
-    return {path for path in paths if path[:1] != ("previous",)}
-
-
-def _as_input(output: Body, from_v2: bool) -> Body:
-    if from_v2 and media.is_protobuf(output.content_type):
-        from inferbus.protocols.v2 import codec  # numpy and protobuf are slow to import
-
-        return Body(codec.response_as_request(codec.parse_response(output.body)), output.content_type)
-    if media.kind_of(output.content_type) == "json" and output.body.lstrip().startswith(b"{"):
-        fields = jsontext.decode(output.body, jsontext.OBJECT)
-        for name, renamed in _RENAMED.items():
-            # Seldon's `data` is an object. Any other `data` is just a field.
-            if name in fields and (name != "data" or bytes(fields[name]).startswith(b"{")):
-                return Body(jsontext.encode({renamed: fields[name]}), media.JSON)
-    return output
-
-
-def json_body(value: Any) -> Body:
-    return Body(exact.dumps(value), media.JSON)

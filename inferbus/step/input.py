@@ -14,7 +14,8 @@ from inferbus.payload.redact import CREDENTIAL_HEADERS
 from inferbus.protocols.base import Query
 from inferbus.registry.schemas import SchemaNeeded, Schemas
 from inferbus.step import debezium
-from inferbus.step.flow import CHANGE, Flow, parsed
+from inferbus.step.bodies import parsed
+from inferbus.step.flow import CHANGE, Flow
 from inferbus.step.formats.format import FILTERED, LOGGED, NO_CHANGE, TOMBSTONE, Inference
 from inferbus.step.formats.native import passed_on
 from inferbus_schemas import headers as h

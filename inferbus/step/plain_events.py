@@ -20,11 +20,13 @@ from inferbus.payload.media import Body
 from inferbus.payload.shallow import shallow_reader
 from inferbus.protocols.base import ModelProtocol
 from inferbus.registry.schemas import Schemas, subjects_of
+from inferbus.step.bodies import json_body
 from inferbus.step.compiler import is_true
-from inferbus.step.flow import Flow, Rule, json_body
+from inferbus.step.flow import Flow
 from inferbus.step.formats.format import FILTERED, Inference
 from inferbus.step.handler import StageHandler
 from inferbus.step.input import InputMapper
+from inferbus.step.outline import Rule
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import Timing
 

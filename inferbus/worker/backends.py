@@ -33,7 +33,8 @@ from inferbus.protocols.base import ModelProtocol, Query
 from inferbus.protocols.function import Function
 from inferbus.protocols.openai_stream import Streaming
 from inferbus.protocols.unsent import Unsent
-from inferbus.step.flow import Callee, Flow
+from inferbus.step.flow import Flow
+from inferbus.step.outline import Callee
 from inferbus.telemetry import metrics
 from inferbus.telemetry.metrics import CallMetrics
 from inferbus.worker.activity import CallRecorder, EndRecorder, Recorder

@@ -22,7 +22,7 @@ from inferbus.payload.framing import PREFIX_BYTES
 from inferbus.payload.media import Body
 from inferbus.protocols import model_of
 from inferbus.registry.schemas import Subject, subjects_of
-from inferbus.step.flow import json_body, parsed, parsed_output
+from inferbus.step.bodies import json_body, parsed, parsed_output
 from inferbus.worker.trial import Outcome, Trial, open_trial, record_of
 from inferbus_schemas import headers as h
 from inferbus_schemas.result import MAIN, label_of

@@ -19,10 +19,12 @@ from inferbus.payload.media import Body
 from inferbus.protocols.base import Query, Target
 from inferbus.registry.schemas import SchemaId, SchemaNeeded, Schemas
 from inferbus.step import debezium
-from inferbus.step.flow import Callee, Flow, parsed
+from inferbus.step.bodies import parsed
+from inferbus.step.flow import Flow
 from inferbus.step.formats.format import Inference
 from inferbus.step.hints import absence
 from inferbus.step.input import InputMapper
+from inferbus.step.outline import Callee
 from inferbus.worker.errands import Lookups, registry_lookups
 from inferbus.worker.trial import Outcome, Trial, open_trial
 from inferbus_schemas.result import label_of

@@ -129,6 +129,12 @@ def test_a_budget_holds_up_no_case(run):
     assert run(config, cases=[case]).endswith("1 passed, 0 failed\n")
 
 
+@pytest.mark.parametrize("model", [{"fleet": "risk/fraud", "protocol": "v2"}, {"mlflow": "models:/churn@champion"}])
+def test_a_case_needs_no_fleet_and_no_registry(run, model):
+    case = {"request": {"inputs": []}, "answer": {"outputs": [1]}, "expect": {"output": {"outputs": [1]}}}
+    assert run({"models": {"m": model}}, cases=[case]).endswith("1 passed, 0 failed\n")
+
+
 def test_a_table_emits_each_item_with_its_headers(run):
     emit = {"topic": "items", "each": "output", "headers": {"by": "variant"}}
     emitted = [{"topic": "items", "key": f"k#{n}", "value": 7 + n, "headers": {"by": "main"}} for n in range(2)]

@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from generate.__main__ import files
 from inferbus.cli.main import main
@@ -127,6 +128,23 @@ def test_the_batch_and_client_pages_score_flowers(bus, stub, mlserver):
 
     bus.start("forwarder", "digits", f"--url={stub.url}", "--protocol=v1", "--max-batch=64")
     assert run_python(bus, "docs/reference/client.md").count(" ok\n") == 1001
+
+
+def test_the_page_on_testing_has_cases_that_pass(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("inferbus.yaml").write_text(blocks(ROOT / "docs/guides/enrich-a-topic.md", "yaml")[0])
+    Path("inferbus.test.yaml").write_text(blocks(ROOT / "docs/reference/testing.md", "yml")[0])
+    assert CliRunner().invoke(main, ["test"]).output.endswith("2 passed, 0 failed\n")
+
+
+def test_the_page_on_functions_serves_a_saved_model(bus):
+    import joblib
+    from sklearn.dummy import DummyClassifier
+
+    joblib.dump(DummyClassifier().fit([[0, 0, 0]] * 4, [0, 0, 0, 1]), bus.folder / "churn.joblib")
+    (bus.folder / "scoring.py").write_text(blocks(ROOT / "docs/reference/functions.md", "python")[0])
+    changes = {" send ": " send --timeout 3m "}
+    assert '"output":0.25' in run_block(bus, "docs/reference/functions.md", changes)
 
 
 def test_the_reloaders_page_rolls_a_version_out_and_back(bus):

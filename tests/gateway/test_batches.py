@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import threading
 from collections import Counter
@@ -204,6 +205,9 @@ def test_a_large_job_holds_up_nobody_and_a_stopped_one_keeps_what_was_finished(b
     sent = len(topic(bus, "requests").poll())
     assert sent < len(stub.calls) + 100 < 5000 and stub.most_running == 4
     assert gateway.http.get("/api/jobs").json()["jobs"][0]["seconds_left"] > 100
+    assert re.search(
+        f"The job {large.id} is in progress for m, with .* of 20,000 lines done and .* left", bus.run("status").stdout
+    )
 
     assert client.batches.cancel(large.id).status == "cancelling"
     late = start_job(client, lines(["b", "held", "c"]), completion_window="4s")

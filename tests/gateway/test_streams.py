@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import re
 import threading
+from pathlib import Path
 
 import openai
 import pytest
@@ -112,7 +114,7 @@ def test_a_forwarder_that_dies_in_mid_answer_splices_nothing_and_a_waiting_calle
     assert text_of(topic(bus, "results").by_id(2)[id]) == "call 2 ends"
 
 
-def test_the_client_and_send_stream_too(bus, stub, talker, gateway):
+def test_the_client_and_send_stream_too(bus, stub, talker, gateway, capsys):
     with Client(bus.bootstrap, config=bus.folder / "inferbus.yaml") as client:
         assert next(part.text for part in client.stream("m", chat("leave"), id="left") if part.text) == "call 1"
         assert topic(bus, "results").by_id(1)["left"]["error"]["code"] == "cancelled"
@@ -123,4 +125,9 @@ def test_the_client_and_send_stream_too(bus, stub, talker, gateway):
         assert "".join(part.text for part in rest) == " ends" and last.result.output["usage"] == USAGE
         with pytest.raises(StreamError, match="invalid_request: too long"):
             list(client.stream("m", chat("refuse")))
-    assert bus.run("send", "m", json.dumps(chat("plain")), "--stream").stdout == "call 3 ends\n"
+        assert bus.run("send", "m", json.dumps(chat("plain")), "--stream").stdout == "call 3 ends\n"
+        example = re.search(
+            r"(?s)```py\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/client.md").read_text()
+        )
+        exec(example[1].replace('"chat"', '"m"'), {"client": client})
+    assert capsys.readouterr().out == "call 4 ends"

@@ -12,7 +12,6 @@ from inferbus_gateway.routing import Routes
 routes = Routes("Operators", "operator", is_strict=True)
 
 MOST_SHOWN = 200
-SILENCE = 60.0  # after which a job's worker is taken to be gone
 
 
 @routes.add("GET", "/api/jobs")
@@ -32,13 +31,11 @@ async def cancel(call: Call) -> Answer:
 
 def _shown(job: JobState) -> dict[str, Any]:
     progress = job.progress
-    is_unattended = not progress.has_ended and time() > max(progress.at, job.order.created_at) + SILENCE
-    left = progress.total - progress.completed - progress.failed
-    is_moving = job.status == "in_progress" and progress.rate > 0 and not is_unattended
     more = {
         "owner": job.order.owner,
         "queue": progress.queue,
         "problem": progress.problem,
-        "is_unattended": is_unattended,
+        "is_unattended": job.is_unattended(time()),
+        "seconds_left": job.seconds_left(time()),
     }
-    return as_batch(job) | more | {"seconds_left": round(left / progress.rate) if is_moving else None}
+    return as_batch(job) | more
