@@ -22,7 +22,7 @@ from inferbus.engine.request import Attempt, Batch, Call, Failure
 from inferbus.payload.media import Body
 from inferbus.protocols.base import Unsplittable
 from inferbus.runtime.clock import epoch_ms
-from inferbus.runtime.waits import WakeUp
+from inferbus.runtime.waits import WakeUp, to_next_tick
 from inferbus.transport.faults import Cause, Fault, timed_out
 
 log = logging.getLogger(__name__)
@@ -249,12 +249,12 @@ class Calls:
                 interval = min(interval * 2, MAX_CHECK_INTERVAL)
             else:
                 interval = TICK
-                await self._went_down.sleep(self._idle_interval)
+                await self._went_down.sleep(self._idle_interval and to_next_tick(self._idle_interval))
 
     async def _tick(self) -> None:
         while True:
             if not (self._workers or self.scheduler.has_waiting or self.scheduler.parked or self._breaker.has_streak):
-                await self._has_work.sleep(IDLE_TICK)
+                await self._has_work.sleep(to_next_tick(IDLE_TICK))
             await asyncio.sleep(TICK)
             self._cancel_overdue(monotonic() - self._timeout)
             self._hang_up(self._is_late_unbegun, epoch_ms())

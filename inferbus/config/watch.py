@@ -14,10 +14,11 @@ from inferbus.config.source import read_file
 from inferbus.errors import ConfigError, InferbusError
 from inferbus.runtime.files import is_being_written, stamp_of
 from inferbus.runtime.hangup import HangUps
+from inferbus.runtime.waits import to_next_tick
 
 log = logging.getLogger(__name__)
 
-INTERVAL = 0.25
+INTERVAL, IDLE_INTERVAL = 0.25, 0.5
 SETTLED_AFTER = 1.0  # for a file that is written in several goes
 RETRY_INTERVAL = 5.0  # a config may be wrong only for lack of a file, which is then not known and not watched
 
@@ -61,7 +62,7 @@ class ConfigWatcher:
 
     async def changes(self) -> AsyncIterator[Snapshot]:
         while True:
-            await asyncio.sleep(INTERVAL)
+            await asyncio.sleep(to_next_tick(IDLE_INTERVAL if self._due == inf else INTERVAL))
             if snapshot := await asyncio.to_thread(self.poll):
                 yield snapshot
 

@@ -29,6 +29,7 @@ from inferbus.kafka.topic_ids import topic_ids
 from inferbus.kafka.transactor import Transactor
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
+from inferbus.runtime.waits import to_next_tick
 from inferbus_schemas.control import SavedCommit
 
 log = logging.getLogger(__name__)
@@ -87,7 +88,7 @@ class CommitSaver:
         """Saves for ever. `state` returns what the control topic holds, if that is known."""
         allowance = float(BURST)
         while True:
-            await asyncio.sleep(CHECK_INTERVAL)
+            await asyncio.sleep(to_next_tick(CHECK_INTERVAL))
             allowance = min(BURST, allowance + CHECK_INTERVAL / SECONDS_A_COPY)
             self._held.update(self._own())
             if allowance > 0:

@@ -23,6 +23,7 @@ from inferbus.kafka.probe import Probe
 from inferbus.kafka.reader import open_reader
 from inferbus.kafka.records import size_of
 from inferbus.kafka.topics import exists
+from inferbus.runtime.waits import to_next_tick
 from inferbus_schemas import commit
 from inferbus_schemas.control import Cancel
 
@@ -52,7 +53,8 @@ class CancelSweeper:
         """Sweeps for ever. `is_ours` says whether this replica is the one of its step that does so."""
         while True:
             earlier = {cancel.token for cancel in state().cancels}
-            await asyncio.sleep(min(INTERVAL + self._bytes_read / BYTES_A_SECOND, LONGEST_INTERVAL))
+            pause = INTERVAL if earlier else to_next_tick(INTERVAL)
+            await asyncio.sleep(min(pause + self._bytes_read / BYTES_A_SECOND, LONGEST_INTERVAL))
             self._bytes_read = 0
             # The request of a cancel that has only just come may still be on its way to Kafka.
             cancels = [cancel for cancel in state().cancels if cancel.token in earlier]

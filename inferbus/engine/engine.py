@@ -25,7 +25,7 @@ from inferbus.engine.ports import Backend, Handler, Observer, Permit
 from inferbus.engine.request import Plan, is_oldest
 from inferbus.kafka.records import Record
 from inferbus.runtime.clock import epoch_ms
-from inferbus.runtime.waits import WakeUp, until
+from inferbus.runtime.waits import WakeUp, to_next_tick, until
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Engine:
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(WATCH_INTERVAL)
+            await asyncio.sleep(to_next_tick(WATCH_INTERVAL))
             for observer in self._observers:
                 observer.tick(monotonic())
             if lanes := self._lanes or self._sink.order:

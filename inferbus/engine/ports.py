@@ -161,10 +161,11 @@ class Member(Protocol):
     async def extents(self, partitions: list[TopicPartition]) -> Mapping[TopicPartition, range] | None:
         """Returns the offsets that each partition holds, or None if Kafka does not say."""
 
+    async def look_at_starts(self, partitions: list[TopicPartition]) -> None:
+        """Asks where the logs start, for `log_starts` to tell."""
+
     def log_starts(self) -> Mapping[TopicPartition, int]:
-        """Returns the first offsets that `extents` has seen, or that a fetch has skipped to, since the last call of
-        this.
-        """
+        """Returns the first offsets that it has looked up, or that a fetch has skipped to, since it was last asked."""
 
     async def timestamps(self, extents: Mapping[TopicPartition, range]) -> Mapping[TopicPartition, int] | None:
         """Returns the timestamp of the first record in each range, without taking it. The ranges are of one topic."""

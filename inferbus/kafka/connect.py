@@ -10,9 +10,9 @@ from inferbus.config import KafkaSettings
 from inferbus.errors import NoKafka
 from inferbus.kafka.assignor import sticky_assignor
 from inferbus.kafka.errors import NO_BROKER, NO_CONNECTION, NO_COORDINATOR
+from inferbus.kafka.private import HEARTBEAT_INTERVAL, GuestClient
 from inferbus.kafka.private import Admin as Admin
 from inferbus.kafka.private import Consumer as Consumer
-from inferbus.kafka.private import GuestClient
 from inferbus.kafka.private import Producer as Producer
 from inferbus.kafka.security.options import diagnose, security_options
 from inferbus.runtime.waits import retry
@@ -50,7 +50,7 @@ async def at_start(kafka: KafkaSettings, step: Callable[[], Awaitable[T]]) -> T:
 
 
 def open_admin(kafka: KafkaSettings) -> AbstractAsyncContextManager[Admin]:
-    return _opened(kafka, Admin)
+    return _opened(kafka, Admin, metadata_max_age_ms=60_000)  # it tracks no topic, and asks anew if a broker fails
 
 
 def open_client(kafka: KafkaSettings) -> AbstractAsyncContextManager[GuestClient]:
@@ -98,7 +98,7 @@ def open_consumer(
         auto_offset_reset="earliest",
         isolation_level="read_committed",
         session_timeout_ms=session_ms,
-        heartbeat_interval_ms=min(1000, session_ms // 3),
+        heartbeat_interval_ms=min(int(HEARTBEAT_INTERVAL * 1000), session_ms // 3),
         rebalance_timeout_ms=session_ms + 20_000,
         request_timeout_ms=max(session_ms + 25_000, int(kafka.request_timeout * 1000)),  # a join waits for a rebalance
         fetch_max_bytes=8 * 2**20,

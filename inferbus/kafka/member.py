@@ -96,6 +96,9 @@ class GroupMember(ConsumerRebalanceListener):  # type: ignore[misc]
         async with asyncio.timeout(self._kafka.request_timeout):
             return await committed_offsets(self._admin, group or self._group, partitions, stable=stable)
 
+    async def look_at_starts(self, partitions: list[TopicPartition]) -> None:
+        await _if_kafka_says(self._consumer.beginning_offsets(partitions))
+
     def log_starts(self) -> Mapping[TopicPartition, int]:
         return self._consumer.take_log_starts()
 

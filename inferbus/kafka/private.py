@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 import aiokafka
@@ -35,18 +35,18 @@ from inferbus.kafka.errors import INVALID, NO_CONNECTION, TOO_LARGE, InvalidReco
 from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.kafka.sequences import Numbering, Stamp
 from inferbus.kafka.topic_names import TopicNames
-from inferbus.runtime.waits import retry
+from inferbus.runtime.waits import retry, to_next_tick
 
 log = logging.getLogger(__name__)
 
 ADMIN_PATIENCE = 10.0
+HEARTBEAT_INTERVAL = 1.0
 IDLE_AFTER = 3.0
-_IDLE_WAITS = 2000, 3.0  # of a fetch, in ms, and of the task that sends it, in seconds
 _EARLIEST = fetcher.OffsetResetStrategy.EARLIEST
 
 USED: dict[type, tuple[str, ...]] = {
     AIOKafkaAdminClient: ("_send_request",),
-    AIOKafkaClient: ("_topics",),
+    AIOKafkaClient: ("_topics", "_metadata_max_age_ms"),
     AIOKafkaConsumer: ("_fetcher",),
     AIOKafkaProducer: ("_sender", "_txn_manager", "_message_accumulator", "_serialize"),
     BatchBuilder: ("_builder", "_buffer", "_relative_offset", "_set_producer_state"),
@@ -141,6 +141,14 @@ class _Client(AIOKafkaClient):  # type: ignore[misc]
     bootstrap = _using(AIOKafkaClient, "bootstrap", create_conn=connect)
     _get_conn = _using(AIOKafkaClient, "_get_conn", create_conn=connect)
     _metadata_update = _using(AIOKafkaClient, "_metadata_update", MetadataRequest=_only_about)
+
+    @property
+    def _metadata_max_age_ms(self) -> float:
+        return 1000 * to_next_tick(self._metadata_max_age)
+
+    @_metadata_max_age_ms.setter
+    def _metadata_max_age_ms(self, age_ms: float) -> None:
+        self._metadata_max_age = age_ms / 1000
 
 
 class Admin(AIOKafkaAdminClient):  # type: ignore[misc]
@@ -242,6 +250,7 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
 
     _fetch_max_wait_ms: int
     _fetcher_timeout: float
+    idle_wait = 2.0
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         self.log_starts: dict[TopicPartition, int] = {}
@@ -252,8 +261,10 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         """With nothing at hand, a fetch is for every partition and any record ends it, so it may as well wait long."""
         if self._records or not all(assignment.state_value(at).has_valid_position for at in assignment.tps):
             self._busy_at = monotonic()
-        is_idle = monotonic() > self._busy_at + IDLE_AFTER
-        self._fetch_max_wait_ms, self._fetcher_timeout = _IDLE_WAITS if is_idle else self._busy_waits
+        waits = self._busy_waits  # of a fetch, in ms, and of the task that sends it, in seconds
+        if monotonic() > self._busy_at + IDLE_AFTER:
+            waits = round(1000 * to_next_tick(self.idle_wait)), self.idle_wait + 1
+        self._fetch_max_wait_ms, self._fetcher_timeout = waits
         return super()._get_actions_per_node(assignment)
 
     async def _proc_offset_request(self, node_id: int, topic_data: Mapping[str, list[tuple[int, int]]]) -> Any:
@@ -266,7 +277,19 @@ class _Fetcher(fetcher.Fetcher):  # type: ignore[misc]
         return offsets
 
 
+async def _sleep_until_heartbeat(seconds: float) -> None:
+    """Keeps to the ticks, unless the heartbeat is due well before the next one."""
+    to_tick = to_next_tick(HEARTBEAT_INTERVAL)
+    await asyncio.sleep(to_tick if to_tick < 1.1 * seconds else seconds)
+
+
 class _Coordinator(GroupCoordinator):  # type: ignore[misc]
+    _heartbeat_routine = _using(
+        GroupCoordinator,
+        "_heartbeat_routine",
+        asyncio=SimpleNamespace(sleep=_sleep_until_heartbeat, CancelledError=asyncio.CancelledError),
+    )
+
     async def _do_commit_offsets(self, assignment: Any, offsets: Any) -> None:
         """An expelled member has no generation. An empty group would take its commit, and so move back."""
         if self.generation < 0 and self._subscription.partitions_auto_assigned():
@@ -301,6 +324,9 @@ class Consumer(AIOKafkaConsumer):  # type: ignore[misc]
 
     def fetch_at_most(self, bytes_a_partition: int) -> None:
         self._fetcher._max_partition_fetch_bytes = bytes_a_partition
+
+    def wait_when_idle(self, seconds: float) -> None:
+        self._fetcher.idle_wait = seconds
 
     def prefetch_promptly(self) -> None:
         """Has the consumer fetch ahead at once.

@@ -13,8 +13,12 @@ from inferbus.errors import InferbusError
 from inferbus.kafka.connect import open_consumer
 from inferbus.kafka.records import Position, Record
 from inferbus.kafka.topics import partitions_of
+from inferbus.runtime.waits import to_next_tick
 
 Offsets = Mapping[TopicPartition, int]
+
+BEAT = 0.2
+LONG_FETCH_WAIT = 10.0
 
 
 class Reader:
@@ -43,13 +47,19 @@ class Reader:
         starts = await self.first_offsets() if from_beginning else ends
         return self.follow(starts) if follow else self.between(starts, ends)
 
-    async def follow(self, starts: Offsets, beat: float = 0.2) -> AsyncIterator[list[Record]]:
-        """Yields new records for ever, and at least every `beat` seconds, so that its reader can keep time."""
+    async def follow(self, starts: Offsets, beat: float = BEAT) -> AsyncIterator[list[Record]]:
+        """Yields new records for ever. It yields soon, and then at least every `beat` seconds, for keeping time."""
         self.seek(starts)
+        wait = min(beat, BEAT)
         while True:
-            fetched = await self._consumer.getmany(timeout_ms=1000 * beat, max_records=1000)
+            fetched = await self._consumer.getmany(timeout_ms=1000 * wait, max_records=1000)
             yield [record for records in fetched.values() for record in records]
             await self.take_up_new_partitions()
+            wait = to_next_tick(beat) if beat > BEAT else beat
+
+    def stay_put(self) -> None:
+        """Lets an idle fetch wait long. A record ends it at once, but a seek or a new partition would wait for it."""
+        self._consumer.wait_when_idle(LONG_FETCH_WAIT)
 
     async def onward(self, ends: Offsets) -> AsyncIterator[list[Record]]:
         """Yields from where it stands until it has reached those offsets, and perhaps further. No list is empty."""
@@ -72,10 +82,14 @@ class Reader:
 
     def note_new_partitions(self) -> list[TopicPartition]:
         """Gives the partitions that it had before, if its topics have more now."""
-        before, counts = self.partitions, Counter(at.topic for at in self.partitions)
-        counts |= Counter({topic: len(self._consumer.partitions_for_topic(topic) or ()) for topic in counts})
+        before, known = self.partitions, Counter([at.topic for at in self.partitions])
+        counts = {
+            topic: max(had, len(self._consumer.partitions_for_topic(topic) or ())) for topic, had in known.items()
+        }
+        if sum(counts.values()) == len(before):
+            return []
         self.partitions = [TopicPartition(topic, number) for topic, count in counts.items() for number in range(count)]
-        return before if len(self.partitions) > len(before) else []
+        return before
 
     async def record_at(self, position: Position) -> Record | None:
         at = TopicPartition(position.topic, position.partition)

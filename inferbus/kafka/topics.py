@@ -23,7 +23,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 from inferbus.config import KafkaSettings
 from inferbus.errors import InferbusError
 from inferbus.kafka.private import ask
-from inferbus.runtime.waits import tries
+from inferbus.runtime.waits import to_next_tick, tries
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +117,7 @@ class OwnTopics:
     async def keep(self) -> None:
         """Looks for vanished topics now and then, since no write would show the loss of one that is only read."""
         while self._configs:
-            await asyncio.sleep(CHECK_INTERVAL)
+            await asyncio.sleep(to_next_tick(CHECK_INTERVAL))
             await self.restore(*self._configs)
 
     async def restore(self, *topics: str) -> None:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+EARLY = 0.005  # a timer may fire this long before its tick
+
 
 class WakeUp:
     """Wakes one sleeping task early. A wake-up while it is awake is kept for its next sleep."""
@@ -23,6 +25,15 @@ class WakeUp:
             self._event.clear()
             if timer:
                 timer.cancel()
+
+
+def to_next_tick(interval: float) -> float:
+    """Returns the seconds until the loop's clock reaches the next multiple of the interval.
+
+    Periodic work that sleeps this long wakes all at once. Waking an idle process costs more than most of that work.
+    """
+    now = asyncio.get_running_loop().time()
+    return ((now + EARLY) // interval + 1) * interval - now
 
 
 async def tries(seconds: float, pause: float = 0.1) -> AsyncIterator[bool]:

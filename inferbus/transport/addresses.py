@@ -8,6 +8,7 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from ipaddress import ip_address
 from time import monotonic
 
 from inferbus.transport.faults import Cause, Fault
@@ -21,7 +22,7 @@ LOOKUP_TIMEOUT = CONNECT_TIMEOUT = 5.0
 class Addresses:
     def __init__(self, host: str, port: int, *, resolves: bool = True) -> None:
         """Without `resolves`, the name itself is the one address, as it is for a proxy."""
-        self._resolves = resolves
+        self._resolves = resolves and not _is_address(host)
         self._aside: dict[str, asyncio.Task[None]] = {}  # each with the task that waits for it to come back
         self._host = host
         self._port = port
@@ -95,6 +96,14 @@ class Addresses:
             log.debug("cannot resolve %s: %s", self._host, self._problem)
             return set()
         return {str(address[0]) for *_, address in found}
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def split_address(address: str) -> tuple[str, int]:

@@ -1,4 +1,4 @@
-"""HTTP to a model server: kept connections for calls, where cost matters, and httpx for the rest."""
+"""HTTP to a model server: connections of our own, since cost matters, and httpx for a `health` URL elsewhere."""
 
 import os
 import re
@@ -40,7 +40,6 @@ class HttpTransport:
         secure = url.scheme == "https"
         self._settings = settings
         self._credentials = credentials
-        self._scheme = "https" if secure else "http"
         self._authority = url.netloc.rpartition("@")[2]
         self._server_name = (settings.tls.server_name or url.hostname) if secure else None
         host, port = url.hostname or "", url.port or (443 if secure else 80)
@@ -75,8 +74,8 @@ class HttpTransport:
         listener: BodyListener | None = None,
     ) -> Response:
         headers = ("content-type", content_type), *extra.items(), *self._credentials.headers().items()
-        head = _head(self._origin, self._authority, path, self._query, *headers, *self._for_proxy)
-        request = b"%b%d\r\n\r\n%b" % (head, len(body), body)
+        head = _head("POST", self._origin, self._authority, path, self._query, *headers, *self._for_proxy)
+        request = b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
         while True:
             address = await self._addresses.next()
             try:
@@ -98,20 +97,22 @@ class HttpTransport:
         """Makes a readiness or management request."""
         if not path_or_url.startswith("/"):
             if may_share_credentials(self._settings.url, path_or_url):
-                return await _ask_at(self._client, method, path_or_url, self._credentials.headers(), {}, timeout)
-            return await _ask_at(self._anonymous_client, method, path_or_url, {}, {}, timeout)
+                return await _ask_at(self._client, method, path_or_url, self._credentials.headers(), timeout)
+            return await _ask_at(self._anonymous_client, method, path_or_url, {}, timeout)
+        headers = *self._credentials.headers().items(), *self._for_proxy
+        head = _head(method, self._origin, self._authority, path_or_url, self._query, *headers)
+        request = head + (b"content-length: 0\r\n\r\n" if method == "POST" else b"\r\n")
         while True:
             address = await self._addresses.next()
-            url, names = (
-                f"{self._scheme}://{address}{_target(path_or_url, self._query)}",
-                {"sni_hostname": self._server_name},
-            )
-            headers = {"host": self._authority} | self._credentials.headers()
             try:
-                return await _ask_at(self._client, method, url, headers, names, timeout)
-            except Fault as fault:
-                if fault.cause is not Cause.UNREACHABLE or not self._addresses.set_aside(address):
-                    raise
+                response = await self._pool.exchange_once(address, request, timeout)
+            except NotConnected as error:
+                if not self._addresses.set_aside(address):
+                    raise _no_answer(Cause.UNREACHABLE, self._authority, error) from None
+            except (BrokenReply, OSError) as error:
+                raise _no_answer(Cause.LOST, self._authority, error) from None
+            else:
+                return self._inflated(response) if "content-encoding" in response.headers else response
 
     async def close(self) -> None:
         self._pool.close()
@@ -131,27 +132,25 @@ class HttpTransport:
 
 
 async def _ask_at(
-    client: httpx.AsyncClient,
-    method: str,
-    url: str,
-    headers: dict[str, str],
-    extensions: dict[str, str | None],
-    timeout: float,
+    client: httpx.AsyncClient, method: str, url: str, headers: dict[str, str], timeout: float
 ) -> Response:
     try:
-        response = await client.request(method, url, headers=headers, timeout=timeout, extensions=extensions)
+        response = await client.request(method, url, headers=headers, timeout=timeout)
     except (httpx.HTTPError, OSError) as error:
         is_unsent = isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
-        cause = Cause.UNREACHABLE if is_unsent else Cause.LOST
-        raise Fault(cause, f"no answer from {headers.get('host', url)}: {in_plain_words(error)}") from None
+        raise _no_answer(Cause.UNREACHABLE if is_unsent else Cause.LOST, url, error) from None
     return Response(response.status_code, response.headers, response.content)
 
 
+def _no_answer(cause: Cause, server: str, error: Exception) -> Fault:
+    return Fault(cause, f"no answer from {server}: {in_plain_words(error)}")
+
+
 @lru_cache(maxsize=1024)
-def _head(origin: str, authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
-    """Returns a request up to the number of its Content-Length."""
+def _head(method: str, origin: str, authority: str, route: str, query: str, *headers: tuple[str, str]) -> bytes:
+    """Returns a request's first line and its headers, but for its Content-Length."""
     fields = {"host": authority, **_USUAL_HEADERS, **{name.lower(): value for name, value in headers}}
-    lines = [f"POST {origin}{_target(route, query)} HTTP/1.1"]
+    lines = [f"{method} {origin}{_target(route, query)} HTTP/1.1"]
     for name, value in fields.items():
         if not _HEADER_NAME.fullmatch(name) or _CONTROL_CHARACTER.search(value):
             raise Fault(
@@ -159,7 +158,7 @@ def _head(origin: str, authority: str, route: str, query: str, *headers: tuple[s
             )
         if name not in _FRAMING:
             lines.append(f"{name}: {value}")
-    return "\r\n".join([*lines, "content-length: "]).encode(errors="surrogateescape")
+    return "\r\n".join([*lines, ""]).encode(errors="surrogateescape")
 
 
 def _target(route: str, query: str) -> str:

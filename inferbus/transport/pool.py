@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections import defaultdict, deque
+from contextlib import closing
 from time import monotonic
 from typing import Any
 
@@ -11,6 +12,7 @@ from inferbus.transport.connection import BodyListener, Connection, Response
 from inferbus.transport.proxy import Proxy
 
 IDLE_TIMEOUT = 15.0
+MAX_ONE_OFF_BYTES = 2**26
 
 
 class NotConnected(Exception):
@@ -31,7 +33,7 @@ class Pool:
         self._sweeper: asyncio.TimerHandle | None = None
 
     async def exchange(self, address: str, request: bytes, listener: BodyListener | None = None) -> Response:
-        connection = self._take(address) or await self._connect(address)
+        connection = self._take(address) or await self._connect(address, self._max_body_bytes, CONNECT_TIMEOUT)
         try:
             response = await connection.exchange(request, listener)
         except BaseException:
@@ -45,6 +47,12 @@ class Pool:
             connection.close()
         return response
 
+    async def exchange_once(self, address: str, request: bytes, timeout: float) -> Response:
+        """Uses a connection of its own, which the server cannot have given up on while it was idle."""
+        with closing(await self._connect(address, MAX_ONE_OFF_BYTES, min(timeout, CONNECT_TIMEOUT))) as connection:
+            async with asyncio.timeout(timeout):
+                return await connection.exchange(request)
+
     def close(self) -> None:
         if self._sweeper:
             self._sweeper.cancel()
@@ -57,11 +65,11 @@ class Pool:
                 return connection
         return None
 
-    async def _connect(self, address: str) -> Connection:
+    async def _connect(self, address: str, max_body_bytes: int, timeout: float) -> Connection:
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT):
+            async with asyncio.timeout(timeout):
                 _, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: Connection(self._max_body_bytes),
+                    lambda: Connection(max_body_bytes),
                     **await self._way_to(address),
                     ssl=self._tls,
                     server_hostname=self._server_name,

@@ -19,7 +19,7 @@ from inferbus.kafka.records import Message
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.payload.media import Body
 from inferbus.runtime.clock import epoch_ms
-from inferbus.runtime.waits import WakeUp
+from inferbus.runtime.waits import WakeUp, to_next_tick
 from inferbus.step.formats.format import Inference
 from inferbus.telemetry.figures import Figures, rounded
 from inferbus_schemas.activity import MINUTE_MS, OK, Counts, Event, Series, Subject
@@ -77,7 +77,7 @@ class Recorder(Observer):
         self.note("start", "a replica has started")
         measured_at, due = -inf, 0.0
         while not self._is_refused:
-            await self.has_news.sleep(IDLE_INTERVAL)
+            await self.has_news.sleep(to_next_tick(IDLE_INTERVAL))
             due = max(due, monotonic() - PROMPT_WRITES * INTERVAL) + INTERVAL
             await asyncio.sleep(due - monotonic())
             await self._lull()

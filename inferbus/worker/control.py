@@ -13,7 +13,7 @@ from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.records import Message, Record
 from inferbus.kafka.writer import explain_unwritten
 from inferbus.runtime.clock import epoch_ms
-from inferbus.runtime.waits import WakeUp
+from inferbus.runtime.waits import WakeUp, to_next_tick
 from inferbus.worker.assembly import Assembly
 from inferbus_schemas.control import Cancel, Layout, Loss, Pause, Problem, Rescore, Share
 
@@ -85,7 +85,7 @@ class Control:
                 if failures and isinstance(failures[0][1], MAY_NOT_USE_TOPIC) and not self._was_refused:
                     log.warning("%s, or %s", explain_unwritten(*failures[0]), UNREPORTED)
                     self._was_refused = True
-            await self._report_now.sleep(RETRY_INTERVAL if unwritten else REPORT_INTERVAL)
+            await self._report_now.sleep(RETRY_INTERVAL if unwritten else to_next_tick(REPORT_INTERVAL))
 
     def _obey(self) -> None:
         self._obey_pauses()

@@ -168,6 +168,7 @@ class KafkaCluster:
                 control.hear(records)
             control.caught_up()
             furthest = sum(ends.values())
+            reader.stay_put()
             async for records in reader.follow(ends, beat=2):
                 control.hear(records)
                 if (position := sum((await reader.positions()).values())) < furthest:

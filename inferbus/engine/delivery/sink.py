@@ -16,7 +16,7 @@ from inferbus.engine.decide.write_order import WriteOrder
 from inferbus.engine.delivery.commits import Commits
 from inferbus.engine.ports import Observer
 from inferbus.engine.request import Failure, Request, Write
-from inferbus.runtime.waits import WakeUp, until
+from inferbus.runtime.waits import WakeUp, to_next_tick, until
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Sink:
             async with asyncio.TaskGroup() as self._tasks:
                 while True:
                     if is_idle():
-                        await self._has_news.sleep(IDLE_COMMIT_INTERVAL)
+                        await self._has_news.sleep(to_next_tick(IDLE_COMMIT_INTERVAL))
                     await self._commit_due.sleep(self._commit_interval)
                     await self._commit()
         finally:

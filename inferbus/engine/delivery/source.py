@@ -17,7 +17,7 @@ from inferbus.engine.ports import Member
 from inferbus.errors import InferbusError
 from inferbus.kafka.errors import FORBIDDEN, KafkaError
 from inferbus.kafka.records import Checkpoint, Record, TopicPartition
-from inferbus.runtime.waits import WakeUp
+from inferbus.runtime.waits import WakeUp, to_next_tick
 
 log = logging.getLogger(__name__)
 
@@ -141,8 +141,8 @@ class Source:
     async def survey(self) -> None:
         """Keeps asking where the logs start, so that a deletion is noticed while nothing is being fetched."""
         while True:
-            await self._survey_due.sleep(SURVEY_INTERVAL)
-            await self._member.extents(list(self._partitions))
+            await self._survey_due.sleep(to_next_tick(SURVEY_INTERVAL))
+            await self._member.look_at_starts(list(self._partitions))
 
     async def pass_trailing_gaps(self) -> None:
         """Moves idle partitions past offsets with no record, or a transaction's marker would be a lag for ever."""
@@ -178,7 +178,7 @@ class Source:
         )
         seconds = 0 if not wanted else BRIEF_POLL_SECONDS if is_brief else POLL_SECONDS
         if len(wanted) == len(self._partitions) > 0 and self.is_idle:
-            seconds = IDLE_POLL_SECONDS
+            seconds = to_next_tick(IDLE_POLL_SECONDS)
         if self.rereading:
             seconds = 0 if room_to_reread and self.rereading.is_moving else BRIEF_POLL_SECONDS
         return await self._fetch_in_turn(wanted, min([count for _, count in offers], default=0), seconds)

@@ -16,6 +16,7 @@ from inferbus.kafka.connect import Admin
 from inferbus.kafka.errors import KafkaError, explain
 from inferbus.kafka.probe import Probe
 from inferbus.ops.names import names_among
+from inferbus.runtime.waits import to_next_tick
 from inferbus_gateway.index import Index
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
@@ -40,6 +41,7 @@ class Directory:
         self._topics: set[str] = set()  # as they were last listed
         self._names, self._sure = set[str](), set[str]()
         self._seen: set[str] = set()  # as they were when all names were last looked at
+        self._config_seen = config
         self._layouts_due = 0.0
         self._listing, self._looking = SingleFlight(self._list), SingleFlight(self._look)
         self._looking_at: dict[str, SingleFlight[None]] = {}  # by name
@@ -86,7 +88,7 @@ class Directory:
             while True:
                 with suppress(Refusal):
                     await self._looking.next()
-                await asyncio.sleep(LOOK_INTERVAL)
+                await asyncio.sleep(to_next_tick(LOOK_INTERVAL))
         finally:
             for indexer in self.indexers.values():
                 indexer.stop()
@@ -119,7 +121,11 @@ class Directory:
         await self._listing.next()
         topics, is_due = self._topics, monotonic() >= self._layouts_due
         news, names = topics - self._seen, self._names
+        config = self.config
+        is_same = not is_due and topics == self._seen and config is self._config_seen
         for name in sorted(names):
+            if is_same and config.knows(name):
+                continue
             stem = self.config.topics(name).stem
             # A service makes its topics a moment before it says what they are.
             if is_due or not self.config.knows(name) or any(topic.startswith(stem) for topic in news):
@@ -127,7 +133,7 @@ class Directory:
             self._update(name, name in self._sure)
         for name in self.indexers.keys() - names:
             self._update(name, is_sure=True)
-        self._seen, self.problem = topics, None
+        self._seen, self._config_seen, self.problem = topics, config, None
         self._looking_at = {name: each for name, each in self._looking_at.items() if name in names}
         if is_due or news:
             self._layouts_due = monotonic() + (LOOK_INTERVAL if news else LAYOUT_INTERVAL)

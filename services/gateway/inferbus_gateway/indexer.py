@@ -20,7 +20,7 @@ from inferbus.requester.lookup import Lookup
 from inferbus.requester.records import id_of
 from inferbus.requester.waiters import Waiters
 from inferbus.runtime.loop import first_of
-from inferbus.runtime.waits import tries, until
+from inferbus.runtime.waits import WakeUp, to_next_tick, tries, until
 from inferbus.telemetry.metrics import WAITING
 from inferbus_gateway.backfill import Backfill
 from inferbus_gateway.index import Index, Row
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 PATIENCE = 3.0  # for the index to catch up
 SEARCH_PATIENCE = 25.0  # for an id to be sought among records that are not indexed yet
-CHECK_INTERVAL = 1.0
+CHECK_INTERVAL, IDLE_CHECK_INTERVAL = 1.0, 10.0
 
 
 class Indexer:
@@ -57,6 +57,7 @@ class Indexer:
         self._positions: dict[TopicPartition, int] = {}  # of the next records, from which a new reader goes on
         self._followed: set[str] = set()  # the topics whose older records have been handed to the backfill
         self._ends: Offsets = {}
+        self._has_read = WakeUp()
         self._requests_read = SingleFlight(lambda: self._catch_up("request"))
         self._results_read = SingleFlight(lambda: self._catch_up("result"))
         self._task: asyncio.Task[None] | None = None
@@ -166,8 +167,10 @@ class Indexer:
             tasks.create_task(self._read_old())
             tasks.create_task(self._keep_count(reader))
             starts = {at: max(first, self._positions.get(at, 0)) for at, first in firsts.items()}
-            async for records in reader.follow(starts):
-                self._take(records)
+            async for records in reader.follow(starts, beat=2):
+                if records:
+                    self._take(records)
+                    self._has_read.set()
                 self._reader, self.problem = reader, None
 
     async def _read_old(self) -> None:
@@ -194,7 +197,9 @@ class Indexer:
                 except KafkaError as error:
                     if not error.retriable:
                         raise
-                await asyncio.sleep(CHECK_INTERVAL)
+                await asyncio.sleep(to_next_tick(CHECK_INTERVAL))
+                if not readers:
+                    await self._has_read.sleep(to_next_tick(IDLE_CHECK_INTERVAL))
 
     def _note_ends(self, ends: Offsets) -> None:
         before, self._ends = self._ends, ends

@@ -161,6 +161,9 @@ class Member:
         self._log_starts |= {at: self._kafka.extent(at).start for at in partitions}
         return {at: self._kafka.extent(at) for at in partitions}
 
+    async def look_at_starts(self, partitions):
+        await self.extents(partitions)
+
     def log_starts(self):
         starts, self._log_starts = self._log_starts, {}
         return starts
