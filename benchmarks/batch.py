@@ -1,4 +1,4 @@
-"""Batch jobs beside the first release and the real seldon-batch-processor: `make bench-batch`.
+"""Batch jobs beside the last release and the real seldon-batch-processor: `make bench-batch`.
 
 Times are of the whole command, start-up included, on a broker that is already running.
 """
@@ -18,7 +18,7 @@ import psutil
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.rig import FIRST_RELEASE, INFERBUS, Rig, median_and_spread, print_table, released, run_parts, tools_of
+from benchmarks.rig import INFERBUS, LAST_RELEASE, Rig, median_and_spread, print_table, released, run_parts, tools_of
 from inferbus.runtime.processes import free_port
 
 SERVERS = Path(__file__).parent.parent / "tests" / "servers"
@@ -110,12 +110,15 @@ def beside_seldon(rig: Rig, runs: int) -> None:
 
 
 class Tables:
-    """Jobs on a table of an id and eight numbers, each with its own forwarder at 64 a call."""
+    """Jobs on a table of an id and eight numbers, each with its own forwarder at 64 a call.
+
+    The model is a function that does nothing, so that all of the time is inferbus's.
+    """
 
     def __init__(self, rig: Rig) -> None:
         self._folder = rig.folder
-        model = rig.serve(port := free_port(), sys.executable, "-m", "benchmarks.summing_model", str(port))
-        self._flags = f"--bootstrap={rig.bootstrap}", f"--url={model}", "--protocol=v1", "--max-batch=64", "--keep=id"
+        (rig.folder / "nothing.py").write_text("def score(rows):\n    return [0] * len(rows)\n")
+        self._flags = f"--bootstrap={rig.bootstrap}", "--function=nothing:score", "--max-batch=64", "--keep=id"
 
     def write(self, form: str, rows: int, files: int = 1) -> str:
         numbers = np.random.default_rng(1).normal(50, 20, (8, rows)).round(4)
@@ -133,7 +136,7 @@ class Tables:
 
 
 def beside_release(rig: Rig, runs: int) -> None:
-    release = released(FIRST_RELEASE, "parquet")
+    release = released(LAST_RELEASE, "parquet")
     tables, rows = Tables(rig), []
     for form in ("parquet", "csv"):
         source = tables.write(form, MILLION)

@@ -9,7 +9,6 @@ import json
 import re
 import secrets
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -38,6 +37,7 @@ _ESCAPE_OR_SURROGATE = re.compile(rb"\\(?:u([dD][89a-fA-F][0-9a-fA-F]{2})|.)", r
 _MASKED = re.compile(rb'"%b=([-A-Za-z]+)"|%b(\w{4})' % (_MASK, _MASK))
 _QUOTED_VALUE = re.compile(r"(?s)^Invalid (?:enum )?value .*?( - at `[^`]*`)?$")  # in msgspec's errors
 _N, _I, _LINE_FEED, _RETURN = b"NI\n\r"  # as integers, which `in` finds several times sooner
+_LOWER_N, _LOWER_E = b"ne"
 _ONLY_PLAIN_TYPES = orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 _encode = msgspec.json.Encoder().encode
 
@@ -137,9 +137,11 @@ def dumps(value: Any, plain: Plain | None = None) -> bytes:
     """Writes JSON. NaN stays NaN, and numpy arrays become lists, unless `plain` converts them."""
     plain = plain or _plain
     # orjson is many times faster, but refuses an integer past 64 bits and writes NaN as null.
-    with suppress(orjson.JSONEncodeError):
-        if b"null" not in (text := orjson.dumps(value, plain, _ONLY_PLAIN_TYPES)):
+    try:
+        if (text := orjson.dumps(value, plain, _ONLY_PLAIN_TYPES)).find(b"null") < 0:
             return text
+    except orjson.JSONEncodeError:
+        pass
     return json.dumps(value, separators=(",", ":"), default=plain).encode()
 
 
@@ -150,6 +152,15 @@ def dump_each(values: Sequence[Any], plain: Plain) -> list[bytes] | None:
     except orjson.JSONEncodeError:
         return None
     return None if b"null" in b"".join(texts) else texts
+
+
+def dump_numbers(array: Any) -> bytes | None:
+    """Returns a numpy array as every encoder here would write its list, or None if it has more than plain numbers."""
+    if array.dtype.kind not in "iuf" or not array.dtype.isnative or array.itemsize > 8 or not array.size:
+        return None
+    wide = array.astype("float64" if array.dtype.kind == "f" else array.dtype, order="C", copy=False)
+    text = orjson.dumps(wide, option=orjson.OPT_SERIALIZE_NUMPY)
+    return None if _LOWER_N in text or _LOWER_E in text else text  # NaN became null, or an exponent needs spelling
 
 
 def _plain(value: Any) -> Any:

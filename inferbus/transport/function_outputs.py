@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from inferbus.payload import jsontext
+from inferbus.transport.function_columns import numbers_in
 
 
 class Misuse(Exception):
@@ -14,6 +15,8 @@ class Misuse(Exception):
 
 def bodies_of(returned: Any, count: int) -> tuple[list[bytes], list[int]]:
     """Returns a body for each value, and the places of those that are not JSON."""
+    if type(returned) is not list and (bodies := numbers_in(returned)) and len(bodies) == count:
+        return bodies, []
     outputs = returned if type(returned) is list else as_list(returned)
     if not isinstance(outputs, list):  # a tuple is more often two results than a result for each of two values
         raise Misuse(f"the function must return a list with an item for each value, not {type(outputs).__name__}")
@@ -31,6 +34,8 @@ def as_list(returned: Any) -> Any:
         if frame.columns.is_unique:
             return _rows(frame)
         return [{"index": frame.columns.tolist(), "data": list(row)} for row in frame.itertuples(index=False)]
+    if hasattr(returned, "to_pylist"):  # Arrow's
+        return returned.to_pylist()
     if _is_series(returned):
         return _in_order_given(returned).tolist()
     return _plain(returned) if hasattr(returned, "tolist") or hasattr(returned, "__array__") else returned

@@ -22,6 +22,7 @@ from msgspec import Struct, msgpack
 from inferbus.errors import ConfigError, InferbusError, InvalidRequest
 from inferbus.payload import jsontext, media
 from inferbus.runtime.plugins import load_plugin
+from inferbus.transport.function_columns import Reader, reader_for
 from inferbus.transport.function_outputs import Misuse, bodies_of
 
 HEADER_BYTES = 4
@@ -83,10 +84,11 @@ def serve(connection: socket.socket) -> None:
         return
     connection.sendall(frame(Answer()))
     decode, is_new = msgpack.Decoder(Batch).decode, True
+    read_columns = reader_for(function)
     while message := receive():
         batch = decode(message)
         try:
-            returned = function(_values(batch))
+            returned = function(_values(batch, read_columns))
             if type(returned) is not list and inspect.isawaitable(returned):
                 returned = loop.run_until_complete(returned)
             answer = Answer(*bodies_of(returned, len(batch.bodies)))
@@ -129,8 +131,10 @@ def _load(setup: Setup) -> Callable[[list[Any]], Any]:
     return partial(function, **options)
 
 
-def _values(batch: Batch) -> list[Any]:
+def _values(batch: Batch, read_columns: Reader | None) -> Any:
     match media.kind_of(batch.content_type):
+        case "json" if read_columns:
+            return read_columns(batch.bodies)
         case "json":
             return list(jsontext.loads(b"[%b]" % b",".join(batch.bodies)))
         case "text":

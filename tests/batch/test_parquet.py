@@ -1,4 +1,5 @@
 import json
+import random
 import uuid
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -8,7 +9,9 @@ import pyarrow as pa
 import pytest
 
 from inferbus.errors import InferbusError
+from inferbus_batch.inputs import shapes
 from tests.batch.reading import body_of, parquet, read, reader_of
+from tests.support.numbers import random_column
 
 NANOS = 1_767_323_045_123_456_789
 MOMENT = "2026-01-02T03:04:05.123456789"
@@ -97,3 +100,15 @@ def test_a_value_that_fits_no_common_type_stops_the_job_before_any_row():
     files = {"a.parquet": parquet({"x": [0.5]}), "b.parquet": parquet({"x": [2**60 + 1]})}
     with pytest.raises(InferbusError, match=r"`x` in b\.parquet does not fit"), reader_of(files, shape="json"):
         pass
+
+
+@pytest.mark.parametrize("shape", ["json", "v1", "v2", "seldon"])
+def test_columns_of_numbers_become_the_same_requests_as_their_rows_would(shape, monkeypatch):
+    draw = random.Random(shape)
+    for _ in range(40):
+        rows, names = draw.randint(1, 4), draw.sample(["a", 'b"%', "é", "\\"], draw.randint(1, 3))
+        content = parquet({name: random_column(draw, rows) for name in names})
+        whole = read("in.parquet", content, shape=shape)
+        with monkeypatch.context() as patch:
+            patch.setattr(shapes, "frame_of", lambda *_: None)
+            assert whole == read("in.parquet", content, shape=shape)

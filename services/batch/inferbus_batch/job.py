@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
+from operator import attrgetter
 from time import monotonic
 
 import msgspec
@@ -58,6 +59,7 @@ class _Summary(msgspec.Struct):
 
 
 _SUMMARY = msgspec.json.Decoder(_Summary)
+_PARTITION = attrgetter("partition")
 _PARTICULARS = re.compile(r"^line \d+: | \(byte \d+\)| \d+ ms")  # without these, like errors count together
 
 
@@ -240,7 +242,7 @@ class Job:
         async for records in stream:
             answered, latest = await self._take_results(records)
             if not (self._early or self._early_stored):  # those are not saved yet, so the offsets must not pass them
-                ends = {record.partition: record for record in records}.values()
+                ends = dict(zip(map(_PARTITION, records), records, strict=True)).values()
                 self._offsets |= {f"{record.topic}-{record.partition}": record.offset + 1 for record in ends}
             if latest:
                 timings = jsontext.decode(latest, _SUMMARY).timings
@@ -258,7 +260,7 @@ class Job:
         for index, record, is_ok in self._ours(records):
             if index in in_flight:  # a repeat is not
                 answered, latest = answered + 1, record.value or b""
-                if b'"output_ref"' in latest and (stored := _stored(latest)):
+                if latest.find(b'"output_ref"') >= 0 and (stored := _stored(latest)):
                     await self._finish_stored(index, in_flight[index], stored)
                     self._take(index)
                 else:

@@ -86,6 +86,7 @@ async def _run(
         if idle > 5 and timeouts.check_model:
             await timeouts.check_model()
 
+    loop.collect_garbage_rarely()
     async with open_requester(config, "inferbus-batch") as requester:
         admin = requester.admin
         await requester.prepare(name, queue, requests, topics.results)

@@ -9,13 +9,14 @@ from inferbus.errors import InferbusError, missing_extra
 from inferbus_batch.inputs import shapes
 from inferbus_batch.inputs.fields import check_same, pick_columns
 from inferbus_batch.inputs.file import InputFile
-from inferbus_batch.inputs.item import Item, ReadOptions
+from inferbus_batch.inputs.item import Item, Problem, ReadOptions
 from inferbus_batch.inputs.reader import Reader
 
 try:
     import pyarrow
     import pyarrow.parquet
 
+    from inferbus.payload.columns import framed_rows
     from inferbus_batch.inputs import arrow
 except ImportError:
     raise missing_extra("Parquet", "parquet") from None
@@ -70,6 +71,7 @@ class Parquet(Reader):
                 sent = "empty text" if field.kind == "text" else "NaN, and the column as floats"
                 self.note(field.name, f"V2 has no null, so those in `{field.name}` are sent as {sent}")
         self._shaper = shapes.row_shaper(self.fields, self.options)
+        self._frame = shapes.frame_of(self.fields, self.options)
 
     def items_of(self, file: InputFile) -> Iterator[Item]:
         return chain.from_iterable(self._blocks(file))
@@ -94,13 +96,17 @@ class Parquet(Reader):
         line = 1
         for columns in self.batches(file, [*self._features, *self.options.keep]):
             try:
-                values = [arrow.sent_values(columns[name]) for name in self._features]
+                bodies = self._bodies([columns[name] for name in self._features])
                 kept = {name: arrow.kept_values(columns[name]) for name in self.options.keep}
             except (pyarrow.ArrowException, ValueError) as error:
                 raise InferbusError(f"cannot read {file.name} after row {line - 1:,}: {error}") from None
-            bodies = list(map(self._shaper, zip(*values, strict=True)))
             yield shapes.table_items(range(line, line + len(bodies)), bodies, kept, file.label)
             line += len(bodies)
+
+    def _bodies(self, columns: list[Any]) -> Sequence[bytes | Problem]:
+        if self._frame and (bodies := framed_rows(self._frame, columns)):
+            return bodies
+        return list(map(self._shaper, zip(*map(arrow.sent_values, columns), strict=True)))
 
     def _widened(self, name: str, kind: Any, file: InputFile) -> Any:
         if (before := self._types.get(name, kind)) == kind:

@@ -47,6 +47,16 @@ def row_shaper(fields: Sequence[Field], options: ReadOptions) -> Shaper:
     return (lambda row: frame % dumps(row[0])) if bare else (lambda row: frame % dumps(row))
 
 
+def frame_of(fields: Sequence[Field], options: ReadOptions) -> list[bytes] | None:
+    """Returns the text around the cells of a request, if it is the same for every row of numbers."""
+    if options.body or any(field.kind not in ("integer", "number") or field.is_list for field in fields):
+        return None
+    gap = exact.Number("0")
+    gap.text = "\0"  # which JSON text cannot hold
+    body = row_shaper(fields, options)([gap] * len(fields))
+    return body.split(b"\0") if isinstance(body, bytes) else None
+
+
 def table_items(
     lines: Sequence[int], bodies: Iterable[bytes | Problem], kept: Mapping[str, Sequence[Any]], file: str | None
 ) -> Iterator[Item]:

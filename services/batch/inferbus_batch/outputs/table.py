@@ -17,6 +17,7 @@ from inferbus_schemas.result import Error
 _COLUMNS = "index", "line", "status", "prediction", "output", "error_code", "error_message", "request_id", "batch_id"
 NUMBERED = "index", "line"
 _WRAPPINGS = ("predictions",), ("outputs", 0, "data"), ("data", "ndarray"), ("data", "tensor", "values")
+_WRAPPERS = frozenset(path[0] for path in _WRAPPINGS)
 _RUN_BY_SPREADSHEETS = re.compile(r"[\t\r\n]|\s*[=+\-@]")
 _PLAIN_NUMBER = re.compile(r"[-+]?\d[\d.,]*([eE][-+]?\d+)?")
 _APART = secrets.token_hex(8)  # unguessable, so that no value holds it
@@ -88,7 +89,9 @@ def write_csv(file: IO[bytes], batches: Iterable[list[bytes]], heading: Heading,
 
 def answer_in(output: Any) -> Any:
     """Returns the answer without its protocol's wrapping."""
-    if type(output) is dict and "predictions" in output:
+    if type(output) is not dict or _WRAPPERS.isdisjoint(output):
+        return output
+    if "predictions" in output:
         return output["predictions"]
     for path in _WRAPPINGS:
         with suppress(LookupError, TypeError):
@@ -102,6 +105,8 @@ def answer_in(output: Any) -> Any:
 def as_text(values: list[Any]) -> list[str | None]:
     """Returns each value as text. Text stays as it is, and any other value becomes its JSON."""
     others = [value for value in values if value is not None and type(value) is not str]
+    if len(others) == len(values) and set(map(type, others)) == {int}:
+        return list(map(str, others))
     if others:  # one call of the encoder for all is several times quicker than one for each
         spaced = [_APART] * (2 * len(others) - 1)
         spaced[::2] = others
@@ -115,7 +120,9 @@ def as_text(values: list[Any]) -> list[str | None]:
 def text_columns(batch: list[bytes], heading: Heading) -> list[list[Any]]:
     rows = parsed(batch)
     kept = [as_text([row.keep.get(name) for row in rows]) for name in heading.keep]
-    return kept + own_columns(rows, heading, as_text([_prediction(row.output) for row in rows]))
+    return kept + own_columns(
+        rows, heading, as_text([_prediction(row.output) if type(row.output) is dict else row.output for row in rows])
+    )
 
 
 def _prediction(output: Any) -> Any:
