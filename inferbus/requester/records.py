@@ -17,6 +17,15 @@ from inferbus_schemas.result import Result
 MOST_SOUGHT = 32  # with more ids, taking a batch apart costs less than searching it for each
 
 _RESULT = msgspec.json.Decoder(Result)
+# The options that become a header as they are.
+_AS_GIVEN = {
+    "id": h.ID,
+    "method": h.METHOD,
+    "version": h.VERSION,
+    "reply_to": h.REPLY_TO,
+    "callback": h.CALLBACK,
+    "content_type": h.CONTENT_TYPE,
+}
 
 
 class RequestOptions(TypedDict, total=False):
@@ -62,31 +71,33 @@ def may_hold_any(batch: bytes, ids: Collection[str]) -> bool:
 
 def headers_of(options: RequestOptions) -> h.HeaderList:
     """Returns the headers that stand for a request's options."""
-    deadline, emit = options.get("deadline"), options.get("emit")
-    if not isinstance(emit, bool | None):  # the text "false" must not count as true
-        raise TypeError("give `emit` as True or False")
-    given = {
-        h.ID: options.get("id"),
-        h.DEADLINE: None if deadline is None else str(epoch_ms() + round(deadline * 1000)),
-        h.METHOD: options.get("method"),
-        h.VERSION: options.get("version"),
-        h.REPLY_TO: options.get("reply_to"),
-        h.CALLBACK: options.get("callback"),
-        h.CONTENT_TYPE: options.get("content_type"),
-        h.EMIT: None if emit is None else str(emit).lower(),
-        h.STREAM: "true" if options.get("stream") else None,
-    }
-    headers = {**(options.get("headers") or {}), **{name: each for name, each in given.items() if each is not None}}
-    return [(name, _bytes(value)) for name, value in headers.items()]
+    return list(_headers_by_name(options).items())
+
+
+def _headers_by_name(options: RequestOptions) -> dict[str, bytes]:
+    headers = {name: _bytes(value) for name, value in own.items()} if (own := options.get("headers")) else {}
+    for option, value in options.items():
+        if value is not None and option in _AS_GIVEN:
+            headers[_AS_GIVEN[option]] = _bytes(value)
+    if (deadline := options.get("deadline")) is not None:
+        headers[h.DEADLINE] = b"%d" % (epoch_ms() + round(deadline * 1000))
+    if (emit := options.get("emit")) is not None:
+        if not isinstance(emit, bool):  # the text "false" must not count as true
+            raise TypeError("give `emit` as True or False")
+        headers[h.EMIT] = b"true" if emit else b"false"
+    if options.get("stream"):
+        headers[h.STREAM] = b"true"
+    return headers
 
 
 def request_message(topic: str, payload: Any, options: RequestOptions) -> tuple[str, Message]:
     """Returns a request's id and its record. Bytes and text are sent as they are, and anything else as JSON."""
-    if unknown := options.keys() - RequestOptions.__optional_keys__:
+    if not RequestOptions.__optional_keys__.issuperset(options):
+        unknown = options.keys() - RequestOptions.__optional_keys__
         raise TypeError(f"unknown option {min(unknown)}; use: {', '.join(sorted(RequestOptions.__optional_keys__))}")
-    key, headers = options.get("key"), dict(headers_of(options))
+    key, headers = options.get("key"), _headers_by_name(options)
     request_id = headers[h.ID] = headers.get(h.ID) or new_id().encode()
-    value = _bytes(payload) if isinstance(payload, str | bytes) else jsontext.dumps(payload)
+    value = _bytes(payload) if isinstance(payload, (bytes, str)) else jsontext.dumps(payload)
     message = Message(
         in_queue(topic, options.get("queue")), None if key is None else _bytes(key), value, list(headers.items())
     )

@@ -49,12 +49,15 @@ class Requester:
                 await ensure_topics(self.admin, self._config.kafka, missing)
                 self._topics |= dict.fromkeys(missing, name)
 
-    async def send(self, request: Message) -> None:
-        """Returns once the broker has the request. A large body goes to the payload store first."""
+    async def send(self, request: Message, patience: float | None = None) -> None:
+        """Returns once the broker has the request. A large body goes to the payload store first.
+
+        Raises TimeoutError if Kafka takes longer than `patience`.
+        """
         if self.store:
             request = await store_if_large(self.store, request, self._topics.get(request.topic))
         with self._tracing(request):
-            await self.sender.send(request)
+            await self.sender.send(request, patience)
 
     async def send_all(self, requests: list[Message]) -> Unsent:
         """Sends many requests at less cost, with no traces. Returns those that Kafka or the store refused, and why."""

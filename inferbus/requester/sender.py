@@ -1,6 +1,7 @@
 """Writes callers' messages to Kafka, in one round for all that came while the last was under way."""
 
 import asyncio
+from math import ceil
 from time import monotonic
 
 from inferbus.errors import InferbusError, TooLarge
@@ -9,6 +10,7 @@ from inferbus.kafka.records import Message
 from inferbus.kafka.writer import Writer, explain_unwritten
 
 RETRY_FOR, RETRY_INTERVAL = 3.0, 0.1
+TIMER_STEP = 0.1
 
 Unsent = list[tuple[Message, InferbusError]]
 
@@ -20,9 +22,13 @@ class Sender:
         self._writer = writer
         self._queues: dict[str, list[Message]] = {}  # each topic's has a task, for as long as it is here
         self._tasks: set[asyncio.Task[None]] = set()
+        self._due: dict[int, list[asyncio.Future[None]]] = {}  # by the step of the clock at which they time out
 
-    def send(self, message: Message) -> asyncio.Future[None]:
-        """Returns a future that is done once the broker has the message. One that is cancelled in time is not sent."""
+    def send(self, message: Message, patience: float | None = None) -> asyncio.Future[None]:
+        """Returns a future that is done once the broker has the message. One that is cancelled in time is not sent.
+
+        It fails with TimeoutError after `patience`, or up to a tenth of a second later.
+        """
         future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         message.origin = future
         if message.topic not in self._queues:
@@ -30,7 +36,22 @@ class Sender:
             self._tasks.add(task := asyncio.create_task(self._drain(message.topic)))
             task.add_done_callback(self._tasks.discard)
         self._queues[message.topic].append(message)
+        if patience is not None:
+            self._time(future, patience)
         return future
+
+    def _time(self, future: asyncio.Future[None], patience: float) -> None:
+        """One timer serves all that are due together, since one for each would cost a twentieth of a submit."""
+        loop = future.get_loop()
+        if (step := ceil((loop.time() + patience) / TIMER_STEP)) not in self._due:
+            self._due[step] = []
+            loop.call_at(step * TIMER_STEP, self._time_out, step)
+        self._due[step].append(future)
+
+    def _time_out(self, step: int) -> None:
+        for future in self._due.pop(step):
+            if not future.done():
+                future.set_exception(TimeoutError())
 
     async def send_all(self, messages: list[Message]) -> Unsent:
         """Makes one round, and returns what was not written. It retries the same batches, so nothing is repeated."""

@@ -1,6 +1,5 @@
 """Shares a limit among the tokens, so that none can take what another needs. No I/O."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,12 +9,12 @@ class Allowance:
 
     def __init__(self, limit: int, count_owners: Callable[[], int]) -> None:
         self.limit, self._count_owners = limit, count_owners
-        self._held = Counter[str]()
+        self._held = dict[str, int]()
 
     def has_room(self, owner: str, more: int, already: int) -> bool:
         """Says whether a call may have more. One that is larger than the limit passes if it crowds out no other."""
         owners = max(1, self._count_owners())
-        own_part, held = self.limit // (2 * owners), self._held[owner]
+        own_part, held = self.limit // (2 * owners), self._held.get(owner, 0)
         if held + more <= own_part:
             return True
         borrowed = sum(max(0, amount - own_part) for other, amount in self._held.items() if other != owner)
@@ -23,9 +22,8 @@ class Allowance:
         return is_alone or borrowed + held + more - own_part <= self.limit - own_part * owners
 
     def add(self, owner: str, amount: int) -> None:
-        self._held[owner] += amount
-        if not self._held[owner]:
-            del self._held[owner]
+        if held := self._held.pop(owner, 0) + amount:
+            self._held[owner] = held
 
 
 @dataclass(slots=True)

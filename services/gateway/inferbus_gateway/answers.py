@@ -21,10 +21,10 @@ class Answer(web.StreamResponse):
     _send_headers_immediately = False  # they go with the body's start, which saves a system call
 
     def __init__(self, body: bytes | Pieces, status: int, headers: dict[str, str]) -> None:
-        super().__init__(status=status, headers=headers)
-        self._source = body
+        self._source, self.size = body, 0  # of what is in memory
         if isinstance(body, bytes):
-            self.content_length = len(body)
+            self.size, headers["Content-Length"] = len(body), str(len(body))
+        super().__init__(status=status, headers=headers)
 
     async def send(self, request: web.BaseRequest, patience: float) -> None:
         """Returns once the connection has all of it. Raises TimeoutError if the caller stops reading for that long."""
@@ -59,6 +59,8 @@ class Answer(web.StreamResponse):
 
 def answer(body: Any, status: int = 200, content_type: str = media.JSON, **headers: str) -> Answer:
     """Bytes and pieces are sent as they are, and anything else as JSON."""
-    named = {name.replace("_", "-"): value for name, value in headers.items()}
-    source = body if isinstance(body, bytes | AsyncIterator) else jsontext.encode(body)
-    return Answer(source, status, {"Content-Type": content_type, **_GUARDS, **named})
+    named = {"Content-Type": content_type, **_GUARDS}
+    for name, value in headers.items():
+        named[name.replace("_", "-")] = value
+    is_ready = isinstance(body, bytes) or hasattr(body, "__anext__")
+    return Answer(body if is_ready else jsontext.encode(body), status, named)

@@ -42,6 +42,8 @@ class Call:
 
     def text(self, name: str) -> str | None:
         """Returns a parameter of the query."""
+        if not self.request.rel_url.raw_query_string:
+            return None
         if (value := self.request.query.get(name)) and len(value) > MAX_TEXT:
             raise Refusal(400, f"`{name}` is over {MAX_TEXT:,} characters")
         return value or None
@@ -86,8 +88,9 @@ class Call:
         headers = self.request.headers
         if not body:
             raise Refusal(400, "the body is empty; send what the model expects")
-        trace = {name: headers[name][:MAX_TEXT] for name in _TRACE_HEADERS if name in headers}
-        options: RequestOptions = {"queue": self.queue, "headers": trace}
+        options: RequestOptions = {"queue": self.queue}
+        if trace := {name: headers[name][:MAX_TEXT] for name in _TRACE_HEADERS if name in headers}:
+            options["headers"] = trace
         if self.request.query_string:
             options |= {"deadline": self.seconds("deadline"), "key": self.text("key"), "emit": self.flag("emit")}
         key, seat = self.idempotency_key, self.seat if waits else None
@@ -106,6 +109,10 @@ class Call:
 
     async def body(self) -> bytes:
         request, memory, timeout = self.request, self.memory, self.gateway.settings.read_timeout
+        if request.content.is_eof() and not request.content.exception():  # it came with its headers
+            self._check_size(len(body := request.content.read_nowait()))
+            memory.hold(len(body))
+            return body
         self._check_size(request.content_length or 0)
         self.ask_for_body()
         pieces, began = [], asyncio.get_running_loop().time()

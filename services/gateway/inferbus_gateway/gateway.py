@@ -26,7 +26,7 @@ from inferbus_gateway.canceller import Canceller
 from inferbus_gateway.directory import Directory
 from inferbus_gateway.indexer import Indexer
 from inferbus_gateway.refusal import Refusal
-from inferbus_gateway.shared import KAFKA_PATIENCE, from_store, in_background, in_time
+from inferbus_gateway.shared import KAFKA_PATIENCE, from_store, in_background, in_time, unanswered
 from inferbus_gateway.tokens import Caller
 from inferbus_schemas import headers as h
 from inferbus_schemas.control import DEFAULT_QUEUE, HANG_UP
@@ -102,7 +102,8 @@ class Gateway:
             if options.get("emit") is not None:  # so that the digests which are already in Kafka still match
                 asked.append(options["emit"])
             marks[h.DIGEST] = _digest(repr(asked).encode() + body)
-        options["headers"] = {**(options.get("headers") or {}), **marks}
+        if marks:
+            options["headers"] = {**(options.get("headers") or {}), **marks}
         request_id, message = request_message(indexer.topics.requests, body, options)
         if key:
             await self._submit_once(indexer, request_id, message, options.get("queue"), may_send)
@@ -204,7 +205,10 @@ class Gateway:
             raise Refusal(429, f"{lag:,} requests are waiting for {indexer.name} in this queue; try again later")
         if self.store:  # which is given more time than Kafka
             message = await from_store(store_if_large(self.store, message, indexer.name))
-        await in_time(self._requester.send(message), patience)
+        try:
+            await self._requester.send(message, patience)
+        except TimeoutError:
+            raise unanswered("Kafka", patience) from None
 
     async def _submit_once(
         self, indexer: Indexer, request_id: str, message: Message, queue: str | None, may_send: bool

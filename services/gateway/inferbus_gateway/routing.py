@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any, Literal
 
@@ -45,6 +46,10 @@ class Route:
     family: "Routes"
     query: tuple[str, ...]
     answers: Mapping[int, str]
+
+    @cached_property
+    def title(self) -> str:
+        return f"{self.method} {self.path}"
 
     @property
     def pattern(self) -> str:

@@ -5,11 +5,11 @@ import logging
 import os
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import cache, partial
+from functools import cache
+from typing import Any
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.typedefs import Handler
 from prometheus_client import Counter
 
 from inferbus.config.values import nearest
@@ -19,7 +19,7 @@ from inferbus.payload.jsontext import NotJson
 from inferbus.telemetry.metrics import RESPONSES
 from inferbus_gateway import origins
 from inferbus_gateway.allowance import Claim
-from inferbus_gateway.answers import Answer, answer
+from inferbus_gateway.answers import TINY, Answer, answer
 from inferbus_gateway.call import Call
 from inferbus_gateway.gateway import Gateway
 from inferbus_gateway.refusal import Refusal
@@ -37,31 +37,25 @@ KEEP_ALIVE = 75.0  # longer than a load balancer's usual 60 s
 
 class Server:
     def __init__(self, gateway: Gateway, routes: Sequence[Route], tokens: Tokens | None) -> None:
-        self._gateway, self._routes, self._tokens = gateway, routes, tokens
+        self._gateway, self._tokens = gateway, tokens
+        self._router = web.UrlDispatcher()  # without an application, whose layers would cost a tenth of a submit
+        self._routes = {self._router.add_route(each.method, each.pattern, self._dispatch): each for each in routes}
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}  # connections that have yet to ask anything
         for route in routes:  # a series that first appears at 1 shows no rate
-            _counter(f"{route.method} {route.path}", 503)
+            _counter(route.title, 503)
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
         """Gives its URL. At the end, calls under way get some time to finish."""
         settings, loop = self._gateway.settings, asyncio.get_running_loop()
-        app = web.Application(middlewares=[self._on_every_call])
-        for route in self._routes:
-            app.router.add_route(route.method, route.pattern, partial(self._handle, route), expect_handler=_not_yet)
-        runner = web.AppRunner(
-            app,
-            handler_cancellation=True,
-            access_log=None,
-            logger=log,
-            keepalive_timeout=KEEP_ALIVE,
-            shutdown_timeout=2 * DRAIN_TIMEOUT,
+        server = web.Server(
+            self._dispatch, handler_cancellation=True, access_log=None, logger=log, keepalive_timeout=KEEP_ALIVE
         )
+        runner = web.ServerRunner(server, shutdown_timeout=2 * DRAIN_TIMEOUT)
         await runner.setup()
 
         def connect() -> web.RequestHandler:
-            assert runner.server
-            connection = runner.server()
+            connection = server()
             self._silent[connection] = loop.call_later(settings.read_timeout, self._hang_up_on, connection)
             return connection
 
@@ -86,12 +80,13 @@ class Server:
         del self._silent[connection]
         connection.force_close()
 
-    @web.middleware
-    async def _on_every_call(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _dispatch(self, request: Any) -> web.StreamResponse:
+        """Leaves `Expect: 100-continue` to `Call.body`, so that a caller who is refused sends no body."""
         if timer := self._silent.pop(request.protocol, None):
             timer.cancel()
-        if not (unrouted := request.match_info.http_exception):
-            return await handler(request)
+        match = await self._router.resolve(request)
+        if not (unrouted := match.http_exception):
+            return await self._handle(self._routes[match.route], request, match)
         refusal = Refusal(404, "there is no such route; /openapi.json lists them")
         if isinstance(unrouted, web.HTTPMethodNotAllowed):
             refusal = Refusal(405, f"this route takes {' or '.join(sorted(unrouted.allowed_methods))}")
@@ -99,20 +94,20 @@ class Server:
         await self._send(request, response := _refused(request, refusal, None))
         return response
 
-    async def _handle(self, route: Route, request: web.Request) -> Answer:
+    async def _handle(self, route: Route, request: web.BaseRequest, path: dict[str, str]) -> Answer:
         gateway, call, status = self._gateway, None, 499
         try:
             try:
                 caller = self._caller_of(request, route)
                 claims = Claim(gateway.seats, caller.name), Claim(gateway.memory, caller.name)
-                call = Call(request, gateway, caller, request.match_info, *claims)
+                call = Call(request, gateway, caller, path, *claims)
                 response = await _answer_to(call, route)
             except Exception as error:
                 response = _refused(request, _as_refusal(error), route)
             if await self._send(request, response):
                 status = response.status
         finally:
-            _counter(f"{route.method} {route.path}", status).inc()
+            _counter(route.title, status).inc()
             if call:
                 if call.at_end:
                     call.at_end()
@@ -120,7 +115,7 @@ class Server:
                 call.memory.hold(0)
         return response
 
-    async def _send(self, request: web.Request, response: Answer) -> bool:
+    async def _send(self, request: web.BaseRequest, response: Answer) -> bool:
         """Says whether all was sent. If not, the connection is cut, so that no caller takes a part for the whole."""
         try:
             await response.send(request, self._gateway.settings.read_timeout)
@@ -158,13 +153,9 @@ async def _answer_to(call: Call, route: Route) -> Answer:
     finally:
         if not call.at_end:
             call.seat.hold(0)
-    if response.content_length is not None:
-        call.count_answer(response.content_length)
+    if response.size > TINY:  # a smaller one is sent at once
+        call.count_answer(response.size)
     return response
-
-
-async def _not_yet(request: web.Request) -> None:
-    """Leaves `Expect: 100-continue` to `Call.body`, so that a caller who is refused sends no body."""
 
 
 def _check_parameters(request: web.BaseRequest, route: Route) -> None:
@@ -188,7 +179,7 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal(500, "the gateway failed; its log says why")
 
 
-def _refused(request: web.Request, refusal: Refusal, route: Route | None) -> Answer:
+def _refused(request: web.BaseRequest, refusal: Refusal, route: Route | None) -> Answer:
     headers = {"Retry_After": "1"} if refusal.status in (429, 503) else {}
     headers |= {"WWW_Authenticate": "Bearer"} if refusal.status == 401 else {}
     headers |= {"Inferbus_Id": refusal.request_id} if refusal.request_id else {}

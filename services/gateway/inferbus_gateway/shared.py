@@ -64,8 +64,12 @@ async def in_time(work: Awaitable[T], patience: float | None = KAFKA_PATIENCE, w
         async with asyncio.timeout(patience):
             return await work
     except TimeoutError:
-        advice = "What was submitted may still arrive, so send it again with an Idempotency-Key"
-        raise Refusal(503, f"{who} has not answered for {patience:g}s. {advice}") from None
+        raise unanswered(who, patience) from None
+
+
+def unanswered(who: str, patience: float | None) -> Refusal:
+    advice = "What was submitted may still arrive, so send it again with an Idempotency-Key"
+    return Refusal(503, f"{who} has not answered for {patience or 0:g}s. {advice}")
 
 
 async def from_store(work: Awaitable[T]) -> T:

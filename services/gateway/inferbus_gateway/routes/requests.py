@@ -12,6 +12,7 @@ from inferbus_schemas.control import CALLER, OPERATOR
 
 routes = Routes("Requests", "caller", is_strict=True)
 
+_PENDING = State("pending")
 _STATES = {200: "The result, whose `status` is ok, error or dropped.", 202: "It is `pending` or `started`."}
 
 
@@ -24,8 +25,7 @@ async def submit(call: Call) -> Answer:
     ref = await call.submit(indexer, body, waits=bool(wait), content_type=call.type_of(body), **asked)
     del body
     call.memory.hold(0)
-    state = await outcome_of(call, ref, wait) if wait else State("pending")
-    return await _told(call, ref, state)
+    return await _told(call, ref, await outcome_of(call, ref, wait)) if wait else _pointer(ref, _PENDING)
 
 
 @routes.add(
