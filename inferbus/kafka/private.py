@@ -34,6 +34,7 @@ from inferbus.kafka import batches
 from inferbus.kafka.errors import INVALID, NO_CONNECTION, TOO_LARGE, InvalidRecordError, OverRequestLimit
 from inferbus.kafka.records import UNREADABLE, Message, Record
 from inferbus.kafka.sequences import Numbering, Stamp
+from inferbus.kafka.stream import AnswerReader
 from inferbus.kafka.topic_names import TopicNames
 from inferbus.runtime.waits import retry, to_next_tick
 
@@ -99,6 +100,12 @@ class _Connection(conn.AIOKafkaConnection):  # type: ignore[misc]
 
     uvloop raises RuntimeError there, where asyncio raises nothing, and that would end a client's background task.
     """
+
+    connect = _using(
+        conn.AIOKafkaConnection,
+        "connect",
+        asyncio=SimpleNamespace(StreamReader=AnswerReader, StreamWriter=asyncio.StreamWriter),
+    )
 
     def send(self, request: Any, expect_response: bool = True) -> Any:
         with self._writing():
@@ -214,6 +221,9 @@ class _Batch:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._batch, name)
+
+    def validate_crc(self) -> bool:
+        return batches.is_intact(self._data)
 
     def __iter__(self) -> Iterator[Any]:
         batch, data = self._batch, self._data
