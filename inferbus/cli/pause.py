@@ -26,8 +26,11 @@ def pause(invocation: Invocation, name: str, reason: str, queue: str | None) -> 
 @command()
 @click.argument("name", shell_complete=known_names)
 @click.option("--queue", help="End only this queue's pause.")
-def resume(invocation: Invocation, name: str, queue: str | None) -> None:
-    """End a pause, and those of all queues.
+@click.option("--all", "ends_all", is_flag=True, help="End the pauses of its queues too.")
+def resume(invocation: Invocation, name: str, queue: str | None, ends_all: bool) -> None:
+    """End a pause.
+
+    A queue that has a pause of its own stays paused, unless you give --queue or --all.
 
     If NAME was not paused by `inferbus pause`, but because its calls keep failing, this says that
     the requests are to blame. They then end as errors, until one is served.
@@ -35,4 +38,4 @@ def resume(invocation: Invocation, name: str, queue: str | None) -> None:
     from inferbus.ops import steering
     from inferbus.runtime.loop import run
 
-    click.echo(run(steering.resume(invocation.config(), name, queue, warn)))
+    click.echo(run(steering.resume(invocation.config(), name, queue, warn, ends_all=ends_all)))

@@ -34,7 +34,7 @@ def traffic(invocation: Invocation, name: str, shares: tuple[str, ...], reset: b
     percents = dict(map(_parse, shares))
     if len(percents) < len(shares):
         raise click.UsageError("give each variant one share")
-    variants = run(change_shares(invocation.config(), name, percents, warn, reset=reset))
+    _, variants = run(change_shares(invocation.config(), name, percents, warn, reset=reset))
     if as_json:
         click.echo(jsontext.encode(variants))
     else:

@@ -104,11 +104,15 @@ class ControlState:
         """Notes an entry that was written after the topic was read."""
         self._entries[entry.key.encode()] = entry
 
-    def resumes(self, now_ms: int) -> list[Pause]:
-        """What ends every pause. That says nothing about the requests, since the model may still be broken."""
-        if self.pauses:
-            return [Pause(False, now_ms, queue=queue) for queue in {None, *(each.queue for each in self.pauses)}]
-        echoed = [each for each in self._all(Pause) if not each.blames_requests and now_ms < each.at_ms + ECHO_MS]
+    def resumes(self, now_ms: int, *, ends_all: bool = False) -> list[Pause]:
+        """Returns the records that resume the name. A queue's own pause is ended only with `ends_all`.
+
+        A resume that ends a pause says nothing about the requests, since the model may still be broken.
+        """
+        if ended := [each.queue for each in self.pauses if ends_all or not each.queue]:
+            return [Pause(False, now_ms, queue=queue) for queue in {None, *ended}]
+        earlier = [each for each in self._all(Pause) if not (each.paused or each.blames_requests)]
+        echoed = [each for each in earlier if now_ms < each.at_ms + ECHO_MS]
         return echoed or [Pause(False, now_ms, blames_requests=True)]
 
     def problems(self, now_ms: int) -> list[Problem]:

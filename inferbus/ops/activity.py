@@ -125,6 +125,11 @@ class Activity:
         self._last = {replica: each for replica, each in self._last.items() if each.at_ms >= now_ms - kept_ms}
         self._stopped &= self._last.keys()
 
+    @property
+    def first_ms(self) -> int:
+        """Returns the start of the first minute that has counts, or 0."""
+        return min(self._coarse.points, default=0)
+
     def totals(self, since_ms: int, *, enough: float = float("inf")) -> Totals:
         """Adds up from the newest counts back to that time, or until there are `enough` outcomes."""
         totals, outcomes = Totals(), 0

@@ -107,7 +107,8 @@ class Control:
             of = f" of the queue {queue}" if queue else ""
             if (pause := pauses.get(queue)) and not was_paused:
                 subject = f"the queue {queue} is " if queue else ""
-                log.warning("%spaused until `inferbus resume`%.200s", subject, pause.reason and f": {pause.reason}")
+                command = f"inferbus resume --queue {queue}" if queue else "inferbus resume"
+                log.warning("%spaused until `%s`%.200s", subject, command, pause.reason and f": {pause.reason}")
                 self._note("pause", f"{subject or 'it is '}paused{pause.reason and f': {pause.reason}'}", pause.at_ms)
             elif was_paused and not pause:
                 log.warning("the pause%s has ended", of)

@@ -6,6 +6,7 @@ import signal
 import time
 from contextlib import ExitStack
 
+from inferbus.control.state import ControlState
 from inferbus_schemas.control import Cancel, Pause, Share
 from tests.chaos.load import CANCELLED
 from tests.chaos.world import FORWARDER, GATEWAY, WORKER
@@ -119,10 +120,20 @@ def results_refused(world, dice):
 
 
 def paused(world, dice):
-    name = dice.choice(NAMES)
-    world.command(name, Pause(True, 0))
+    """A queue's own pause outlasts its name's, and ends as `resume --all` ends it."""
+    name, state = dice.choice(NAMES), ControlState()
+
+    def command(entries):
+        for entry in entries:
+            state.add(entry)
+            world.command(name, entry)
+
+    command(Pause(True, 0, queue=queue) for queue in (["bulk", None] if name == "mixed" else [None]))
     time.sleep(dice.uniform(1, 4))
-    world.command(name, Pause(False, 0))
+    command(state.resumes(0))
+    if state.pauses:
+        time.sleep(1)
+        command(state.resumes(0, ends_all=True))
 
 
 def cancelled(world, dice):

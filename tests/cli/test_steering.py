@@ -94,7 +94,11 @@ def test_a_job_is_cancelled_while_it_runs_or_after_it_has_stopped_and_can_still_
     assert "end the pause" in bus.run(*command, "--queue=bulk", "--stall-timeout=5s", status=1).stderr
     assert "had no pause" in bus.run("resume", bus.name, "--queue=urgent").stderr
     bus.run("cancel", bus.name, "--batch-id=last night")
-    bus.run("resume", bus.name)
+    bus.run("pause", bus.name)
+    assert "The queue bulk stays paused" in bus.run("resume", bus.name).stdout
+    assert "leave out either" in bus.run("resume", bus.name, "--all", "--queue=bulk", status=2).stderr
+    assert "stays paused" not in bus.run("resume", bus.name, "--all").stdout
+    assert "was resumed under a minute ago" in bus.run("resume", bus.name).stdout
 
     job = bus.start(*command, "--queue=bulk", "--resume", f"--bootstrap={bus.bootstrap}")
     wait_for(lambda: stub.times_called(10))

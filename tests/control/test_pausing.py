@@ -32,6 +32,35 @@ def test_deadlines_drop_during_a_pause_though_the_model_is_down(sim, model):
     assert sim.results.by_id(1, timeout=3)["1"]["status"] == "dropped"
 
 
+def test_resuming_a_name_leaves_a_queues_own_pause_until_all_are_ended(sim, model):
+    sim.forwarder(model, queues={"bulk": {}}).wait_ready()
+    sim.pause("bulk")
+    sim.pause()
+    sim.send(rows("bulk"), "bulk", topic=f"{sim.requests}.bulk")
+    sim.send(rows("live"), "live")
+    for _ in range(2):
+        sim.resume()
+        sim.wait(30)
+        assert [call.rows for call in model.calls] == [["live"]]
+
+    sim.pause()
+    sim.resume(ends_all=True)
+    assert statuses(sim.results.by_id(2)) == {"ok": 2}
+
+
+def test_resume_lets_bad_requests_fail_beside_a_queue_that_has_just_been_paused(sim, model):
+    model.behaviour = lambda call: failure(500) if call.rows[0] < 30 else None
+    sim.send_all({n: rows(n) for n in range(31)})
+    forwarder = sim.forwarder(model, queues={"bulk": {}}, ordering="partition", retry__errors_before_pause=5)
+    sim.wait(60)
+    assert f"inferbus resume {sim.name}" in forwarder.problem
+    sim.pause("bulk")
+    sim.resume()
+
+    assert statuses(sim.results.by_id(31, timeout=300)) == {"error": 30, "ok": 1}
+    assert forwarder.metric("inferbus_queue_paused") == 1
+
+
 def test_a_pause_holds_every_stage_of_a_pipeline(sim):
     models = {name: FakeModel() for name in "ab"}
     models["a"].hold(1)

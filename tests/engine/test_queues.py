@@ -112,7 +112,7 @@ def test_a_paused_queue_gets_no_call_even_for_what_is_in_memory_and_the_others_g
 
     assert served(model) == {"bulk": before, "default": 100}
     assert (forwarder.problem, forwarder.metric("inferbus_queue_paused")) == (None, 1)
-    sim.resume()
+    sim.resume(ends_all=True)
     assert statuses(sim.results.by_id(600)) == {"ok": 600}
 
 
@@ -173,6 +173,6 @@ def test_a_stored_urgent_request_passes_a_stored_backlog(sim, model, monkeypatch
         sim.pause("bulk")
     sim.send(b"", "urgent", topic=f"{sim.requests}.urgent", headers={"inferbus-payload": "somewhere"})
     sim.wait(5)
-    sim.resume()
+    sim.resume(ends_all=True)
     results = sim.results.by_id(301)
     assert statuses(results) == {"ok": 301} and took(results["urgent"]) < 500

@@ -143,7 +143,7 @@ def test_a_paused_queue_holds_up_the_rescore_and_no_live_change(sim, model):
     sim.pause("bulk"), sim.rescore("bulk"), sim.wait(2)
     change(sim, "k1", -1)
     assert history(sim)["k1"] == [1, -1] and len(model.calls) == 11
-    sim.resume(), sim.until_rescored()
+    sim.resume(ends_all=True), sim.until_rescored()
     assert history(sim)["k1"] == [1, -1] and history(sim)["k2"] == [2, 2]
 
 

@@ -1,7 +1,9 @@
 import pytest
+from playwright.sync_api import sync_playwright
 
 from inferbus.local.broker import EmbeddedKafka
 from tests.support.bus import Bus
+from tests.support.environments import program
 
 
 @pytest.fixture
@@ -18,3 +20,21 @@ def lone_bus(tmp_path):
         bus.broker = broker
         yield bus
         broker.kill()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """No script may fail, and nothing may be asked of another host."""
+    page, troubles = browser.new_page(), []
+    page.set_default_timeout(60_000)
+    page.on("pageerror", lambda error: troubles.append(error))
+    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or troubles.append(request.url))
+    yield page
+    page.close()
+    assert troubles == []

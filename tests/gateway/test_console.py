@@ -1,61 +1,24 @@
-"""The console, in headless Chromium. INFERBUS_TEST_SHOTS names a folder for screenshots."""
+"""The console, in headless Chromium."""
 
 import asyncio
 import json
-import os
 import re
 
 import msgspec
 import openai
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from inferbus_schemas.control import Layout, Versioned
 from inferbus_schemas.fleets import Fleet, Model, Replica, Serving
+from tests.gateway.browsing import MARKUP, TOKEN, confirm, look, press
 from tests.gateway.serving import configure, serve, start_gateway, topic
 from tests.support.chat import says
-from tests.support.environments import program
 from tests.support.jobs import line, lines, start_job
 from tests.support.stub import failure, rows
 from tests.support.waiting import wait_for
 
 pytestmark = pytest.mark.heavy
-
-MARKUP = '<img src=x onerror="document.title=1">'
-TOKEN = "on-call-0123456789abcdef"
-
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture
-def page():
-    """No script may fail, and nothing may be asked of another host."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
-        page.set_default_timeout(60_000)
-        troubles = []
-        page.on("pageerror", lambda error: troubles.append(error))
-        page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or troubles.append(request.url))
-        yield page
-        assert troubles == []
-
-
-def look(page, name):
-    """Each page fits a phone too."""
-    for width in (375, 1200):
-        page.set_viewport_size({"width": width, "height": 720})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        if folder := os.environ.get("INFERBUS_TEST_SHOTS"):
-            page.screenshot(path=f"{folder}/{name}-{width}.png", full_page=True)
-
-
-def press(control):
-    control.press("Enter")
-
-
-def confirm(page, verb, notice):
-    press(page.get_by_role("dialog").get_by_role("button", name=verb))
-    expect(page.get_by_role("status")).to_contain_text(notice)
 
 
 def test_whoever_is_on_call_sees_failures_replays_them_and_steers_by_keyboard(bus, stub, page):

@@ -104,7 +104,7 @@ def test_a_pause_does_not_count_against_an_optional_branch_s_wait(sim, models, q
     sim.pause(queue)
     sim.wait(30)
     models["b"].hold(9)
-    sim.resume()
+    sim.resume(ends_all=True)
     assert [id for id, each in sim.results.by_id(10, timeout=10).items() if not each["output"]["b"]] == ["9"]
 
 

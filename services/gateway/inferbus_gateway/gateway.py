@@ -13,7 +13,7 @@ from inferbus.kafka.errors import KafkaError
 from inferbus.kafka.probe import Probe
 from inferbus.kafka.records import Message, Record
 from inferbus.payload.store import open_store
-from inferbus.requester.history import CLOCK_SKEW_MS, newest, status_of
+from inferbus.requester.history import CLOCK_SKEW_MS, Entry, newest, status_of
 from inferbus.requester.lookup import State
 from inferbus.requester.records import RequestOptions, as_spelled, new_id, request_message
 from inferbus.requester.requester import Requester
@@ -170,6 +170,14 @@ class Gateway:
     async def request_in(self, state: State) -> Record | None:
         request = newest(state.entries, "request")
         return await in_time(self._probe.record_at(request.position)) if request else None
+
+    async def records_in(self, state: State, most: int) -> list[tuple[Entry, Record | None]]:
+        """Returns the id's newest entries, oldest first, each result with its record."""
+        entries = sorted({each.position: each for each in state.entries}.values(), key=lambda each: each.at_ms)
+        return [
+            (each, await in_time(self._probe.record_at(each.position)) if each.kind == "result" else None)
+            for each in entries[-most:]
+        ]
 
     def close(self) -> None:
         """Ends every wait, so that each caller still gets an answer."""

@@ -27,7 +27,8 @@ PARAMETERS = {
     "limit": "The most that the page holds.",
     "order": "asc or desc, by the time of creation.",
     "purpose": "batch or batch_output.",
-    "since": "Only failures within this time, such as 1h.",
+    "since": "Only what happened within this time, such as 1h.",
+    "id": "The request's id.",
 }
 SUBMITTING = "queue", "deadline", "key", "emit"
 

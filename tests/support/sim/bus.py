@@ -154,9 +154,9 @@ class SimulatedBus:
     def pause(self, queue=None):
         self.command(Pause(True, self.now_ms, queue=queue))
 
-    def resume(self):
+    def resume(self, ends_all=False):
         self.create(self.topic("control"))
-        self.command(*self.control().resumes(self.now_ms))
+        self.command(*self.control().resumes(self.now_ms, ends_all=ends_all))
 
     def cancel(self, *ids, batch_id=None):
         self.command(Cancel(secrets.token_hex(), self.now_ms, [*map(str, ids)], batch_id))

@@ -1,8 +1,9 @@
 // Calls the gateway, with the token that this tab was given.
 
 export const session = {
+  onRefused() {}, // is told when the gateway does not know the token
   get token() {
-    return sessionStorage.getItem("token");
+    return sessionStorage.getItem("token") ?? "";
   },
   set token(value) {
     sessionStorage.setItem("token", value);
@@ -11,8 +12,9 @@ export const session = {
 
 // Gives the answer as text, since parsing would round its long numbers.
 export async function callForText(path, body, seconds = 120) {
+  const token = session.token;
   const headers = { "Content-Type": "application/json" };
-  if (session.token) headers.Authorization = `Bearer ${session.token}`;
+  if (token) headers.Authorization = `Bearer ${token}`;
   const options = { method: body === undefined ? "GET" : "POST", headers, body, signal: AbortSignal.timeout(seconds * 1000) };
   let response, text;
   try {
@@ -23,7 +25,8 @@ export async function callForText(path, body, seconds = 120) {
   }
   if (response.ok) return text;
   const isOurs = response.headers.get("Content-Type") === "application/json";
-  const message = isOurs ? JSON.parse(text).error.message : `a proxy answered with the status ${response.status}`;
+  const message = isOurs ? JSON.parse(text).error.message : `the answer had the status ${response.status}, perhaps from a proxy`;
+  if (response.status === 401 && token === session.token) session.onRefused("That token is not known.");
   throw Object.assign(new Error(message), { status: response.status });
 }
 

@@ -1,39 +1,35 @@
-// Builds pages from nodes and never from HTML, so that users' text stays text.
+// The pieces that pages are made of. They are nodes and never HTML, so that users' text stays text.
+// Preact changes only what differs from the last drawing, so selections, clicks and the focus outlast a redraw.
 
-const SVG = new Set(["svg", "path"]);
+import { Component, h, render } from "./preact-11.3.0.js";
 
-export function h(tag, attributes = {}, ...children) {
-  const node = SVG.has(tag) ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") Object.assign(node.style, value);
-    else if (value !== false && value != null) node.setAttribute(name, value);
-  }
-  node.append(...present(children));
-  return node;
-}
+export { Component, h, render };
 
-// Replaces a node's content. The focus stays on the control that has the same `data-key`.
-export function fill(node, ...children) {
-  const key = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  node.replaceChildren(...present(children));
-  if (key) [...node.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key)?.focus({ preventScroll: true });
-}
-
-const present = (children) => children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
-
-export const button = (label, onclick, key = label) => h("button", { type: "button", "data-key": key, onclick }, label);
+export const button = (label, onClick, more = {}) => h("button", { type: "button", onClick, ...more }, label);
 export const empty = (...words) => h("p", { class: "empty" }, words);
-export const problem = (error) => h("p", { class: "reason bad" }, error.message);
+export const quiet = (...words) => h("span", { class: "quiet" }, words);
 export const badge = (words, tone) => h("span", { class: `badge ${tone}` }, words);
+export const problem = (error) => h("p", { class: "reason bad" }, withCode(error.message));
 export const section = (title, ...children) => h("section", {}, h("h2", {}, title), children);
-export const linkTo = (name) => h("a", { href: `#/models/${encodeURIComponent(name)}`, "data-key": name }, name);
-export const requestLink = (id) => h("a", { href: `#/requests/${encodeURIComponent(id)}`, class: "id" }, id);
+export const linkTo = (name) => h("a", { href: `#/models/${encodeURIComponent(name)}` }, name);
+export const requestHash = (id) => `#/requests/${encodeURIComponent(id.toWellFormed())}`;
+export const requestLink = (id) => h("a", { href: requestHash(id), class: "id" }, id);
 
+// Shows what stands between two backticks as code.
+export const withCode = (words) => words.split(/`([^`]+)`/).map((piece, at) => (at % 2 ? h("code", {}, piece) : piece));
+export const sentence = (words) => `${words.charAt(0).toUpperCase()}${words.slice(1).replace(/\.?$/, ".")}`;
+
+// A row whose first cell has a `key` keeps its nodes when other rows come and go.
 export function table(headings, rows) {
   const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
-  const body = rows.map((cells) => h("tr", {}, cells.map((cell, at) => h("td", { "data-label": headings[at] }, cell))));
+  const body = rows.map((cells) => h("tr", { key: cells[0].key }, cells.map((cell, at) => h("td", { "data-label": headings[at] }, cell))));
   return h("table", {}, h("thead", {}, head), h("tbody", {}, body));
+}
+
+// `choices` holds pairs of a value and its words.
+export function select(label, choices, value, onChosen) {
+  const options = choices.map(([value, words]) => h("option", { value }, words));
+  return h("select", { "aria-label": label, value, onInput: (event) => onChosen(event.target.value) }, options);
 }
 
 export function number(value, unit = "") {
@@ -43,38 +39,9 @@ export function number(value, unit = "") {
 
 export const time = (ms) => new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
 
-export function notify(words) {
-  const notice = document.getElementById("notice");
-  notice.textContent = words;
-  setTimeout(() => notice.textContent === words && notice.replaceChildren(), 10_000);
-}
-
-// Asks before it acts. If the action fails, the dialog stays open and says why.
-export function confirmThen({ title, words, fields = [], verb }, act) {
-  const failure = h("div", { role: "alert" });
-  const go = h("button", { class: "primary" }, verb);
-  const opener = document.activeElement.dataset.key;
-  const form = h("form", { onsubmit }, h("h2", { id: "asking" }, title), h("p", {}, words), fields, failure);
-  const dialog = h("dialog", { "aria-labelledby": "asking", onclose }, form);
-  form.append(h("div", { class: "actions" }, button("Cancel", () => dialog.close()), go));
-  document.body.append(dialog);
-  dialog.showModal();
-
-  async function onsubmit(event) {
-    event.preventDefault();
-    go.disabled = true;
-    try {
-      const done = await act(Object.fromEntries(new FormData(form)));
-      notify([done.message, ...done.warnings.map((warning) => `Warning: ${warning}.`)].join(" "));
-      dialog.close();
-    } catch (error) {
-      fill(failure, problem(error));
-      go.disabled = false;
-    }
-  }
-
-  function onclose() {
-    dialog.remove();
-    [...document.querySelectorAll("[data-key]")].find((each) => each.dataset.key === opener)?.focus();
-  }
+// Each line has an `at_ms`, a `what` with its `tone`, and `words`.
+export function timeline(label, lines) {
+  const item = ({ at_ms, what, tone, words }) =>
+    h("li", { key: `${at_ms} ${what} ${words}` }, h("time", { class: "quiet" }, time(at_ms)), badge(what, tone), h("span", {}, withCode(words)));
+  return h("ol", { class: "timeline card", "aria-label": label, tabindex: 0 }, lines.map(item));
 }

@@ -1,20 +1,12 @@
 // The reloader's fleets, as tables of replicas against models, and the names that follow a fleet or MLflow.
 
-import { call } from "./api.js";
-import { badge, empty, fill, h, linkTo, number, problem, section, table } from "./dom.js";
+import { badge, empty, h, linkTo, number, problem, section, table } from "./dom.js";
+import { live } from "./live.js";
 
 const TONES = { in_step: "good", updating: "warn", failed: "bad" };
 const SERVERS = { tfserving: "TensorFlow Serving", triton: "Triton", mlserver: "MLServer" };
 
-export function fleetsPage() {
-  const list = h("div", {}, empty("Loading…"));
-  const update = (status) =>
-    call("api/fleets").then(
-      (known) => fill(list, parts(known, status?.models ?? [])),
-      (error) => fill(list, problem(error)),
-    );
-  return { node: [h("h1", {}, "Fleets and versions"), list], update };
-}
+export const fleetsPage = ({ status }) => [h("h1", {}, "Fleets and versions"), live("api/fleets", (known) => parts(known, status?.models ?? []))];
 
 function parts(known, statuses) {
   const users = Object.entries(known.names).flatMap(([name, models]) =>

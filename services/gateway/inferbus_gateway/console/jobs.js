@@ -1,21 +1,18 @@
 // The jobs of the Batches API, with their progress.
 
 import { call } from "./api.js";
-import { badge, button, confirmThen, empty, fill, h, number, problem, table, time } from "./dom.js";
+import { confirmThen } from "./asking.js";
+import { badge, button, empty, h, number, problem, table, time } from "./dom.js";
+import { live } from "./live.js";
 
 const TONES = { completed: "good", in_progress: "good", failed: "bad", expired: "bad" };
 const CANCELLABLE = ["validating", "in_progress", "finalizing"];
 const HEADINGS = ["Job", "Model", "Token", "Created", "Status", "Progress", "Time left", "Action"];
 
 export function jobsPage() {
-  const list = h("div", { class: "jobs" }, empty("Loading…"));
-  const nothing = () => empty("There are no jobs. OpenAI's clients start one with ", h("code", {}, "batches.create"), ".");
-  const update = () =>
-    call("api/jobs").then(
-      ({ jobs }) => fill(list, jobs.length ? table(HEADINGS, jobs.map(row)) : nothing()),
-      (error) => fill(list, problem(error)),
-    );
-  return { node: [h("h1", {}, "Batch jobs"), list], update };
+  const nothing = empty("There are no jobs. OpenAI's clients start one with ", h("code", {}, "batches.create"), ".");
+  const list = live("api/jobs", ({ jobs }) => (jobs.length ? table(HEADINGS, jobs.map(row)) : nothing));
+  return [h("h1", {}, "Batch jobs"), h("div", { class: "jobs" }, list)];
 }
 
 function row(job) {
@@ -29,8 +26,8 @@ function row(job) {
   ];
   const counts = `${number(completed + failed)} of ${number(total)}${failed ? `, ${number(failed)} failed` : ""}`;
   const bar = h("progress", { max: total, value: completed + failed, "aria-label": "Lines done" });
-  const cancel = CANCELLABLE.includes(job.status) ? button("Cancel job", () => askToCancel(job), job.id) : "–";
-  const id = h("span", { class: "id" }, job.id);
+  const cancel = CANCELLABLE.includes(job.status) ? button("Cancel job", () => askToCancel(job)) : "–";
+  const id = h("span", { class: "id", key: job.id }, job.id);
   const progress = total ? h("div", {}, bar, h("div", {}, counts)) : "–";
   return [id, job.model ?? "–", job.owner || "–", time(job.created_at * 1000), h("div", {}, status), progress, duration(job.seconds_left), cancel];
 }

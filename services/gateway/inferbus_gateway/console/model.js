@@ -1,42 +1,26 @@
-// One model or pipeline: its graph, queues and variants, and the controls that steer it.
+// One model or pipeline: its charts, stages, queues, variants and versions, its failures and its timeline.
 
-import { about, call } from "./api.js";
-import { charts, reasons, state } from "./charts.js";
-import { badge, button, confirmThen, empty, fill, h, number, section, table } from "./dom.js";
-import { failures } from "./failures.js";
-import { summary } from "./overview.js";
-import { tryBox } from "./request.js";
+import { charts, events, failedPercent, spanChooser, withHistory } from "./charts.js";
+import { badge, empty, h, number, quiet, section, table } from "./dom.js";
+import { Failures } from "./failures.js";
+import { reasons, summary } from "./overview.js";
+import { TryBox } from "./request.js";
+import { nameControls, queueControl, shareControls } from "./steering.js";
 
-export function modelPage(name) {
-  const live = h("div", {}, h("h1", {}, name), empty("Loading…"));
-  const trial = tryBox(name);
-  const rest = h("div", { hidden: true }, failures(name), trial.node);
-  const update = ({ models }) => {
-    const model = models.find((each) => each.name === name);
-    rest.hidden = !model;
-    if (!model) return fill(live, h("h1", {}, name), empty("No model or pipeline has this name."));
-    trial.offer(model.queues.map((queue) => queue.name));
-    const title = [h("h1", {}, name), state(model), h("span", { class: "quiet" }, summary(model)), pauseButton(name, model.paused)];
-    const halves = h("div", { class: "halves" }, queues(model), variants(model));
-    fill(live, h("div", { class: "title" }, title), h("div", { class: "card" }, reasons(model), charts(model)), graph(model), halves);
-  };
-  return { node: [live, rest], update };
-}
+const HISTORY_EVERY_MS = 4000;
 
-function pauseButton(name, isPaused, queue) {
-  const subject = queue ? `the queue ${queue} of ${name}` : name;
-  const verb = isPaused ? "Resume" : "Pause";
-  const words = isPaused
-    ? "The requests that have been waiting go to the model."
-    : "Running calls finish. Requests wait in Kafka, and those past their deadline are dropped. It lasts until you resume.";
-  const ask = () => {
-    const fields = isPaused ? [] : h("label", {}, "Reason, for whoever comes next", h("input", { name: "reason", maxlength: 200 }));
-    const question = { title: `${verb} ${subject}?`, words, fields, verb };
-    confirmThen(question, ({ reason }) => call(about(name, verb.toLowerCase()), { queue, reason }));
-  };
-  const control = button(verb, ask, `pause ${subject}`);
-  control.ariaLabel = `${verb} ${subject}`;
-  return control;
+export function modelPage({ argument: name, status, span }) {
+  const model = status?.models.find((each) => each.name === name);
+  if (!model) return [h("h1", {}, name), empty(status ? "No model or pipeline has this name." : "Loading…")];
+  const caption = h("div", { class: "title" }, quiet(`Each figure covers the last ${status.window_seconds} seconds.`), spanChooser(span));
+  const past = withHistory(name, span, HISTORY_EVERY_MS, (history) => [
+    h("div", { class: "card" }, reasons(model), caption, charts(model, status.window_seconds, history, { isLarge: true })),
+    graph(model),
+    h("div", { class: "figures" }, queues(model), variants(model), versions(model)),
+    events(name, history),
+  ]);
+  const title = h("div", { class: "title" }, h("h1", {}, name), summary(model), nameControls(model));
+  return [title, past, h(Failures, { name }), h(TryBox, { name, queues: model.queues.map((queue) => queue.name) })];
 }
 
 const times = (each) => `waits ${number(each.wait_ms, " ms")} · model ${number(each.model_ms, " ms")}`;
@@ -45,52 +29,60 @@ function graph(model) {
   const nodes = model.stages.map((stage) => {
     const marks = [stage.bottleneck && badge("bottleneck", "warn"), !stage.consumers && badge("not running", "bad")];
     const load = `lag ${number(stage.lag)} · busy ${number(stage.busy == null ? null : 100 * stage.busy, "%")}`;
-    const branches = stage.branches.map((branch) =>
-      h("li", {}, h("strong", {}, branch.name), h("span", {}, times(branch), branch.missing > 0 && ` · ${number(branch.missing)} unanswered`)),
-    );
     return h(
       "li",
       { class: stage.bottleneck ? "stage bottleneck" : "stage" },
       h("div", { class: "title" }, h("strong", {}, stage.name), marks),
       h("span", {}, `${load} · failed ${number(stage.error + stage.dropped)}`),
-      branches.length ? h("ul", { "aria-label": "Branches that run at once" }, branches) : h("span", {}, times(stage)),
+      stage.branches.length ? h("ul", { "aria-label": "Branches that run at once" }, stage.branches.toSorted(byName).map(branch)) : h("span", {}, times(stage)),
     );
   });
   const end = (words) => h("li", { class: "end" }, words);
   return nodes.length > 0 && section("Stages", h("ol", { class: "graph" }, end("requests"), nodes, end("results")));
 }
 
-function queues({ name, queues }) {
-  const rows = queues.map((queue) => [
-    [queue.name, " ", queue.paused && badge("paused", "warn")],
-    number(queue.lag),
-    number(queue.oldest_seconds, " s"),
-    pauseButton(name, queue.paused, queue.name),
-  ]);
-  return rows.length > 0 && section("Queues", table(["Queue", "Lag", "Oldest", "Action"], rows));
+const byName = (a, b) => a.name.localeCompare(b.name);
+
+function branch(each) {
+  const title = h("div", { class: "title" }, h("strong", {}, each.name), each.bottleneck && badge("slowest", "warn"));
+  const unanswered = each.missing > 0 && ` · ${number(each.missing)} unanswered`;
+  return h("li", { key: each.name, class: each.bottleneck ? "slowest" : null }, title, h("span", {}, times(each), unanswered));
 }
 
-function variants({ name, variants }) {
-  const shared = variants.filter((each) => each.role !== "fallback");
-  const rows = variants.map((each) => [
-    [each.stage === name ? each.name : `${each.stage}/${each.name}`, " ", each.taken_out && badge("taken out", "bad")],
-    each.role,
-    each.role === "fallback" ? "–" : `${each.percent}%`,
-    each.role === "fallback" ? "–" : `${each.configured}%`,
+const FIGURES = ["Requests", "Errors", "p50", "p99"];
+const figures = (each) => [number(each.ok + each.error + each.dropped), number(failedPercent(each), "%"), number(each.p50_ms, " ms"), number(each.p99_ms, " ms")];
+const heading = (key, mark) => h("span", { key }, key, " ", mark);
+const placed = (name, each) => [each.stage !== name && each.stage, each.branch, each.name].filter(Boolean).join("/");
+
+function queues({ name, queues }) {
+  const rows = queues.map((queue) => [
+    heading(queue.name, queue.paused && badge("paused", "warn")),
+    ...figures(queue),
+    number(queue.lag),
+    number(queue.oldest_seconds, " s"),
+    queueControl(name, queue),
   ]);
-  const change = () => {
-    const limits = { type: "number", min: 0, max: 100, step: "any", required: true };
-    const fields = shared.map((each) => h("label", {}, `${each.name}, in percent`, h("input", { name: each.name, value: each.percent, ...limits })));
-    const words = "The main model gets what the canaries leave. A change lasts through restarts, until it is reset.";
-    confirmThen({ title: `Change the shares of ${name}?`, words, fields, verb: "Change" }, (given) => {
-      const changed = shared.filter((each) => Number(given[each.name]) !== each.percent);
-      return call(about(name, "traffic"), { percents: Object.fromEntries(changed.map((each) => [each.name, Number(given[each.name])])) });
-    });
-  };
-  const reset = () => {
-    const words = "Every variant goes back to its share in the config, even a canary that was taken out.";
-    confirmThen({ title: `Reset the shares of ${name}?`, words, verb: "Reset" }, () => call(about(name, "traffic"), { reset: true }));
-  };
-  const actions = shared.length > 0 && h("div", { class: "actions" }, button("Reset shares", reset), button("Change shares", change));
-  return rows.length > 0 && section("Variants", table(["Variant", "Role", "Share", "In the config"], rows), actions);
+  return rows.length > 0 && section("Queues", table(["Queue", ...FIGURES, "Lag", "Oldest", "Action"], rows));
+}
+
+function variants(model) {
+  const rows = model.by_variant.map((each) => {
+    const beside = model.variants.filter((other) => other.stage === each.stage && other.branch === each.branch);
+    const variant = each.name === "main" ? mainBeside(beside) : beside.find((other) => other.name === each.name);
+    const shares = variant && variant.role !== "fallback" ? [`${variant.percent}%`, `${variant.configured}%`] : ["–", "–"];
+    return [heading(placed(model.name, each), variant?.taken_out && badge("taken out", "bad")), ...figures(each), variant?.role ?? "removed", ...shares];
+  });
+  return rows.length > 0 && section("Variants", table(["Variant", ...FIGURES, "Role", "Share", "In the config"], rows), shareControls(model));
+}
+
+// The main model has the share that the canaries leave.
+function mainBeside(variants) {
+  const canaries = variants.filter((each) => each.role === "canary");
+  const left = (field) => Number(canaries.reduce((rest, each) => rest - each[field], 100).toFixed(6));
+  return { role: "main", percent: left("percent"), configured: left("configured") };
+}
+
+function versions({ name, by_version }) {
+  const rows = by_version.map((each) => [heading(placed(name, each)), ...figures(each)]);
+  return rows.length > 0 && section("Versions", table(["Version", ...FIGURES], rows));
 }

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from typing import Annotated, Any
 
@@ -20,7 +20,7 @@ from inferbus.ops.fleets import read_fleets, reloader_problem
 from inferbus.ops.history import Histories
 from inferbus.ops.letters import Selection, text_of
 from inferbus.ops.replay import ReplayOptions, replay_dead_letters
-from inferbus.ops.requests import as_shown
+from inferbus.ops.requests import as_shown, history_of
 from inferbus.ops.status import gather_status, worst_first
 from inferbus.payload import jsontext
 from inferbus.runtime.clock import epoch_ms
@@ -42,12 +42,17 @@ KEPT, MOST_POINTS = 86_400.0, 360
 FRESH = 1.0
 STATUS_PATIENCE = 20.0
 EXAMPLES = 20
+HISTORY_RECORDS = 20  # of one request
 SHOWN_BYTES = 20_000
 
 
 class _Pause(msgspec.Struct, forbid_unknown_fields=True):
     queue: str | None = None
     reason: str = ""
+
+
+class _Resume(_Pause):
+    all: bool = False
 
 
 class _Traffic(msgspec.Struct, forbid_unknown_fields=True):
@@ -58,9 +63,18 @@ class _Traffic(msgspec.Struct, forbid_unknown_fields=True):
 @routes.add("GET", "/api/status")
 async def status(call: Call) -> Answer:
     """What `inferbus status --json` says of every name."""
-    if problem := call.gateway.directory.problem:
-        raise Refusal(503, problem)
-    return answer(await _status_of(call.gateway.directory).recent(FRESH))
+    directory = call.gateway.directory
+    while not directory.problem:  # which tells of a frozen Kafka long before the status gives up
+        with suppress(TimeoutError):
+            async with asyncio.timeout(FRESH):
+                return answer(await _status_of(directory).recent(FRESH))
+    raise Refusal(503, directory.problem)
+
+
+@routes.add("GET", "/api/operator")
+async def operator(call: Call) -> Answer:
+    """The name of the caller's token. It is empty where there are no tokens."""
+    return answer({"name": call.caller.name})
 
 
 @routes.add("GET", "/api/models/{name}/history", query=("since",))
@@ -70,7 +84,8 @@ async def history(call: Call) -> Answer:
         directory, now_ms = call.gateway.directory, epoch_ms()
         reading = _histories_of(directory).of(call.gateway.admin, directory.config.kafka, directory.config.topics(name))
         activity, since_ms = await in_time(reading), now_ms - round(1000 * min(call.seconds("since") or KEPT, KEPT))
-    step_ms, points = activity.points(since_ms, now_ms, MOST_POINTS)
+    # A name that is younger than the span gets finer steps.
+    step_ms, points = activity.points(max(since_ms, activity.first_ms), now_ms, MOST_POINTS)
     span = {"since_ms": since_ms, "at_ms": now_ms, "step_ms": step_ms}
     return answer(span | {"points": points, "timeline": activity.timeline(since_ms, now_ms)})
 
@@ -135,10 +150,10 @@ async def pause(call: Call) -> Answer:
 
 @routes.add("POST", "/api/models/{name}/resume")
 async def resume(call: Call) -> Answer:
-    """Resume a name, or its `queue`."""
-    asked, warnings = await call.fields(_Pause), list[str]()
+    """Resume a name, or its `queue`. With `all`, the pauses of its queues end too."""
+    asked, warnings, config = await call.fields(_Resume), list[str](), call.gateway.directory.config
     async with _about(call) as name:
-        words = await _to_its_end(steering.resume(call.gateway.directory.config, name, asked.queue, warnings.append))
+        words = await _to_its_end(steering.resume(config, name, asked.queue, warnings.append, ends_all=asked.all))
     return answer({"message": words, "warnings": warnings})
 
 
@@ -147,23 +162,25 @@ async def traffic(call: Call) -> Answer:
     """Set the variants' `percents`, or `reset` them to the config's."""
     asked, warnings, config = await call.fields(_Traffic), list[str](), call.gateway.directory.config
     async with _about(call) as name:
-        variants = await _to_its_end(
+        before, variants = await _to_its_end(
             steering.change_shares(config, name, asked.percents, warnings.append, reset=asked.reset)
         )
-    return answer({"message": "The shares are changed.", "variants": variants, "warnings": warnings})
+    words = "No share was changed." if variants == before else "The shares are changed."
+    return answer({"message": words, "variants": variants, "warnings": warnings})
 
 
 @routes.add("GET", "/api/requests/{id}")
 async def search(call: Call) -> Answer:
-    """Find a request among all names, with its result."""
-    found = []
-    for ref, state in await call.gateway.search(call.caller, call.path["id"]):
-        request = await call.gateway.request_in(state)
-        result = state.result and (await whole_result(call, state.result)).decode(errors="replace")
-        found.append(
-            {"name": ref.indexer.name, "status": state.status, "result": result, **(_shown(request) if request else {})}
-        )
-    return answer(found)
+    """Find a request among all names, with its result and its history."""
+    return answer(await _found(call, call.path["id"]))
+
+
+@routes.add("GET", "/api/requests", query=("id",))
+async def search_by_query(call: Call) -> Answer:
+    """The same, also for an id such as `..`, which a browser would take out of a path."""
+    if not (request_id := call.request.query.get("id")):
+        raise Refusal(400, "give the request's `id`")
+    return answer(await _found(call, request_id))
 
 
 @routes.add("GET", "/api/fleets")
@@ -228,6 +245,17 @@ async def _to_its_end(operation: Awaitable[Any]) -> Any:
         return await operation
 
     return await asyncio.shield(in_background(run()))
+
+
+async def _found(call: Call, request_id: str) -> list[dict[str, Any]]:
+    found = []
+    for ref, state in await call.gateway.search(call.caller, request_id):
+        request = await call.gateway.request_in(state)
+        result = state.result and (await whole_result(call, state.result)).decode(errors="replace")
+        history = history_of(await call.gateway.records_in(state, HISTORY_RECORDS))
+        shown = _shown(request) if request else {}
+        found.append({"name": ref.indexer.name, "status": state.status, "result": result, "history": history, **shown})
+    return found
 
 
 def _selection(call: Call, cause: Cause | None = None) -> Selection:

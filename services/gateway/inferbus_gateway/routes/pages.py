@@ -10,7 +10,7 @@ from inferbus_gateway.routing import Routes, openapi
 
 routes = Routes("Pages and health", "anyone")
 
-_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml", "txt": "text/plain"}
 _FILES = {each.name: each for each in files("inferbus_gateway").joinpath("console").iterdir()}
 _POLICY = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 
