@@ -72,6 +72,12 @@ def decode(text: bytes | Raw, decoder: Decoder[T]) -> T:
         raise TooDeep(f"it is nested more than {MAX_DEPTH} levels deep") from None
 
 
+def items(array: bytes) -> list[bytes]:
+    """Returns the JSON of each item of a list."""
+    texts = list(map(bytes, decode(array, ARRAY)))
+    return list(map(unmask, texts)) if is_masked(b"".join(texts)) else texts
+
+
 def check_depth(text: bytes) -> None:
     """Refuses JSON that is nested too deeply.
 

@@ -12,6 +12,7 @@ from inferbus.payload import jsontext
 from inferbus_schemas.result import Usage
 
 JSON = "application/json"
+BLOCK = "application/vnd.inferbus.block+json"  # a list of a job's rows, for one call of its own function
 TEXT = "text/plain; charset=utf-8"
 PROTOBUF = "application/x-protobuf"
 BINARY = "application/octet-stream"

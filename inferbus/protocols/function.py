@@ -28,6 +28,10 @@ class Function(ModelProtocol):
         return self.pool.loaded
 
     def prepare(self, target: Target, body: bytes, content_type: str) -> Query:
+        if content_type == media.BLOCK:
+            if not 0 < len(parse_request(body, jsontext.ARRAY, "a list")) <= self.settings.max_batch:
+                raise InvalidRequest(f"a block must have from 1 to {self.settings.max_batch} rows")
+            return Query(target, body, content_type)
         if (kind := media.kind_of(content_type)) == "json":
             parse_request(body, jsontext.ANY)
         elif kind == "text" and media.as_text(body, content_type) is None:
@@ -35,13 +39,11 @@ class Function(ModelProtocol):
         return Query(target, body, content_type, content_type)
 
     async def call(self, query: Query) -> Reply:
+        if query.content_type == media.BLOCK:
+            return await self._call_with_block(query)
         queries: Sequence[Query] = query.parsed or [query]
         pool, version = self.pool, self.version
-        future = self._answers[id(queries[0])] = pool.call(Batch(query.content_type, [q.body for q in queries]))
-        try:
-            answer = await future
-        finally:
-            del self._answers[id(queries[0])]
+        answer = await self._answer_to(queries[0], Batch(query.content_type, [each.body for each in queries]))
         if answer.error:
             pool.log_trace(answer)
             raise Fault(Cause.REJECTED if answer.blames_request else Cause.FAILED, answer.error)
@@ -53,6 +55,29 @@ class Function(ModelProtocol):
         reply = _Replies(b"", "", each=replies) if query.parsed else replies[0]
         reply.version = version
         return reply
+
+    async def _call_with_block(self, query: Query) -> Reply:
+        """Answers with a list of outputs, or with null for the job to send the rows one by one and find the bad one."""
+        rows = jsontext.items(query.body)
+        reply = Reply(b"null", media.JSON)
+        reply.version = self.version
+        try:
+            answer = await self._answer_to(query, Batch(media.JSON, rows))
+        except Fault as fault:
+            if fault.cause is Cause.UNREACHABLE:
+                raise
+            return reply
+        outputs = b"[%b]" % b",".join(answer.outputs)
+        if not (answer.error or answer.binary) and len(outputs) <= self.settings.max_reply_bytes:
+            reply.body = outputs
+        return reply
+
+    async def _answer_to(self, first: Query, batch: Batch) -> Answer:
+        future = self._answers[id(first)] = self.pool.call(batch)
+        try:
+            return await future
+        finally:
+            del self._answers[id(first)]
 
     def merge(self, queries: Sequence[Query]) -> Query:
         return Query(queries[0].target, b"", queries[0].content_type, parsed=queries)

@@ -4,9 +4,10 @@ import asyncio
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, repeat
 from operator import attrgetter
 from time import monotonic
+from typing import cast
 
 import msgspec
 
@@ -14,11 +15,12 @@ from inferbus.errors import InferbusError, InvalidRequest, TooLarge
 from inferbus.kafka.reader import Reader
 from inferbus.kafka.records import Message, Record, TopicPartition
 from inferbus.payload import jsontext, media
-from inferbus.payload.store import PayloadStore, StoreUnavailable
+from inferbus.payload.store import StoreUnavailable
 from inferbus.requester.records import headers_of
 from inferbus.requester.requester import Requester
 from inferbus.requester.stored import stored_output
 from inferbus.runtime.waits import WakeUp
+from inferbus_batch.blocks import Block, Blocks, BlockSize
 from inferbus_batch.inputs.item import Item, Problem
 from inferbus_batch.ledger import Ledger, SavedRow
 from inferbus_batch.rows import Rows
@@ -29,6 +31,7 @@ from inferbus_schemas.result import Error, ErrorCode, Result, Timing
 
 MAX_BYTES_IN_FLIGHT = 32 * 2**20
 MAX_SEND = 1000
+GATHER = 0.005  # blocks are few, so their results are given time to fill a fetch
 MAX_UNSAVED_BYTES = 2**19  # rows are also saved several times a second
 
 
@@ -51,6 +54,7 @@ class SendOptions:
     headers: h.Headers = ()  # for every request
     keeps_cancelled: bool = False  # whether a request that was cancelled with its job gets a row
     before_sending: Callable[[], Awaitable[None]] | None = None  # it may hold the job back, or raise to stop it
+    block_size: BlockSize | None = None
 
 
 class _Summary(msgspec.Struct):
@@ -59,7 +63,7 @@ class _Summary(msgspec.Struct):
 
 
 _SUMMARY = msgspec.json.Decoder(_Summary)
-_PARTITION = attrgetter("partition")
+_PARTITION, _BODY = attrgetter("partition"), attrgetter("body")
 _PARTICULARS = re.compile(r"^line \d+: | \(byte \d+\)| \d+ ms")  # without these, like errors count together
 
 
@@ -72,6 +76,7 @@ class Job:
         # The token keeps two jobs apart, even with the same batch id.
         self._id_prefix = f"{rows.batch_id}-{ledger.fact('token')}-".encode()
         self._id_of = self._id_prefix.replace(b"%", b"%%") + b"%d"
+        self._blocks = Blocks(options.block_size, self._id_prefix) if options.block_size else None
         self._in_flight: dict[int, Item] = {}
         self._bytes_in_flight = 0
         self._early: dict[int, bytes] = {}  # results that came while the job was not running
@@ -85,7 +90,6 @@ class Job:
         self._unsaved_bytes = 0
         self._offsets: dict[str, int] = {}
         self._room = WakeUp()
-        self._store: PayloadStore | None = None
         self._new_failures = 0
         self._progress_at = monotonic()
         self.batch_id = rows.batch_id
@@ -116,12 +120,12 @@ class Job:
         self, topic: str, requester: Requester, reader: Reader, watch: Callable[[float], Awaitable[None]]
     ) -> None:
         """`watch` is given the seconds without a result, several times a second, and raises to stop the job."""
-        self._store = requester.store
+        self._topic, self._requester = topic, requester
         starts = await self._catch_up(reader)
         try:
             async with asyncio.TaskGroup() as tasks:
                 helpers = tasks.create_task(self._collect(reader.follow(starts))), tasks.create_task(self._watch(watch))
-                await self._publish(topic, requester)
+                await self._publish()
                 self.has_sent_all = True
                 while self._in_flight:
                     await self._room.sleep()
@@ -151,41 +155,41 @@ class Job:
         self.save()
         return ends
 
-    async def _publish(self, topic: str, requester: Requester) -> None:
+    async def _publish(self) -> None:
         rate, next_at = self._options.rate, monotonic()
         while True:
-            room = min(
-                self._options.window.size - len(self._in_flight), MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND
-            )
-            if (room <= 0 or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT) and not self._is_stopping:
+            free = self._options.window.size - len(self._in_flight)
+            room = min(free, MAX_SEND, int(rate / 20) + 1 if rate else MAX_SEND)
+            least = self._options.window.size // 5 if self._blocks else 0  # or each block would have a round of its own
+            if (free <= least or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT) and not self._is_stopping:
                 await self._room.sleep()
                 continue
             if self._options.before_sending:
                 await self._options.before_sending()
             async with self._sending:
-                messages = self._next_messages(topic, room)
-                if messages is None:
+                if (indexes := self._next_to_send(room)) is None:
                     return
                 if rate:
                     await asyncio.sleep(next_at - monotonic())
-                    next_at = max(next_at, monotonic() - 0.05) + len(messages) / rate
-                await self._send(messages, requester)
+                    next_at = max(next_at, monotonic() - 0.05) + len(indexes) / rate
+                await self._send(self._requests_for(indexes))
             while self._early_stored:
                 await self._finish_stored(*self._early_stored[-1])
                 self._early_stored.pop()
             self._save_if_much()
             self._check_errors()
 
-    def _next_messages(self, topic: str, room: int) -> list[Message] | None:
+    def _next_to_send(self, room: int) -> list[int] | None:
         """Returns the next requests to send, or None at the end of the input.
 
         Now and then it returns none, to let other tasks run.
         """
         if self._is_stopping and not self._early and self._read >= self._expected_until:
             return None
-        messages, first = list[Message](), self._read
-        had, in_flight, id_of, options = self._ledger.had, self._in_flight, self._id_of, self._options
-        has_options = options.method or options.emit is not None
+        if self._blocks and room > self._blocks.size.rows:
+            room -= room % self._blocks.size.rows
+        indexes, first = list[int](), self._read
+        had, in_flight = self._ledger.had, self._in_flight
         if not in_flight:
             self._progress_at = monotonic()
         for index, item in islice(self._items, MAX_SEND):
@@ -205,18 +209,35 @@ class Job:
             elif not self._is_stopping:
                 in_flight[index] = item
                 self._bytes_in_flight += len(body)
-                headers: h.HeaderList = [(h.ID, id_of % index), *options.headers]
-                if has_options or item.method or item.content_type is not media.JSON:
-                    headers += _headers_for(item, options)
-                messages.append(Message(topic, None, body, headers, None, index))
-                if len(messages) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
+                indexes.append(index)
+                if len(indexes) >= room or self._bytes_in_flight >= MAX_BYTES_IN_FLIGHT:
                     break
-        return messages if self._read > first else None
+        return indexes if self._read > first else None
 
-    async def _send(self, messages: list[Message], requester: Requester) -> None:
+    def _requests_for(self, indexes: list[int]) -> list[Message]:
+        if not (self._blocks and self._blocks.pay):
+            return self._one_each(indexes)
+        items = [self._in_flight[index] for index in indexes]
+        if set(map(attrgetter("method", "content_type"), items)) != {(None, media.JSON)}:
+            return self._one_each(indexes)
+        blocks, left = self._blocks.pack(self._topic, indexes, list(map(_BODY, items)))
+        return blocks + self._one_each(left)
+
+    def _one_each(self, indexes: list[int]) -> list[Message]:
+        messages, options = [], self._options
+        has_options = options.method or options.emit is not None
+        for index in indexes:
+            item = self._in_flight[index]
+            headers: h.HeaderList = [(h.ID, self._id_of % index), *options.headers]
+            if has_options or item.method or item.content_type is not media.JSON:
+                headers += _headers_for(item, options)
+            messages.append(Message(self._topic, None, cast(bytes, item.body), headers, None, index))
+        return messages
+
+    async def _send(self, messages: list[Message]) -> None:
         await asyncio.sleep(0)
         try:
-            unsent = await requester.send_all(messages)
+            unsent = await self._requester.send_all(messages)
         except StoreUnavailable as error:
             self._is_stopping = True
             raise Stopped(str(error)) from None
@@ -224,12 +245,15 @@ class Job:
             if not isinstance(reason, TooLarge):
                 self._is_stopping = True
                 raise Stopped(str(reason))
-            self._refuse(message.origin, self._take(message.origin), Problem(str(reason), ErrorCode.TOO_LARGE))
+            if self._blocks and isinstance(message.origin, Block):
+                await self._send(self._one_each(self._blocks.give_up(message.origin)))
+            else:
+                self._refuse(message.origin, self._take(message.origin), Problem(str(reason), ErrorCode.TOO_LARGE))
 
     async def _finish_stored(self, index: int, item: Item, result: Result) -> None:
         """Puts the output back in its place, and saves it at once, since it is large."""
         try:
-            result.output = msgspec.Raw(await stored_output(self._store, result))
+            result.output = msgspec.Raw(await stored_output(self._requester.store, result))
         except InvalidRequest as error:
             self._refuse(index, item, Problem(str(error), ErrorCode.MODEL_ERROR))
         except InferbusError as error:
@@ -252,11 +276,11 @@ class Job:
                 self._save_if_much()
                 self._check_errors()
                 self._room.set()
-            await asyncio.sleep(0)
+            await asyncio.sleep(GATHER if self._blocks else 0)
 
     async def _take_results(self, records: list[Record]) -> tuple[int, bytes | None]:
         """Gives how many requests they answer, and the last result."""
-        answered, latest, in_flight = 0, None, self._in_flight
+        (answered, latest), in_flight = await self._take_blocks(records), self._in_flight
         for index, record, is_ok in self._ours(records):
             if index in in_flight:  # a repeat is not
                 answered, latest = answered + 1, record.value or b""
@@ -268,6 +292,18 @@ class Job:
             elif index >= self._read and not self._ledger.had(index):  # an earlier run has sent it
                 self._early[index] = record.value or b""
         return answered, latest
+
+    async def _take_blocks(self, records: list[Record]) -> tuple[int, bytes | None]:
+        results, failed = self._blocks.unpack(records) if self._blocks else ({}, [])
+        items = list(map(self._in_flight.pop, results))
+        self._bytes_in_flight -= sum(map(len, map(_BODY, items)))
+        rows = list(map(self._rows.answered, results, items, results.values()))
+        self._unsaved += zip(results, repeat(None), rows)
+        self._unsaved_bytes += sum(map(len, rows))
+        self.done += len(rows)
+        if failed:
+            await self._send(self._one_each(failed))
+        return len(results), next(reversed(results.values()), None)
 
     async def _watch(self, watch: Callable[[float], Awaitable[None]]) -> None:
         while True:

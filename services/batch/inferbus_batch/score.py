@@ -10,6 +10,7 @@ from typing import Any
 from inferbus.config import Config
 from inferbus.errors import InferbusError
 from inferbus.payload import redact
+from inferbus_batch.blocks import CALLS_A_WORKER, block_size_for
 from inferbus_batch.inputs import read_input
 from inferbus_batch.inputs.reader import Reader
 from inferbus_batch.inputs.sources import Sources, open_sources
@@ -21,6 +22,7 @@ from inferbus_batch.resume import begin, fixed_version, ledger_path
 from inferbus_batch.rows import OpenAiRows, Rows
 from inferbus_batch.run import Timeouts, run_job, window_for
 from inferbus_batch.spec import JobSpec
+from inferbus_batch.window import Window
 
 
 def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, connection: Sequence[str] = ()) -> int:
@@ -43,8 +45,11 @@ def score(spec: JobSpec, config: Config, own_model: dict[str, Any] | None, conne
             begin(spec, ledger, output, sources, reader)
             if own_model and own_model.get("mlflow"):
                 own_model = own_model | {"mlflow": fixed_version(own_model["mlflow"], ledger)}
-            window = window_for(config, spec.name, spec.window)
-            options = SendOptions(window, spec.rate, spec.max_errors, spec.method, spec.emit)
+            block_size = block_size_for(config.models[spec.name]) if own_model and not spec.method else None
+            if own_model and block_size and own_model["concurrency"] == own_model["workers"]:
+                own_model = own_model | {"concurrency": CALLS_A_WORKER * own_model["workers"]}
+            window = Window(spec.window, spec.window, 0) if block_size else window_for(config, spec.name, spec.window)
+            options = SendOptions(window, spec.rate, spec.max_errors, spec.method, spec.emit, block_size=block_size)
             rows = (OpenAiRows if spec.reading.format == "openai-batch" else Rows)(spec.name, ledger.fact("batch_id"))
             job, timeouts = (
                 Job(reader.items(), ledger, rows, options),

@@ -21,7 +21,7 @@ try:
 except ImportError:
     raise missing_extra("Parquet", "parquet") from None
 
-BATCH_ROWS, BATCH_BYTES = 2048, 2**20
+BATCH_ROWS, BATCH_BYTES = 4096, 2**20
 _INDEXES = "__index_level_", "__null_dask_index__"
 
 

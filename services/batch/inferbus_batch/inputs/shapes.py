@@ -61,8 +61,11 @@ def table_items(
     lines: Sequence[int], bodies: Iterable[bytes | Problem], kept: Mapping[str, Sequence[Any]], file: str | None
 ) -> Iterator[Item]:
     """Yields the items of some rows. `kept` has a list of values for each kept column."""
-    kept_rows = map(dict, map(zip, repeat(kept), zip(*kept.values(), strict=True))) if kept else repeat(None)
-    return map(Item, lines, bodies, kept_rows, repeat(file))
+    kept_rows: list[dict[str, Any]] = [{} for _ in lines] if kept else []
+    for name, values in kept.items():
+        for row, value in zip(kept_rows, values, strict=True):
+            row[name] = value
+    return map(Item, lines, bodies, kept_rows or repeat(None), repeat(file))
 
 
 def mapped(body: Expression, record: Any) -> bytes | Problem:
