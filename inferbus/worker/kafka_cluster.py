@@ -112,9 +112,9 @@ class KafkaCluster:
         return await at_start(self._kafka, read)
 
     async def follow(self, topic: str, since_ms: int | None = None) -> AsyncIterator[list[Record]]:
-        reader = await self._reader_of(topic)
         if since_ms is not None:
-            return reader.follow(await at_start(self._kafka, lambda: reader.offsets_at(since_ms)))
+            return self._follow_since(topic, since_ms)
+        reader = await self._reader_of(topic)
         return await at_start(self._kafka, lambda: reader.stream(from_beginning=False, follow=True))
 
     async def lag_meter(self, topic: str, group: str) -> Callable[[], Awaitable[int]]:
@@ -174,6 +174,12 @@ class KafkaCluster:
                 if (position := sum((await reader.positions()).values())) < furthest:
                     return
                 furthest = position
+
+    async def _follow_since(self, topic: str, since_ms: int) -> AsyncIterator[list[Record]]:
+        """Its reader ends with it. The lifetime would close one that a task opened before it cancels that task."""
+        async with open_reader(self._admin, self._kafka, topic) as reader:
+            async for records in reader.follow(await reader.offsets_at(since_ms)):
+                yield records
 
     async def _reader_of(self, topic: str) -> Reader:
         return await at_start(self._kafka, lambda: self._lifetime.enter(open_reader(self._admin, self._kafka, topic)))

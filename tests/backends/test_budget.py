@@ -181,6 +181,13 @@ def test_max_calls_keeps_the_other_slots_free_even_while_its_calls_are_retried(s
     assert most == 4 and max(each["timings"][0]["start_ms"] - each["arrival_ms"] for each in chats) < 50
 
 
+def test_a_service_with_a_budget_stops_cleanly(bus, stub):
+    service = bus.forwarder(stub.url, requests_per_minute=600)
+    bus.send(rows(1), 1)
+    assert [each["status"] for each in bus.results.by_id(1).values()] == ["ok"]
+    assert service.stop() == 0
+
+
 def test_two_replicas_share_a_budget_over_real_kafka(bus, stub):
     bus.create(bus.topic("requests"), partitions=2)
     for replica in [bus.forwarder(stub.url, requests_per_minute=600) for _ in range(2)]:
