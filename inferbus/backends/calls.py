@@ -23,7 +23,7 @@ from inferbus.payload.media import Body
 from inferbus.protocols.base import Unsplittable
 from inferbus.runtime.clock import epoch_ms
 from inferbus.runtime.waits import WakeUp, to_next_tick
-from inferbus.transport.faults import Cause, Fault, timed_out
+from inferbus.transport.faults import STILL_LOADING, Cause, Fault, timed_out
 
 log = logging.getLogger(__name__)
 
@@ -286,7 +286,8 @@ class Calls:
         if problem == self._logged or (problem and self._logged and now < self._logged_at + LOG_INTERVAL):
             return
         if problem:
-            log.warning("%s is not serving, so %s: %s", self._subject, self._meanwhile, problem)
+            level = logging.INFO if problem.endswith(STILL_LOADING) else logging.WARNING
+            log.log(level, "%s is not serving, so %s: %s", self._subject, self._meanwhile, problem)
         else:
             log.info("%s is ready", self._subject)
         self._logged, self._logged_at = problem, now

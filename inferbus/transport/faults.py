@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 from inferbus_schemas.result import ErrorCode, Usage
 
+STILL_LOADING = "is still loading"  # how the problem of a model ends until its first load, which is no fault
+
 
 class Cause(Enum):
     """What the failure itself shows. Whether the server is down is asked separately."""

@@ -7,7 +7,7 @@ from time import monotonic
 
 from inferbus.errors import ConfigError
 from inferbus.runtime.processes import Child
-from inferbus.transport.faults import Cause, Fault, timed_out
+from inferbus.transport.faults import STILL_LOADING, Cause, Fault, timed_out
 from inferbus.transport.function_link import Job, Link
 from inferbus.transport.function_process import fate_of, started_worker
 from inferbus.transport.function_worker import Answer, Batch, Setup, frame
@@ -28,7 +28,7 @@ class FunctionPool:
         self.loaded = asyncio.Event()
         self._patience = max(timeout, LEAST_PATIENCE)  # with a function that is loading again
         self._last_ready_at = inf
-        self._why_unready = f"{setup.import_path} is still loading"
+        self._why_unready = f"{setup.import_path} {STILL_LOADING}"
         self.logs_only_places = False  # since an exception's words may repeat its request
         self._traces: dict[str, float] = {}  # with the time at which each may be logged again
 

@@ -82,6 +82,7 @@ def test_a_slow_load_is_not_ready_and_costs_no_request(bus):
     bus.send(4, "a")
     service = serve(bus, "Scale", options={"factor": 3, "waits_for": "weights"}, timeout="100ms")
     service.wait_for_log("requests wait in Kafka: models:Scale is still loading")
+    assert "warning" not in service.log
     assert (service.get("/readyz")[0], service.get("/healthz")[0]) == (503, 200)
     assert "still loading" in service.get("/readyz")[1] and "serving inferbus" not in service.log
     (bus.folder / "weights").touch()

@@ -16,7 +16,7 @@ from inferbus.payload import jsontext, media
 from inferbus.protocols.base import Readiness
 from inferbus.protocols.function import Function
 from inferbus.runtime.waits import until
-from inferbus.transport.faults import Fault
+from inferbus.transport.faults import STILL_LOADING, Fault
 from inferbus.transport.function_pool import FunctionPool
 from inferbus.transport.function_worker import Batch, Setup
 
@@ -49,7 +49,7 @@ class Mlflow(Function):
     async def readiness(self) -> Readiness:
         if self._loaded.is_set():
             return await super().readiness()
-        return Readiness(False, self.remark or f"{self._uri} is still loading")
+        return Readiness(False, self.remark or f"{self._uri} {STILL_LOADING}")
 
     async def run(self) -> None:
         """Raises ConfigError if the first version does not exist or does not load."""
