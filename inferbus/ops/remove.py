@@ -13,6 +13,7 @@ from inferbus.kafka.connect import Admin, open_admin
 from inferbus.kafka.errors import MAY_NOT_USE_TOPIC
 from inferbus.kafka.groups import count_members
 from inferbus.kafka.reader import open_reader
+from inferbus.ops.jobs import describe_jobs
 from inferbus.ops.names import names_among
 from inferbus.payload.store import open_store
 from inferbus.telemetry.causes import counted
@@ -33,7 +34,12 @@ class Removal:
 
 
 async def plan_removal(config: Config, name: str, *, discards_waiting: bool) -> Removal:
-    """Raises while the name is served, or while requests wait for it."""
+    """Raises while the name is served, or while requests or a job of the Batches API wait for it."""
+    if jobs := await describe_jobs(config, [name]):  # a job cannot end without the name's topics
+        raise InferbusError(
+            f"{name} has an unfinished job; let it end, or cancel it on the console's Jobs page or with the "
+            f"Batches API. {' '.join(jobs)}"
+        )
     async with open_admin(config.kafka) as admin:
         existing = set(await admin.list_topics())
         others = names_among(config, existing, "control") - {name}

@@ -220,6 +220,18 @@ def test_a_large_job_holds_up_nobody_and_a_stopped_one_keeps_what_was_finished(b
         assert len(served) >= min(100, total - 1)
 
 
+def test_a_name_is_not_removed_until_its_jobs_have_ended(bus, stub, echo):
+    client = client_of(gateway := start(bus, stub))
+    gateway.forwarder.stop()
+    job = start_job(client, lines(["b"]))
+    wait_for(lambda: client.batches.retrieve(job.id).status == "in_progress")
+    remove = "remove", "m", "--yes", "--discard-waiting"
+    assert f"The job {job.id} is in progress" in bus.run(*remove, status=1).stderr
+    client.batches.cancel(job.id)
+    assert ended(client, job).status == "cancelled"
+    assert "Removed m." in bus.run(*remove).stdout
+
+
 def test_a_job_waits_out_a_lost_store_and_the_cancel_command_stops_it(bus, stub, echo):
     client = client_of(gateway := start(bus, stub))
     gateway.worker.wait_ready().stop()
