@@ -71,7 +71,7 @@ def test_remove_refuses_until_it_is_safe_and_then_leaves_only_what_is_others(bus
         names = (*bus.admin.list_topics(timeout=30).topics, *groups)
         return {each.removeprefix(f"{prefix}.") for each in names if each.startswith(prefix)}
 
-    others = {f"fraud.v2{kind}" for kind in ("", ".requests", ".results", ".dead-letter", ".control")}
+    others = {f"fraud.v2{kind}" for kind in ("", ".requests", ".results", ".dead-letter", ".control", ".activity")}
     wait_for(lambda: left() == others | {"orders", "fraud.scored"}, left)
     assert {file.parent.name for file in (bus.folder / "store").glob("*/*/*")} == {"fraud.v2"}
     assert "2 payloads" in bus.run("remove", "fraud.v2", "--yes").stdout
