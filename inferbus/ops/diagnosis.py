@@ -104,7 +104,7 @@ def of_outcomes(name: str, newest: Figures, messages: Mapping[str, str], shadow:
     if not (is_failing(newest) or 2 * failed.total() > count):
         return
     ((code, _),) = failed.most_common(1)
-    how = f"most with {one_line(code)}" + (f": {one_line(messages[code])}" if code in messages else "")
+    how = f"most with {one_line(code)}" + (f", such as: {one_line(messages[code])}" if code in messages else "")
     if code in DROPPED:
         words = f"were dropped or failed, {how}; it needs more replicas, a faster model or a longer deadline"
     else:

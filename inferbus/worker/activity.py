@@ -187,6 +187,8 @@ class EndRecorder(Observer):
         self._recorder, self._of, self._branch = recorder, of, branch
 
     def inner_ended(self, request: Request, name: str, timing: Timing, failure: Failure | None) -> None:
+        if self._of == "variant" and timing.missing == "down":  # the request may yet come back to it, and be served
+            return
         figures = self._recorder.new[self._of, name, self._branch]
         figures.ends[timing.missing or OK] += 1
         if not timing.missing:

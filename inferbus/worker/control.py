@@ -111,7 +111,7 @@ class Control:
                 log.warning("%spaused until `%s`%.200s", subject, command, pause.reason and f": {pause.reason}")
                 self._note("pause", f"{subject or 'it is '}paused{pause.reason and f': {pause.reason}'}", pause.at_ms)
             elif was_paused and not pause:
-                log.warning("the pause%s has ended", of)
+                log.info("the pause%s has ended", of)
                 self._note("resume", f"the pause{of} has ended")
         for assembly in self._obeying:
             for each in assembly.queues:

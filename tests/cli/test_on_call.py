@@ -66,7 +66,7 @@ def test_status_and_check_give_the_servers_words_and_resume_lets_a_bad_run_fail(
     bus.run("resume", bus.name)
 
     assert bus.results.by_id(31)["30"]["status"] == "ok"
-    words = "30 of the last 31 requests failed, most with model_error: no such user"
+    words = "30 of the last 31 requests failed, most with model_error, such as: no such user"
     wait_for(lambda: [each.startswith(words) for each in status_of(bus)["reasons"]] == [True], lambda: status_of(bus))
 
 

@@ -69,6 +69,19 @@ def test_each_queue_and_each_variant_has_its_own_counts_and_times(sim, model):
     assert percentile(main.ms, 0.5) < 10 and percentile(next_one.ms, 0.5) == pytest.approx(305, rel=0.04)
 
 
+def test_an_outage_that_costs_no_request_is_no_variants_error(sim, model):
+    canary = FakeModel()
+    sim.forwarder(model, variants={"next": {"double": canary, "share": "50%"}}).wait_ready()
+    model.behaviour = canary.behaviour = lambda call: failure(503)
+    sim.send_all({n: rows(n) for n in range(100)})
+    sim.wait(7)
+    model.behaviour = canary.behaviour = None
+    assert {result["status"] for result in sim.results.by_id(100).values()} == {"ok"}
+
+    main, next_one = (activity_of(sim).totals(0).of("variant", name=name) for name in ("main", "next"))
+    assert (main.ok + next_one.ok, main.error) == (100, 0)
+
+
 def test_main_is_counted_beside_a_shadow_alone(sim, model):
     sim.forwarder(model, variants={"copy": {"double": FakeModel(), "shadow": "100%"}}).wait_ready()
     sim.send_all({n: rows(n) for n in range(5)}), sim.results.wait(5)
