@@ -11,9 +11,11 @@ from random import Random
 import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from hypothesis import HealthCheck, settings
+from prometheus_client.metrics import MetricWrapperBase
 
 from inferbus.local.broker import EmbeddedKafka
 from inferbus.local.registry import EmbeddedRegistry
+from inferbus.telemetry import metrics
 from tests.support import servers
 from tests.support.bus import Bus
 from tests.support.environments import SYSTEM_PROGRAMS, put_java_on_path
@@ -104,6 +106,9 @@ def new_sim(monkeypatch, caplog, request):
         with asyncio.Runner(loop_factory=FakeClockLoop) as runner, monkeypatch.context() as clocks:
             runner.get_loop().take_over_clocks(clocks)
             yield SimulatedBus(runner.get_loop(), f"m{dice.randbytes(4).hex()}", caplog)
+        for metric in vars(metrics).values():  # or each test would go through the series of all before it
+            if isinstance(metric, MetricWrapperBase) and metric._labelnames:
+                metric.clear()
 
     caplog.set_level(logging.INFO, "inferbus")
     return simulated

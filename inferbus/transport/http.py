@@ -179,15 +179,18 @@ _TIMEOUTS = TimeoutError, httpx.TimeoutException
 def in_plain_words(error: Exception) -> str:
     """Returns the system's own words, from under the libraries' wrappers."""
     cause: BaseException = error
+    seen = {id(error)}  # a chain of exceptions may be a ring
     while not isinstance(cause, _TIMEOUTS):  # beneath a timeout is only the cancellation that it used
         inner = cause.__cause__ or cause.__context__
         if isinstance(inner, ExceptionGroup):
             inner = inner.exceptions[0]
-        if not isinstance(inner, Exception):
+        # A Fault is an earlier failure, which was being handled when this one came.
+        if not isinstance(inner, Exception) or isinstance(inner, Fault) or id(inner) in seen:
             number = cause.errno if isinstance(cause, ConnectionError) else None
             said = os.strerror(number) if number else str(cause)
             return said or str(error) or "it closed the connection"
         cause = inner
+        seen.add(id(inner))
     return "it did not answer in time"
 
 

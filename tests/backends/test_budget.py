@@ -56,7 +56,8 @@ def test_replicas_keep_one_budget_together_however_the_traffic_falls(sim, model,
     sim.wait(70)
 
     assert max(llm.minutes(sim.now)) <= 1.05 * 60_000 and min(steady) >= 0.85 * 60_000
-    assert "waiting for its budget of 60,000 tokens a minute" in sim.control().problems(sim.now_ms)[0].message
+    problem, *_ = sim.until(lambda: sim.control().problems(sim.now_ms))
+    assert "waiting for its budget of 60,000 tokens a minute" in problem.message
     assert 0.85 < replicas[2].metric("inferbus_budget_used") <= 1.05 and not replicas[2].problem
 
 

@@ -182,7 +182,10 @@ def test_numbers_and_booleans_become_text_where_kubernetes_wants_it(cluster, cha
 def test_the_users_mounts_and_variables_win_and_volumes_of_one_name_are_kept_apart(cluster, chart):
     names = "config", "scratch", "kafka", "ledger", "inferbus-config"
     mounts = {"/tmp": "scratch", "/var/lib/inferbus/": "ledger", "/own": "config"}
-    env = [{"name": name, "value": "own"} for name in ("INFERBUS_CONFIG", "INFERBUS_KAFKA_PROPERTIES", "JOB_NAME")]
+    env = [
+        {"name": name, "value": "own"}
+        for name in ("INFERBUS_CONFIG", "INFERBUS_KAFKA_PROPERTIES", "INFERBUS_WATCH", "JOB_NAME")
+    ]
     release = Release(cluster, chart, "simple").run(
         "install",
         env=env,

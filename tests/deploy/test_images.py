@@ -32,24 +32,25 @@ def steps(stage):
 
 
 @pytest.mark.parametrize(
-    ("target", "module"),
+    ("targets", "module"),
     [
-        ("forwarder", "inferbus_forwarder.service"),
-        ("stage", "inferbus_stage.service"),
-        ("gateway", "inferbus_gateway.service"),
-        ("batch-worker", "inferbus_batch.worker.service"),
+        (
+            "forwarder stage gateway batch-worker",
+            ", ".join(f"inferbus_{each}.service" for each in ("forwarder", "stage", "gateway", "batch.worker")),
+        ),
         ("batch", "inferbus_batch.inputs.parquet, inferbus_batch.own_services"),
         ("example", "inferbus.local.digits"),
         ("reloader", "inferbus_reloader.stubs as s; s.skip_tensorflow(); import inferbus_reloader.service"),
     ],
 )
 @pytest.mark.slow
-def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path):
-    final, source, prefix = dict(steps(target)), tmp_path / "src", tmp_path / "opt"
+def test_a_targets_install_steps_give_a_working_service(targets, module, tmp_path):
+    finals, source, prefix = {each: dict(steps(each)) for each in targets.split()}, tmp_path / "src", tmp_path / "opt"
+    (install,) = {re.match(r"--from=(\S+)", final["COPY"])[1] for final in finals.values()}
     source.mkdir()
     # This environment's uv stands in for the one that pip would install.
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for verb, rest in steps(re.match(r"--from=(\S+)", final["COPY"])[1]):
+    for verb, rest in steps(install):
         if verb == "COPY":
             for name in rest.split()[:-1]:
                 assert f"!{name}\n" in (ROOT / ".dockerignore").read_text()
@@ -58,12 +59,13 @@ def test_a_targets_install_steps_give_a_working_service(target, module, tmp_path
             subprocess.run(rest.replace("/opt/inferbus", str(prefix)), shell=True, cwd=source, env=env, check=True)
     shutil.rmtree(source)
 
-    command = [prefix / "bin" / json.loads(final["ENTRYPOINT"])[0], *json.loads(final["CMD"])]
-    usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert usage.startswith(f"Usage: inferbus {'[OPTIONS]' if target == 'example' else target}")
+    for target, final in finals.items():
+        command = [prefix / "bin" / json.loads(final["ENTRYPOINT"])[0], *json.loads(final["CMD"])]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        assert usage.startswith(f"Usage: inferbus {'[OPTIONS]' if target == 'example' else target}")
+        assert final["USER"] == "10001:10001"
     subprocess.run([prefix / "bin/python", "-c", f"import {module}"], cwd=tmp_path, check=True)
-    assert bool(list(prefix.glob("lib/*/site-packages/tensorflow"))) == (target == "reloader")
-    assert final["USER"] == "10001:10001"
+    assert bool(list(prefix.glob("lib/*/site-packages/tensorflow"))) == (targets == "reloader")
 
     subprocess.run([prefix / "bin/python", "-c", USES_THE_REGISTRY], cwd=tmp_path, check=True)
     (packages,) = prefix.glob("lib/*/site-packages")

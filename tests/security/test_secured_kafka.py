@@ -229,7 +229,7 @@ def test_each_missing_right_is_named_and_the_documented_ones_are_enough(bus, bro
         line, *others = [
             line
             for line in lines.splitlines()
-            if not re.search("running without `inferbus pause`|may be repeated", line)
+            if not re.search("running without `inferbus pause`|may be repeated|no history", line)
         ]
         assert not others, lines
         return line
@@ -376,7 +376,7 @@ def test_stages_and_commands_work_with_their_documented_rights(bus, broker, stub
     become("operator", "`pause`, `resume`")
     bus.run("pause", bus.name)
     become("viewer", "`status`, `errors`, `tail`, `result`")
-    assert len(json.loads(bus.run("errors", bus.name, "--json").stdout)) == 1
+    assert [len(json.loads(bus.run("errors", bus.name, "--json", *more).stdout)) for more in ([], ["--all"])] == [0, 1]
     assert json.loads(bus.run("result", bus.name, "r").stdout)["output"] == {"predictions": [1]}
     assert json.loads(bus.run("result", bus.name, "never", status=4).stdout)["status"] == "unknown"
     assert len(bus.run("tail", bus.name, "--no-follow").stdout.splitlines()) == 2

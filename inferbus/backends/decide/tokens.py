@@ -33,9 +33,9 @@ class _Samples:
     def high(self, in_flight: int) -> float:
         """Returns an estimate that is unlikely to be too low.
 
-        The errors of many calls mostly cancel out, so each then needs less of a margin.
+        The errors of many calls mostly cancel out, so each then needs less of a margin. An error of the mean does not.
         """
-        return self.usual + self._spread / sqrt(1 + in_flight)
+        return self.usual + self._spread * (1 / sqrt(1 + in_flight) + 0.5 / sqrt(len(self._values)))
 
 
 class Estimator:
