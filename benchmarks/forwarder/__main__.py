@@ -1,10 +1,9 @@
 """The forwarder beside its peers, on real Kafka: `make bench`."""
 
 import argparse
-from pathlib import Path
 
 from benchmarks.forwarder import capacity, cost, events, many, mlserver, steering, tables, waits
-from benchmarks.forwarder.report import draw, print_scores
+from benchmarks.forwarder.report import print_scores
 from benchmarks.rig import open_rig
 
 PARTS = {
@@ -20,10 +19,7 @@ PARTS = {
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", choices=PARTS, action="append")
 parser.add_argument("--runs", type=int, default=5)
-parser.add_argument("--picture", type=Path, default=Path("docs/images/targets.png"), help="drawn after a whole run")
 given = parser.parse_args()
 with open_rig() as rig:
     scores = [score for part in given.only or PARTS for score in PARTS[part](rig, given.runs)]
 print_scores(scores)
-if not given.only:
-    draw(scores, given.picture)

@@ -29,8 +29,9 @@ class Queue:
     is_held_back: bool = False  # by `max_lag`, so no more of it is fetched
 
     def below(self, queues: Collection["Queue"]) -> "Queue":
-        """Returns a queue of the same name that goes after all of those."""
-        return replace(self, priority=min(queue.priority for queue in queues) - 1, weight=1)
+        """Returns a queue of the same name that goes after all of those, and leaves them a call if it can."""
+        priority = min(queue.priority for queue in queues) - 1
+        return replace(self, priority=priority, weight=1, max_share=min(self.max_share or 1, 0.95))
 
     def most_calls(self, concurrency: float) -> float:
         return self.max_calls or (max(1, int(concurrency * self.max_share)) if self.max_share else inf)
